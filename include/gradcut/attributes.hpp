@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "gradcut/tensor.hpp"
+#include "gradcut/type.hpp"
+
+namespace gradcut {
+
+class Program;
+
+using Ints = std::vector<std::int64_t>;
+/// A program nested in an op. It captures nothing: all that it reads is among its inputs.
+using Block = std::shared_ptr<const Program>;
+
+/// A setting of an op that is fixed when the program is built. The symbols of a Shape are replaced
+/// by their numbers before a kernel sees it.
+using Attribute =
+    std::variant<bool, std::int64_t, double, std::string, Ints, Shape, DType, Tensor, Block>;
+
+/// The attributes of one op, in the order of their names.
+class Attributes {
+ public:
+  using Entry = std::pair<std::string, Attribute>;
+
+  Attributes() = default;
+  Attributes(std::initializer_list<Entry> entries);
+
+  void set(std::string name, Attribute value);
+  void erase(std::string_view name);
+  /// Null if there is no such attribute.
+  const Attribute* find(std::string_view name) const;
+
+  /// Throws if the attribute is missing or of another kind.
+  template <class T>
+  const T& get(std::string_view name) const {
+    const Attribute* found = find(name);
+    if (const T* value = std::get_if<T>(found)) return *value;
+    refuse(name, found, Attribute(std::in_place_type<T>));
+  }
+
+  bool empty() const { return entries_.empty(); }
+  std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
+  std::vector<Entry>::const_iterator end() const { return entries_.end(); }
+
+ private:
+  [[noreturn]] static void refuse(std::string_view name, const Attribute* found,
+                                  const Attribute& wanted);
+  std::vector<Entry> entries_;
+};
+
+}  // namespace gradcut

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+
+#include "gradcut/program.hpp"
+
+namespace gradcut {
+
+enum class AutocastLevel : std::uint8_t {
+  /// The allowed ops run in 16 bits, and so do others whose operands are all in 16 bits already.
+  conservative,
+  /// Every op that is not denied runs in 16 bits.
+  aggressive,
+};
+
+struct AutocastOptions {
+  /// bf16 or f16.
+  DType dtype = bf16;
+  AutocastLevel level = AutocastLevel::conservative;
+  /// Names of ops. A custom op is narrowed only if it is allowed.
+  std::set<std::string> allow = {"matmul"};
+  std::set<std::string> deny = {"cross_entropy", "div", "exp", "log",     "log_softmax",
+                                "pow",           "prod", "softmax", "sqrt", "sum"};
+};
+
+/// Mixed precision: runs float32 ops in 16 bits. Inputs, parameters, outputs and gradients stay
+/// float32, and products and sums accumulate in float32. Apply it before `training_step` or autodiff.
+Program autocast(Program program, const AutocastOptions& options = {});
+
+}  // namespace gradcut

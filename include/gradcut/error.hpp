@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace gradcut {
+
+/// What the library throws for bad input. The message names the values and shapes involved.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace gradcut

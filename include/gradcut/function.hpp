@@ -1,0 +1,130 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "gradcut/call.hpp"
+#include "gradcut/options.hpp"
+#include "gradcut/program.hpp"
+
+namespace gradcut {
+
+namespace runtime {
+class Engine;
+struct Executable;
+struct Scope;
+
+/// The use of one scope, which goes back to its pool when the lease ends.
+struct ReturnScope {
+  std::shared_ptr<Engine> engine;
+  void operator()(Scope* scope) const noexcept;
+};
+using Lease = std::unique_ptr<Scope, ReturnScope>;
+}  // namespace runtime
+
+enum class Retain : std::uint8_t { no, yes };
+
+/// What one forward call saved. It may outlive its Function, and be used from any one thread at a time.
+class Tape {
+ public:
+  Tape() = default;
+
+  /// The gradients, given a seed for each output. One that is left out counts as zeros.
+  /// It uses the tape up, unless that is retained for another backward call.
+  Results backward(const Arguments& seeds, Retain retain = Retain::no);
+  /// The same with ones for seeds.
+  Results backward(Retain retain = Retain::no);
+
+  /// False once it has been used up or moved from.
+  bool is_live() const { return lease_ != nullptr; }
+
+ private:
+  friend class Function;
+  runtime::Lease lease_;
+};
+
+struct Forward {
+  Results outputs;
+  Tape tape;
+};
+
+/// What a Function's cache of plans and its pools of scopes have done so far.
+struct Statistics {
+  std::size_t plans = 0;  ///< in the cache now
+  std::size_t hits = 0;
+  std::size_t misses = 0;
+  std::size_t evictions = 0;
+  std::size_t scopes_created = 0;
+  std::size_t scopes_leased = 0;  ///< now, by tapes and running calls
+  std::size_t scopes_idle = 0;
+  std::size_t scope_bytes = 0;  ///< of all leased and idle scopes
+};
+
+/// The plan for one kind of call with inputs of certain shapes.
+class PlanInfo {
+ public:
+  /// The size of the arena, which holds every value but inputs, state, outputs and gradients.
+  std::size_t arena_bytes() const;
+  /// The most bytes that are alive in the arena at once: the least that any layout could need.
+  std::size_t live_bytes() const;
+  /// Kernels that run, in forward and backward together.
+  std::size_t steps() const;
+  /// Groups of steps that run side by side. A step that runs alone is a stage too.
+  std::size_t stages() const;
+
+  /// Each step with the place of its results.
+  friend std::string to_string(const PlanInfo& plan);
+
+ private:
+  friend class Function;
+  explicit PlanInfo(std::shared_ptr<const runtime::Executable> executable)
+      : executable_(std::move(executable)) {}
+  std::shared_ptr<const runtime::Executable> executable_;
+};
+
+/// A program that is ready to be called, from any number of threads at once.
+/// It shares the tensors of the program's parameters and buffers, and reads them at each call.
+class Function {
+ public:
+  explicit Function(Program program, Options options = {});
+  Function(Function&& other) noexcept = default;
+  Function& operator=(Function&& other) noexcept = default;
+  ~Function() = default;
+
+  /// Runs in training mode, with updates, and saves what backward needs.
+  Forward forward(const Arguments& inputs = {}) const;
+  /// Runs in training mode, with updates, and saves nothing. This is how a whole step runs.
+  Results run(const Arguments& inputs = {}) const;
+  /// Runs in eval mode. It changes no state and saves nothing.
+  Results eval(const Arguments& inputs = {}) const;
+
+  /// The tensor of a parameter or buffer.
+  Tensor state(const std::string& name) const;
+  /// Binds another tensor of the same type. No plan is rebuilt, and live tapes keep the old one.
+  void set_state(const std::string& name, const Tensor& tensor);
+  /// The program, with the state that is bound now.
+  Program program() const;
+  /// The options, with the number of threads and checked mode as they have been settled.
+  const Options& options() const;
+
+  /// The number of calls that have drawn random numbers. Setting it repeats or resumes the sequence.
+  std::uint64_t random_calls() const;
+  void set_random_calls(std::uint64_t calls);
+
+  /// Makes the plan if it is not cached, and runs nothing. `forward` and `backward` share one plan.
+  PlanInfo plan(CallKind kind, const Arguments& inputs = {}) const;
+  Statistics statistics() const;
+
+  /// Empty unless checked mode is on.
+  CheckLog check_log() const;
+  void reset_check_log();
+
+ private:
+  runtime::Engine& engine() const;
+  std::shared_ptr<runtime::Engine> engine_;
+};
+
+}  // namespace gradcut

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradcut/attributes.hpp"
+#include "gradcut/value.hpp"
+#include "gradcut/view.hpp"
+
+namespace gradcut {
+
+/// What a type rule or a cost rule is asked about.
+class OpSignature {
+ public:
+  OpSignature(const ir::Graph& graph, std::span<const std::uint32_t> operands,
+              const Attributes& attributes)
+      : graph_(&graph), operands_(operands), attributes_(&attributes) {}
+
+  /// The number of operands.
+  std::size_t size() const { return operands_.size(); }
+  const Type& operator[](std::size_t operand) const;
+  /// An operand's name and type, for an error message: `x f32[32,784]`.
+  std::string describe(std::size_t operand) const;
+  const Attributes& attributes() const { return *attributes_; }
+
+ private:
+  const ir::Graph* graph_;
+  std::span<const std::uint32_t> operands_;
+  const Attributes* attributes_;
+};
+
+/// What a kernel works on. A custom op's views are contiguous, and its outputs uninitialised.
+struct KernelCall {
+  std::span<View> inputs;
+  std::span<View> outputs;
+  const Attributes& attributes;
+  /// Uninitialised memory of the size that the op's `workspace` rule asked for.
+  std::span<std::byte> workspace;
+};
+
+/// What a gradient rule works on.
+struct GradientCall {
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  /// The gradient of each output; zeros for a floating-point output that has none.
+  std::vector<Value> seeds;
+  Attributes attributes;
+  /// Which inputs need a gradient. A rule may skip the others.
+  std::vector<bool> wanted;
+};
+
+/// What a kernel does to its operands beyond reading them. Checked mode holds it to this.
+struct Schema {
+  struct Alias {
+    std::size_t output;
+    std::size_t operand;
+  };
+  /// Operands that it overwrites. Other readers still see the old value: it gets a copy if needed.
+  std::vector<std::size_t> mutates = {};
+  /// Outputs that may lie in an operand's memory. If that operand is mutated, the output is the
+  /// operand's new value. If not, the kernel may point the output's view into the operand.
+  std::vector<Alias> aliases = {};
+  /// Operands whose elements it never reads. Their views have no data.
+  std::vector<std::size_t> shape_only = {};
+};
+
+/// All that gradcut knows about one op. Built-in and custom ops are defined alike.
+struct OpDef {
+  static constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
+
+  std::string name;
+  std::string summary = {};
+  std::size_t min_operands = 1;
+  /// At least `min_operands` is implied. A list of operands has `any_number`.
+  std::size_t max_operands = 0;
+  /// The names of its attributes, all of which are required.
+  std::vector<std::string> attributes = {};
+  /// Gives the outputs' types, or throws an Error. It runs again once symbolic dims have numbers.
+  std::function<std::vector<Type>(const OpSignature&)> type = {};
+  /// Runs on the host. It must be a pure function of its call, and safe to run on many threads.
+  std::function<void(KernelCall&)> kernel = {};
+  /// Emits a gradient for each input; an undefined Value counts as zeros. A gradient that was
+  /// broadcast beyond its input's shape is summed back for you.
+  std::function<std::vector<Value>(const GradientCall&)> gradient = {};
+  /// No gradient flows through the op. An op with neither this nor a rule cannot be differentiated.
+  bool stops_gradient = false;
+  std::function<Schema(const Attributes&, std::size_t operands)> schema = {};
+  /// Arithmetic operations in one run. It steers recomputation and threading.
+  std::function<double(const OpSignature&)> cost = {};
+  /// Bytes of scratch memory that the kernel needs.
+  std::function<std::size_t(const OpSignature&)> workspace = {};
+};
+
+/// Makes a custom op known, for the life of the process, to `Program::apply` and to `load`.
+void register_op(OpDef def);
+
+/// Throws if there is no such op.
+const OpDef& find_op(std::string_view name);
+
+/// The names of all ops, sorted.
+std::vector<std::string> op_names();
+
+}  // namespace gradcut

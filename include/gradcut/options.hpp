@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradcut/checked.hpp"
+#include "gradcut/passes.hpp"
+#include "gradcut/split.hpp"
+#include "gradcut/tensor.hpp"
+
+namespace gradcut {
+
+/// Edits to the programs that a Function derives. Each list runs in order, once, when its program is
+/// first needed. A hook must leave the inputs and state as they are, and must not call the Function.
+struct Hooks {
+  using Hook = std::function<void(Program&)>;
+
+  /// Sees the program of `forward`, and may replace its outputs.
+  std::vector<Hook> before_autodiff = {};
+  /// Sees the joint program, and may change what is saved with `Program::keep`.
+  std::vector<Hook> after_autodiff = {};
+  /// Sees the program of `eval`.
+  std::vector<Hook> after_eval = {};
+};
+
+/// How a Function runs. They are fixed for its life.
+struct Options {
+  Device device = {};
+  /// The most threads that one call uses. 0 takes all of the caller's TBB arena.
+  int threads = 0;
+  /// One of `instruction_sets()`. By default the first.
+  std::string instruction_set = {};
+  /// Runs independent steps side by side where that pays.
+  bool side_by_side = true;
+
+  SavePolicy save_policy = SavePolicy::min_cut;
+  /// The most bytes that a call's arena may have, backward included. More is recomputed to meet it.
+  std::optional<std::size_t> memory_budget = {};
+
+  /// The most plans that are kept. The one that was used longest ago goes first.
+  std::size_t max_plans = 128;
+  /// The most memory that idle scopes keep, apart from those of the plan that was used last.
+  std::size_t max_idle_bytes = std::size_t{256} << 20;
+
+  /// Of the random ops.
+  std::uint64_t seed = 0;
+
+  Passes passes = {};
+  /// Sees the program after each pass. `part` says which list the pass is in.
+  std::function<void(Part part, const std::string& pass, const Program& after)> after_pass = {};
+  Hooks hooks = {};
+
+  /// Turns checked mode on. So does GRADCUT_CHECKED=1, =nan or =non_finite in the environment.
+  std::optional<CheckOptions> checked = {};
+};
+
+/// The instruction sets that the cpu device can use on this machine, the fastest first.
+std::vector<std::string> instruction_sets();
+
+}  // namespace gradcut

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gradcut/program.hpp"
+
+namespace gradcut {
+
+/// A function from a program to one that computes the same, with the same interface.
+struct Pass {
+  std::string name;
+  std::function<Program(Program)> run;
+};
+
+/// Passes that run in order.
+class PassList {
+ public:
+  using Observer = std::function<void(const std::string& pass, const Program& after)>;
+
+  std::vector<std::string> names() const;
+  /// Adds a pass before the one of the given name, or last.
+  void add(Pass pass, const std::string& before = "");
+  void remove(const std::string& name);
+
+  /// After each pass, verifies the program and its interface, and shows it to the observer.
+  /// A failure names the pass.
+  Program run(Program program, const Observer& observer = {}) const;
+
+ private:
+  std::vector<Pass> passes_;
+};
+
+/// What a Function does to its program once the shapes of a call are known.
+struct Passes {
+  /// The standard lists. `joint` has fold_constants, simplify, common_subexpressions and dead_code.
+  /// Each half has those, then fuse and in_place.
+  Passes();
+  static Passes none();
+
+  /// Removes a pass from each list that has it.
+  void remove(const std::string& name);
+
+  /// Before the split.
+  PassList joint;
+  /// Also serves `run` and `eval`, which have no backward half.
+  PassList forward;
+  PassList backward;
+};
+
+/// The usual way to write a pass. Shows each op, in order, to a rule that returns nothing to keep
+/// it, or a value for each of its outputs to replace it. New ops go in its place.
+Program rewrite(Program program, const std::function<std::vector<Value>(Program&, const Op&)>& rule);
+
+}  // namespace gradcut

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradcut/attributes.hpp"
+#include "gradcut/tensor.hpp"
+#include "gradcut/tree.hpp"
+#include "gradcut/type.hpp"
+#include "gradcut/value.hpp"
+
+namespace gradcut {
+
+/// A description of one op of a program.
+struct Op {
+  std::string name;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  Attributes attributes;
+  std::string module;    ///< as in `encoder.fc1`
+  std::string location;  ///< as in `model.cpp:41`
+};
+
+/// What a program is: as written, with backward ops appended, or one half of a split.
+enum class Part : std::uint8_t { plain, joint, forward, backward };
+
+/// Whether backward gets a forward value from the tape or computes it again.
+enum class Keep : std::uint8_t { automatic, save, recompute };
+
+/// A graph of ops over named values, each defined once.
+/// A copy has its own graph and shares the tensors of its parameters and buffers.
+class Program {
+ public:
+  Program();
+  Program(const Program& other);
+  Program& operator=(const Program& other);
+  Program(Program&& other) noexcept;
+  Program& operator=(Program&& other) noexcept;
+  ~Program();
+
+  /// Declares what each call supplies. A floating-point input gets a gradient unless frozen.
+  Value input(const std::string& name, DType dtype, const Shape& shape);
+  /// Declares one input for each leaf, named by its path: `batch.images`, `states.0`.
+  Tree<Value> input(const std::string& name, const Tree<Type>& types);
+  /// Declares state that is trained.
+  Value parameter(const std::string& name, const Tensor& initial);
+  /// Declares a parameter whose tensor is set later.
+  Value parameter(const std::string& name, DType dtype, const Sizes& sizes);
+  /// Declares state that is not trained, such as running statistics.
+  Value buffer(const std::string& name, const Tensor& initial);
+  /// A value fixed to a copy of `tensor`.
+  Value constant(const Tensor& tensor);
+
+  /// Declares what each call returns.
+  void output(const std::string& name, const Value& value);
+  void output(const std::string& name, const Tree<Value>& values);
+  /// Forgets the outputs, so that others can be declared. Their values stay.
+  void clear_outputs();
+  /// Writes `next` to a parameter or buffer when a call ends. Within a call, ops see the old value.
+  void update(const Value& state, const Value& next);
+
+  /// Appends a built-in or custom op. The functions of `ops.hpp` are the usual way to do so.
+  std::vector<Value> apply(std::string_view op, const std::vector<Value>& operands,
+                           Attributes attributes = {},
+                           std::source_location where = std::source_location::current());
+
+  /// Stops an input or parameter from getting a gradient, or lets it get one again.
+  void freeze(const std::string& name, bool frozen = true);
+  /// Refuses calls in which a symbolic dim is less than `min` or more than `max`.
+  void bound(const std::string& symbol, std::int64_t min, std::int64_t max);
+  /// Overrules the save policy for one value.
+  void keep(const std::string& name, Keep keep);
+
+  Part part() const;
+  bool has_value(const std::string& name) const;
+  Value value(const std::string& name) const;
+  /// All that a call supplies, in order. In a joint program the seeds come last.
+  std::vector<Value> inputs() const;
+  /// All that a call returns, in order. In a joint program the gradients come last.
+  std::vector<Value> outputs() const;
+  std::vector<Value> parameters() const;
+  std::vector<Value> buffers() const;
+  bool is_frozen(const std::string& name) const;
+  /// In a joint program or a backward half, the gradient of an input or parameter, if it has one.
+  Value gradient_of(const std::string& name) const;
+  std::vector<Op> ops() const;
+
+  /// The tensor of a parameter or buffer; undefined if it has not been set.
+  Tensor state(const std::string& name) const;
+  void set_state(const std::string& name, const Tensor& tensor);
+
+ private:
+  friend class ir::Graph;
+  std::shared_ptr<ir::Graph> graph_;
+};
+
+/// While it lives, new ops record `name` as the last part of their module path.
+/// A second scope of the same path is recorded as `name@1`.
+class ModuleScope {
+ public:
+  ModuleScope(Program& program, const std::string& name);
+  ModuleScope(const ModuleScope&) = delete;
+  ModuleScope& operator=(const ModuleScope&) = delete;
+  ~ModuleScope();
+
+ private:
+  std::shared_ptr<ir::Graph> graph_;
+  std::string outer_;
+};
+
+/// While it lives, new ops form a region whose inner values backward computes again.
+class RecomputeRegion {
+ public:
+  explicit RecomputeRegion(Program& program);
+  RecomputeRegion(const RecomputeRegion&) = delete;
+  RecomputeRegion& operator=(const RecomputeRegion&) = delete;
+  ~RecomputeRegion();
+
+ private:
+  std::shared_ptr<ir::Graph> graph_;
+  std::uint32_t outer_;
+};
+
+/// Checks names, order, types and the interface. Throws an error that shows the ops near a fault.
+void verify(const Program& program);
+
+/// The program as text. The same program always gives the same text.
+std::string to_string(const Program& program);
+
+}  // namespace gradcut

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gradcut/program.hpp"
+
+namespace gradcut {
+
+/// Which forward values are saved for backward. The others are computed again.
+enum class SavePolicy : std::uint8_t {
+  /// All that backward reads. Regions are ignored.
+  all,
+  /// All but the inner values of each RecomputeRegion.
+  regions,
+  /// The fewest bytes, with cheap ops recomputed, by a minimum cut. Regions are obeyed too.
+  min_cut,
+};
+
+/// The names of all that the backward half receives, each group in the program's order.
+/// Leaving out the parameters, this is also the order of its inputs.
+struct Crossing {
+  std::vector<std::string> inputs;
+  /// Buffers too. State that forward updates is an intermediate, since its old value is needed.
+  std::vector<std::string> parameters;
+  std::vector<std::string> outputs;
+  std::vector<std::string> intermediates;
+  /// Values that are read for their shape alone. They keep no bytes.
+  std::vector<std::string> shapes;
+  std::vector<std::string> seeds;
+};
+
+struct Split {
+  /// Returns the outputs, then the intermediates, then the shapes that are not its own inputs.
+  Program forward;
+  /// Returns the gradients.
+  Program backward;
+  Crossing crossing;
+};
+
+/// Cuts a joint program in two. A value has the same name in both halves.
+Split split(const Program& joint, SavePolicy policy = SavePolicy::min_cut);
+
+/// One line for each group.
+std::string to_string(const Crossing& crossing);
+
+}  // namespace gradcut

@@ -1,0 +1,165 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "gradcut/dtype.hpp"
+#include "gradcut/sizes.hpp"
+
+namespace gradcut {
+
+namespace detail {
+class Storage;
+struct TensorAccess;
+
+/// Marks a storage as being written for as long as it lives.
+class WriteLease {
+ public:
+  explicit WriteLease(std::shared_ptr<Storage> storage);
+  WriteLease(const WriteLease&) = delete;
+  WriteLease& operator=(const WriteLease&) = delete;
+  ~WriteLease();
+
+ private:
+  std::shared_ptr<Storage> storage_;
+};
+}  // namespace detail
+
+/// Where a tensor lives and which back end runs a program.
+class Device {
+ public:
+  enum class Kind : std::uint8_t {
+    cpu,        ///< vectorised and threaded
+    reference,  ///< plain loops that accumulate in double; its memory is the host's too
+  };
+
+  Device() = default;
+  Device(Kind kind) : kind_(kind) {}
+  /// From `cpu` or `reference`.
+  explicit Device(std::string_view name);
+
+  Kind kind() const { return kind_; }
+  bool operator==(const Device& other) const = default;
+
+ private:
+  Kind kind_ = Kind::cpu;
+};
+
+std::string to_string(Device device);
+
+/// Write access to a tensor's elements. Pointers taken from it must not outlive it: that is how a
+/// tape learns that a value which it saved has changed.
+template <class T>
+class Writer : public std::span<T> {
+ private:
+  friend class Tensor;
+  Writer(std::span<T> elements, std::shared_ptr<detail::Storage> storage)
+      : std::span<T>(elements), lease_(std::move(storage)) {}
+  detail::WriteLease lease_;
+};
+
+/// An n-dimensional array. Copies share their elements; `clone` does not.
+class Tensor {
+ public:
+  /// No tensor: an absent seed or gradient.
+  Tensor() = default;
+
+  /// Wraps memory that the host owns. Strides count elements; leave them out for row-major order.
+  /// `owner`, if given, is kept for as long as the memory is in use.
+  static Tensor borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& strides = {},
+                       std::shared_ptr<void> owner = nullptr);
+
+  bool defined() const { return storage_ != nullptr; }
+  DType dtype() const { return dtype_; }
+  const Sizes& sizes() const { return sizes_; }
+  const Sizes& strides() const { return strides_; }
+  std::size_t rank() const { return sizes_.size(); }
+  std::int64_t count() const { return sizes_.count(); }
+  bool is_contiguous() const { return contiguous_; }
+  Device device() const;
+  /// Whether the two are the same view of the same memory.
+  bool is_same(const Tensor& other) const;
+
+  /// The elements of a contiguous tensor whose dtype is T's.
+  template <class T>
+  std::span<const T> read() const {
+    return {static_cast<const T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())};
+  }
+  template <class T>
+  Writer<T> write() {
+    return {{static_cast<T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())},
+            storage_};
+  }
+  /// The elements in row-major order, converted to T.
+  template <class T = float>
+  std::vector<T> to_vector() const {
+    const Tensor converted = to(dtype_of<T>()).contiguous();
+    const std::span<const T> values = converted.read<T>();
+    return {values.begin(), values.end()};
+  }
+  /// The only element.
+  double item() const;
+
+  /// Overwrites the elements with those of a tensor of the same sizes, converting the dtype.
+  void copy_from(const Tensor& source);
+
+  Tensor clone() const;
+  /// These three return the tensor itself where it already qualifies, and otherwise a copy.
+  Tensor contiguous() const;
+  Tensor to(DType dtype) const;
+  Tensor to(Device device) const;
+
+  /// Views of the same elements. `reshape` copies where strides cannot express the result.
+  Tensor reshape(const Sizes& sizes) const;
+  Tensor transpose(std::int64_t first = -2, std::int64_t second = -1) const;
+  Tensor slice(std::int64_t axis, std::int64_t start, std::int64_t stop,
+               std::int64_t step = 1) const;
+
+ private:
+  friend struct detail::TensorAccess;
+  void* elements(DType expected) const;
+
+  std::shared_ptr<detail::Storage> storage_;
+  void* data_ = nullptr;
+  DType dtype_ = f32;
+  bool contiguous_ = true;
+  Sizes sizes_;
+  Sizes strides_;
+};
+
+Tensor full(const Sizes& sizes, double value, DType dtype = f32);
+Tensor zeros(const Sizes& sizes, DType dtype = f32);
+Tensor ones(const Sizes& sizes, DType dtype = f32);
+
+/// A copy of `values`, as a vector.
+template <class T>
+Tensor tensor(std::span<const T> values) {
+  return Tensor::borrow(const_cast<T*>(values.data()), dtype_of<T>(),
+                        {static_cast<std::int64_t>(values.size())})
+      .clone();
+}
+template <class T>
+Tensor tensor(const std::vector<T>& values) {
+  return tensor(std::span<const T>(values));
+}
+template <class T>
+Tensor tensor(std::initializer_list<T> values) {
+  return tensor(std::span<const T>(values.begin(), values.size()));
+}
+/// A tensor of rank 0.
+template <class T>
+Tensor scalar(T value) {
+  return tensor({value}).reshape({});
+}
+
+/// The type and the first few elements, as in `f32[3] {1, 2.5, 3}`.
+std::string to_string(const Tensor& tensor);
+
+}  // namespace gradcut

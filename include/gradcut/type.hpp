@@ -1,0 +1,69 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "gradcut/dtype.hpp"
+#include "gradcut/sizes.hpp"
+
+namespace gradcut {
+
+namespace detail {
+struct Polynomial;
+struct DimAccess;
+}  // namespace detail
+
+/// One dim of a value: a number, a symbol such as `batch`, arithmetic on those, or unknown.
+/// A symbol takes its number from the inputs of each call.
+class Dim {
+ public:
+  template <std::integral T>
+  Dim(T size) : size_(static_cast<std::int64_t>(size)) {}
+  Dim(const char* symbol) : Dim(std::string(symbol)) {}
+  explicit Dim(const std::string& symbol);
+  /// A dim that may have any size at each call. Printed as `?`.
+  static Dim unknown();
+
+  bool is_static() const { return known_ && polynomial_ == nullptr; }
+  bool is_unknown() const { return !known_; }
+  /// The number. Throws unless the dim is static.
+  std::int64_t size() const;
+
+  friend Dim operator+(const Dim& a, const Dim& b);
+  friend Dim operator-(const Dim& a, const Dim& b);
+  friend Dim operator*(const Dim& a, const Dim& b);
+  /// Rounds toward minus infinity.
+  friend Dim operator/(const Dim& a, const Dim& b);
+  /// Whether the two are written alike. Two unknown dims are, whatever sizes they come to have.
+  friend bool operator==(const Dim& a, const Dim& b);
+
+ private:
+  friend struct detail::DimAccess;
+  std::int64_t size_ = 0;
+  bool known_ = true;
+  std::shared_ptr<const detail::Polynomial> polynomial_;
+};
+
+using Shape = std::vector<Dim>;
+
+/// The type of a value in a program.
+struct Type {
+  DType dtype = f32;
+  Shape shape;
+
+  bool operator==(const Type& other) const = default;
+};
+
+Shape to_shape(const Sizes& sizes);
+/// Throws unless every dim is static.
+Sizes to_sizes(const Shape& shape);
+
+std::string to_string(const Dim& dim);
+std::string to_string(const Shape& shape);
+/// As in `f32[batch,784]`.
+std::string to_string(const Type& type);
+
+}  // namespace gradcut

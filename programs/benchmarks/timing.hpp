@@ -1,0 +1,46 @@
+// Timing a step on a noisy machine.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <vector>
+
+namespace timing {
+
+inline double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+template <class Work>
+double seconds_of(const Work& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return seconds_since(start);
+}
+
+inline double median(std::vector<double> samples) {
+  const auto middle = samples.begin() + static_cast<std::ptrdiff_t>(samples.size() / 2);
+  std::ranges::nth_element(samples, middle);
+  return *middle;
+}
+
+/// The median time of one step over about `seconds`, after a warm-up of a tenth of that. Short steps
+/// are timed in batches of about 10 milliseconds.
+template <class Step>
+double median_seconds(double seconds, const Step& step) {
+  double spent = 0;
+  double steps = 0;
+  for (; spent < seconds / 10; ++steps) spent += seconds_of(step);
+  const int batch = std::max(1, static_cast<int>(std::min(0.01, seconds / 10) * steps / spent));
+  std::vector<double> samples;
+  for (spent = 0; spent < seconds; spent += samples.back() * batch) {
+    samples.push_back(seconds_of([&] {
+                        for (int i = 0; i < batch; ++i) step();
+                      }) /
+                      batch);
+  }
+  return median(std::move(samples));
+}
+
+}  // namespace timing

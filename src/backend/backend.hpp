@@ -1,0 +1,80 @@
+// A back end turns planned steps into kernels. It knows of no other back end.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+
+#include "plan/plan.hpp"
+
+namespace gradcut::backend {
+
+/// The memory of one run of a kernel.
+struct Launch {
+  /// The first element of each input, then of each output.
+  void* const* operands;
+  /// Shared by all of the kernel's tasks.
+  std::byte* workspace;
+  /// The running thread's own. It keeps nothing from one task to the next.
+  std::byte* scratch;
+};
+
+/// A step that is ready to run. It is immutable, so that all scopes of a plan can share it.
+class Kernel {
+ public:
+  static constexpr std::size_t phases = 2;
+
+  Kernel() = default;
+  Kernel(const Kernel&) = delete;
+  Kernel& operator=(const Kernel&) = delete;
+  virtual ~Kernel() = default;
+
+  /// The tasks of one phase may run at the same time, and all end before the next phase begins.
+  virtual void run(const Launch& launch, std::size_t phase, std::size_t task) const = 0;
+
+  std::array<std::size_t, phases> tasks{1, 0};
+  std::size_t workspace_bytes = 0;
+  std::size_t scratch_bytes = 0;
+  /// An estimate for all of its tasks on one thread.
+  double nanoseconds = 0;
+};
+
+/// A step, as a back end sees it while preparing.
+class StepView {
+ public:
+  StepView(const plan::Plan& plan, const plan::Step& step) : plan_(plan), step_(step) {}
+
+  const ir::Graph& graph() const { return *step_.graph; }
+  const ir::Node& node() const { return *step_.node; }
+  std::size_t input_count() const { return step_.inputs.size(); }
+  std::size_t operand_count() const { return step_.inputs.size() + step_.outputs.size(); }
+  /// The inputs, then the outputs. Outputs are contiguous.
+  const plan::Slot& operand(std::size_t i) const {
+    return plan_.slots[i < input_count() ? step_.inputs[i] : step_.outputs[i - input_count()]];
+  }
+  const plan::Slot& output() const { return operand(input_count()); }
+
+ private:
+  const plan::Plan& plan_;
+  const plan::Step& step_;
+};
+
+class Backend {
+ public:
+  Backend() = default;
+  Backend(const Backend&) = delete;
+  Backend& operator=(const Backend&) = delete;
+  virtual ~Backend() = default;
+
+  /// For an op that has only a decomposition: whether `prepare` has a kernel for it all the same.
+  virtual bool has_kernel(const ir::Graph& graph, const ir::Node& node) const = 0;
+  /// Whether the op should get 16-bit float operands as float32.
+  virtual bool wants_float32(const ir::Node& node) const = 0;
+  /// Asked about operands that are not contiguous.
+  virtual bool needs_contiguous(const ir::Node& node, std::size_t operand,
+                                const plan::Slot& slot) const = 0;
+  /// Null leaves the step to the op's plain kernel.
+  virtual std::unique_ptr<Kernel> prepare(const StepView& step) const = 0;
+};
+
+}  // namespace gradcut::backend

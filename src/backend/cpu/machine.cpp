@@ -1,0 +1,67 @@
+#include "backend/cpu/machine.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "backend/cpu/simd/targets.hpp"
+#include "base/fail.hpp"
+
+#include <hwy/targets.h>
+
+namespace gradcut::backend::cpu {
+namespace {
+
+struct IsaEntry {
+  Isa isa;
+  std::string_view name;
+  std::int64_t target;
+};
+
+constexpr std::array<IsaEntry, 5> isas{{{Isa::avx512, "avx512", HWY_AVX3},
+                                        {Isa::avx2, "avx2", HWY_AVX2},
+                                        {Isa::sse4, "sse4", HWY_SSE4},
+                                        {Isa::neon, "neon", HWY_NEON},
+                                        {Isa::baseline, "baseline", HWY_STATIC_TARGET}}};
+
+bool is_supported(const IsaEntry& entry) {
+  static const std::int64_t targets = hwy::SupportedTargets() & HWY_TARGETS;  // CPUID can be slow
+  return entry.isa == Isa::baseline || (targets & entry.target) != 0;
+}
+
+Isa find_isa(std::string_view name) {
+  for (const IsaEntry& entry : isas) {
+    if (is_supported(entry) && (name.empty() || entry.name == name)) return entry.isa;
+  }
+  fail("this machine has no instruction set {}; it has {}", printable(name), join(supported_isas()));
+}
+
+std::size_t cache_bytes(int level, std::size_t fallback) {
+  const auto bytes = sysconf(level);
+  return bytes > 0 ? static_cast<std::size_t>(bytes) : fallback;
+}
+
+}  // namespace
+
+std::vector<std::string> supported_isas() {
+  std::vector<std::string> names;
+  for (const IsaEntry& entry : isas) {
+    if (is_supported(entry)) names.emplace_back(entry.name);
+  }
+  return names;
+}
+
+Machine::Machine(std::string_view isa_name, std::size_t thread_count)
+    : isa(find_isa(isa_name)),
+      threads(thread_count),
+      l1_bytes(cache_bytes(_SC_LEVEL1_DCACHE_SIZE, std::size_t{32} << 10)),
+      l2_bytes(cache_bytes(_SC_LEVEL2_CACHE_SIZE, std::size_t{512} << 10)) {}
+
+std::size_t Machine::tasks_for(double nanoseconds) const {
+  constexpr double shortest_task_ns = 12000;
+  const double fitting = std::min(nanoseconds / shortest_task_ns, static_cast<double>(threads));
+  return std::max<std::size_t>(static_cast<std::size_t>(fitting), 1);
+}
+
+}  // namespace gradcut::backend::cpu

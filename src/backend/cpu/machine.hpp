@@ -1,0 +1,42 @@
+// What the cpu back end knows of the processor.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gradcut::backend::cpu {
+
+enum class Isa : std::uint8_t { avx512, avx2, sse4, neon, baseline };
+
+/// The names of those that this build has kernels for and this machine can run, the fastest first.
+std::vector<std::string> supported_isas();
+
+struct Machine {
+  /// An empty name picks the fastest instruction set.
+  Machine(std::string_view isa_name, std::size_t thread_count);
+
+  /// How many tasks to divide work of this length into. Short work stays on the calling thread.
+  std::size_t tasks_for(double nanoseconds) const;
+
+  Isa isa;
+  std::size_t threads;
+  std::size_t l1_bytes;
+  std::size_t l2_bytes;
+};
+
+/// Part `index` of `total` items that are divided as evenly as can be into `parts`.
+struct Share {
+  Share(std::int64_t total, std::size_t parts, std::size_t index) {
+    const auto count = static_cast<std::int64_t>(parts);
+    const auto edge = [&](std::int64_t i) { return total / count * i + total % count * i / count; };
+    begin = edge(static_cast<std::int64_t>(index));
+    end = edge(static_cast<std::int64_t>(index) + 1);
+  }
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+}  // namespace gradcut::backend::cpu

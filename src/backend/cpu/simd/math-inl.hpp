@@ -1,0 +1,158 @@
+// Vector functions that are right for every float: zeros, subnormals, infinities and NaN too.
+// Highway includes this once for each target, hence the toggling guard.
+#if defined(GRADCUT_SIMD_MATH_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRADCUT_SIMD_MATH_INL
+#undef GRADCUT_SIMD_MATH_INL
+#else
+#define GRADCUT_SIMD_MATH_INL
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+
+HWY_BEFORE_NAMESPACE();
+namespace gradcut::backend::cpu::HWY_NAMESPACE::math {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Tag = hn::ScalableTag<float>;
+using IntTag = hn::RebindToSigned<Tag>;
+using Vector = hn::Vec<Tag>;
+using Index = std::int64_t;
+
+constexpr Index lanes = hn::MaxLanes(Tag());
+constexpr float infinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE Vector splat(float value) { return hn::Set(Tag(), value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Tag(), to); }
+
+/// The first `count` lanes from memory, and `padding` in the others.
+HWY_INLINE Vector load_some(const float* from, Index count, float padding) {
+  HWY_ALIGN float buffer[lanes];
+  for (Index i = 0; i < lanes; ++i) buffer[i] = i < count ? from[i] : padding;
+  return load(buffer);
+}
+
+HWY_INLINE void store_some(Vector value, Index count, float* to) {
+  HWY_ALIGN float buffer[lanes];
+  store(value, buffer);
+  for (Index i = 0; i < lanes && i < count; ++i) to[i] = buffer[i];
+}
+
+/// c0 + c1 x + c2 x^2 + ...
+template <class... Rest>
+HWY_INLINE Vector polynomial(Vector x, float c0, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return splat(c0);
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, splat(c0));
+  }
+}
+
+HWY_INLINE Vector larger(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+
+HWY_INLINE Vector smaller(Vector a, Vector b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+
+/// exp(r) - 1 for r = x - n ln 2, where n makes |r| at most ln 2 / 2. ln 2 is taken in two parts, the
+/// first short enough to multiply exactly. The polynomials of this file are minimax fits.
+HWY_INLINE Vector reduced_expm1(Vector x, Vector n) {
+  const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
+  return hn::MulAdd(hn::Mul(r, r), polynomial(r, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658943F, 0.00139464578F), r);
+}
+
+/// x = n ln 2 + r, so exp(x) = 2^n exp(r). The power of two is applied in two halves, which lets
+/// the result overflow to infinity and underflow through the subnormals as it should.
+HWY_INLINE Vector exp(Vector x) {
+  const IntTag ints;
+  const auto vanishes = hn::Lt(x, splat(-104));  // kept away from the slow subnormal arithmetic
+  const Vector bounded = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+  const Vector shifted = hn::MulAdd(bounded, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F));
+  const Vector n = hn::Sub(shifted, splat(0x1.8p23F));
+  const Vector power = hn::Add(reduced_expm1(bounded, n), splat(1));
+  const auto whole = hn::Sub(hn::BitCast(ints, shifted), hn::BitCast(ints, splat(0x1.8p23F)));
+  const auto half = hn::ShiftRight<1>(whole);
+  const auto two_to = [&](auto exponent) HWY_ATTR {
+    return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(ints, 127))));
+  };
+  return hn::IfThenZeroElse(vanishes, hn::Mul(hn::Mul(power, two_to(half)), two_to(hn::Sub(whole, half))));
+}
+
+HWY_INLINE Vector log(Vector x) {
+  const auto is_ordinary = hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(infinity)));
+  const Vector special =
+      hn::IfThenElse(hn::Eq(x, splat(0)), splat(-infinity),
+                     hn::IfThenElse(hn::Lt(x, splat(0)), hn::NaN(Tag()), x));
+  return hn::IfThenElse(is_ordinary, hn::Log(Tag(), hn::IfThenElse(is_ordinary, x, splat(1))), special);
+}
+
+/// With e = exp(2|x|) - 1, tanh |x| = e / (e + 2). e comes from the same reduction as in exp, with
+/// the 1 taken off before it can cancel anything.
+HWY_INLINE Vector tanh(Vector x) {
+  const IntTag ints;
+  const Vector size = hn::Abs(x);
+  const Vector twice = hn::IfThenElse(hn::Gt(size, splat(10)), splat(20), hn::Add(size, size));
+  const Vector shifted = hn::MulAdd(twice, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
+  const Vector n = hn::Sub(shifted, splat(0x1.8p23F + 127));
+  const Vector small = reduced_expm1(twice, n);
+  const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(ints, shifted)));
+  const Vector e = hn::MulAdd(small, scale, hn::Sub(scale, splat(1)));
+  return hn::CopySign(hn::Div(e, hn::Add(e, splat(2))), x);
+}
+
+/// Uses exp(-|x|) on both sides, so that it keeps its precision far to the left.
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector e = exp(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
+}
+
+/// x P(x^2) below 1, and 1 - exp(Q(|x|)) from there to 4, past which it rounds to 1.
+HWY_INLINE Vector erf(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector near = hn::MulAdd(size, polynomial(hn::Mul(x, x), 0.128379166F, -0.37612626F, 0.112836003F, -0.0268544443F, 0.00518953567F, -0.000802084222F, 7.88912294e-05F), size);
+  const Vector t = hn::Sub(hn::IfThenElse(hn::Gt(size, splat(4)), splat(4), size), splat(1));
+  const Vector far = hn::Sub(splat(1), exp(polynomial(t, -1.84960556F, -2.63896585F, -0.843130469F, -0.0414454751F, 0.00978631061F, -0.00174121163F, 0.000161320932F)));
+  return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
+}
+
+/// A function of the C library, in double, on each lane.
+HWY_INLINE Vector each_lane(double (*function)(double, double), Vector a, Vector b) {
+  HWY_ALIGN float first[lanes];
+  HWY_ALIGN float second[lanes];
+  store(a, first);
+  store(b, second);
+  for (Index i = 0; i < lanes; ++i) first[i] = static_cast<float>(function(first[i], second[i]));
+  return load(first);
+}
+
+/// Highway's sine and cosine lose precision for large arguments, which go to the C library.
+HWY_INLINE Vector repair_large(Vector x, Vector result, double (*exact)(double, double)) {
+  const auto is_small = hn::Lt(hn::Abs(x), splat(1000));
+  if (hn::AllTrue(Tag(), is_small)) return result;
+  return hn::IfThenElse(is_small, result, each_lane(exact, x, x));
+}
+
+HWY_INLINE Vector small_part(Vector x) {
+  return hn::IfThenElseZero(hn::Lt(hn::Abs(x), splat(1000)), x);
+}
+
+inline double exact_sin(double x, double /*unused*/) { return std::sin(x); }
+inline double exact_cos(double x, double /*unused*/) { return std::cos(x); }
+inline double exact_pow(double a, double b) { return std::pow(a, b); }
+
+HWY_INLINE Vector sin(Vector x) { return repair_large(x, hn::Sin(Tag(), small_part(x)), exact_sin); }
+HWY_INLINE Vector cos(Vector x) { return repair_large(x, hn::Cos(Tag(), small_part(x)), exact_cos); }
+HWY_INLINE Vector pow(Vector a, Vector b) { return each_lane(exact_pow, a, b); }
+
+}  // namespace gradcut::backend::cpu::HWY_NAMESPACE::math
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,53 @@
+// Vector loops over contiguous runs of float32: reductions, softmax and Adam.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "backend/cpu/machine.hpp"
+
+namespace gradcut::backend::cpu {
+
+enum class Fold : std::uint8_t { sum, max, min };
+
+struct FoldKernels {
+  /// Folds a run into one number.
+  float (*along)(const float* run, std::int64_t count);
+  /// Folds `rows` runs that lie `stride` apart into the run `totals`, element by element.
+  void (*across)(const float* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
+                 float* totals);
+};
+
+/// The exponentials of one row, less its largest element.
+struct RowExponentials {
+  float shift;
+  /// Zero only for a row that is all minus infinity.
+  float total;
+};
+
+/// One step of Adam with its bias corrections folded into two factors.
+struct AdamFactors {
+  float beta1;
+  float one_minus_beta1;
+  float beta2;
+  float one_minus_beta2;
+  float root_scale;
+  float epsilon;
+  float step_size;
+};
+
+struct RowKernels {
+  std::array<FoldKernels, 3> folds;
+  /// Writes exp(x - shift) to `out`, unless that is null.
+  RowExponentials (*exponentials)(const float* row, std::int64_t count, float* out);
+  /// out = (x - shift) * scale + offset.
+  void (*affine)(const float* x, std::int64_t count, float shift, float scale, float offset,
+                 float* out);
+  /// `in` is weight, gradient, mean and square; `out` is weight, mean and square.
+  void (*adam)(const AdamFactors& factors, const std::array<const float*, 4>& in,
+               const std::array<float*, 3>& out, std::int64_t count);
+};
+
+const RowKernels& row_kernels(Isa isa);
+
+}  // namespace gradcut::backend::cpu

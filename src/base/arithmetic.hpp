@@ -1,0 +1,45 @@
+// Integer arithmetic on sizes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/fail.hpp"
+
+namespace gradcut {
+
+template <class T>
+T checked_add(T a, T b) {
+  T sum;
+  if (__builtin_add_overflow(a, b, &sum)) fail("a size overflows: {} + {}", a, b);
+  return sum;
+}
+
+template <class T>
+T checked_mul(T a, T b) {
+  T product;
+  if (__builtin_mul_overflow(a, b, &product)) fail("a size overflows: {} * {}", a, b);
+  return product;
+}
+
+/// For a >= 0 and b > 0.
+template <class T>
+constexpr T ceil_div(T a, T b) {
+  return a / b + (a % b != 0 ? 1 : 0);
+}
+
+template <class T>
+constexpr T round_up(T a, T multiple) {
+  return ceil_div(a, multiple) * multiple;
+}
+
+/// An axis counted from 0, given one that may count from the end.
+inline std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
+  const auto signed_rank = static_cast<std::int64_t>(rank);
+  if (axis < -signed_rank || axis >= signed_rank) {
+    fail("axis {} is out of range for rank {}", axis, rank);
+  }
+  return static_cast<std::size_t>(axis < 0 ? axis + signed_rank : axis);
+}
+
+}  // namespace gradcut

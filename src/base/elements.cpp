@@ -1,0 +1,159 @@
+#include "base/elements.hpp"
+
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "base/fail.hpp"
+#include "base/float_format.hpp"
+#include "base/layout.hpp"
+
+namespace gradcut {
+namespace {
+
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    using Limits = std::numeric_limits<To>;
+    if (std::isnan(value)) return 0;
+    if (value <= static_cast<From>(Limits::min())) return Limits::min();
+    if (value >= static_cast<From>(Limits::max())) return Limits::max();
+  }
+  return static_cast<To>(value);
+}
+
+/// Calls `visit` with a zero of the C++ type of a dtype that has one.
+template <class Visit>
+auto with_native_type(DType dtype, const Visit& visit) {
+  switch (dtype) {
+    case u8:
+      return visit(std::uint8_t{});
+    case u16:
+      return visit(std::uint16_t{});
+    case u32:
+      return visit(std::uint32_t{});
+    case u64:
+      return visit(std::uint64_t{});
+    case i8:
+      return visit(std::int8_t{});
+    case i16:
+      return visit(std::int16_t{});
+    case i32:
+      return visit(std::int32_t{});
+    case i64:
+      return visit(std::int64_t{});
+    case f32:
+      return visit(float{});
+    default:
+      return visit(double{});
+  }
+}
+
+FloatFormat format_of(DType dtype) { return dtype == f16 ? float16_format : bfloat16_format; }
+
+template <std::size_t Bytes>
+void copy_line(const std::byte* from, std::int64_t from_stride, std::byte* to,
+               std::int64_t to_stride, std::int64_t count) {
+  constexpr auto bytes = static_cast<std::int64_t>(Bytes);
+  if (from_stride == 1 && to_stride == 1) {
+    std::memcpy(to, from, count * Bytes);
+    return;
+  }
+  for (std::int64_t i = 0; i < count; ++i) {
+    std::memcpy(to + i * to_stride * bytes, from + i * from_stride * bytes, Bytes);
+  }
+}
+
+void copy_bits(const View& from, const View& to) {
+  Sizes sizes = to.sizes;
+  std::array<Sizes, 2> strides{from.strides, to.strides};
+  coalesce(sizes, strides);
+  if (sizes.empty()) {
+    std::memcpy(to.data, from.data, element_bytes(to.dtype));
+    return;
+  }
+  constexpr std::array line_copiers{copy_line<1>, copy_line<2>, copy_line<4>, copy_line<8>};
+  const auto copy = line_copiers[__builtin_ctzll(element_bytes(to.dtype))];
+  for_each_position(without_axis(sizes, sizes.size() - 1), strides, [&](const auto& at) {
+    copy(address(from, at[0]), strides[0].back(), address(to, at[1]), strides[1].back(),
+         sizes.back());
+  });
+}
+
+}  // namespace
+
+template <class Wide>
+Wide load(const View& view, std::int64_t offset) {
+  if (view.dtype == boolean) return static_cast<const std::uint8_t*>(view.data)[offset] != 0;
+  if (view.dtype == f16 || view.dtype == bf16) {
+    const std::uint16_t code = static_cast<const std::uint16_t*>(view.data)[offset];
+    return convert<Wide>(decode_float(code, format_of(view.dtype)));
+  }
+  return with_native_type(view.dtype, [&]<class T>(T) {
+    return convert<Wide>(static_cast<const T*>(view.data)[offset]);
+  });
+}
+
+template <class Wide>
+void store(const View& view, std::int64_t offset, Wide value) {
+  if (view.dtype == boolean) {
+    static_cast<std::uint8_t*>(view.data)[offset] = value != 0 ? 1 : 0;
+  } else if (view.dtype == f16 || view.dtype == bf16) {
+    static_cast<std::uint16_t*>(view.data)[offset] =
+        encode_float(static_cast<double>(value), format_of(view.dtype));
+  } else {
+    with_native_type(view.dtype,
+                     [&]<class T>(T) { static_cast<T*>(view.data)[offset] = convert<T>(value); });
+  }
+}
+
+template double load(const View&, std::int64_t);
+template std::int64_t load(const View&, std::int64_t);
+template std::uint64_t load(const View&, std::int64_t);
+template void store(const View&, std::int64_t, double);
+template void store(const View&, std::int64_t, std::int64_t);
+template void store(const View&, std::int64_t, std::uint64_t);
+
+void copy_elements(const View& from, const View& to) {
+  if (to.sizes.count() == 0) return;
+  if (from.dtype == to.dtype) {
+    copy_bits(from, to);
+    return;
+  }
+  with_wide_type(from.dtype, [&]<class Wide>(Wide) {
+    for_each_position<2>(to.sizes, {from.strides, to.strides},
+                         [&](const auto& at) { store(to, at[1], load<Wide>(from, at[0])); });
+  });
+}
+
+void fill_elements(const View& view, double value) {
+  alignas(double) std::array<std::byte, sizeof(double)> element{};
+  const View repeated{element.data(), view.dtype, view.sizes,
+                      broadcast_strides({}, {}, view.sizes)};
+  store(repeated, 0, value);
+  copy_elements(repeated, view);
+}
+
+ByteRange byte_range(const View& view) {
+  const Extent extent = extent_of(view.sizes, view.strides);
+  const auto first = reinterpret_cast<std::uintptr_t>(view.data);
+  const std::size_t bytes = element_bytes(view.dtype);
+  return {first + static_cast<std::uintptr_t>(extent.begin) * bytes,
+          first + static_cast<std::uintptr_t>(extent.end) * bytes};
+}
+
+void View::require(DType expected) const {
+  if (dtype != expected) {
+    fail("cannot take the elements of {}{} as {}", to_string(dtype), to_string(sizes),
+         to_string(expected));
+  }
+  if (!is_row_major(sizes, strides)) {
+    fail("the elements of {}{} are not contiguous: its strides are {}", to_string(dtype),
+         to_string(sizes), to_string(strides));
+  }
+  if (data == nullptr && sizes.count() > 0) {
+    fail("{}{} has a shape but no elements", to_string(dtype), to_string(sizes));
+  }
+}
+
+}  // namespace gradcut

@@ -1,0 +1,216 @@
+#include <cstring>
+
+#include "base/arithmetic.hpp"
+#include "base/elements.hpp"
+#include "base/storage.hpp"
+
+namespace gradcut {
+
+using detail::TensorAccess;
+
+namespace {
+
+Layout layout_of(const Tensor& tensor) {
+  const View view = view_of(tensor);
+  return {view.sizes, view.strides, 0};
+}
+
+Tensor with_layout(const Tensor& tensor, const Layout& layout) {
+  return TensorAccess::make(TensorAccess::storage(tensor), data_of(tensor), tensor.dtype(), layout);
+}
+
+Tensor copied(const Tensor& tensor, DType dtype, Device device) {
+  Tensor copy = uninitialised(dtype, tensor.sizes(), device);
+  copy_elements(view_of(tensor), view_of(copy));
+  return copy;
+}
+
+std::string element_text(const View& view, std::int64_t offset) {
+  if (view.dtype == boolean) return load<std::int64_t>(view, offset) != 0 ? "true" : "false";
+  if (is_float(view.dtype) && view.dtype != f64) {
+    return fmt::format("{}", static_cast<float>(load<double>(view, offset)));
+  }
+  std::string text;
+  with_wide_type(view.dtype,
+                 [&]<class Wide>(Wide) { text = fmt::format("{}", load<Wide>(view, offset)); });
+  return text;
+}
+
+}  // namespace
+
+Device::Device(std::string_view name) {
+  if (name == "reference") {
+    kind_ = Kind::reference;
+  } else if (name != "cpu") {
+    fail("unknown device {}; the devices are cpu and reference", printable(name));
+  }
+}
+
+std::string to_string(Device device) {
+  return device.kind() == Device::Kind::cpu ? "cpu" : "reference";
+}
+
+detail::WriteLease::WriteLease(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {
+  storage_->begin_write();
+}
+
+detail::WriteLease::~WriteLease() { storage_->end_write(); }
+
+Tensor TensorAccess::make(std::shared_ptr<Storage> storage, void* data, DType dtype,
+                          const Layout& layout) {
+  Tensor tensor;
+  tensor.storage_ = std::move(storage);
+  tensor.data_ = address({data, dtype, {}, {}}, layout.offset);
+  tensor.dtype_ = dtype;
+  tensor.contiguous_ = is_row_major(layout.sizes, layout.strides);
+  tensor.sizes_ = layout.sizes;
+  tensor.strides_ = layout.strides;
+  return tensor;
+}
+
+View view_of(const Tensor& tensor) {
+  if (!tensor.defined()) fail("the tensor is undefined");
+  return {data_of(tensor), tensor.dtype(), tensor.sizes(), tensor.strides()};
+}
+
+Tensor uninitialised(DType dtype, const Sizes& sizes, Device device) {
+  Memory memory = allocate(static_cast<std::size_t>(sizes.count()) * element_bytes(dtype));
+  void* data = memory.get();
+  return TensorAccess::make(std::make_shared<detail::Storage>(std::move(memory), device), data,
+                            dtype, row_major(sizes));
+}
+
+Tensor hollow(DType dtype, const Sizes& sizes, Device device) {
+  return with_layout(zeros({}, dtype).to(device), {sizes, broadcast_strides({}, {}, sizes), 0});
+}
+
+std::size_t byte_count(const Tensor& tensor) {
+  return static_cast<std::size_t>(tensor.count()) * element_bytes(tensor.dtype());
+}
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  const detail::Storage& first = storage_of(a);
+  const detail::Storage& second = storage_of(b);
+  return (&first == &second || first.is_borrowed() || second.is_borrowed()) &&
+         byte_range(view_of(a)).overlaps(byte_range(view_of(b)));
+}
+
+bool identical(const Tensor& a, const Tensor& b) {
+  if (!a.defined() || !b.defined()) return a.defined() == b.defined();
+  if (a.dtype() != b.dtype() || a.sizes() != b.sizes()) return false;
+  return a.count() == 0 ||
+         std::memcmp(data_of(a.contiguous()), data_of(b.contiguous()), byte_count(a)) == 0;
+}
+
+std::string type_text(const Tensor& tensor) {
+  return tensor.defined() ? to_string(tensor.dtype()) + to_string(tensor.sizes()) : "no tensor";
+}
+
+Tensor Tensor::borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& strides,
+                      std::shared_ptr<void> owner) {
+  if (!strides.empty() && strides.size() != sizes.size()) {
+    fail("cannot borrow memory with sizes {} and strides {}", to_string(sizes), to_string(strides));
+  }
+  if (data == nullptr && sizes.count() > 0) fail("cannot borrow memory at a null pointer");
+  if (reinterpret_cast<std::uintptr_t>(data) % element_bytes(dtype) != 0) {
+    fail("cannot borrow memory that is not aligned for {}", to_string(dtype));
+  }
+  return TensorAccess::make(std::make_shared<detail::Storage>(std::move(owner)), data, dtype,
+                            strides.empty() ? row_major(sizes) : Layout{sizes, strides, 0});
+}
+
+Device Tensor::device() const { return defined() ? storage_->device() : Device(); }
+
+bool Tensor::is_same(const Tensor& other) const {
+  return storage_ == other.storage_ && (!defined() || view_of(*this) == view_of(other));
+}
+
+void* Tensor::elements(DType expected) const {
+  const View view = view_of(*this);
+  if (dtype_ != expected) {
+    fail("cannot take the elements of {} as {}: convert it with to()", type_text(*this),
+         to_string(expected));
+  }
+  if (!contiguous_) {
+    fail("the elements of {} have the strides {}: copy it with contiguous()", type_text(*this),
+         to_string(strides_));
+  }
+  return view.data;
+}
+
+double Tensor::item() const {
+  if (count() != 1) fail("item() needs a tensor of one element, not {}", type_text(*this));
+  return load<double>(view_of(*this), 0);
+}
+
+void Tensor::copy_from(const Tensor& source) {
+  const View to = view_of(*this);
+  if (view_of(source).sizes != sizes_) {
+    fail("cannot copy {} into {}", type_text(source), type_text(*this));
+  }
+  const Tensor from = may_overlap(source, *this) ? source.clone() : source;
+  const detail::WriteLease lease(storage_);
+  copy_elements(view_of(from), to);
+}
+
+Tensor Tensor::clone() const { return copied(*this, dtype_, device()); }
+Tensor Tensor::contiguous() const { return contiguous_ ? *this : clone(); }
+
+Tensor Tensor::to(DType dtype) const {
+  return dtype == dtype_ ? *this : copied(*this, dtype, device());
+}
+
+Tensor Tensor::to(Device device) const {
+  return device == this->device() ? *this : copied(*this, dtype_, device);
+}
+
+Tensor Tensor::reshape(const Sizes& sizes) const {
+  const Layout layout = layout_of(*this);
+  if (sizes.count() != count()) fail("cannot reshape {} to {}", type_text(*this), to_string(sizes));
+  const std::optional<Layout> view = reshaped(layout, sizes);
+  return view ? with_layout(*this, *view) : with_layout(clone(), row_major(sizes));
+}
+
+Tensor Tensor::transpose(std::int64_t first, std::int64_t second) const {
+  Layout layout = layout_of(*this);
+  const std::size_t a = resolve_axis(first, rank());
+  const std::size_t b = resolve_axis(second, rank());
+  std::swap(layout.sizes[a], layout.sizes[b]);
+  std::swap(layout.strides[a], layout.strides[b]);
+  return with_layout(*this, layout);
+}
+
+Tensor Tensor::slice(std::int64_t axis, std::int64_t start, std::int64_t stop,
+                     std::int64_t step) const {
+  const Layout layout = layout_of(*this);
+  const std::size_t along = resolve_axis(axis, rank());
+  return with_layout(*this, sliced(layout, along, resolve_slice(sizes_[along], start, stop, step)));
+}
+
+Tensor full(const Sizes& sizes, double value, DType dtype) {
+  Tensor tensor = uninitialised(dtype, sizes);
+  fill_elements(view_of(tensor), value);
+  return tensor;
+}
+
+Tensor zeros(const Sizes& sizes, DType dtype) { return full(sizes, 0, dtype); }
+Tensor ones(const Sizes& sizes, DType dtype) { return full(sizes, 1, dtype); }
+
+std::string to_string(const Tensor& tensor) {
+  if (!tensor.defined()) return type_text(tensor);
+  constexpr std::int64_t shown = 8;
+  const View view = view_of(tensor);
+  std::vector<std::string> elements;
+  for (std::int64_t i = 0; i < std::min(shown, tensor.count()); ++i) {
+    std::int64_t offset = 0;
+    std::int64_t rest = i;
+    for (std::size_t axis = tensor.rank(); axis-- > 0; rest /= view.sizes[axis]) {
+      offset += rest % view.sizes[axis] * view.strides[axis];
+    }
+    elements.push_back(element_text(view, offset));
+  }
+  if (tensor.count() > shown) elements.emplace_back("...");
+  return fmt::format("{} {{{}}}", type_text(tensor), join(elements));
+}
+
+}  // namespace gradcut

@@ -1,0 +1,75 @@
+#include "io/files.hpp"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+#include <utility>
+
+namespace gradcut::io {
+namespace {
+
+std::string last_cause() { return std::generic_category().message(errno); }
+
+}  // namespace
+
+void CloseFile::operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+
+InputFile::InputFile(const std::string& path) {
+  struct stat status {};
+  if (stat(path.c_str(), &status) != 0) fail("{}", last_cause());
+  if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
+  file_.reset(std::fopen(path.c_str(), "rbe"));
+  if (file_ == nullptr) fail("{}", last_cause());
+  size_ = static_cast<std::size_t>(status.st_size);
+  if (size_ == 0) fail("the file is empty");
+}
+
+void InputFile::read(std::size_t offset, std::size_t bytes, void* to) {
+  if (offset > size_ || bytes > size_ - offset) {
+    fail("the file is truncated: it has {} bytes, but needs {} from byte {}", size_, bytes, offset);
+  }
+  if (fseeko(file_.get(), static_cast<off_t>(offset), SEEK_SET) != 0 ||
+      std::fread(to, 1, bytes, file_.get()) != bytes) {
+    fail("{}", std::ferror(file_.get()) != 0 ? last_cause() : "the file shrank while it was read");
+  }
+}
+
+std::string InputFile::read(std::size_t offset, std::size_t bytes) {
+  std::string text(std::min(bytes, size_), '\0');
+  read(offset, bytes, text.data());
+  return text;
+}
+
+OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
+  for (int attempt = 0; file_ == nullptr; ++attempt) {
+    temporary_ = fmt::format("{}.{}-{}.partial", path_, getpid(), attempt);
+    file_.reset(std::fopen(temporary_.c_str(), "wbxe"));
+    if (file_ == nullptr && errno != EEXIST) refuse();
+  }
+}
+
+OutputFile::~OutputFile() {
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::refuse() const { fail("cannot write {}: {}", path_, last_cause()); }
+
+void OutputFile::write(std::string_view bytes) {
+  if (!bytes.empty() && std::fwrite(bytes.data(), bytes.size(), 1, file_.get()) != 1) refuse();
+}
+
+void OutputFile::finish() {
+  if (file_ == nullptr) return;
+  if (std::fflush(file_.get()) != 0 || fsync(fileno(file_.get())) != 0) refuse();
+  if (std::fclose(file_.release()) != 0) refuse();
+}
+
+void OutputFile::commit() {
+  finish();
+  if (std::rename(temporary_.c_str(), path_.c_str()) != 0) refuse();
+  temporary_.clear();
+}
+
+}  // namespace gradcut::io

@@ -1,0 +1,28 @@
+// What the reader and the writer of program files share. docs/formats.md describes the format.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "gradcut/type.hpp"
+#include "io/json.hpp"
+
+namespace gradcut::io {
+
+inline constexpr std::string_view program_format = "gradcut.program";
+inline constexpr std::int64_t program_version = 1;
+
+/// `model.json` has its tensors in `model.safetensors`. The name is never read from the file, so no
+/// file can point outside its folder.
+std::string weights_path(const std::string& program_path);
+
+/// A dim is a number, or a string such as "batch", "2*n+1" or "?".
+Json shape_to_json(const Shape& shape);
+Shape shape_from_json(const Json& json);
+
+/// A float is a number, or "nan", "inf" or "-inf".
+Json float_to_json(double value);
+double float_from_json(const Json& json);
+
+}  // namespace gradcut::io

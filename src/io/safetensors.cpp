@@ -1,0 +1,151 @@
+// The safetensors format: an 8-byte length, a JSON header of that length, then the tensors' bytes.
+#include <algorithm>
+#include <bit>
+
+#include "base/dtypes.hpp"
+#include "base/storage.hpp"
+#include "gradcut/io.hpp"
+#include "io/files.hpp"
+#include "io/json.hpp"
+
+namespace gradcut {
+namespace io {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "tensor files are little-endian");
+
+using Tensors = std::map<std::string, Tensor>;
+
+constexpr std::string_view metadata_key = "__metadata__";
+
+std::string dtype_code(DType dtype) {
+  std::string code = to_string(dtype);
+  for (char& c : code) c = c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
+  return code;
+}
+
+std::string_view bytes_of(const Tensor& tensor) {
+  return {static_cast<const char*>(data_of(tensor)), byte_count(tensor)};
+}
+
+void check_booleans(const Tensor& tensor) {
+  if (tensor.dtype() == boolean &&
+      bytes_of(tensor).find_first_not_of(std::string_view("\0\1", 2)) != std::string_view::npos) {
+    fail("a boolean tensor holds a byte other than 0 and 1");
+  }
+}
+
+struct Entry {
+  std::string name;
+  DType dtype;
+  Sizes sizes;
+  std::size_t begin;
+  std::size_t end;
+};
+
+Entry read_entry(const std::string& name, const Json& json) {
+  const std::string& code = as_string(field(json, "dtype"), "dtype");
+  const auto* dtype = std::ranges::find(all_dtypes, code, dtype_code);
+  if (dtype == all_dtypes.end()) fail("the dtype {} is not supported", printable(code));
+  const Sizes sizes = as_sizes(field(json, "shape"), "shape");
+  const Sizes offsets = as_sizes(field(json, "data_offsets"), "data_offsets");
+  const auto bytes = sizes.count() * static_cast<std::int64_t>(element_bytes(*dtype));
+  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] ||
+      offsets[1] - offsets[0] != bytes) {
+    fail("{}{} takes {} bytes, but its data_offsets are {}", to_string(*dtype), to_string(sizes), bytes,
+         to_string(offsets));
+  }
+  return {name, *dtype, sizes, static_cast<std::size_t>(offsets[0]),
+          static_cast<std::size_t>(offsets[1])};
+}
+
+/// The entries by offset. They must tile the data exactly, so no file can ask for more than its size.
+std::vector<Entry> read_header(const Json& header, std::size_t data_bytes) {
+  std::vector<Entry> entries;
+  for (const auto& [name, json] : as_object(header, "the header")) {
+    try {
+      if (name != metadata_key) entries.push_back(read_entry(name, json));
+    } catch (const Error& error) {
+      fail("the tensor {}: {}", printable(name), error.what());
+    }
+  }
+  std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::size_t end = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != end) {
+      fail("the tensor {} starts at byte {}, but the one before ends at {}", printable(entry.name),
+           entry.begin, end);
+    }
+    end = entry.end;
+  }
+  if (end != data_bytes) {
+    fail("the file is {}: its tensors take {} bytes, but it has {}",
+         end > data_bytes ? "truncated" : "too long", end, data_bytes);
+  }
+  return entries;
+}
+
+Tensors read_safetensors(const std::string& path) {
+  InputFile file(path);
+  std::uint64_t header_bytes = 0;
+  file.read(0, sizeof(header_bytes), &header_bytes);
+  if (file.read(0, sizeof(header_bytes)) == "version ") {
+    fail("it is a Git LFS pointer: fetch the real file with git lfs pull");
+  }
+  constexpr std::uint64_t longest_header = 100000000;  // the format's own limit
+  if (header_bytes > longest_header) {
+    fail("it is not a safetensors file: its header would have {} bytes", header_bytes);
+  }
+  const Json header = parse_json(file.read(sizeof(header_bytes), header_bytes));
+  const std::size_t start = sizeof(header_bytes) + header_bytes;
+  Tensors tensors;
+  for (const Entry& entry : read_header(header, file.size() - start)) {
+    const Tensor tensor = tensors[entry.name] = uninitialised(entry.dtype, entry.sizes);
+    file.read(start + entry.begin, entry.end - entry.begin, data_of(tensor));
+    check_booleans(tensor);
+  }
+  return tensors;
+}
+
+void write_safetensors(const Tensors& tensors, OutputFile& file) {
+  // The widest dtypes come first, so that every tensor is aligned for a reader that maps the file.
+  std::vector<const Tensors::value_type*> order;
+  for (const auto& entry : tensors) {
+    if (!entry.second.defined() || entry.first == metadata_key) {
+      fail("cannot save {}: the tensor is undefined or its name is reserved", printable(entry.first));
+    }
+    order.push_back(&entry);
+  }
+  std::ranges::stable_sort(order, std::greater{},
+                           [](const auto* entry) { return element_bytes(entry->second.dtype()); });
+  Json header = Json::object();
+  std::size_t offset = 0;
+  for (const auto* entry : order) {
+    const auto& [name, tensor] = *entry;
+    header[name] = {{"dtype", dtype_code(tensor.dtype())},
+                    {"shape", std::vector(tensor.sizes().begin(), tensor.sizes().end())},
+                    {"data_offsets", {offset, offset + byte_count(tensor)}}};
+    offset += byte_count(tensor);
+  }
+  std::string text = dump_json(header);
+  text.append((8 - text.size() % 8) % 8, ' ');
+  const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
+  file.write({length.data(), length.size()});
+  file.write(text);
+  for (const auto* entry : order) file.write(bytes_of(entry->second.contiguous()));
+}
+
+}  // namespace
+}  // namespace io
+
+void save_safetensors(const std::map<std::string, Tensor>& tensors, const std::string& path) {
+  io::OutputFile file(path);
+  io::write_safetensors(tensors, file);
+  file.commit();
+}
+
+std::map<std::string, Tensor> load_safetensors(const std::string& path) {
+  return io::reading(path, [&] { return io::read_safetensors(path); });
+}
+
+}  // namespace gradcut

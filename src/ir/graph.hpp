@@ -1,0 +1,214 @@
+// The inside of a Program.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <memory>
+#include <source_location>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "gradcut/program.hpp"
+#include "ir/op_record.hpp"
+
+namespace gradcut::ir {
+
+using ValueId = std::uint32_t;
+inline constexpr std::uint32_t none = std::numeric_limits<std::uint32_t>::max();
+
+/// Where an op came from. The ops that a rule or a pass makes of it share its origin.
+struct Origin {
+  std::string module;
+  std::string location;
+  /// For a backward op, the forward op: its name and its first output's, as in `log y`.
+  std::string gradient_of;
+  /// Which run of autodiff made it, counted from 1.
+  std::uint32_t sweep = 0;
+  /// The recompute region that it is in, counted from 1.
+  std::uint32_t region = 0;
+  /// It repeats an earlier op on purpose.
+  bool recomputed = false;
+};
+
+struct Node {
+  const OpRecord* op = nullptr;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  Attributes attributes;
+  std::shared_ptr<const Origin> origin;
+
+  bool is(std::string_view name) const { return op->name == name; }
+  Schema schema() const { return op->schema ? op->schema(attributes, inputs.size()) : Schema{}; }
+  /// Whether the op reads an operand's elements, and not its shape alone.
+  bool reads(std::size_t operand) const;
+  bool may_overwrite(std::size_t output, std::size_t operand) const;
+};
+
+struct ValueInfo {
+  std::string name;
+  Type type;
+  /// Its index among the nodes or among the sources. With neither, a pass has removed the value.
+  std::uint32_t node = none;
+  std::uint32_t source = none;
+  /// The name was chosen, not made up.
+  bool named = false;
+  Keep keep = Keep::automatic;
+};
+
+/// A value that comes from outside.
+struct Source {
+  enum class Role : std::uint8_t { input, parameter, buffer, seed, shape };
+
+  ValueId value = none;
+  Role role = Role::input;
+  bool frozen = false;
+  Tensor tensor = {};
+  /// For a seed, the name of its output.
+  std::string of = {};
+
+  bool is_state() const { return role == Role::parameter || role == Role::buffer; }
+};
+
+/// A value that a call returns.
+struct Result {
+  enum class Role : std::uint8_t { output, gradient, saved, shape };
+
+  ValueId value = none;
+  Role role = Role::output;
+  /// For a gradient, the name of its input or parameter.
+  std::string of = {};
+};
+
+struct Update {
+  ValueId state = none;
+  ValueId next = none;
+};
+
+struct Bounds {
+  std::int64_t min = 0;
+  std::int64_t max = 0;
+};
+
+/// Stands for a tensor in the nesting of an input or output. Its path is the value's name.
+struct Leaf {};
+using Nests = std::map<std::string, Tree<Leaf>>;
+
+/// What the builder needs to label the next op.
+struct BuilderState {
+  std::string module;
+  std::map<std::string, int> module_calls;
+  std::uint32_t region = 0;
+  /// While set, new ops get this origin, so a composite records its caller's line and not its own.
+  std::shared_ptr<const Origin> origin;
+};
+
+/// The highest numbers handed out so far.
+struct Counters {
+  std::uint32_t sweeps = 0;
+  std::uint32_t regions = 0;
+  std::int64_t random_streams = 0;
+};
+
+class Graph : public std::enable_shared_from_this<Graph> {
+ public:
+  Part part = Part::plain;
+  std::vector<ValueInfo> values;
+  /// In an order in which they can run.
+  std::vector<Node> nodes;
+  std::vector<Source> sources;
+  std::vector<Result> results;
+  std::vector<Update> updates;
+  std::map<std::string, Bounds> bounds;
+  Nests input_nests;
+  Nests output_nests;
+  Counters counters;
+  BuilderState builder;
+
+  /// These throw for a moved-from program and for an undefined value.
+  static Graph& of(Program& program);
+  static const Graph& of(const Program& program);
+  static Graph& of(const Value& value);
+
+  Value handle(ValueId id) const;
+  std::vector<Value> handles(const std::vector<ValueId>& ids) const;
+  /// Throws unless the value is one of this graph's.
+  ValueId id(const Value& value) const;
+  std::vector<ValueId> ids(const std::vector<Value>& handles) const;
+
+  const std::string& name(ValueId id) const { return values[id].name; }
+  const Type& type(ValueId id) const { return values[id].type; }
+  bool is_defined(ValueId id) const { return values[id].node != none || values[id].source != none; }
+  /// The node that defines a value; null for a source.
+  const Node* producer(ValueId id) const {
+    return values[id].node == none ? nullptr : &nodes[values[id].node];
+  }
+  /// The tensor of a constant; null for any other value.
+  const Tensor* constant(ValueId id) const;
+  OpSignature signature(const Node& node) const { return {*this, node.inputs, node.attributes}; }
+
+  /// `none` if no value has the name.
+  ValueId find(const std::string& name) const;
+  /// Throws, with a suggestion, if no value has the name.
+  ValueId require(const std::string& name) const;
+  /// `wanted` if it is free, and otherwise that with a number appended.
+  std::string free_name(const std::string& wanted);
+  void rename(ValueId id, const std::string& name);
+  void swap_names(ValueId a, ValueId b);
+
+  /// Adds a value that nothing defines yet. Throws if the name is taken.
+  ValueId add_value(const std::string& name, Type type);
+  ValueId add_source(const std::string& name, Type type, Source source);
+  /// Takes the values, names and counters of another graph, leaving every value undefined.
+  void copy_values(const Graph& other);
+  /// Adds a source whose value exists already.
+  void attach(Source source);
+  /// Adds a node whose outputs exist already.
+  void append(Node node);
+  /// Adds a node, with new outputs of the types that its rule gives.
+  std::vector<ValueId> emit(const OpRecord& op, std::vector<ValueId> inputs,
+                            Attributes attributes = {});
+  /// The types of a node's outputs by its rule. An error says which op and where.
+  std::vector<Type> infer(const Node& node) const;
+  /// A value equal to `id` that has the name: `id` itself if its own name was made up.
+  ValueId expose(ValueId id, const std::string& name);
+
+ private:
+  void claim(const std::string& name, ValueId id);
+
+  std::unordered_map<std::string, ValueId> by_name_;
+  /// The last number appended to each name by `free_name`.
+  std::unordered_map<std::string, std::uint32_t> suffixes_;
+};
+
+/// While it lives, the graph's new ops get one origin.
+class OriginScope {
+ public:
+  OriginScope(Graph& graph, std::shared_ptr<const Origin> origin);
+  /// An origin at a line of the user's code, unless an outer scope has set one.
+  OriginScope(Graph& graph, const std::source_location& where);
+  OriginScope(const OriginScope&) = delete;
+  OriginScope& operator=(const OriginScope&) = delete;
+  ~OriginScope();
+
+ private:
+  Graph& graph_;
+  std::shared_ptr<const Origin> outer_;
+};
+
+/// Throws for a negative dim, or too many dims or elements.
+void check_type(const Type& type);
+
+/// As in `matmul at model.cpp:41 (encoder.fc1)`, which is how an error about an op starts.
+std::string describe(const Node& node);
+std::string describe(std::string_view op, const Origin& origin);
+/// As in `model.cpp:41`. The folder is left out, so that saved programs hold no paths.
+std::string location_text(const std::source_location& where);
+Op to_op(const Graph& graph, const Node& node);
+
+/// Emits the ops of a block on the given operands, and returns the values of its outputs.
+std::vector<Value> inline_block(const Program& block, Graph& into,
+                                const std::vector<Value>& operands);
+
+}  // namespace gradcut::ir

@@ -1,0 +1,48 @@
+// An op's public definition, with what only built-in ops can say about themselves.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/layout.hpp"
+#include "gradcut/op_def.hpp"
+
+namespace gradcut::ir {
+
+enum class OpKind : std::uint8_t {
+  general,
+  /// Each output element depends on the operands' elements at the same position, after broadcasting.
+  elementwise,
+  /// Only changes the layout of its first operand, so it needs no step.
+  view,
+  /// Stands for something simpler until shapes are known; specialising decomposes it.
+  placeholder,
+  /// The planner supplies its value.
+  given,
+};
+
+struct OpTraits {
+  OpKind kind = OpKind::general;
+  /// Computes the op from simpler ones. It stands in for a missing kernel or gradient rule.
+  std::function<std::vector<Value>(const std::vector<Value>&, const Attributes&)> decompose = {};
+  /// For a view: the result's layout, or nothing if the operand must be made contiguous first.
+  std::function<std::optional<Layout>(const Layout&, const Sizes&, const Attributes&)> view = {};
+  /// Whether an output may be written over an operand of its own size. Implied by `elementwise`.
+  std::function<bool(const Attributes&, std::size_t output, std::size_t operand)> overwrites = {};
+  /// Its kernel can refuse the values that it is given.
+  bool can_fail = false;
+  bool custom = false;
+};
+
+struct OpRecord : OpDef, OpTraits {};
+
+/// The ops that the IR itself emits are found through this. It throws for an unknown name.
+const OpRecord& find_record(std::string_view name);
+
+/// An attribute that any op may carry: for each output, the operand to write it over, or -1.
+/// It is a hint, which the planner follows where that is safe.
+inline constexpr std::string_view in_place_attribute = "in_place";
+
+}  // namespace gradcut::ir

@@ -1,0 +1,131 @@
+#include "ir/rewrite.hpp"
+
+#include <numeric>
+#include <utility>
+
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+
+namespace gradcut::ir {
+namespace {
+
+class Rewriter {
+ public:
+  explicit Rewriter(Graph& graph)
+      : graph_(graph), stand_in_(graph.values.size()), result_of_(graph.values.size(), none) {
+    std::iota(stand_in_.begin(), stand_in_.end(), 0);
+    for (std::uint32_t i = 0; i < graph.results.size(); ++i) {
+      result_of_[graph.results[i].value] = i;
+      graph.values[graph.results[i].value].named = true;
+    }
+  }
+
+  void run(const Rule& rule) {
+    std::vector<Node> old = std::exchange(graph_.nodes, {});
+    graph_.nodes.reserve(old.size());
+    for (ValueInfo& value : graph_.values) value.node = none;
+    for (Node& node : old) {
+      for (ValueId& input : node.inputs) input = stand_in_[input];
+      const OriginScope origin(graph_, node.origin);
+      const std::size_t first_new = graph_.values.size();
+      const std::vector<Value> replacements = rule(node);
+      if (replacements.empty()) {
+        graph_.append(std::move(node));
+      } else {
+        replace(node, graph_.ids(replacements), first_new);
+      }
+    }
+    for (Update& update : graph_.updates) update.next = stand_in_[update.next];
+  }
+
+ private:
+  void replace(const Node& node, const std::vector<ValueId>& replacements, std::size_t first_new) {
+    if (replacements.size() != node.outputs.size()) {
+      fail("{} has {}, but is replaced by {}", describe(node),
+           counted(node.outputs.size(), "output"), counted(replacements.size(), "value"));
+    }
+    for (std::size_t i = 0; i < replacements.size(); ++i) {
+      const ValueId old = node.outputs[i];
+      const ValueId replacement = replacements[i];
+      if (!graph_.is_defined(replacement)) {
+        fail("{} is replaced by {}, which is not defined before it", describe(node),
+             printable(graph_.name(replacement)));
+      }
+      if (!maybe_equal(graph_.type(old), graph_.type(replacement))) {
+        fail("{} gives {}, but is replaced by a value of {}", describe(node),
+             to_string(graph_.type(old)), to_string(graph_.type(replacement)));
+      }
+      hand_over(old, replacement, replacement >= first_new);
+    }
+  }
+
+  /// Passes on the name of a replaced value where that costs no name that somebody chose.
+  void hand_over(ValueId old, ValueId replacement, bool is_new) {
+    stand_in_[old] = replacement;
+    if (graph_.values[replacement].keep == Keep::automatic) {
+      graph_.values[replacement].keep = graph_.values[old].keep;
+    }
+    const std::uint32_t result = result_of_[old];
+    const bool inherits = is_new ? graph_.values[old].named : result != none;
+    if (inherits && !graph_.values[replacement].named) {
+      graph_.swap_names(old, replacement);
+      if (result != none) graph_.results[result].value = replacement;
+    } else if (result != none) {
+      graph_.append({&find_record("identity"), {replacement}, {old}, {}, graph_.builder.origin});
+    }
+  }
+
+  Graph& graph_;
+  std::vector<ValueId> stand_in_;
+  std::vector<std::uint32_t> result_of_;
+};
+
+}  // namespace
+
+void rewrite(Graph& graph, const Rule& rule) { Rewriter(graph).run(rule); }
+
+std::vector<bool> ancestors(const Graph& graph, const std::vector<ValueId>& roots) {
+  std::vector<bool> marked(graph.nodes.size());
+  const auto mark = [&](ValueId id) {
+    if (graph.values[id].node != none) marked[graph.values[id].node] = true;
+  };
+  for (const ValueId root : roots) mark(root);
+  for (std::size_t index = graph.nodes.size(); index-- > 0;) {
+    if (!marked[index]) continue;
+    for (const ValueId input : graph.nodes[index].inputs) mark(input);
+  }
+  return marked;
+}
+
+std::vector<ValueId> live_outputs(const Graph& graph) {
+  std::vector<ValueId> roots;
+  roots.reserve(graph.results.size() + graph.updates.size());
+  for (const Result& result : graph.results) roots.push_back(result.value);
+  for (const Update& update : graph.updates) roots.push_back(update.next);
+  return roots;
+}
+
+std::vector<std::uint32_t> use_counts(const Graph& graph) {
+  std::vector<std::uint32_t> counts(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) ++counts[input];
+  }
+  for (const ValueId root : live_outputs(graph)) ++counts[root];
+  return counts;
+}
+
+void remove_dead_nodes(Graph& graph) {
+  const std::vector<bool> live = ancestors(graph, live_outputs(graph));
+  std::uint32_t kept = 0;
+  for (std::uint32_t index = 0; index < live.size(); ++index) {
+    for (const ValueId output : graph.nodes[index].outputs) {
+      graph.values[output].node = live[index] ? kept : none;
+    }
+    if (!live[index]) continue;
+    if (kept != index) graph.nodes[kept] = std::move(graph.nodes[index]);
+    ++kept;
+  }
+  graph.nodes.resize(kept);
+}
+
+}  // namespace gradcut::ir

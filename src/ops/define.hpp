@@ -1,0 +1,72 @@
+// What the files of this folder share to define their ops. Each file holds one family: its records,
+// then the functions of `gradcut/ops.hpp` that emit them.
+#pragma once
+
+#include <vector>
+
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/cost.hpp"
+#include "ir/op_record.hpp"
+
+namespace gradcut::ops {
+
+using ir::OpKind;
+using Types = std::vector<Type>;
+using Values = std::vector<Value>;
+
+class OpList {
+ public:
+  void add(OpDef def, ir::OpTraits traits = {});
+  /// Adds an op whose attribute `shape` is its result's shape, and its twin `<name>_like`, which
+  /// takes that shape from one more operand. `dtype` gives the twin's dtype.
+  void add_shaped(OpDef def, ir::OpTraits traits, DType (*dtype)(const OpSignature&));
+
+  std::vector<ir::OpRecord> records;
+};
+
+void define_unary(OpList& ops);
+void define_binary(OpList& ops);
+void define_selection(OpList& ops);
+void define_structure(OpList& ops);
+void define_views(OpList& ops);
+void define_assembly(OpList& ops);
+void define_reductions(OpList& ops);
+void define_products(OpList& ops);
+void define_matmul(OpList& ops);
+void define_indexing(OpList& ops);
+void define_softmax(OpList& ops);
+void define_random(OpList& ops);
+void define_pooling(OpList& ops);
+void define_optimisers(OpList& ops);
+
+// Checks for type rules. Each throws a sentence that names the operand.
+
+enum class Accepts : std::uint8_t { all, numbers, floats, integers, bits };
+void require_dtype(const OpSignature& in, std::size_t operand, Accepts accepts);
+void require_same_dtype(const OpSignature& in, std::size_t first, std::size_t second);
+void require_same_type(const OpSignature& in, std::size_t first, std::size_t second);
+/// The shape that all operands broadcast to.
+Shape broadcast_operands(const OpSignature& in);
+
+/// The attribute `axis`, which must be one of the first operand's.
+std::size_t checked_axis(const OpSignature& in);
+/// The attribute `axes`, which must rise and lie below `rank`.
+const Ints& checked_axes(const OpSignature& in, std::size_t rank);
+/// The attribute `shape`, which must have no unknown dim.
+const Shape& checked_shape(const OpSignature& in);
+
+inline std::size_t axis_of(const Attributes& attributes) {
+  return static_cast<std::size_t>(attributes.get<std::int64_t>("axis"));
+}
+inline DType first_dtype(const OpSignature& in) { return in[0].dtype; }
+inline Types same_as_first(const OpSignature& in) { return {in[0]}; }
+inline Values pass_seed(const GradientCall& call) { return {call.seeds[0]}; }
+
+/// A schema in which the operands from `first` on are read for their shape alone.
+decltype(OpDef::schema) shape_only_from(std::size_t first);
+/// A cost of so many operations for each element of the largest operand.
+decltype(OpDef::cost) per_element(double flops);
+
+}  // namespace gradcut::ops

@@ -1,0 +1,82 @@
+// The plain kernel of an elementwise op, made from a function on numbers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <type_traits>
+
+#include "base/elements.hpp"
+#include "base/layout.hpp"
+#include "ops/define.hpp"
+
+namespace gradcut::ops {
+
+/// A function of one or two numbers, for each kind of dtype that its op accepts. Its result is
+/// stored in the output's dtype.
+struct ScalarFunction {
+  double (*real)(double, double) = nullptr;
+  std::int64_t (*integer)(std::int64_t, std::int64_t) = nullptr;
+  std::uint64_t (*natural)(std::uint64_t, std::uint64_t) = nullptr;
+
+  template <class Use>
+  void for_dtype(DType dtype, const Use& use) const {
+    if (is_float(dtype)) {
+      use(real);
+    } else if (dtype == u64) {
+      use(natural);
+    } else {
+      use(integer);
+    }
+  }
+};
+
+/// From a generic lambda without captures. One that takes a single number ignores the second.
+template <Accepts accepts, class Lambda>
+ScalarFunction scalar_function(Lambda /*lambda*/) {
+  constexpr auto call = []<class T>(T a, T b) -> T {
+    if constexpr (std::is_invocable_v<Lambda, T>) {
+      return static_cast<T>(Lambda{}(a));
+    } else {
+      return static_cast<T>(Lambda{}(a, b));
+    }
+  };
+  ScalarFunction function;
+  if constexpr (accepts != Accepts::integers && accepts != Accepts::bits) function.real = call;
+  if constexpr (accepts != Accepts::floats) {
+    function.integer = call;
+    function.natural = call;
+  }
+  return function;
+}
+
+/// Integers as unsigned, so that overflow wraps around.
+template <class T>
+auto wrapping(T number) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<std::uint64_t>(number);
+  } else {
+    return number;
+  }
+}
+
+struct Elementwise {
+  std::string name;
+  std::string summary;
+  std::size_t operands;
+  double flops;
+  /// Leave it out for an op that stops gradients.
+  decltype(OpDef::gradient) gradient = {};
+  bool gives_boolean = false;
+  bool can_fail = false;
+};
+
+void add_elementwise(OpList& ops, Elementwise op, Accepts accepts, ScalarFunction function);
+
+template <Accepts accepts, class Lambda>
+void add_elementwise(OpList& ops, Elementwise op, Lambda lambda) {
+  add_elementwise(ops, std::move(op), accepts, scalar_function<accepts>(lambda));
+}
+
+inline Values zero_gradient(const GradientCall& /*call*/) { return {}; }
+
+}  // namespace gradcut::ops

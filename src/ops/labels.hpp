@@ -1,0 +1,19 @@
+// The check that every cross-entropy kernel makes of a label.
+#pragma once
+
+#include <cstdint>
+
+#include "base/fail.hpp"
+
+namespace gradcut::ops {
+
+/// False for the ignored label. Throws for any other that is not a class.
+inline bool label_counts(std::int64_t label, std::int64_t ignored, std::int64_t classes) {
+  if (label == ignored) return false;
+  if (label < 0 || label >= classes) {
+    fail("the label {} is out of range for {} classes", label, classes);
+  }
+  return true;
+}
+
+}  // namespace gradcut::ops

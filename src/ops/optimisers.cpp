@@ -1,0 +1,68 @@
+// One update of one parameter. The settings are operands, so changing them rebuilds no plan.
+#include "ops/define.hpp"
+#include "ops/site.hpp"
+
+namespace gradcut::ops {
+namespace {
+
+/// The first `tensors` operands have one type, and the rest are f64 scalars. There is an output for
+/// each tensor but the gradient, which is the second.
+Types update_type(const OpSignature& in, std::size_t tensors) {
+  require_dtype(in, 0, Accepts::floats);
+  for (std::size_t i = 1; i < tensors; ++i) require_same_type(in, 0, i);
+  for (std::size_t i = tensors; i < in.size(); ++i) {
+    if (in[i] != Type{f64, {}}) fail("the setting {} must be an f64 scalar", in.describe(i));
+  }
+  Types outputs(tensors - 1, in[0]);
+  return outputs;
+}
+
+Values decompose_sgd(const Values& in, const Attributes& /*attributes*/) {
+  const DType dtype = in[0].dtype();
+  if (in.size() == 3) return {in[0] - cast(in[2], dtype) * in[1]};
+  const Value velocity = cast(in[4], dtype) * in[2] + in[1];
+  return {in[0] - cast(in[3], dtype) * velocity, velocity};
+}
+
+Values decompose_adam(const Values& in, const Attributes& /*attributes*/) {
+  const DType dtype = in[0].dtype();
+  const auto wide = [&](const Value& x) { return cast(x, accumulator_dtype(dtype)); };
+  const Value g = wide(in[1]);
+  const Value& step = in[4];
+  const Value& beta1 = in[6];
+  const Value& beta2 = in[7];
+  const Value mean = wide(beta1) * wide(in[2]) + wide(1 - beta1) * g;
+  const Value square = wide(beta2) * wide(in[3]) + wide(1 - beta2) * (g * g);
+  const Value root = sqrt(square) * wide(1 / sqrt(1 - pow(beta2, step))) + wide(in[8]);
+  const Value weight = wide(in[0]) - wide(in[5] / (1 - pow(beta1, step))) * (mean / root);
+  return {cast(weight, dtype), cast(mean, dtype), cast(square, dtype)};
+}
+
+}  // namespace
+
+void define_optimisers(OpList& ops) {
+  ops.add({.name = "sgd",
+           .summary = "(weight, gradient, rate) gives the next weight; (weight, gradient, velocity, "
+                      "rate, momentum) gives the next weight and velocity.",
+           .min_operands = 3,
+           .max_operands = 5,
+           .type =
+               [](const OpSignature& in) {
+                 if (in.size() == 4) fail("it takes 3 or 5 operands, not 4");
+                 return update_type(in, in.size() == 3 ? 2 : 3);
+               },
+           .cost = per_element(4)},
+          {.decompose = decompose_sgd});
+  ops.add({.name = "adam",
+           .summary = "(weight, gradient, mean, square, step, rate, beta1, beta2, epsilon) gives "
+                      "the next weight, mean and square.",
+           .min_operands = 9,
+           .type = [](const OpSignature& in) { return update_type(in, 4); },
+           .cost = per_element(16)},
+          {.decompose = decompose_adam,
+           .overwrites = [](const Attributes&, std::size_t output, std::size_t operand) {
+             return operand == (output == 0 ? 0 : output + 1);
+           }});
+}
+
+}  // namespace gradcut::ops

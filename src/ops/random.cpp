@@ -1,0 +1,76 @@
+// Random numbers. They depend on the call's key, the op's stream and the element's position alone.
+#include "base/philox.hpp"
+#include "ops/define.hpp"
+#include "ops/site.hpp"
+
+namespace gradcut {
+namespace ops {
+namespace {
+
+/// The low half of the counter holds the position in its low bits and the stream above them.
+constexpr int position_bits = 40;
+
+Types uniform_type(const OpSignature& in) {
+  if (in[0] != Type{u64, {2}}) fail("the key {} must be u64[2]", in.describe(0));
+  const auto stream = in.attributes().get<std::int64_t>("stream");
+  if (stream < 0 || (stream >> (64 - position_bits)) != 0) fail("there is no stream {}", stream);
+  return {{f32, checked_shape(in)}};
+}
+
+void uniform_kernel(KernelCall& call) {
+  const auto* key = static_cast<const std::uint64_t*>(call.inputs[0].data);
+  const std::uint64_t seed = key[0];
+  const std::uint64_t call_number = key[call.inputs[0].strides[0]];
+  const auto stream = static_cast<std::uint64_t>(call.attributes.get<std::int64_t>("stream"));
+  const std::span<float> out = call.outputs[0].as<float>();
+  for (std::size_t first = 0; first < out.size(); first += 4) {
+    const PhiloxWords words = philox(seed, stream << position_bits | first / 4, call_number);
+    for (std::size_t i = 0; i < 4 && first + i < out.size(); ++i) {
+      out[first + i] = static_cast<float>(words[i] >> 8) * 0x1p-24F;
+    }
+  }
+}
+
+}  // namespace
+
+void define_random(OpList& ops) {
+  ops.add({.name = "random_key",
+           .summary = "The Function's seed and the number of this call.",
+           .min_operands = 0,
+           .type = [](const OpSignature& /*in*/) -> Types { return {{u64, {2}}}; },
+           .stops_gradient = true},
+          {.kind = OpKind::given});
+  ops.add_shaped({.name = "uniform",
+                  .summary = "float32 numbers in [0, 1) from Philox, given a key.",
+                  .attributes = {"shape", "stream"},
+                  .type = uniform_type,
+                  .kernel = uniform_kernel,
+                  .stops_gradient = true,
+                  .cost =
+                      [](const OpSignature& in) {
+                        const bool is_twin = in.size() > 1;
+                        return 40 * ir::estimated_count(is_twin ? in[1].shape : checked_shape(in));
+                      }},
+                 {}, [](const OpSignature& /*in*/) { return f32; });
+}
+
+}  // namespace ops
+
+Value uniform_like(const Operand& x) {
+  const ops::Site site("uniform_like", x);
+  return site.emit_shaped("uniform", {site.emit("random_key", {})}, site.value(x),
+                          {{"stream", site.graph().counters.random_streams++}});
+}
+
+Value dropout(const Operand& x, double probability) {
+  const ops::Site site("dropout", x);
+  if (!(probability >= 0 && probability <= 1)) {
+    site.refuse("the probability must be from 0 to 1, not {}", probability);
+  }
+  const Value value = site.real(x);
+  if (probability == 0) return value;
+  const double scale = probability == 1 ? 0 : 1 / (1 - probability);
+  return by_mode(where(uniform_like(value) >= probability, value * scale, 0), value);
+}
+
+}  // namespace gradcut

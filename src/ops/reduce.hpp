@@ -1,0 +1,25 @@
+// What the reductions share: the attributes `axes` and `keep_dims`, and the plain loop.
+#pragma once
+
+#include "ops/elementwise.hpp"
+
+namespace gradcut::ops {
+
+struct Reducer {
+  std::string name;
+  std::string summary;
+  /// The result for no elements. Without one, an empty reduction is an error.
+  std::optional<int> identity;
+  ScalarFunction combine;
+  decltype(OpDef::gradient) gradient;
+};
+
+void add_reduction(OpList& ops, Reducer reducer, Accepts accepts);
+
+/// Emits a reduction. `axes` is as the user gave it.
+Value reduce(std::string_view op, const Operand& x, const Ints& axes, bool keep_dims);
+
+/// A value of the result's shape with the reduced dims put back as 1, so that it broadcasts.
+Value with_kept_dims(const Value& reduced, const Attributes& attributes);
+
+}  // namespace gradcut::ops

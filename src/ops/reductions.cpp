@@ -1,0 +1,221 @@
+// Sums and extremes over some axes.
+#include <algorithm>
+#include <cmath>
+
+#include "ops/reduce.hpp"
+#include "ops/site.hpp"
+
+namespace gradcut {
+namespace ops {
+namespace {
+
+template <class Wide>
+void reduce_elements(const KernelCall& call, std::optional<int> identity,
+                     Wide (*combine)(Wide, Wide)) {
+  const View& x = call.inputs[0];
+  const auto& axes = call.attributes.get<Ints>("axes");
+  std::array<Sizes, 2> sizes;  // of the kept dims, then of the reduced ones
+  std::array<Sizes, 2> strides;
+  for (std::size_t axis = 0; axis < x.sizes.size(); ++axis) {
+    const auto group = std::ranges::count(axes, static_cast<std::int64_t>(axis));
+    sizes[group].push_back(x.sizes[axis]);
+    strides[group].push_back(x.strides[axis]);
+  }
+  std::int64_t written = 0;
+  for_each_position<1>(sizes[0], {strides[0]}, [&](const auto& outer) {
+    Wide total = identity ? static_cast<Wide>(*identity) : load<Wide>(x, outer[0]);
+    for_each_position<1>(sizes[1], {strides[1]}, [&](const auto& inner) {
+      total = combine(total, load<Wide>(x, outer[0] + inner[0]));
+    });
+    store(call.outputs[0], written++, total);
+  });
+}
+
+Shape reduced_shape(const OpSignature& in, bool may_be_empty) {
+  const Ints& axes = checked_axes(in, in[0].shape.size());
+  Shape shape;
+  for (std::int64_t axis = 0; axis < std::ssize(in[0].shape); ++axis) {
+    const Dim& dim = in[0].shape[axis];
+    if (std::ranges::count(axes, axis) == 0) {
+      shape.push_back(dim);
+    } else if (dim == 0 && !may_be_empty) {
+      fail("{} has no elements along axis {}", in.describe(0), axis);
+    } else if (in.attributes().get<bool>("keep_dims")) {
+      shape.emplace_back(1);
+    }
+  }
+  return shape;
+}
+
+Values sum_gradient(const GradientCall& call) {
+  return {broadcast_like(with_kept_dims(call.seeds[0], call.attributes), call.inputs[0])};
+}
+
+Values extreme_gradient(const GradientCall& call) {
+  const Value& x = call.inputs[0];
+  const DType wide = accumulator_dtype(x.dtype());
+  const Value wins = x == with_kept_dims(call.outputs[0], call.attributes);
+  const Value winners =
+      Site("sum", x).emit({cast(wins, wide)},
+                          {{"axes", call.attributes.get<Ints>("axes")}, {"keep_dims", true}});
+  const Value share = cast(with_kept_dims(call.seeds[0], call.attributes), wide) / winners;
+  return {cast(share * cast(wins, wide), x.dtype())};
+}
+
+Types argmax_type(const OpSignature& in) {
+  const std::size_t axis = checked_axis(in);
+  Shape shape = in[0].shape;
+  if (shape[axis] == 0) fail("{} has no elements along axis {}", in.describe(0), axis);
+  shape.erase(shape.begin() + static_cast<std::ptrdiff_t>(axis));
+  return {{i64, shape}};
+}
+
+void argmax_kernel(KernelCall& call) {
+  const View& x = call.inputs[0];
+  const std::size_t axis = axis_of(call.attributes);
+  auto out = call.outputs[0].as<std::int64_t>().begin();
+  with_wide_type(x.dtype, [&]<class Wide>(Wide) {
+    for_each_position<1>(without_axis(x.sizes, axis), {without_axis(x.strides, axis)},
+                         [&](const auto& at) {
+                           *out = 0;
+                           Wide best = load<Wide>(x, at[0]);
+                           for (std::int64_t i = 1; i < x.sizes[axis] && !std::isnan(best); ++i) {
+                             const Wide element = load<Wide>(x, at[0] + i * x.strides[axis]);
+                             if (element <= best) continue;
+                             best = element;
+                             *out = i;
+                           }
+                           ++out;
+                         });
+  });
+}
+
+Values decompose_sum_to(const Values& operands, const Attributes& /*attributes*/) {
+  const Shape from = operands[0].shape();
+  const Shape to = operands[1].shape();
+  const std::int64_t added = std::ssize(from) - std::ssize(to);
+  Ints axes;
+  bool fits = added >= 0;
+  for (std::int64_t axis = 0; fits && axis < std::ssize(from); ++axis) {
+    if (axis < added || (to[axis - added] == 1 && from[axis] != 1)) {
+      axes.push_back(axis);
+    } else {
+      fits = maybe_equal(from[axis], to[axis - added]);
+    }
+  }
+  if (!fits) {
+    Site("sum_to_like", operands[0])
+        .refuse("{} is no broadcast of {}", describe(operands[0]), describe(operands[1]));
+  }
+  return {reshape(axes.empty() ? operands[0] : sum(operands[0], axes), to)};
+}
+
+}  // namespace
+
+void add_reduction(OpList& ops, Reducer reducer, Accepts accepts) {
+  const auto type = [accepts, identity = reducer.identity](const OpSignature& in) -> Types {
+    require_dtype(in, 0, accepts);
+    in.attributes().get<bool>("keep_dims");
+    return {{in[0].dtype, reduced_shape(in, identity.has_value())}};
+  };
+  const auto kernel = [identity = reducer.identity, combine = reducer.combine](KernelCall& call) {
+    combine.for_dtype(call.inputs[0].dtype,
+                      [&](auto function) { reduce_elements(call, identity, function); });
+  };
+  ops.add({.name = std::move(reducer.name),
+           .summary = std::move(reducer.summary),
+           .attributes = {"axes", "keep_dims"},
+           .type = type,
+           .kernel = kernel,
+           .gradient = std::move(reducer.gradient)});
+}
+
+Value reduce(std::string_view op, const Operand& x, const Ints& axes, bool keep_dims) {
+  const Site site(op, x);
+  Value value = site.value(x);
+  // As in NumPy and PyTorch, counts and products of narrow integers would overflow too easily.
+  if ((op == "sum" || op == "prod") && !is_float(value.dtype()) && value.dtype() != u64) {
+    value = cast(value, i64);
+  }
+  return site.emit({value}, {{"axes", site.axes(axes, value.rank())}, {"keep_dims", keep_dims}});
+}
+
+Value with_kept_dims(const Value& reduced, const Attributes& attributes) {
+  if (attributes.get<bool>("keep_dims") || reduced.rank() == 0) return reduced;
+  return unsqueeze(reduced, attributes.get<Ints>("axes"));
+}
+
+void define_reductions(OpList& ops) {
+  constexpr Accepts all = Accepts::all;
+  const auto add = [](auto a, auto b) { return wrapping(a) + wrapping(b); };
+  const auto larger = [](auto a, auto b) { return a > b || std::isnan(a) ? a : b; };
+  const auto smaller = [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; };
+  add_reduction(ops, {"sum", "The sum.", 0, scalar_function<all>(add), sum_gradient},
+                Accepts::numbers);
+  add_reduction(
+      ops, {"max", "The largest element.", {}, scalar_function<all>(larger), extreme_gradient}, all);
+  add_reduction(
+      ops, {"min", "The smallest element.", {}, scalar_function<all>(smaller), extreme_gradient},
+      all);
+  ops.add({.name = "argmax",
+           .summary = "The index of the first largest element along an axis. NaN is the largest.",
+           .attributes = {"axis"},
+           .type = argmax_type,
+           .kernel = argmax_kernel,
+           .stops_gradient = true});
+  ops.add({.name = "sum_to_like",
+           .summary = "Sums the first operand over the dims in which it broadcasts the second.",
+           .min_operands = 2,
+           .type = [](const OpSignature& in) -> Types { return {{in[0].dtype, in[1].shape}}; },
+           .gradient = [](const GradientCall& call) -> Values {
+             return {broadcast_like(call.seeds[0], call.inputs[0])};
+           },
+           .schema = shape_only_from(1)},
+          {.kind = OpKind::placeholder, .decompose = decompose_sum_to});
+}
+
+}  // namespace ops
+
+Value sum(const Operand& x, const Ints& axes, bool keep_dims) {
+  return ops::reduce("sum", x, axes, keep_dims);
+}
+
+Value max(const Operand& x, const Ints& axes, bool keep_dims) {
+  return ops::reduce("max", x, axes, keep_dims);
+}
+
+Value min(const Operand& x, const Ints& axes, bool keep_dims) {
+  return ops::reduce("min", x, axes, keep_dims);
+}
+
+Value mean(const Operand& x, const Ints& axes, bool keep_dims) {
+  const ops::Site site("mean", x);
+  const Value value = site.real(x);
+  const DType wide = ops::accumulator_dtype(value.dtype());
+  return cast(sum(cast(value, wide), axes, keep_dims) / size(value, axes), value.dtype());
+}
+
+Value norm(const Operand& x, const Ints& axes, bool keep_dims) {
+  const ops::Site site("norm", x);
+  const Value value = site.real(x);
+  const Value wide = cast(value, ops::accumulator_dtype(value.dtype()));
+  const Value squares = sum(wide * wide, axes, keep_dims);
+  const Value is_zero = squares == 0;
+  return cast(where(is_zero, 0, sqrt(where(is_zero, 1, squares))), value.dtype());
+}
+
+Value argmax(const Operand& x, std::int64_t axis) {
+  const ops::Site site("argmax", x);
+  const Value value = site.value(x);
+  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}});
+}
+
+Value sum_to_like(const Operand& x, const Value& like) {
+  const ops::Site site("sum_to_like", x);
+  const Value value = site.value(x);
+  if (surely_equal(value.shape(), like.shape())) return value;
+  if (is_static(like.shape())) return ops::decompose_sum_to({value, like}, {})[0];
+  return site.emit({value, like});
+}
+
+}  // namespace gradcut

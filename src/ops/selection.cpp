@@ -1,0 +1,85 @@
+// Elementwise ops that move numbers without arithmetic: where, cast and copy.
+#include <cstring>
+
+#include "base/elements.hpp"
+#include "base/layout.hpp"
+#include "ops/define.hpp"
+#include "ops/site.hpp"
+
+namespace gradcut {
+namespace ops {
+namespace {
+
+Types where_type(const OpSignature& in) {
+  if (in[0].dtype != boolean) {
+    fail("the condition must be boolean, not {}: compare it with something", in.describe(0));
+  }
+  require_same_dtype(in, 1, 2);
+  return {{in[1].dtype, broadcast_operands(in)}};
+}
+
+void where_kernel(KernelCall& call) {
+  const View& out = call.outputs[0];
+  std::array<Sizes, 4> strides{{{}, {}, {}, out.strides}};
+  for (std::size_t i = 0; i < 3; ++i) {
+    strides[i] = broadcast_strides(call.inputs[i].sizes, call.inputs[i].strides, out.sizes);
+  }
+  for_each_position(out.sizes, strides, [&](const auto& at) {
+    const std::size_t chosen = load<std::int64_t>(call.inputs[0], at[0]) != 0 ? 1 : 2;
+    std::memmove(address(out, at[3]), address(call.inputs[chosen], at[chosen]),
+                 element_bytes(out.dtype));
+  });
+}
+
+Values where_gradient(const GradientCall& call) {
+  const Value& condition = call.inputs[0];
+  return {{},
+          call.wanted[1] ? where(condition, call.seeds[0], 0) : Value(),
+          call.wanted[2] ? where(condition, 0, call.seeds[0]) : Value()};
+}
+
+void copy_kernel(KernelCall& call) {
+  if (call.inputs[0] != call.outputs[0]) copy_elements(call.inputs[0], call.outputs[0]);
+}
+
+}  // namespace
+
+void define_selection(OpList& ops) {
+  ops.add({.name = "where",
+           .summary = "The second operand where the first is true, and elsewhere the third.",
+           .min_operands = 3,
+           .type = where_type,
+           .kernel = where_kernel,
+           .gradient = where_gradient},
+          {.kind = OpKind::elementwise});
+  ops.add({.name = "cast",
+           .summary = "Converts to another dtype.",
+           .attributes = {"to"},
+           .type = [](const OpSignature& in) -> Types {
+             return {{in.attributes().get<DType>("to"), in[0].shape}};
+           },
+           .kernel = copy_kernel,
+           .gradient = [](const GradientCall& call) -> Values {
+             return {cast(call.seeds[0], call.inputs[0].dtype())};
+           }},
+          {.kind = OpKind::elementwise});
+  ops.add({.name = "copy",
+           .summary = "The same elements, contiguous in memory of their own.",
+           .type = same_as_first,
+           .kernel = copy_kernel,
+           .gradient = pass_seed},
+          {.kind = OpKind::elementwise});
+}
+
+}  // namespace ops
+
+Value where(const Operand& condition, const Operand& if_true, const Operand& if_false) {
+  const ops::Site site("where", {&condition, &if_true, &if_false});
+  const DType dtype = site.common_dtype(if_true, if_false);
+  return site.emit(
+      {site.value(condition), site.value(if_true, dtype), site.value(if_false, dtype)});
+}
+
+Value cast(const Operand& x, DType dtype) { return ops::Site("cast", x).value(x, dtype); }
+
+}  // namespace gradcut

@@ -1,0 +1,71 @@
+// One call of an op function: the program that it builds, and the line that it came from.
+#pragma once
+
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/fail.hpp"
+#include "gradcut/value.hpp"
+#include "ir/graph.hpp"
+
+namespace gradcut::ops {
+
+/// While it lives, every op that is emitted records the caller's line.
+class Site {
+ public:
+  /// At least one of the operands must be a Value.
+  Site(std::string_view op, std::initializer_list<const Operand*> operands);
+  Site(std::string_view op, const Operand& operand) : Site(op, {&operand}) {}
+
+  ir::Graph& graph() const { return graph_; }
+
+  /// An operand as a Value. A number becomes a constant of `boolean`, `i64` or `f32`.
+  Value value(const Operand& operand) const;
+  /// An operand as a Value of the given dtype.
+  Value value(const Operand& operand, DType dtype) const;
+  /// An operand as a Value, with integers and booleans taken to `f32`.
+  Value real(const Operand& operand) const;
+  /// The dtype in which two operands meet. A number does not widen a Value of its own kind.
+  DType common_dtype(const Operand& a, const Operand& b) const;
+
+  /// An axis of a value of rank `rank`, counted from 0.
+  std::int64_t axis(std::int64_t axis, std::size_t rank) const;
+  /// The same for many, sorted. None means all.
+  Ints axes(const Ints& axes, std::size_t rank) const;
+
+  /// Emits the op that the site is named after, or another, and returns its first output.
+  Value emit(const std::vector<Value>& operands, Attributes attributes = {}) const;
+  Value emit(std::string_view op, const std::vector<Value>& operands,
+             Attributes attributes = {}) const;
+  std::vector<Value> emit_all(std::string_view op, const std::vector<Value>& operands,
+                              Attributes attributes = {}) const;
+  /// Emits an op defined by `add_shaped`, or its twin where the shape is not static.
+  Value emit_shaped(std::string_view op, std::vector<Value> operands, const Value& like,
+                    Attributes attributes = {}) const;
+  Value constant(const Tensor& tensor) const;
+
+  template <class... Args>
+  [[noreturn]] void refuse(fmt::format_string<Args...> text, Args&&... args) const {
+    fail("{}: {}", describe(), fmt::format(text, std::forward<Args>(args)...));
+  }
+
+ private:
+  std::string describe() const;
+
+  std::string_view op_;
+  ir::Graph& graph_;
+  ir::OriginScope origin_;
+};
+
+/// As in `x f32[32,784]`.
+std::string describe(const Value& value);
+
+/// The number that a value holds, if it is a constant of one element.
+std::optional<double> constant_number(const Value& value);
+
+/// float32 for the 16-bit floats, whose sums would overflow or lose precision; otherwise `dtype`.
+DType accumulator_dtype(DType dtype);
+
+}  // namespace gradcut::ops

@@ -1,0 +1,18 @@
+#include "ir/rewrite.hpp"
+#include "ops/evaluate.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut::passes {
+
+void fold_constants(ir::Graph& graph) {
+  const ir::OpRecord& constant = ir::find_record("constant");
+  ir::rewrite(graph, [&](const ir::Node& node) {
+    std::vector<Value> constants;
+    for (const Tensor& tensor : ops::fold(graph, node)) {
+      constants.push_back(graph.handle(graph.emit(constant, {}, {{"value", tensor}})[0]));
+    }
+    return constants;
+  });
+}
+
+}  // namespace gradcut::passes

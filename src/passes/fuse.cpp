@@ -1,0 +1,156 @@
+// A group runs where its last member stood. That is safe while nothing outside it has read one of
+// its values, so the first such read closes the group.
+#include <algorithm>
+#include <utility>
+
+#include "base/dims.hpp"
+#include "base/dtypes.hpp"
+#include "ir/rewrite.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::none;
+using ir::ValueId;
+
+constexpr std::size_t most_members = 32;
+/// A group holds on to its operands until it runs, so it may wait for only so many other steps.
+constexpr std::size_t longest_wait = 3;
+
+struct Group {
+  std::vector<std::uint32_t> members;
+  bool has_matmul = false;
+  bool open = true;
+  /// How many steps that are not elementwise came before its first member.
+  std::size_t began = 0;
+};
+
+class Grouper {
+ public:
+  explicit Grouper(const Graph& graph) : graph_(graph), group_of_(graph.nodes.size(), none) {
+    for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) place(index);
+  }
+
+  /// Null unless the node is in a group of two or more.
+  const Group* group_of(std::uint32_t node) const {
+    const std::uint32_t group = group_of_[node];
+    return group != none && groups_[group].members.size() > 1 ? &groups_[group] : nullptr;
+  }
+
+ private:
+  void place(std::uint32_t index) {
+    const Node& node = graph_.nodes[index];
+    const Type& type = graph_.type(node.outputs[0]);
+    const bool is_matmul = node.is("matmul") && type.dtype == f32;
+    const bool joins = is_fusible(graph_, node);
+    if (node.op->kind == ir::OpKind::general) ++heavy_steps_;
+
+    Group merged{{}, is_matmul, true, heavy_steps_};
+    for (const std::uint32_t id : feeding_groups(node)) {
+      Group& group = groups_[id];
+      const Node& member = graph_.nodes[group.members[0]];
+      if (joins && group.open && !(group.has_matmul && merged.has_matmul) &&
+          heavy_steps_ - group.began <= longest_wait &&
+          merged.members.size() + group.members.size() < most_members &&
+          graph_.type(member.outputs[0]).shape == type.shape) {
+        merged.members.insert(merged.members.end(), group.members.begin(), group.members.end());
+        merged.has_matmul |= group.has_matmul;
+        merged.began = std::min(merged.began, group.began);
+        group.members = {};
+      }
+      group.open = false;
+    }
+    if ((!joins && !is_matmul) || !is_static(type.shape)) return;
+    merged.members.push_back(index);
+    std::ranges::sort(merged.members);
+    for (const std::uint32_t member : merged.members) {
+      group_of_[member] = static_cast<std::uint32_t>(groups_.size());
+    }
+    groups_.push_back(std::move(merged));
+  }
+
+  /// The latest first, since its values are the likeliest to be in cache.
+  std::vector<std::uint32_t> feeding_groups(const Node& node) const {
+    std::vector<std::uint32_t> found;
+    for (const ValueId input : node.inputs) {
+      const std::uint32_t producer = graph_.values[input].node;
+      if (producer != none && group_of_[producer] != none) found.push_back(group_of_[producer]);
+    }
+    std::ranges::sort(found, std::greater{});
+    found.erase(std::unique(found.begin(), found.end()), found.end());
+    return found;
+  }
+
+  const Graph& graph_;
+  std::vector<std::uint32_t> group_of_;
+  std::vector<Group> groups_;
+  std::size_t heavy_steps_ = 0;
+};
+
+/// Moves a group's nodes into a block. `uses` is lowered by the uses that move with them.
+Node fused_node(const Graph& graph, std::vector<Node>& nodes, const Group& group,
+                std::vector<std::uint32_t>& uses) {
+  auto block = std::make_shared<Program>();
+  Graph& body = Graph::of(*block);
+  Node fused{&ir::find_record("fused"), {}, {}, {}, nodes[group.members[0]].origin};
+  std::vector<ValueId> outer;  // the id in `graph` of each value of the body
+  for (const std::uint32_t member : group.members) {
+    Node node = std::move(nodes[member]);
+    for (ValueId& input : node.inputs) {
+      --uses[input];
+      const auto inner = static_cast<ValueId>(std::ranges::find(outer, input) - outer.begin());
+      if (inner == outer.size()) {
+        body.add_source(graph.name(input), graph.type(input), {});
+        outer.push_back(input);
+        fused.inputs.push_back(input);
+      }
+      input = inner;
+    }
+    outer.push_back(node.outputs[0]);
+    node.outputs[0] = body.add_value(graph.name(outer.back()), graph.type(outer.back()));
+    node.attributes.erase(ir::in_place_attribute);
+    body.append(std::move(node));
+  }
+  for (const Node& node : body.nodes) {
+    const ValueId inner = node.outputs[0];
+    if (uses[outer[inner]] == 0 && &node != &body.nodes.back()) continue;
+    body.results.push_back({inner});
+    fused.outputs.push_back(outer[inner]);
+  }
+  fused.attributes.set("body", Block(std::move(block)));
+  return fused;
+}
+
+bool fits_lanes(DType dtype) { return dtype == f32 || dtype == boolean || is_half(dtype); }
+
+}  // namespace
+
+bool is_fusible(const Graph& graph, const Node& node) {
+  if (node.op->kind != ir::OpKind::elementwise || node.is("mod") || node.is("floor_div")) {
+    return false;
+  }
+  const DType result = graph.type(node.outputs[0]).dtype;
+  const DType operand = graph.type(node.inputs.back()).dtype;
+  if (node.is("cast") && result == f32) return true;  // converted as it is loaded
+  return fits_lanes(result) && fits_lanes(operand);
+}
+
+void fuse(Graph& graph) {
+  const Grouper grouper(graph);
+  std::vector<std::uint32_t> uses = ir::use_counts(graph);
+  std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  for (ir::ValueInfo& value : graph.values) value.node = none;
+  for (std::uint32_t index = 0; index < nodes.size(); ++index) {
+    const Group* group = grouper.group_of(index);
+    if (group == nullptr) {
+      graph.append(std::move(nodes[index]));
+    } else if (group->members.back() == index) {
+      graph.append(fused_node(graph, nodes, *group, uses));
+    }
+  }
+}
+
+}  // namespace gradcut::passes

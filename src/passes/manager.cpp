@@ -1,0 +1,99 @@
+// Lists of passes, and the checks between them.
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "gradcut/passes.hpp"
+#include "ir/interface.hpp"
+#include "ir/rewrite.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut {
+namespace {
+
+Pass standard(std::string name, void (*edit)(ir::Graph&)) {
+  return {std::move(name), [edit](Program program) {
+            edit(ir::Graph::of(program));
+            return program;
+          }};
+}
+
+[[noreturn]] void refuse_name(const std::string& name, const std::vector<std::string>& names) {
+  fail("there is no pass named {} among [{}]{}", printable(name), join(names),
+       suggestion(name, names));
+}
+
+}  // namespace
+
+std::vector<std::string> PassList::names() const {
+  std::vector<std::string> names;
+  names.reserve(passes_.size());
+  for (const Pass& pass : passes_) names.push_back(pass.name);
+  return names;
+}
+
+void PassList::add(Pass pass, const std::string& before) {
+  if (pass.name.empty() || !pass.run) fail("a pass needs a name and a function");
+  if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
+    fail("the list has a pass named {} already", printable(pass.name));
+  }
+  const auto place = std::ranges::find(passes_, before, &Pass::name);
+  if (place == passes_.end() && !before.empty()) refuse_name(before, names());
+  passes_.insert(place, std::move(pass));
+}
+
+void PassList::remove(const std::string& name) {
+  const auto place = std::ranges::find(passes_, name, &Pass::name);
+  if (place == passes_.end()) refuse_name(name, names());
+  passes_.erase(place);
+}
+
+Program PassList::run(Program program, const Observer& observer) const {
+  const ir::Interface promised(ir::Graph::of(program));
+  for (const Pass& pass : passes_) {
+    try {
+      program = pass.run(std::move(program));
+      verify(program);
+      promised.require_same(ir::Interface(ir::Graph::of(program)));
+    } catch (const Error& error) {
+      fail("the pass {} failed: {}", printable(pass.name), error.what());
+    }
+    if (observer) observer(pass.name, program);
+  }
+  return program;
+}
+
+Passes::Passes() {
+  joint.add(standard("fold_constants", passes::fold_constants));
+  joint.add(standard("simplify", passes::simplify));
+  joint.add(standard("common_subexpressions", passes::merge_common_subexpressions));
+  joint.add(standard("dead_code", ir::remove_dead_nodes));
+  forward = joint;
+  forward.add(standard("fuse", passes::fuse));
+  forward.add(standard("in_place", passes::mark_in_place));
+  backward = forward;
+}
+
+Passes Passes::none() {
+  Passes passes;
+  passes.joint = passes.forward = passes.backward = {};
+  return passes;
+}
+
+void Passes::remove(const std::string& name) {
+  bool found = false;
+  for (PassList* list : {&joint, &forward, &backward}) {
+    if (std::ranges::count(list->names(), name) == 0) continue;
+    list->remove(name);
+    found = true;
+  }
+  if (!found) refuse_name(name, forward.names());
+}
+
+Program rewrite(Program program,
+                const std::function<std::vector<Value>(Program&, const Op&)>& rule) {
+  ir::Graph& graph = ir::Graph::of(program);
+  ir::rewrite(graph, [&](const ir::Node& node) { return rule(program, ir::to_op(graph, node)); });
+  return program;
+}
+
+}  // namespace gradcut

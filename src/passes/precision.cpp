@@ -1,0 +1,143 @@
+#include "passes/precision.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <unordered_map>
+
+#include "base/dtypes.hpp"
+#include "base/fail.hpp"
+#include "gradcut/autocast.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/rewrite.hpp"
+
+namespace gradcut {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+using Values = std::vector<Value>;
+
+/// Casts beneath a transposition, where the elements are still contiguous.
+ValueId converted(Graph& graph, ValueId id, DType dtype) {
+  const Node* producer = graph.producer(id);
+  if (producer == nullptr || !producer->is("permute")) {
+    return graph.id(cast(graph.handle(id), dtype));
+  }
+  const Ints order = producer->attributes.get<Ints>("order");
+  return graph.id(permute(cast(graph.handle(producer->inputs[0]), dtype), order));
+}
+
+/// The node's op on other operands, with each output cast back to its dtype.
+Values reissue(Graph& graph, const Node& node, std::vector<ValueId> operands) {
+  Values outputs = graph.handles(graph.emit(*node.op, std::move(operands), node.attributes));
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    outputs[i] = cast(outputs[i], graph.type(node.outputs[i]).dtype);
+  }
+  return outputs;
+}
+
+class Narrower {
+ public:
+  Narrower(Graph& graph, const AutocastOptions& options)
+      : graph_(graph), options_(options), uses_(ir::use_counts(graph)) {}
+
+  Values operator()(const Node& node) {
+    std::vector<std::size_t> floats;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.reads(i) && graph_.type(node.inputs[i]).dtype == f32) floats.push_back(i);
+    }
+    if (floats.empty() || !narrows(node, floats)) return {};
+    std::vector<ValueId> operands = node.inputs;
+    for (const std::size_t i : floats) operands[i] = narrowed(operands[i]);
+    Values outputs = reissue(graph_, node, std::move(operands));
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i].dtype() == f32) readers_[graph_.id(outputs[i])] = uses_[node.outputs[i]];
+    }
+    return outputs;
+  }
+
+ private:
+  bool narrows(const Node& node, const std::vector<std::size_t>& floats) const {
+    const std::string& name = node.op->name;
+    if (options_.deny.contains(name)) return false;
+    if (options_.allow.contains(name)) return true;
+    if (node.op->custom || name == "cast" || name == "custom_gradient" || name == "fused" ||
+        name == "adam" || name == "sgd" || name == "stop_gradient") {
+      return false;
+    }
+    bool any_narrow = false;
+    bool all_narrow = true;
+    for (const std::size_t i : floats) {
+      const Tensor* constant = graph_.constant(node.inputs[i]);
+      if (constant != nullptr && constant->count() == 1) {
+        if (!survives(*constant)) return false;
+        continue;
+      }
+      const bool is_narrow = readers_.contains(node.inputs[i]);
+      any_narrow |= is_narrow;
+      all_narrow &= is_narrow;
+    }
+    const bool computes =
+        node.op->kind == ir::OpKind::general || node.op->kind == ir::OpKind::elementwise;
+    return (any_narrow && all_narrow) || (computes && options_.level == AutocastLevel::aggressive);
+  }
+
+  /// An epsilon must not become zero, nor a large mask value infinite.
+  bool survives(const Tensor& number) const {
+    const double narrow = number.to(options_.dtype).item();
+    return std::fpclassify(narrow) == std::fpclassify(number.item());
+  }
+
+  /// A value with several readers gets a cast for each, so that its gradient is summed in float32.
+  /// Simplifying removes those casts from the forward ops again.
+  ValueId narrowed(ValueId id) {
+    const auto found = readers_.find(id);
+    const Node* producer = graph_.producer(id);
+    if (found != readers_.end() && found->second == 1 && producer->is("cast")) {
+      return producer->inputs[0];
+    }
+    return converted(graph_, id, options_.dtype);
+  }
+
+  Graph& graph_;
+  const AutocastOptions& options_;
+  std::vector<std::uint32_t> uses_;
+  /// The float32 values that only widen a narrow result, and how many read each.
+  std::unordered_map<ValueId, std::uint32_t> readers_;
+};
+
+}  // namespace
+
+void passes::widen_halves(Graph& graph, const std::function<bool(const Node&)>& chosen) {
+  const auto is_narrow = [&](ValueId id) { return is_half(graph.type(id).dtype); };
+  const auto widens = [&](const Node& node) {
+    return std::ranges::any_of(node.inputs, is_narrow) && chosen(node);
+  };
+  if (std::ranges::none_of(graph.nodes, widens)) return;
+  ir::rewrite(graph, [&](const Node& node) {
+    if (!widens(node)) return Values{};
+    std::vector<ValueId> operands = node.inputs;
+    for (ValueId& operand : operands) {
+      if (is_narrow(operand)) operand = converted(graph, operand, f32);
+    }
+    return reissue(graph, node, std::move(operands));
+  });
+}
+
+Program autocast(Program program, const AutocastOptions& options) {
+  if (!is_half(options.dtype)) {
+    fail("autocast narrows to bf16 or f16, not {}", to_string(options.dtype));
+  }
+  for (const std::string& name : options.deny) find_op(name);
+  for (const std::string& name : options.allow) {
+    if (options.deny.contains(find_op(name).name)) fail("autocast both allows and denies {}", name);
+  }
+  Graph& graph = Graph::of(program);
+  Narrower narrower(graph, options);
+  ir::rewrite(graph, std::ref(narrower));
+  ir::remove_dead_nodes(graph);
+  return program;
+}
+
+}  // namespace gradcut

@@ -1,0 +1,181 @@
+// Each rule gives the bits that the op would have given. That rules out x * 0 and x - x, which
+// differ for infinities, and any change in the order of a sum.
+#include <algorithm>
+#include <cmath>
+
+#include "base/dims.hpp"
+#include "base/dtypes.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/rewrite.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+
+class Simplifier {
+ public:
+  explicit Simplifier(Graph& graph) : graph_(graph), uses_(ir::use_counts(graph)) {}
+
+  /// Undefined if no rule applies.
+  Value operator()(Node& node) {
+    if (node.op->kind == ir::OpKind::view) return view(node);
+    if (node.is("sum")) return sum_of_one(node);
+    if (node.op->kind != ir::OpKind::elementwise || node.is("copy")) return {};
+    // Elementwise ops broadcast by themselves, and do less work on the smaller operands.
+    const Type type = graph_.type(node.outputs[0]);
+    const bool stripped = is_static(type.shape) && strip_broadcasts(node);
+    Value simpler = arithmetic(node);
+    if (!simpler.defined() && stripped && graph_.infer(node)[0] != type) {
+      simpler = graph_.handle(graph_.emit(*node.op, node.inputs, node.attributes)[0]);
+    }
+    if (!simpler.defined() || surely_equal(simpler.shape(), type.shape)) return simpler;
+    return is_static(type.shape) ? broadcast(simpler, type.shape) : Value();
+  }
+
+ private:
+  Value operand(const Node& node, std::size_t index) const {
+    return graph_.handle(node.inputs[index]);
+  }
+
+  /// The node that makes an operand, if it is of the given op. Emitting invalidates it.
+  const Node* made_by(const Node& node, std::size_t index, std::string_view op) const {
+    const Node* producer = graph_.producer(node.inputs[index]);
+    return producer != nullptr && producer->is(op) ? producer : nullptr;
+  }
+
+  bool is_number(const Node& node, std::size_t index, double number) const {
+    const Tensor* tensor = graph_.constant(node.inputs[index]);
+    return tensor != nullptr && tensor->count() == 1 && tensor->item() == number &&
+           !std::signbit(tensor->item());
+  }
+
+  bool strip_broadcasts(Node& node) const {
+    bool stripped = false;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (const Node* inner = made_by(node, i, "broadcast")) {
+        node.inputs[i] = inner->inputs[0];
+        stripped = true;
+      }
+    }
+    return stripped;
+  }
+
+  Value arithmetic(const Node& node) const {
+    if (node.is("cast")) return conversion(node);
+    if (node.is("add")) return addition(node);
+    if (node.is("neg")) {
+      if (const Node* inner = made_by(node, 0, "neg")) return operand(*inner, 0);
+    } else if (node.is("mul") && is_number(node, 0, 1)) {
+      return operand(node, 1);
+    } else if (node.is("mul") || node.is("div") || node.is("pow")) {
+      if (is_number(node, 1, 1)) return operand(node, 0);
+      if (node.is("pow") && is_number(node, 1, 2)) return operand(node, 0) * operand(node, 0);
+    } else if (node.is("sub") && is_number(node, 1, 0)) {
+      return operand(node, 0);
+    } else if (node.is("where")) {
+      if (is_number(node, 0, 1)) return operand(node, 1);
+      if (is_number(node, 0, 0)) return operand(node, 2);
+    }
+    return {};
+  }
+
+  Value addition(const Node& node) const {
+    // -0 + 0 is +0. That is given up only in gradients, where the zeros are autodiff's own.
+    const bool may_drop_zero = node.origin->sweep > 0 || !is_float(operand(node, 0).dtype());
+    for (const std::size_t i : {1, 0}) {
+      if (may_drop_zero && is_number(node, i, 0)) return operand(node, 1 - i);
+      if (const Node* inner = made_by(node, i, "neg")) {
+        return operand(node, 1 - i) - operand(*inner, 0);
+      }
+    }
+    return {};
+  }
+
+  Value conversion(const Node& node) const {
+    const DType to = node.attributes.get<DType>("to");
+    const DType via = operand(node, 0).dtype();
+    if (via == to) return operand(node, 0);
+    const Node* inner = made_by(node, 0, "cast");
+    if (inner == nullptr) return {};
+    const DType from = operand(*inner, 0).dtype();
+    const bool loses_nothing = is_float(from) && is_float(via) && promote(from, via) == via;
+    return loses_nothing ? cast(operand(*inner, 0), to) : Value();
+  }
+
+  Value sum_of_one(const Node& node) const {
+    const Shape& shape = graph_.type(node.inputs[0]).shape;
+    const auto is_one = [&](std::int64_t axis) { return shape[axis] == 1; };
+    if (!is_static(shape) || !std::ranges::all_of(node.attributes.get<Ints>("axes"), is_one)) {
+      return {};
+    }
+    return reshape(operand(node, 0), Shape(graph_.type(node.outputs[0]).shape));
+  }
+
+  Value view(const Node& node) const {
+    if (node.is("identity")) return operand(node, 0);
+    const Shape shape = graph_.type(node.outputs[0]).shape;
+    const Shape& from = graph_.type(node.inputs[0]).shape;
+    if (!is_static(shape) || !is_static(from)) return {};
+    if (const Node* inner = made_by(node, 0, "broadcast")) {
+      if (node.is("broadcast") || operand(*inner, 0).rank() == 0) {
+        return broadcast(operand(*inner, 0), shape);
+      }
+    }
+    if (node.is("permute")) return permutation(node);
+    const bool reverses = node.is("slice") && node.attributes.get<std::int64_t>("step") < 0;
+    if (shape == from && !reverses) return operand(node, 0);
+    const Node* inner = made_by(node, 0, "reshape");
+    return inner != nullptr && node.is("reshape") ? reshape(operand(*inner, 0), shape) : Value();
+  }
+
+  Value permutation(const Node& node) const {
+    Ints order = node.attributes.get<Ints>("order");
+    if (std::ranges::is_sorted(order)) return operand(node, 0);
+    if (const Node* inner = made_by(node, 0, "permute")) {
+      for (std::int64_t& axis : order) axis = inner->attributes.get<Ints>("order")[axis];
+      return permuted(operand(*inner, 0), order);
+    }
+    // (ab)^T = b^T a^T, which leaves the result contiguous: the gradient of a transposed weight.
+    const Node* product = made_by(node, 0, "matmul");
+    const ValueId input = node.inputs[0];
+    std::iter_swap(order.end() - 2, order.end() - 1);
+    if (product == nullptr || input >= uses_.size() || uses_[input] != 1 ||
+        !std::ranges::is_sorted(order)) {
+      return {};
+    }
+    const Value a = operand(*product, 0);
+    const Value b = transposed(operand(*product, 1));
+    return matmul(b, transposed(a));
+  }
+
+  static Value permuted(const Value& x, const Ints& order) {
+    return std::ranges::is_sorted(order) ? x : permute(x, order);
+  }
+
+  Value transposed(const Value& x) const {
+    const Node* inner = graph_.producer(graph_.id(x));
+    if (inner == nullptr || !inner->is("permute")) return transpose(x);
+    Ints order = inner->attributes.get<Ints>("order");
+    std::iter_swap(order.end() - 2, order.end() - 1);
+    return permuted(operand(*inner, 0), order);
+  }
+
+  Graph& graph_;
+  std::vector<std::uint32_t> uses_;
+};
+
+}  // namespace
+
+void simplify(Graph& graph) {
+  Simplifier simplifier(graph);
+  ir::rewrite(graph, [&](Node& node) {
+    const Value simpler = simplifier(node);
+    return simpler.defined() ? std::vector{simpler} : std::vector<Value>{};
+  });
+}
+
+}  // namespace gradcut::passes

@@ -1,0 +1,181 @@
+#include "passes/specialise.hpp"
+
+#include <algorithm>
+
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+#include "ir/rewrite.hpp"
+
+namespace gradcut::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::Source;
+using ir::ValueId;
+using Values = std::vector<Value>;
+
+/// Finds the number of each symbol, and holds the inputs to their declared shapes.
+class Binder {
+ public:
+  explicit Binder(const Graph& graph) : graph_(graph) {}
+
+  void bind(ValueId input, const Sizes& sizes) {
+    const Shape& declared = graph_.type(input).shape;
+    if (declared.size() != sizes.size()) refuse(input, sizes, "");
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      const std::optional<std::string> symbol = as_symbol(declared[axis]);
+      if (!symbol || !bindings.emplace(*symbol, sizes[axis]).second) continue;
+      bound_by_[*symbol] = input;
+      const auto bounds = graph_.bounds.find(*symbol);
+      if (bounds == graph_.bounds.end()) continue;
+      if (const auto [min, max] = bounds->second; sizes[axis] < min || sizes[axis] > max) {
+        refuse(input, sizes, fmt::format(": {} must be from {} to {}", *symbol, min, max));
+      }
+    }
+  }
+
+  void check(ValueId input, const Sizes& sizes) const {
+    const Shape& declared = graph_.type(input).shape;
+    for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+      const Dim expected = substitute(declared[axis], bindings);
+      if (maybe_equal(expected, sizes[axis])) continue;
+      std::string reason;
+      if (!declared[axis].is_static()) {
+        reason = fmt::format(": {} is {}", to_string(declared[axis]), to_string(expected));
+      }
+      if (const std::optional<std::string> symbol = as_symbol(declared[axis])) {
+        reason += " in " + printable(graph_.name(bound_by_.at(*symbol)));
+      }
+      refuse(input, sizes, reason);
+    }
+  }
+
+  Bindings bindings;
+
+ private:
+  [[noreturn]] void refuse(ValueId input, const Sizes& sizes, const std::string& reason) const {
+    const Type& type = graph_.type(input);
+    fail("the input {} must be {}, but got {}{}{}", printable(graph_.name(input)), to_string(type),
+         to_string(type.dtype), to_string(sizes), reason);
+  }
+
+  const Graph& graph_;
+  std::map<std::string, ValueId> bound_by_;
+};
+
+void substitute_attributes(Node& node, const Bindings& bindings) {
+  std::vector<Attributes::Entry> changed;
+  for (const auto& [name, attribute] : node.attributes) {
+    const Shape* shape = std::get_if<Shape>(&attribute);
+    if (shape == nullptr || is_static(*shape)) continue;
+    Shape numbers = substitute(*shape, bindings);
+    if (!is_static(numbers)) {
+      fail("{}: no input gives a number to the dims of {}", ir::describe(node), to_string(numbers));
+    }
+    changed.emplace_back(name, std::move(numbers));
+  }
+  for (auto& [name, attribute] : changed) node.attributes.set(name, std::move(attribute));
+}
+
+void infer_static_types(Graph& graph, const Node& node, const Bindings& bindings) {
+  std::vector<Type> types = graph.infer(node);
+  if (types.size() != node.outputs.size()) {
+    fail("{}: its number of outputs depends on the shapes", ir::describe(node));
+  }
+  for (std::size_t i = 0; i < types.size(); ++i) {
+    Type& type = graph.values[node.outputs[i]].type;
+    type.shape = substitute(type.shape, bindings);
+    if (!is_static(types[i].shape) || !maybe_equal(type, types[i])) {
+      fail("{}: {} should be {} in this call, but the op gives {}", ir::describe(node),
+           printable(graph.name(node.outputs[i])), to_string(type), to_string(types[i]));
+    }
+    type = std::move(types[i]);
+  }
+}
+
+/// The seeds of a joint program, each of which gets its shape when its output has got one.
+class Seeds {
+ public:
+  explicit Seeds(Graph& graph) : graph_(graph) {
+    if (graph.part != Part::joint) return;
+    for (const Source& source : graph.sources) {
+      if (source.role == Source::Role::seed) waiting_[graph.require(source.of)] = source.value;
+    }
+  }
+
+  void offer(ValueId output) {
+    const auto found = waiting_.find(output);
+    if (found == waiting_.end()) return;
+    Type& type = graph_.values[found->second].type;
+    if (!maybe_equal(type, graph_.type(output))) {
+      fail("the seed of {} must be {}, but got {}", printable(graph_.name(output)),
+           to_string(graph_.type(output)), to_string(type));
+    }
+    type = graph_.type(output);
+  }
+
+ private:
+  Graph& graph_;
+  std::map<ValueId, ValueId> waiting_;
+};
+
+Values decomposition(Graph& graph, const Node& node) {
+  return node.op->decompose(graph.handles(node.inputs), node.attributes);
+}
+
+}  // namespace
+
+void choose_mode(Graph& graph, Mode mode) {
+  if (mode == Mode::eval) graph.updates.clear();
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.is("by_mode"); })) {
+    ir::rewrite(graph, [&](const Node& node) {
+      return node.is("by_mode") ? Values{graph.handle(node.inputs[mode == Mode::eval ? 1 : 0])}
+                                : Values{};
+    });
+  }
+  ir::remove_dead_nodes(graph);
+}
+
+void specialise(Graph& graph, std::span<const Sizes> sizes) {
+  std::vector<ValueId> inputs;
+  for (const Source& source : graph.sources) {
+    if (!source.is_state() && inputs.size() < sizes.size()) inputs.push_back(source.value);
+  }
+  Binder binder(graph);
+  for (std::size_t i = 0; i < inputs.size(); ++i) binder.bind(inputs[i], sizes[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i) binder.check(inputs[i], sizes[i]);
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    graph.values[inputs[i]].type.shape = to_shape(sizes[i]);
+  }
+  Seeds seeds(graph);
+  for (const Source& source : graph.sources) seeds.offer(source.value);
+
+  ir::rewrite(graph, [&](Node& node) {
+    substitute_attributes(node, binder.bindings);
+    infer_static_types(graph, node, binder.bindings);
+    for (const ValueId output : node.outputs) seeds.offer(output);
+    return node.op->kind == ir::OpKind::placeholder ? decomposition(graph, node) : Values{};
+  });
+  graph.bounds.clear();
+  ir::remove_dead_nodes(graph);  // above all, what was read for its shape alone
+  for (const auto [state, next] : graph.updates) {
+    if (graph.type(state) != graph.type(next)) {
+      fail("cannot update {} {} with {}", printable(graph.name(state)), to_string(graph.type(state)),
+           to_string(graph.type(next)));
+    }
+  }
+}
+
+void decompose(Graph& graph, const std::function<bool(const Node&)>& chosen) {
+  const auto goes = [&](const Node& node) {
+    return node.op->kind == ir::OpKind::placeholder || (node.op->decompose && chosen(node));
+  };
+  while (std::ranges::any_of(graph.nodes, goes)) {
+    ir::rewrite(graph, [&](const Node& node) {
+      return goes(node) ? decomposition(graph, node) : Values{};
+    });
+  }
+}
+
+}  // namespace gradcut::passes

@@ -1,0 +1,24 @@
+// From a general program to the one for a mode and for the shapes of a call.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "ir/graph.hpp"
+
+namespace gradcut::passes {
+
+enum class Mode : std::uint8_t { training, eval };
+
+/// Resolves each `by_mode`, and in eval drops the updates.
+void choose_mode(ir::Graph& graph, Mode mode);
+
+/// Gives every value a static shape, and replaces placeholders. `sizes` has an entry for each input
+/// in order; a joint program's seeds may be left out, and then take their outputs' shapes.
+/// Throws an error that names the input, or the op, for which the shapes do not work.
+void specialise(ir::Graph& graph, std::span<const Sizes> sizes);
+
+/// Replaces the chosen nodes by their decompositions, until none is left.
+void decompose(ir::Graph& graph, const std::function<bool(const ir::Node&)>& chosen);
+
+}  // namespace gradcut::passes

@@ -1,0 +1,243 @@
+#include "passes/split.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+#include "ir/print.hpp"
+#include "ir/rewrite.hpp"
+#include "passes/save_policy.hpp"
+
+namespace gradcut {
+namespace passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::none;
+using ir::Result;
+using ir::Source;
+using ir::ValueId;
+
+Node marked_as_repeat(Node node) {
+  ir::Origin origin = *node.origin;
+  origin.recomputed = true;
+  node.origin = std::make_shared<const ir::Origin>(std::move(origin));
+  return node;
+}
+
+/// A program with the values and names of another, none of them defined yet.
+Program shell_of(const Program& program, Part part) {
+  Program shell;
+  Graph::of(shell).copy_values(Graph::of(program));
+  Graph::of(shell).part = part;
+  return shell;
+}
+
+class Splitter {
+ public:
+  Splitter(const Program& joint, const std::vector<Phase>& phases, const Saveable& saveable)
+      : joint_(Graph::of(joint)),
+        phases_(phases),
+        cut_(joint_, phases, saveable),
+        halves_{shell_of(joint, Part::forward), shell_of(joint, Part::backward), {}},
+        forward_(Graph::of(halves_.forward)),
+        backward_(Graph::of(halves_.backward)),
+        is_output_(joint_.values.size()) {}
+
+  Split run() {
+    supply_symbols();
+    forward_.input_nests = joint_.input_nests;
+    forward_.output_nests = joint_.output_nests;
+    forward_.updates = joint_.updates;
+    for (const Source& source : joint_.sources) {
+      if (source.role != Source::Role::seed) forward_.attach(source);
+    }
+    for (const Result& result : joint_.results) {
+      const bool is_gradient = result.role == Result::Role::gradient;
+      (is_gradient ? backward_ : forward_).results.push_back(result);
+      is_output_[result.value] = !is_gradient;
+    }
+    cross();
+    fill_forward();
+    fill_backward();
+    return std::move(halves_);
+  }
+
+ private:
+  /// A symbol in an attribute of a backward op needs some input of that half to give its number.
+  void supply_symbols() {
+    std::set<std::string> missing;
+    for (std::size_t index = 0; index < phases_.size(); ++index) {
+      if (!cut_.runs_in_backward[index]) continue;
+      for (const auto& entry : joint_.nodes[index].attributes) {
+        if (const Shape* shape = std::get_if<Shape>(&entry.second)) {
+          for (const Dim& dim : *shape) collect_symbols(dim, missing);
+        }
+      }
+    }
+    const auto supplies = [&](ValueId id) {
+      std::size_t found = 0;
+      for (const Dim& dim : joint_.type(id).shape) found += missing.erase(as_symbol(dim).value_or(""));
+      return found > 0;
+    };
+    for (ValueId id = 0; id < joint_.values.size() && !missing.empty(); ++id) {
+      if (cut_.crosses[id] || cut_.shape_crosses[id]) supplies(id);
+    }
+    for (const Source& source : joint_.sources) {
+      if (source.role != Source::Role::seed && supplies(source.value)) {
+        cut_.shape_crosses[source.value] = true;
+      }
+    }
+  }
+
+  void receive(std::vector<std::string>& group, const Source& source) {
+    group.push_back(joint_.name(source.value));
+    backward_.attach(source);
+  }
+
+  void cross() {
+    Crossing& crossing = halves_.crossing;
+    std::vector<bool> is_updated(joint_.values.size());
+    for (const ir::Update& update : joint_.updates) is_updated[update.state] = true;
+    std::vector<ValueId> in_order;
+    for (const Source& source : forward_.sources) in_order.push_back(source.value);
+    for (const Node& node : joint_.nodes) {
+      in_order.insert(in_order.end(), node.outputs.begin(), node.outputs.end());
+    }
+
+    for (const Source& source : forward_.sources) {
+      if (cut_.crosses[source.value] && !source.is_state()) receive(crossing.inputs, source);
+    }
+    for (const Source& source : forward_.sources) {
+      if (cut_.crosses[source.value] && source.is_state() && !is_updated[source.value]) {
+        receive(crossing.parameters, source);
+      }
+    }
+    const auto waits = [&](ValueId id) { return cut_.crosses[id] && !backward_.is_defined(id); };
+    for (const Result& result : forward_.results) {
+      if (waits(result.value)) receive(crossing.outputs, {result.value});
+    }
+    for (const ValueId id : in_order) {
+      if (!waits(id)) continue;
+      receive(crossing.intermediates, {id});
+      forward_.results.push_back({id, Result::Role::saved});
+    }
+    for (const ValueId id : in_order) {
+      if (!cut_.shape_crosses[id]) continue;
+      receive(crossing.shapes, {id, Source::Role::shape});
+      if (joint_.values[id].source == none && !is_output_[id]) {
+        forward_.results.push_back({id, Result::Role::shape});
+      }
+    }
+    for (const Source& source : joint_.sources) {
+      const bool is_used = cut_.crosses[source.value] || cut_.shape_crosses[source.value];
+      if (source.role == Source::Role::seed && is_used) receive(crossing.seeds, source);
+    }
+  }
+
+  void fill_forward() {
+    const std::vector<bool> needed = ir::ancestors(joint_, ir::live_outputs(forward_));
+    for (std::size_t index = 0; index < needed.size(); ++index) {
+      if (!needed[index]) continue;
+      if (phases_[index] == Phase::backward) {
+        fail("cannot split: an output or update needs {}, which depends on a seed",
+             ir::describe(joint_.nodes[index]));
+      }
+      forward_.append(joint_.nodes[index]);
+    }
+  }
+
+  void fill_backward() {
+    Recomputer recomputer(phases_, cut_);
+    const auto prepare = [&](const std::vector<ValueId>& operands) {
+      for (const std::uint32_t index : recomputer.needed_by(operands, joint_)) {
+        const Node& node = joint_.nodes[index];
+        const bool repeats = phases_[index] == Phase::forward && !node.is("constant");
+        backward_.append(repeats ? marked_as_repeat(node) : node);
+      }
+    };
+    for (std::size_t index = 0; index < phases_.size(); ++index) {
+      if (phases_[index] != Phase::backward) continue;
+      prepare(joint_.nodes[index].inputs);
+      backward_.append(joint_.nodes[index]);
+    }
+    prepare(ir::live_outputs(backward_));
+  }
+
+  const Graph& joint_;
+  const std::vector<Phase>& phases_;
+  Cut cut_;
+  Split halves_;
+  Graph& forward_;
+  Graph& backward_;
+  std::vector<bool> is_output_;
+};
+
+}  // namespace
+
+Split split(const Program& joint, const std::vector<Phase>& phases, const Saveable& saveable) {
+  return Splitter(joint, phases, saveable).run();
+}
+
+Program rematerialise(const Program& program, const std::vector<Phase>& phases,
+                      const Saveable& saveable) {
+  const Graph& graph = Graph::of(program);
+  Program result = shell_of(program, graph.part);
+  Graph& edited = Graph::of(result);
+  for (const Source& source : graph.sources) edited.attach(source);
+  edited.results = graph.results;
+  edited.updates = graph.updates;
+
+  Recomputer recomputer(phases, Cut(graph, phases, saveable));
+  std::vector<ValueId> repeat_of(graph.values.size());
+  std::iota(repeat_of.begin(), repeat_of.end(), 0);
+  const auto reading_repeats = [&](Node node) {
+    for (ValueId& input : node.inputs) input = repeat_of[input];
+    return node;
+  };
+  for (std::size_t index = 0; index < phases.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (phases[index] != Phase::backward) {
+      edited.append(node);
+      continue;
+    }
+    for (const std::uint32_t earlier : recomputer.needed_by(node.inputs, graph)) {
+      if (graph.nodes[earlier].is("constant")) continue;
+      Node repeat = marked_as_repeat(reading_repeats(graph.nodes[earlier]));
+      for (ValueId& output : repeat.outputs) {
+        const ValueId original = output;
+        output = repeat_of[original] = edited.add_value(
+            edited.free_name(graph.name(original) + ".again"), graph.type(original));
+      }
+      edited.append(std::move(repeat));
+    }
+    edited.append(reading_repeats(node));
+  }
+  ir::remove_dead_nodes(edited);
+  return result;
+}
+
+}  // namespace passes
+
+Split split(const Program& joint, SavePolicy policy) {
+  const ir::Graph& graph = ir::Graph::of(joint);
+  if (graph.part != Part::joint) {
+    fail("split needs a joint program, as append_backward returns, not a {} one",
+         ir::word_for(graph.part, ir::part_names));
+  }
+  const std::vector<passes::Phase> phases = passes::find_phases(graph);
+  return passes::split(joint, phases, passes::choose_saved(graph, phases, policy));
+}
+
+std::string to_string(const Crossing& crossing) {
+  const auto line = [](std::string_view group, const std::vector<std::string>& names) {
+    return fmt::format("{}:{}{}\n", group, names.empty() ? "" : " ", join(names, ", ", printable));
+  };
+  return line("inputs", crossing.inputs) + line("parameters", crossing.parameters) +
+         line("outputs", crossing.outputs) + line("intermediates", crossing.intermediates) +
+         line("shapes", crossing.shapes) + line("seeds", crossing.seeds);
+}
+
+}  // namespace gradcut

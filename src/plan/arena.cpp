@@ -1,0 +1,175 @@
+// Packing is NP-hard, so a few heuristics are tried and the best is kept. One sweep in time order is
+// O(n log n) and often exact. Placing one buffer at a time around those that it meets does better on
+// uneven sizes, but is quadratic, so it is left out for very large plans.
+#include "plan/arena.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+
+namespace gradcut::plan {
+namespace {
+
+struct Item {
+  std::size_t bytes;
+  std::uint32_t first;
+  std::uint32_t last;
+};
+using Items = std::vector<Item>;
+
+struct Packing {
+  std::vector<std::size_t> offsets;
+  std::size_t bytes = 0;
+};
+
+template <class Key>
+std::vector<std::uint32_t> sorted_by(const Items& items, const Key& key) {
+  std::vector<std::uint32_t> order(items.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](std::uint32_t i) { return key(items[i]); });
+  return order;
+}
+
+/// The free ranges below the top of an arena that grows when none of them fits.
+class FreeList {
+ public:
+  std::size_t top() const { return top_; }
+
+  std::size_t take(std::size_t bytes) {
+    std::size_t offset = top_;
+    if (const auto fit = by_size_.lower_bound({bytes, 0}); fit != by_size_.end()) {
+      offset = fit->second;
+    } else if (!by_offset_.empty() && end_of(*by_offset_.rbegin()) == top_) {
+      offset = by_offset_.rbegin()->first;
+    }
+    const std::size_t room = offset == top_ ? 0 : remove(offset);
+    if (room > bytes) insert(offset + bytes, room - bytes);
+    top_ = std::max(top_, checked_add(offset, bytes));
+    return offset;
+  }
+
+  void give_back(std::size_t offset, std::size_t bytes) {
+    if (by_offset_.contains(offset + bytes)) bytes += remove(offset + bytes);
+    const auto after = by_offset_.lower_bound(offset);
+    if (after != by_offset_.begin() && end_of(*std::prev(after)) == offset) {
+      offset = std::prev(after)->first;
+      bytes += remove(offset);
+    }
+    insert(offset, bytes);
+  }
+
+ private:
+  static std::size_t end_of(const std::pair<const std::size_t, std::size_t>& range) {
+    return range.first + range.second;
+  }
+  void insert(std::size_t offset, std::size_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+  std::size_t remove(std::size_t offset) {
+    const std::size_t bytes = by_offset_.extract(offset).mapped();
+    by_size_.erase({bytes, offset});
+    return bytes;
+  }
+
+  std::map<std::size_t, std::size_t> by_offset_;
+  std::set<std::pair<std::size_t, std::size_t>> by_size_;
+  std::size_t top_ = 0;
+};
+
+Packing pack_in_time_order(const Items& items) {
+  // Of those that start together, the longest-lived goes lowest.
+  const auto starts = sorted_by(items, [](const Item& a) { return std::pair(a.first, ~a.last); });
+  const auto ends = sorted_by(items, [](const Item& a) { return a.last; });
+  Packing packing{std::vector<std::size_t>(items.size())};
+  FreeList free;
+  auto ending = ends.begin();
+  for (const std::uint32_t i : starts) {
+    for (; items[*ending].last < items[i].first; ++ending) {
+      free.give_back(packing.offsets[*ending], items[*ending].bytes);
+    }
+    packing.offsets[i] = free.take(items[i].bytes);
+  }
+  packing.bytes = free.top();
+  return packing;
+}
+
+/// Puts each item, in the given order, into the lowest gap among those that are alive with it.
+Packing pack_greedily(const Items& items, const std::vector<std::uint32_t>& order) {
+  Packing packing{std::vector<std::size_t>(items.size())};
+  std::vector<std::uint32_t> placed;  // by offset
+  for (const std::uint32_t i : order) {
+    const Item& item = items[i];
+    std::size_t offset = 0;
+    for (const std::uint32_t other : placed) {
+      if (packing.offsets[other] >= offset + item.bytes) break;
+      if (items[other].first <= item.last && item.first <= items[other].last) {
+        offset = std::max(offset, packing.offsets[other] + items[other].bytes);
+      }
+    }
+    packing.offsets[i] = offset;
+    packing.bytes = std::max(packing.bytes, offset + item.bytes);
+    const auto offset_of = [&](std::uint32_t other) { return packing.offsets[other]; };
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, offset_of), i);
+  }
+  return packing;
+}
+
+std::size_t most_alive(const Items& items, std::size_t stages) {
+  std::vector<std::size_t> change(stages + 1);
+  std::size_t total = 0;
+  for (const Item& item : items) {
+    total = checked_add(total, item.bytes);
+    change[item.first] += item.bytes;
+    change[item.last + 1] -= item.bytes;
+  }
+  std::partial_sum(change.begin(), change.end(), change.begin());
+  return std::ranges::max(change);
+}
+
+Packing pack(const Items& items, std::size_t lower_bound) {
+  Packing best = pack_in_time_order(items);
+  const auto try_order = [&](const auto& key) {
+    constexpr std::size_t most_for_quadratic = 10000;
+    if (best.bytes <= lower_bound + lower_bound / 100 || items.size() > most_for_quadratic) return;
+    Packing other = pack_greedily(items, sorted_by(items, key));
+    if (other.bytes < best.bytes) best = std::move(other);
+  };
+  const auto life = [](const Item& a) { return a.last - a.first + 1; };
+  try_order([&](const Item& a) { return std::pair(~a.bytes, ~life(a)); });
+  try_order([&](const Item& a) { return std::pair(~life(a), ~a.bytes); });
+  try_order([&](const Item& a) { return -static_cast<double>(a.bytes) * life(a); });
+  try_order([&](const Item& a) { return std::pair(~a.last, a.first); });
+  return best;
+}
+
+}  // namespace
+
+void assign_offsets(Plan& plan) {
+  for (std::uint32_t stage = 0; stage < plan.stage_count(); ++stage) {
+    for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
+      plan.for_each_buffer(plan.steps[plan.order[i]], [&](BufferId id, bool /*is_written*/) {
+        Buffer& buffer = plan.buffers[id];
+        buffer.first_stage = std::min(buffer.first_stage, stage);
+        buffer.last_stage = stage;
+      });
+    }
+  }
+  Items items;
+  std::vector<Buffer*> owners;
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.kind != Buffer::Kind::arena || buffer.bytes == 0 || buffer.first_stage == none) continue;
+    items.push_back({round_up(buffer.bytes, alignment), buffer.first_stage, buffer.last_stage});
+    owners.push_back(&buffer);
+  }
+  plan.live_bytes = most_alive(items, plan.stage_count());
+  const Packing packing = pack(items, plan.live_bytes);
+  for (std::size_t i = 0; i < owners.size(); ++i) owners[i]->offset = packing.offsets[i];
+  plan.arena_bytes = packing.bytes;
+}
+
+}  // namespace gradcut::plan

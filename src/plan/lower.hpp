@@ -1,0 +1,22 @@
+// From specialised programs to steps and buffers.
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "plan/plan.hpp"
+
+namespace gradcut::plan {
+
+struct LoweringRules {
+  /// Whether a kernel needs an operand of this layout to be copied into row-major order first.
+  std::function<bool(const ir::Node&, std::size_t operand, const Slot&)> needs_contiguous;
+  /// Gives each view a step too, which does nothing but can be logged.
+  bool steps_for_views = false;
+};
+
+/// `programs` is one program, or a forward and a backward half, which are joined by name.
+/// The result has no stages and no offsets yet.
+Plan lower(std::vector<Program> programs, const LoweringRules& rules);
+
+}  // namespace gradcut::plan

@@ -1,0 +1,46 @@
+#include "base/fail.hpp"
+#include "plan/plan.hpp"
+
+namespace gradcut::plan {
+namespace {
+
+std::string op_text(const ir::Node& node) {
+  if (!node.is("fused")) return node.op->name;
+  const ir::Graph& body = ir::Graph::of(*node.attributes.get<Block>("body"));
+  return join(body.nodes, "+", [](const ir::Node& inner) { return inner.op->name; });
+}
+
+std::string place_text(const Buffer& buffer) {
+  if (buffer.kind == Buffer::Kind::arena) return fmt::format("at {}", buffer.offset);
+  return buffer.kind == Buffer::Kind::result ? "returned" : "in place";
+}
+
+std::string step_text(const Plan& plan, const Step& step) {
+  const auto name = [&](ir::ValueId id) { return printable(step.graph->name(id)); };
+  std::vector<std::string> results;
+  for (std::size_t i = 0; i < step.outputs.size(); ++i) {
+    const Slot& slot = plan.slots[step.outputs[i]];
+    results.push_back(fmt::format("{}: {}{} {}", name(step.node->outputs[i]), to_string(slot.dtype),
+                                  to_string(slot.layout.sizes),
+                                  place_text(plan.buffers[slot.buffer])));
+  }
+  return fmt::format("{} = {}({}){}", join(results), op_text(*step.node),
+                     join(step.node->inputs, ", ", name),
+                     step.node->origin->recomputed ? "  # recomputed" : "");
+}
+
+}  // namespace
+
+std::string to_string(const Plan& plan) {
+  std::string text = fmt::format("plan of {}, with an arena of {} bytes\n",
+                                 counted(plan.steps.size(), "step"), plan.arena_bytes);
+  for (std::size_t stage = 0; stage < plan.stage_count(); ++stage) {
+    if (stage == plan.first_backward_stage) text += "backward:\n";
+    for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
+      text += fmt::format("{:>5}  {}\n", stage, step_text(plan, plan.steps[plan.order[i]]));
+    }
+  }
+  return text;
+}
+
+}  // namespace gradcut::plan

@@ -1,0 +1,15 @@
+// Writing a step's result over one of its operands.
+#pragma once
+
+#include "plan/plan.hpp"
+
+namespace gradcut::plan {
+
+/// Whether a slot is all of its buffer, in row-major order.
+bool fills_buffer(const Plan& plan, const Slot& slot);
+
+/// Follows the `in_place` hints that are safe, and drops the copies that this makes pointless.
+/// State is written early only when no step that can fail is left, so a failed call changes nothing.
+void reuse_buffers(Plan& plan);
+
+}  // namespace gradcut::plan

@@ -1,0 +1,50 @@
+// Checked mode.
+//
+// Each step runs on guarded copies of its operands, so a lying op harms nothing and every write can
+// be seen. A read cannot be seen, but its effect can: a custom op runs again with other poison in the
+// memory that it must not read, and has to give the same outputs.
+#pragma once
+
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "gradcut/checked.hpp"
+#include "runtime/executable.hpp"
+#include "runtime/guarded.hpp"
+
+namespace gradcut::runtime {
+
+/// What GRADCUT_CHECKED asks for.
+std::optional<CheckOptions> checks_from_environment();
+
+class Checker {
+ public:
+  explicit Checker(const CheckOptions& options) : options_(options) {}
+
+  /// Runs one step in place of its kernel. Steps of all threads run one at a time.
+  void run(const plan::Plan& plan, const Executable::Step& step, const backend::Launch& launch);
+
+  CheckLog log() const;
+  void reset_log();
+
+ private:
+  /// Memory that a custom op was once given, and could have kept a pointer to.
+  struct Released {
+    std::string name;
+    Guarded memory;
+  };
+  class Trial;
+
+  void find_forbidden_reads(const Trial& first, const backend::Launch& launch);
+  void release(Trial& trial);
+
+  CheckOptions options_;
+  mutable std::recursive_mutex mutex_;
+  CheckLog log_;
+  std::deque<Released> released_;
+  std::size_t released_bytes_ = 0;
+};
+
+}  // namespace gradcut::runtime

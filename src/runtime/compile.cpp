@@ -1,0 +1,159 @@
+// The pipeline that runs once for each signature: specialise, simplify, split, fuse, plan, prepare.
+#include <algorithm>
+
+#include "backend/reference/reference.hpp"
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+#include "passes/precision.hpp"
+#include "passes/save_policy.hpp"
+#include "passes/segments.hpp"
+#include "passes/specialise.hpp"
+#include "passes/split.hpp"
+#include "plan/arena.hpp"
+#include "plan/lower.hpp"
+#include "plan/schedule.hpp"
+#include "runtime/executable.hpp"
+
+namespace gradcut::runtime {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using passes::Phase;
+using passes::Saveable;
+
+class Compiler {
+ public:
+  Compiler(bool splits, const Options& options, const backend::Backend& backend)
+      : splits_(splits), options_(options), backend_(backend) {}
+
+  Executable run(Program program, std::span<const Sizes> sizes) const {
+    passes::specialise(Graph::of(program), sizes);
+    program = options_.passes.joint.run(std::move(program), observer(Part::joint));
+    const Graph& graph = Graph::of(program);
+    std::vector<Phase> phases = passes::find_phases(graph);
+    // A joint program that runs whole has nothing to gain from a choice of what to save.
+    if (!splits_ && graph.part != Part::plain) std::ranges::fill(phases, Phase::forward);
+    Saveable saveable = passes::choose_saved(graph, phases, options_.save_policy);
+    if (options_.memory_budget) {
+      saveable = within_budget(program, phases, saveable, *options_.memory_budget);
+    }
+    return build(program, phases, saveable, true);
+  }
+
+ private:
+  PassList::Observer observer(Part part) const {
+    if (!options_.after_pass) return {};
+    return [this, part](const std::string& pass, const Program& after) {
+      options_.after_pass(part, pass, after);
+    };
+  }
+
+  /// Each choice is planned in full, since only the real arena can be held to the budget.
+  Saveable within_budget(const Program& program, const std::vector<Phase>& phases,
+                         const Saveable& first, std::size_t budget) const {
+    passes::SegmentLadder ladder(Graph::of(program), phases, first);
+    std::size_t least = std::numeric_limits<std::size_t>::max();
+    for (std::optional<Saveable> choice = first; choice; choice = ladder.next()) {
+      const std::size_t bytes = build(program, phases, *choice, false).plan.arena_bytes;
+      if (bytes <= budget) return *choice;
+      least = std::min(least, bytes);
+    }
+    fail("the memory budget of {} bytes cannot be met for these shapes: the least that can is {} bytes",
+         budget, least);
+  }
+
+  /// Leaves only ops that the back end, or a plain kernel, can run.
+  void legalise(Program& program) const {
+    Graph& graph = Graph::of(program);
+    passes::widen_halves(graph, [&](const Node& node) { return backend_.wants_float32(node); });
+    passes::decompose(graph, [&](const Node& node) {
+      return !node.op->kernel && !backend_.has_kernel(graph, node);
+    });
+  }
+
+  Program finished(Program program, Part part, bool is_observed) const {
+    legalise(program);
+    const PassList& list = part == Part::backward ? options_.passes.backward : options_.passes.forward;
+    program = list.run(std::move(program), is_observed ? observer(part) : PassList::Observer());
+    legalise(program);
+    return program;
+  }
+
+  Executable build(const Program& program, const std::vector<Phase>& phases,
+                   const Saveable& saveable, bool is_observed) const {
+    std::vector<Program> programs;
+    if (splits_) {
+      Split halves = passes::split(program, phases, saveable);
+      programs.push_back(finished(std::move(halves.forward), Part::forward, is_observed));
+      programs.push_back(finished(std::move(halves.backward), Part::backward, is_observed));
+    } else {
+      programs.push_back(
+          finished(passes::rematerialise(program, phases, saveable), Part::forward, is_observed));
+    }
+    const auto needs_contiguous = [&](const Node& node, std::size_t operand, const plan::Slot& slot) {
+      return backend_.needs_contiguous(node, operand, slot);
+    };
+    Executable executable;
+    executable.plan = plan::lower(std::move(programs), {needs_contiguous, options_.checked.has_value()});
+    prepare(executable);
+    return executable;
+  }
+
+  std::unique_ptr<backend::Kernel> prepare(plan::Plan& plan, plan::Step& step) const {
+    const backend::StepView view(plan, step);
+    std::unique_ptr<backend::Kernel> kernel = backend_.prepare(view);
+    if (kernel == nullptr) kernel = backend::reference::prepare(view);
+    if (kernel->workspace_bytes > 0) {
+      step.workspace = plan.add_buffer({plan::Buffer::Kind::arena, kernel->workspace_bytes});
+    }
+    step.nanoseconds = kernel->nanoseconds;
+    step.tasks = kernel->tasks[0];
+    return kernel;
+  }
+
+  void prepare(Executable& executable) const {
+    plan::Plan& plan = executable.plan;
+    std::vector<std::unique_ptr<backend::Kernel>> kernels;
+    kernels.reserve(plan.steps.size());
+    for (plan::Step& step : plan.steps) kernels.push_back(prepare(plan, step));
+    // Steps that run side by side hold their buffers at the same time, which a budget cannot spare.
+    const bool side_by_side = options_.side_by_side && !options_.memory_budget && !options_.checked;
+    const auto threads = static_cast<std::size_t>(options_.threads);
+    plan::schedule(plan, side_by_side ? threads : 1);
+    plan::assign_offsets(plan);
+
+    for (const std::uint32_t index : plan.order) {
+      const backend::StepView view(plan, plan.steps[index]);
+      executable.scratch_bytes =
+          std::max(executable.scratch_bytes, round_up(kernels[index]->scratch_bytes, alignment));
+      executable.steps.push_back({std::move(kernels[index]), &plan.steps[index],
+                                  executable.operands.size(), view.operand_count()});
+      for (std::size_t i = 0; i < view.operand_count(); ++i) {
+        const plan::Slot& slot = view.operand(i);
+        const auto bytes = static_cast<std::ptrdiff_t>(element_bytes(slot.dtype));
+        executable.operands.push_back({slot.buffer, slot.layout.offset * bytes});
+      }
+    }
+    for (std::size_t stage = 0; stage < plan.stage_count(); ++stage) {
+      std::size_t tasks = 0;
+      for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
+        tasks += std::ranges::max(executable.steps[i].kernel->tasks);
+      }
+      executable.workers = std::max(executable.workers, std::min(tasks, threads));
+    }
+  }
+
+  bool splits_;
+  const Options& options_;
+  const backend::Backend& backend_;
+};
+
+}  // namespace
+
+Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
+                   const Options& options, const backend::Backend& backend) {
+  return Compiler(splits, options, backend).run(std::move(program), sizes);
+}
+
+}  // namespace gradcut::runtime

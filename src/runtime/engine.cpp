@@ -1,0 +1,269 @@
+#include "runtime/engine.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "backend/cpu/cpu.hpp"
+#include "backend/reference/reference.hpp"
+#include "backend/threads.hpp"
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "base/storage.hpp"
+#include "runtime/interpreter.hpp"
+
+namespace gradcut::runtime {
+namespace {
+
+using ir::Graph;
+using ir::none;
+using plan::Port;
+
+Options resolved(Options options) {
+  constexpr int most_threads = 4096;
+  if (options.threads < 0 || options.threads > most_threads) {
+    fail("the number of threads must be from 0 to {}, not {}", most_threads, options.threads);
+  }
+  if (options.max_plans == 0) fail("max_plans must be 1 or more");
+  if (options.threads == 0) options.threads = static_cast<int>(backend::available_threads());
+  if (options.device == Device::Kind::reference) options.threads = 1;
+  if (!options.checked) options.checked = checks_from_environment();
+  for (PassList* list : {&options.passes.forward, &options.passes.backward}) {
+    const bool unfuses = options.checked && !options.checked->keep_fusion;
+    if (unfuses && std::ranges::count(list->names(), "fuse") > 0) list->remove("fuse");
+  }
+  return options;
+}
+
+std::unique_ptr<backend::Backend> make_backend(const Options& options) {
+  if (options.device == Device::Kind::reference) return backend::reference::make_backend();
+  return backend::cpu::make_backend({options.instruction_set, static_cast<std::size_t>(options.threads)});
+}
+
+/// Counts the updates of one call as writes, so that tapes which saved the old values notice.
+class StateWrite {
+ public:
+  StateWrite(const plan::Plan& plan, const Graph& graph) : plan_(plan), graph_(graph) {
+    for_each(&detail::Storage::begin_write);
+  }
+  StateWrite(const StateWrite&) = delete;
+  StateWrite& operator=(const StateWrite&) = delete;
+  ~StateWrite() { for_each(&detail::Storage::end_write); }
+
+ private:
+  void for_each(void (detail::Storage::*mark)()) const {
+    for (std::size_t i = 0; i < plan_.sources.size(); ++i) {
+      if (plan_.sources[i].is_updated) (storage_of(graph_.sources[i].tensor).*mark)();
+    }
+  }
+
+  const plan::Plan& plan_;
+  const Graph& graph_;
+};
+
+/// Takes a tensor from the pool for a port, and has the steps write into it.
+const Tensor& bind_result(Scope& scope, ResultPool& pool, std::size_t number, const Port& port) {
+  const Tensor& tensor = pool.tensor(number, port, scope.device);
+  if (port.buffer != none) scope.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+  return tensor;
+}
+
+}  // namespace
+
+void ReturnScope::operator()(Scope* scope) const noexcept {
+  engine->cache().give_back(std::unique_ptr<Scope>(scope));
+}
+
+Engine::Engine(Program program, Options options)
+    : options_(resolved(std::move(options))),
+      backend_(make_backend(options_)),
+      program_(std::move(program)),
+      cache_(options_) {
+  // Values of the program that was moved in could still append to it.
+  if (Graph::of(program_).weak_from_this().use_count() > 1) program_ = Program(program_);
+  verify(program_);
+  if (options_.checked) checker_ = std::make_unique<Checker>(*options_.checked);
+  inputs_.nests = Graph::of(program_).input_nests;
+  for (const Value& input : program_.inputs()) {
+    inputs_.names.push_back(input.name());
+    input_types_.push_back(input.type());
+  }
+}
+
+std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (inputs[i]->dtype() == input_types_[i].dtype) continue;
+    fail("the input {} must be {}, but got {}", printable(inputs_.names[i]),
+         to_string(input_types_[i]), type_text(*inputs[i]));
+  }
+  return cache_.find_or_compile(kind, inputs, [this, kind](std::span<const Sizes> sizes) {
+    std::unique_ptr<Variant>& variant = variants_[static_cast<std::size_t>(kind)];
+    if (variant == nullptr) {
+      Program base = program();
+      for (ir::Source& source : Graph::of(base).sources) source.tensor = {};  // plans keep no state alive
+      variant = std::make_unique<Variant>(std::move(base), kind, options_.hooks);
+    }
+    return compile(variant->program, sizes, kind == CallKind::forward, options_, *backend_);
+  });
+}
+
+std::shared_ptr<const Executable> Engine::executable(CallKind kind, const Arguments& inputs) {
+  return plan_for(kind == CallKind::backward ? CallKind::forward : kind,
+                  Slots(inputs, inputs_, "input", false))
+      ->executable;
+}
+
+Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
+  const Slots slots(inputs, inputs_, "input", false);
+  lease = Lease(cache_.take(plan_for(kind, slots)).release(), {shared_from_this()});
+  Scope& scope = *lease;
+  const plan::Plan& plan = scope.executable->plan;
+
+  const std::shared_ptr<ResultBlock> block = scope.outputs.block(variant(kind).outputs);
+  for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
+    block->tensors[i] = bind_result(scope, scope.outputs, i, plan.outputs[i]);
+    if (plan.outputs[i].read_by_backward) scope.hold(plan.outputs[i], block->tensors[i]);
+  }
+  const auto run = [&] {
+    if (plan.random_key != none) scope.random_key = {options_.seed, random_calls++};
+    interpret(scope, Half::forward, checker());
+  };
+  if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
+    const std::shared_lock lock(state_mutex_);
+    bind_sources(scope, slots);
+    run();
+  } else {
+    const std::unique_lock lock(state_mutex_);
+    bind_sources(scope, slots);
+    refuse_shared_state(plan, kind);
+    const StateWrite writing(plan, Graph::of(program_));
+    run();
+    for (const auto& [copy, state] : scope.write_backs) copy_elements(view_of(*copy), view_of(*state));
+  }
+  return CallAccess::make_results(block);
+}
+
+void Engine::bind_sources(Scope& scope, const Slots& inputs) {
+  const plan::Plan& plan = scope.executable->plan;
+  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
+  const bool updates = std::ranges::any_of(plan.sources, &Port::is_updated);
+  scope.write_backs.clear();
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (sources[i].is_state() && !sources[i].tensor.defined()) {
+      const Port& port = plan.sources[i];
+      fail("the parameter {} must be {}{}, but it has no tensor yet: give it one with set_state",
+           printable(port.name), to_string(port.dtype), to_string(port.sizes));
+    }
+  }
+  std::size_t next_input = 0;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const Port& port = plan.sources[i];
+    const bool is_state = sources[i].is_state();
+    const Tensor& tensor = is_state ? sources[i].tensor : *inputs[next_input++];
+    if (port.buffer == none) continue;
+    const bool could_change = (port.read_by_backward && !storage_of(tensor).version_is_reliable()) ||
+                              (updates && !is_state && overlaps_updated_state(plan, tensor));
+    const Tensor* copy = scope.bind(port, i, tensor, could_change);
+    if (copy == nullptr && port.read_by_backward) scope.hold(port, tensor);
+    if (copy != nullptr && port.is_updated) scope.write_backs.emplace_back(copy, &tensor);
+  }
+}
+
+bool Engine::overlaps_updated_state(const plan::Plan& plan, const Tensor& input) const {
+  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (plan.sources[i].is_updated && may_overlap(input, sources[i].tensor)) return true;
+  }
+  return false;
+}
+
+void Engine::refuse_shared_state(const plan::Plan& plan, CallKind kind) {
+  bool& is_apart = state_is_apart_[static_cast<std::size_t>(kind)];
+  if (is_apart) return;
+  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
+  std::vector<std::pair<ByteRange, const Port*>> ranges;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (sources[i].is_state()) ranges.emplace_back(byte_range(view_of(sources[i].tensor)), &plan.sources[i]);
+  }
+  std::ranges::stable_sort(ranges, {}, [](const auto& entry) { return entry.first.begin; });
+  for (auto a = ranges.begin(); a != ranges.end(); ++a) {
+    for (auto b = a + 1; b != ranges.end() && b->first.begin < a->first.end; ++b) {
+      if (a->first.overlaps(b->first) && (a->second->is_updated || b->second->is_updated)) {
+        fail("{} and {} share memory, and the call would update one of them: to tie two weights, "
+             "use one parameter twice",
+             printable(a->second->name), printable(b->second->name));
+      }
+    }
+  }
+  is_apart = true;
+}
+
+void Engine::bind_seeds(Scope& scope, const Arguments* seeds) const {
+  const plan::Plan& plan = scope.executable->plan;
+  const Variant& joint = variant(CallKind::forward);
+  const Arguments nothing;
+  const Slots slots(seeds != nullptr ? *seeds : nothing, *joint.outputs, "seed", true);
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const Port& output = plan.outputs[i];
+    if (slots[i] == nullptr) continue;
+    if (!joint.takes_seed[i]) {
+      fail("the output {} takes no seed: no gradient flows through it", printable(output.name));
+    }
+    if (slots[i]->dtype() != output.dtype || slots[i]->sizes() != output.sizes) {
+      fail("the seed of {} must be {}{}, but got {}", printable(output.name), to_string(output.dtype),
+           to_string(output.sizes), type_text(*slots[i]));
+    }
+  }
+  for (std::size_t i = 0; i < plan.seeds.size(); ++i) {
+    const Port& port = plan.seeds[i];
+    if (port.buffer == none) continue;
+    if (const Tensor* seed = slots[port.output]) {
+      scope.bind(port, plan.sources.size() + i, *seed, false);
+    } else {
+      scope.bind_filled(port, plan.sources.size() + i, seeds == nullptr ? 1 : 0);
+    }
+  }
+}
+
+Results Engine::backward(Lease& lease, const Arguments* seeds, Retain retain) {
+  Scope& scope = *lease;
+  const plan::Plan& plan = scope.executable->plan;
+  const Variant& joint = variant(CallKind::forward);
+  bind_seeds(scope, seeds);
+  const std::shared_ptr<ResultBlock> block = scope.gradients.block(joint.gradients);
+  for (std::size_t i = 0; i < plan.gradients.size(); ++i) {
+    block->tensors[joint.gradient_slots[i]] = bind_result(scope, scope.gradients, i, plan.gradients[i]);
+  }
+  if (retain == Retain::yes) scope.set_saved_aside();
+
+  // From here on the saved values get overwritten, so an error uses the tape up too.
+  Lease running = std::move(lease);
+  {
+    const std::shared_lock lock(state_mutex_);
+    scope.check_held();
+    interpret(scope, Half::backward, checker());
+    scope.check_held();  // for a write by another thread meanwhile
+  }
+  if (retain == Retain::yes) {
+    scope.put_saved_back();
+    lease = std::move(running);
+  }
+  return CallAccess::make_results(block);
+}
+
+Tensor Engine::state(const std::string& name) const {
+  const std::shared_lock lock(state_mutex_);
+  return program_.state(name);
+}
+
+void Engine::set_state(const std::string& name, const Tensor& tensor) {
+  const std::unique_lock lock(state_mutex_);
+  program_.set_state(name, tensor);
+  state_is_apart_ = {};
+}
+
+Program Engine::program() const {
+  const std::shared_lock lock(state_mutex_);
+  return program_;
+}
+
+}  // namespace gradcut::runtime

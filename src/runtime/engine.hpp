@@ -1,0 +1,64 @@
+// The inside of a Function, which its tapes share. One call is: put the arguments into slots, find
+// the plan, lease a scope, bind the tensors, interpret, and hand out the results.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+#include <shared_mutex>
+
+#include "runtime/checker.hpp"
+#include "runtime/plan_cache.hpp"
+#include "runtime/variants.hpp"
+
+namespace gradcut::runtime {
+
+class Engine : public std::enable_shared_from_this<Engine> {
+ public:
+  Engine(Program program, Options options);
+
+  /// Runs the forward stages. The lease holds what backward needs, if the call is a `forward`.
+  Results call(CallKind kind, const Arguments& inputs, Lease& lease);
+  /// `seeds` is null for ones. Ends the lease, unless it is retained or the seeds are refused.
+  Results backward(Lease& lease, const Arguments* seeds, Retain retain);
+
+  std::shared_ptr<const Executable> executable(CallKind kind, const Arguments& inputs);
+
+  Tensor state(const std::string& name) const;
+  void set_state(const std::string& name, const Tensor& tensor);
+  Program program() const;
+
+  const Options& options() const { return options_; }
+  PlanCache& cache() { return cache_; }
+  /// Null unless checked mode is on.
+  Checker* checker() { return checker_.get(); }
+
+  std::atomic<std::uint64_t> random_calls = 0;
+
+ private:
+  std::shared_ptr<CachedPlan> plan_for(CallKind kind, const Slots& inputs);
+  const Variant& variant(CallKind kind) const { return *variants_[static_cast<std::size_t>(kind)]; }
+  void bind_sources(Scope& scope, const Slots& inputs);
+  void bind_seeds(Scope& scope, const Arguments* seeds) const;
+  bool overlaps_updated_state(const plan::Plan& plan, const Tensor& input) const;
+  void refuse_shared_state(const plan::Plan& plan, CallKind kind);
+
+  Options options_;
+  std::unique_ptr<backend::Backend> backend_;
+  std::unique_ptr<Checker> checker_;
+  SlotNames inputs_;
+  std::vector<Type> input_types_;
+
+  /// Calls that update state hold this alone; others share it.
+  mutable std::shared_mutex state_mutex_;
+  /// Its sources hold the tensors that are bound now.
+  Program program_;
+  /// By kind of call: whether the state that it updates is known to share no memory with other state.
+  std::array<bool, 3> state_is_apart_{};
+
+  /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
+  std::array<std::unique_ptr<Variant>, 3> variants_;
+  PlanCache cache_;
+};
+
+}  // namespace gradcut::runtime

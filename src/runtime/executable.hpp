@@ -1,0 +1,41 @@
+// A plan with its kernels: immutable, and shared by all calls of one signature.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "backend/backend.hpp"
+#include "gradcut/options.hpp"
+
+namespace gradcut::runtime {
+
+struct Executable {
+  struct Operand {
+    plan::BufferId buffer;
+    std::ptrdiff_t offset;  // in bytes
+  };
+  struct Step {
+    std::unique_ptr<backend::Kernel> kernel;
+    const plan::Step* planned;
+    /// Its inputs and then its outputs, in `operands`.
+    std::size_t first_operand;
+    std::size_t operand_count;
+  };
+
+  plan::Plan plan;
+  /// In the order that they run, so the plan's `stage_starts` index them.
+  std::vector<Step> steps;
+  std::vector<Operand> operands;
+  /// The most threads that any stage uses, and the scratch memory of each.
+  std::size_t workers = 1;
+  std::size_t scratch_bytes = 0;
+};
+
+/// Specialises a program for the sizes of its inputs, and takes it through the passes to kernels.
+/// If `splits`, the program is a joint one and the sizes leave out its seeds.
+/// `options.threads` must not be 0.
+Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
+                   const Options& options, const backend::Backend& backend);
+
+}  // namespace gradcut::runtime

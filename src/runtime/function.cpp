@@ -1,0 +1,112 @@
+// The public face of the engine.
+#include "gradcut/function.hpp"
+
+#include "backend/cpu/machine.hpp"
+#include "base/fail.hpp"
+#include "runtime/engine.hpp"
+
+namespace gradcut {
+namespace {
+
+using runtime::CallAccess;
+using runtime::Lease;
+
+template <class Call>
+Results through_overrides(CallKind kind, const Arguments& arguments, const Call& call) {
+  return CallAccess::is_overridden() ? CallAccess::call_overridden(kind, arguments, call)
+                                     : call(arguments);
+}
+
+Results call_without_tape(runtime::Engine& engine, CallKind kind, const Arguments& inputs) {
+  return through_overrides(kind, inputs, [&](const Arguments& passed) {
+    Lease lease;
+    return engine.call(kind, passed, lease);
+  });
+}
+
+Results run_backward(Lease& lease, const Arguments* seeds, Retain retain) {
+  if (lease == nullptr) {
+    fail("the tape is used up or empty: to call backward again, pass Retain::yes the first time");
+  }
+  const std::shared_ptr<runtime::Engine> engine = lease.get_deleter().engine;
+  return engine->backward(lease, seeds, retain);
+}
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() { return backend::cpu::supported_isas(); }
+
+Results Tape::backward(const Arguments& seeds, Retain retain) {
+  return through_overrides(CallKind::backward, seeds, [&](const Arguments& passed) {
+    return run_backward(lease_, &passed, retain);
+  });
+}
+
+Results Tape::backward(Retain retain) {
+  // An override sees no seeds. If it passes on just that, they are ones.
+  const Arguments ones;
+  return through_overrides(CallKind::backward, ones, [&](const Arguments& passed) {
+    return run_backward(lease_, &passed == &ones ? nullptr : &passed, retain);
+  });
+}
+
+std::size_t PlanInfo::arena_bytes() const { return executable_->plan.arena_bytes; }
+std::size_t PlanInfo::live_bytes() const { return executable_->plan.live_bytes; }
+std::size_t PlanInfo::steps() const { return executable_->steps.size(); }
+std::size_t PlanInfo::stages() const { return executable_->plan.stage_count(); }
+std::string to_string(const PlanInfo& plan) { return to_string(plan.executable_->plan); }
+
+Function::Function(Program program, Options options)
+    : engine_(std::make_shared<runtime::Engine>(std::move(program), std::move(options))) {}
+
+runtime::Engine& Function::engine() const {
+  if (engine_ == nullptr) fail("the Function has been moved from");
+  return *engine_;
+}
+
+Forward Function::forward(const Arguments& inputs) const {
+  Forward result;
+  result.outputs = through_overrides(CallKind::forward, inputs, [&](const Arguments& passed) {
+    Lease lease;
+    Results outputs = engine().call(CallKind::forward, passed, lease);
+    result.tape.lease_ = std::move(lease);
+    return outputs;
+  });
+  return result;
+}
+
+Results Function::run(const Arguments& inputs) const {
+  return call_without_tape(engine(), CallKind::run, inputs);
+}
+
+Results Function::eval(const Arguments& inputs) const {
+  return call_without_tape(engine(), CallKind::eval, inputs);
+}
+
+Tensor Function::state(const std::string& name) const { return engine().state(name); }
+
+void Function::set_state(const std::string& name, const Tensor& tensor) {
+  engine().set_state(name, tensor);
+}
+
+Program Function::program() const { return engine().program(); }
+const Options& Function::options() const { return engine().options(); }
+std::uint64_t Function::random_calls() const { return engine().random_calls; }
+void Function::set_random_calls(std::uint64_t calls) { engine().random_calls = calls; }
+
+PlanInfo Function::plan(CallKind kind, const Arguments& inputs) const {
+  return PlanInfo(engine().executable(kind, inputs));
+}
+
+Statistics Function::statistics() const { return engine().cache().statistics(); }
+
+CheckLog Function::check_log() const {
+  const runtime::Checker* checker = engine().checker();
+  return checker == nullptr ? CheckLog() : checker->log();
+}
+
+void Function::reset_check_log() {
+  if (runtime::Checker* checker = engine().checker()) checker->reset_log();
+}
+
+}  // namespace gradcut

@@ -1,0 +1,121 @@
+#include "gradcut/gradcheck.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "base/storage.hpp"
+#include "gradcut/random.hpp"
+#include "runtime/engine.hpp"
+
+namespace gradcut {
+namespace {
+
+/// The program's outputs weighted by fixed random seeds, as a function of its inputs and parameters.
+class Objective {
+ public:
+  Objective(const Program& program, const std::vector<Tensor>& given, const Options& options)
+      : function_(without_effects(program), options) {
+    for (const Tensor& input : given) inputs_.push_back(input.clone());
+    const runtime::Variant joint(program, CallKind::forward, options.hooks);
+    Random random(0);
+    for (const Tensor& output : forward().outputs) {
+      const bool takes_seed = joint.takes_seed[seeds_.size()];
+      seeds_.push_back(takes_seed ? random.normal(output.sizes(), 1, output.dtype()) : Tensor());
+    }
+  }
+
+  Results gradients() { return forward().tape.backward(seeds_); }
+
+  Tensor variable(std::size_t slot, const std::string& name) const {
+    return slot < inputs_.size() ? inputs_[slot] : function_.state(name);
+  }
+
+  double difference(const Tensor& variable, std::int64_t element, double step) {
+    const View view = view_of(variable);
+    const auto original = load<double>(view, element);
+    const auto at = [&](double position) {
+      store(view, element, position);
+      return std::pair(load<double>(view, element), value());
+    };
+    const auto [right, above] = at(original + step);
+    const auto [left, below] = at(original - step);
+    store(view, element, original);
+    return (above - below) / (right - left);
+  }
+
+ private:
+  static Program without_effects(Program program) {
+    ir::Graph& graph = ir::Graph::of(program);
+    graph.updates.clear();
+    for (ir::Source& source : graph.sources) {
+      if (source.tensor.defined()) source.tensor = source.tensor.clone();
+    }
+    return program;
+  }
+
+  Forward forward() {
+    function_.set_random_calls(0);
+    return function_.forward(inputs_);
+  }
+
+  double value() {
+    const Results outputs = forward().outputs;
+    double total = 0;
+    for (std::size_t i = 0; i < seeds_.size(); ++i) {
+      if (!seeds_[i].defined()) continue;
+      const std::vector<double> weights = seeds_[i].to_vector<double>();
+      const std::vector<double> elements = outputs[i].to_vector<double>();
+      for (std::size_t k = 0; k < weights.size(); ++k) total += weights[k] * elements[k];
+    }
+    return total;
+  }
+
+  Function function_;
+  std::vector<Tensor> inputs_;
+  std::vector<Tensor> seeds_;
+};
+
+bool is_all_float64(const Program& program) {
+  const ir::Graph& graph = ir::Graph::of(program);
+  return std::ranges::all_of(graph.sources, [&](const ir::Source& source) {
+    const DType dtype = graph.type(source.value).dtype;
+    return dtype == f64 || !is_float(dtype);
+  });
+}
+
+}  // namespace
+
+GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inputs,
+                          const GradcheckOptions& options) {
+  const bool is_precise = is_all_float64(program);
+  const double step = options.step.value_or(is_precise ? 1e-6 : 4e-3);
+  const double tolerance = options.tolerance.value_or(is_precise ? 1e-6 : 1e-2);
+  Objective objective(program, inputs, options.function);
+  const Results gradients = objective.gradients();
+  Random random(1);
+  GradcheckReport report{false, "nothing was checked: no input or parameter has a gradient to try"};
+  double worst = -1;
+  for (std::size_t slot = 0; slot < gradients.size(); ++slot) {
+    const std::string& name = gradients.names()[slot];
+    const Tensor variable = objective.variable(slot, name);
+    if (!is_float(variable.dtype()) || program.is_frozen(name)) continue;
+    const Tensor gradient = gradients[slot].defined() ? gradients[slot] : zeros(variable.sizes());
+    const std::vector<double> claimed = gradient.to_vector<double>();
+    const Tensor chosen = random.permutation(variable.count()).slice(0, 0, options.max_elements);
+    for (const std::int64_t element : chosen.read<std::int64_t>()) {
+      const double measured = objective.difference(variable, element, step);
+      double error = std::abs(claimed[element] - measured) / std::max(1.0, std::abs(measured));
+      if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
+      if (error <= worst) continue;
+      worst = error;
+      report = {error <= tolerance,
+                fmt::format("element {} of {}: the gradient is {:.9g}, and differences give {:.9g}",
+                            element, printable(name), claimed[element], measured)};
+    }
+  }
+  return report;
+}
+
+}  // namespace gradcut

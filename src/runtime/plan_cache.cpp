@@ -1,0 +1,104 @@
+#include "runtime/plan_cache.hpp"
+
+#include <algorithm>
+
+namespace gradcut::runtime {
+
+std::shared_ptr<CachedPlan> PlanCache::find(CallKind kind, const Slots& inputs) {
+  const auto matches = [&](const std::shared_ptr<CachedPlan>& plan) {
+    if (plan->kind != kind) return false;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (plan->sizes[i] != inputs[i]->sizes()) return false;
+    }
+    return true;
+  };
+  const std::scoped_lock lock(mutex_);
+  const auto found = std::ranges::find_if(plans_, matches);
+  if (found == plans_.end()) return nullptr;
+  ++statistics_.hits;
+  plans_.splice(plans_.begin(), plans_, found);
+  return plans_.front();
+}
+
+std::shared_ptr<CachedPlan> PlanCache::find_or_compile(CallKind kind, const Slots& inputs,
+                                                       const Compile& compile) {
+  if (std::shared_ptr<CachedPlan> plan = find(kind, inputs)) return plan;
+  const std::scoped_lock one_at_a_time(compiling_);
+  if (std::shared_ptr<CachedPlan> plan = find(kind, inputs)) return plan;
+
+  auto plan = std::make_shared<CachedPlan>(CachedPlan{kind, {}, nullptr});
+  for (std::size_t i = 0; i < inputs.size(); ++i) plan->sizes.push_back(inputs[i]->sizes());
+  plan->executable = std::make_shared<const Executable>(compile(plan->sizes));
+
+  const std::scoped_lock lock(mutex_);
+  ++statistics_.misses;
+  plans_.push_front(plan);
+  if (plans_.size() > max_plans_) {
+    // Scopes that are out on lease keep their plan alive until they come back.
+    plans_.back()->is_evicted = true;
+    drop_idle(*plans_.back());
+    plans_.pop_back();
+    ++statistics_.evictions;
+  }
+  return plan;
+}
+
+std::unique_ptr<Scope> PlanCache::take(std::shared_ptr<CachedPlan> plan) {
+  std::unique_ptr<Scope> scope;
+  std::unique_lock lock(mutex_);
+  if (plan->idle.empty()) {
+    lock.unlock();
+    scope = std::make_unique<Scope>(plan->executable, device_);
+    lock.lock();
+    // Room to give every scope back without allocating.
+    if (plan->idle.capacity() <= plan->scopes) plan->idle.reserve(2 * plan->scopes + 1);
+    ++plan->scopes;
+    ++statistics_.scopes_created;
+    statistics_.scope_bytes += scope->bytes();
+  } else {
+    scope = std::move(plan->idle.back());
+    plan->idle.pop_back();
+    --statistics_.scopes_idle;
+    idle_bytes_ -= scope->bytes();
+  }
+  ++statistics_.scopes_leased;
+  scope->home = std::move(plan);
+  return scope;
+}
+
+void PlanCache::give_back(std::unique_ptr<Scope> scope) noexcept {
+  scope->held.clear();
+  const std::shared_ptr<CachedPlan> plan = std::move(scope->home);
+  const std::scoped_lock lock(mutex_);
+  --statistics_.scopes_leased;
+  ++statistics_.scopes_idle;
+  idle_bytes_ += scope->bytes();
+  const std::size_t own_bytes = (plan->idle.size() + 1) * scope->bytes();
+  plan->idle.push_back(std::move(scope));
+  if (plan->is_evicted) {
+    drop_idle(*plan);
+    return;
+  }
+  for (auto other = plans_.rbegin(); idle_bytes_ - own_bytes > max_idle_bytes_; ++other) {
+    if (*other != plan) drop_idle(**other);
+  }
+}
+
+void PlanCache::drop_idle(CachedPlan& plan) {
+  for (const std::unique_ptr<Scope>& scope : plan.idle) {
+    idle_bytes_ -= scope->bytes();
+    statistics_.scope_bytes -= scope->bytes();
+  }
+  statistics_.scopes_idle -= plan.idle.size();
+  plan.scopes -= plan.idle.size();
+  plan.idle.clear();
+}
+
+Statistics PlanCache::statistics() const {
+  const std::scoped_lock lock(mutex_);
+  Statistics statistics = statistics_;
+  statistics.plans = plans_.size();
+  return statistics;
+}
+
+}  // namespace gradcut::runtime

@@ -1,0 +1,62 @@
+// The plans of one Function, and each plan's pool of scopes. One lock guards them all, and is held
+// only to move pointers.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "gradcut/function.hpp"
+#include "runtime/arguments.hpp"
+#include "runtime/scope.hpp"
+
+namespace gradcut::runtime {
+
+/// The program, its dtypes, the device and the options are the Function's own and never change, so
+/// the kind of call and the sizes complete the key.
+struct CachedPlan {
+  CallKind kind;
+  std::vector<Sizes> sizes;
+  std::shared_ptr<const Executable> executable;
+
+  std::vector<std::unique_ptr<Scope>> idle = {};
+  std::size_t scopes = 0;
+  bool is_evicted = false;
+};
+
+class PlanCache {
+ public:
+  using Compile = std::function<Executable(std::span<const Sizes>)>;
+
+  explicit PlanCache(const Options& options)
+      : device_(options.device), max_plans_(options.max_plans), max_idle_bytes_(options.max_idle_bytes) {}
+
+  /// Plans are compiled one at a time, so threads that miss together share the result.
+  std::shared_ptr<CachedPlan> find_or_compile(CallKind kind, const Slots& inputs,
+                                              const Compile& compile);
+
+  /// An idle scope of the plan, or a new one.
+  std::unique_ptr<Scope> take(std::shared_ptr<CachedPlan> plan);
+  void give_back(std::unique_ptr<Scope> scope) noexcept;
+
+  Statistics statistics() const;
+
+ private:
+  std::shared_ptr<CachedPlan> find(CallKind kind, const Slots& inputs);
+  void drop_idle(CachedPlan& plan);
+
+  Device device_;
+  std::size_t max_plans_;
+  std::size_t max_idle_bytes_;
+
+  std::mutex compiling_;
+  mutable std::mutex mutex_;
+  /// The most recently used first.
+  std::list<std::shared_ptr<CachedPlan>> plans_;
+  Statistics statistics_;
+  std::size_t idle_bytes_ = 0;
+};
+
+}  // namespace gradcut::runtime
