@@ -1,0 +1,83 @@
+# Tests are compiled without optimisation: the time goes into the library.
+quick_build = ['optimization=0']
+test_deps = [gradcut_dep, fmt_dep, threads_dep, dependency('doctest', include_type: 'system')]
+test_include = [include_directories('.'), private_include, program_include]
+
+support = static_library(
+  'support',
+  files(
+    'support/op_cases.cpp',
+    'support/op_inputs.cpp',
+    'support/random_programs.cpp',
+    'support/support.cpp',
+  ),
+  include_directories: test_include,
+  dependencies: test_deps,
+  override_options: ['optimization=1'],
+)
+test_main = static_library(
+  'test_main',
+  'support/main.cpp',
+  dependencies: test_deps,
+  override_options: quick_build,
+)
+
+# Each file is a test of its own, in the suite that its folder names.
+test_files = [
+  'backend/cpu',
+  'base/dim',
+  'base/tensor',
+  'cli/tool',
+  'io/program_file',
+  'io/tensor_files',
+  'ir/program',
+  'ops/table',
+  'ops/values',
+  'passes/autocast',
+  'passes/gradients',
+  'passes/manager',
+  'passes/random_programs',
+  'passes/split',
+  'plan/arena',
+  'runtime/call_boundary',
+  'runtime/checked',
+  'runtime/custom_op',
+  'runtime/hooks',
+  'runtime/scopes',
+  'runtime/threads',
+  'train/optimisers',
+]
+
+# Counting allocations replaces malloc, and so does each sanitizer.
+if get_option('b_sanitize') == 'none'
+  test_files += 'runtime/allocation'
+endif
+
+foreach file : test_files
+  suite = file.split('/')[0]
+  name = file.split('/')[1]
+  test(
+    name,
+    executable(
+      suite + '_' + name,
+      file + '_test.cpp',
+      include_directories: test_include,
+      dependencies: test_deps,
+      link_with: [support, test_main],
+      override_options: quick_build,
+    ),
+    suite: suite,
+    env: {'GRADCUT_TOOL': gradcut_tool.full_path(), 'GRADCUT_DEMO': fashion_mnist.full_path()},
+    depends: suite == 'cli' ? [gradcut_tool, fashion_mnist] : [],
+    timeout: 900,
+  )
+endforeach
+
+op_timing = executable(
+  'op_timing',
+  'ops/timing.cpp',
+  include_directories: test_include,
+  dependencies: test_deps,
+  link_with: support,
+)
+benchmark('op_timing', op_timing, timeout: 900)

@@ -21,12 +21,13 @@ struct AutocastOptions {
   AutocastLevel level = AutocastLevel::conservative;
   /// Names of ops. A custom op is narrowed only if it is allowed.
   std::set<std::string> allow = {"matmul"};
-  std::set<std::string> deny = {"cross_entropy", "div", "exp", "log",     "log_softmax",
+  std::set<std::string> deny = {"cross_entropy", "div",  "exp",     "log",  "log_softmax",
                                 "pow",           "prod", "softmax", "sqrt", "sum"};
 };
 
 /// Mixed precision: runs float32 ops in 16 bits. Inputs, parameters, outputs and gradients stay
-/// float32, and products and sums accumulate in float32. Apply it before `training_step` or autodiff.
+/// float32, and products and sums accumulate in float32. Apply it before `training_step` or
+/// autodiff.
 Program autocast(Program program, const AutocastOptions& options = {});
 
 }  // namespace gradcut

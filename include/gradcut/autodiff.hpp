@@ -33,8 +33,8 @@ std::vector<Value> jvp(const std::vector<Value>& ys, const std::vector<Value>& x
 /// Hessian-vector product of the sum of `y`: one vector and one result for each of `xs`.
 std::vector<Value> hvp(const Value& y, const std::vector<Value>& xs,
                        const std::vector<Value>& vectors);
-/// Has the dims of `y`, which must be static, and then those of `x`. It takes one backward sweep for
-/// each element of `y`.
+/// Has the dims of `y`, which must be static, and then those of `x`. It takes one backward sweep
+/// for each element of `y`.
 Value jacobian(const Value& y, const Value& x);
 
 /// The outputs of `forward(inputs)`, which are differentiated by `backward` and not op by op.

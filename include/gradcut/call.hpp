@@ -24,8 +24,8 @@ struct CallAccess;
 
 /// The outputs of a call, or the gradients of a backward call. They are never overwritten.
 ///
-/// Gradients have a slot for each input and then for each parameter, under its own name. A slot with
-/// no gradient holds an undefined Tensor.
+/// Gradients have a slot for each input and then for each parameter, under its own name. A slot
+/// with no gradient holds an undefined Tensor.
 class Results {
  public:
   Results() = default;
@@ -36,7 +36,8 @@ class Results {
   const std::vector<std::string>& names() const;
   const Tensor* begin() const;
   const Tensor* end() const;
-  /// A map by name, in which nested outputs (or inputs) have the nesting that they were declared in.
+  /// A map by name, in which nested outputs (or inputs) have the nesting that they were declared
+  /// in.
   Tree<Tensor> tree() const;
 
  private:

@@ -27,7 +27,8 @@ using Lease = std::unique_ptr<Scope, ReturnScope>;
 
 enum class Retain : std::uint8_t { no, yes };
 
-/// What one forward call saved. It may outlive its Function, and be used from any one thread at a time.
+/// What one forward call saved. It may outlive its Function, and be used from any one thread at a
+/// time.
 class Tape {
  public:
   Tape() = default;
@@ -110,7 +111,8 @@ class Function {
   /// The options, with the number of threads and checked mode as they have been settled.
   const Options& options() const;
 
-  /// The number of calls that have drawn random numbers. Setting it repeats or resumes the sequence.
+  /// The number of calls that have drawn random numbers. Setting it repeats or resumes the
+  /// sequence.
   std::uint64_t random_calls() const;
   void set_random_calls(std::uint64_t calls);
 

@@ -1,4 +1,5 @@
-// Files. A writer never leaves a file half written, and a reader's error names the file and the cause.
+// Files. A writer never leaves a file half written, and a reader's error names the file and the
+// cause.
 #pragma once
 
 #include <map>

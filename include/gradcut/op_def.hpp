@@ -97,7 +97,7 @@ struct OpDef {
   std::function<std::size_t(const OpSignature&)> workspace = {};
 };
 
-/// Makes a custom op known, for the life of the process, to `Program::apply` and to `load`.
+/// Makes a custom op known, for the life of the process, to `apply` and to `load`.
 void register_op(OpDef def);
 
 /// Throws if there is no such op.

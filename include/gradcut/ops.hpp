@@ -1,17 +1,23 @@
-// The functions that append ops to a program. Operands broadcast as in NumPy, a negative axis counts
-// from the end, and a bad operand throws an Error that names the line.
+// The functions that append ops to a program. Operands broadcast as in NumPy, a negative axis
+// counts from the end, and a bad operand throws an Error that names the line.
 #pragma once
 
 #include <cstdint>
 #include <limits>
 #include <optional>
 #include <source_location>
+#include <string_view>
 #include <vector>
 
 #include "gradcut/attributes.hpp"
 #include "gradcut/value.hpp"
 
 namespace gradcut {
+
+/// Appends any op by its name, such as a custom one, to the program that the operands belong to.
+std::vector<Value> apply(std::string_view op, const std::vector<Value>& operands,
+                         Attributes attributes = {},
+                         std::source_location where = std::source_location::current());
 
 // Arithmetic. `/` gives floats. `floor_div` and `%` round toward minus infinity.
 Value operator+(const Operand& x);

@@ -14,8 +14,9 @@
 
 namespace gradcut {
 
-/// Edits to the programs that a Function derives. Each list runs in order, once, when its program is
-/// first needed. A hook must leave the inputs and state as they are, and must not call the Function.
+/// Edits to the programs that a Function derives. Each list runs in order, once, when its program
+/// is first needed. A hook must leave the inputs and state as they are, and must not call the
+/// Function.
 struct Hooks {
   using Hook = std::function<void(Program&)>;
 

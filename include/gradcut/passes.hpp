@@ -29,7 +29,13 @@ class PassList {
   Program run(Program program, const Observer& observer = {}) const;
 
  private:
-  std::vector<Pass> passes_;
+  friend struct Passes;
+  struct Entry {
+    std::string name;
+    /// False if the program is known to be as it was, and so needs no verifying.
+    std::function<bool(Program&)> edit;
+  };
+  std::vector<Entry> passes_;
 };
 
 /// What a Function does to its program once the shapes of a call are known.
@@ -51,6 +57,7 @@ struct Passes {
 
 /// The usual way to write a pass. Shows each op, in order, to a rule that returns nothing to keep
 /// it, or a value for each of its outputs to replace it. New ops go in its place.
-Program rewrite(Program program, const std::function<std::vector<Value>(Program&, const Op&)>& rule);
+Program rewrite(Program program,
+                const std::function<std::vector<Value>(Program&, const Op&)>& rule);
 
 }  // namespace gradcut

@@ -2,9 +2,7 @@
 
 #include <cstdint>
 #include <memory>
-#include <source_location>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "gradcut/attributes.hpp"
@@ -62,11 +60,6 @@ class Program {
   void clear_outputs();
   /// Writes `next` to a parameter or buffer when a call ends. Within a call, ops see the old value.
   void update(const Value& state, const Value& next);
-
-  /// Appends a built-in or custom op. The functions of `ops.hpp` are the usual way to do so.
-  std::vector<Value> apply(std::string_view op, const std::vector<Value>& operands,
-                           Attributes attributes = {},
-                           std::source_location where = std::source_location::current());
 
   /// Stops an input or parameter from getting a gradient, or lets it get one again.
   void freeze(const std::string& name, bool frozen = true);

@@ -25,8 +25,8 @@ struct Adam {
 
 using Optimiser = std::variant<Sgd, Adam>;
 
-/// The program followed by the gradients of its output `loss` and an update of each parameter that is
-/// not frozen and that the loss depends on. `Function::run` then takes a whole step in one plan,
+/// The program followed by the gradients of its output `loss` and an update of each parameter that
+/// is not frozen and that the loss depends on. `Function::run` then takes a whole step in one plan,
 /// and `Function::eval` still only computes the outputs.
 Program training_step(Program program, const std::string& loss, const Optimiser& optimiser);
 

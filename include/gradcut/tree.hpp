@@ -12,7 +12,8 @@
 
 namespace gradcut {
 
-/// A leaf of a tree that is not a tensor. It keeps the value that it had when the program was built.
+/// A leaf of a tree that is not a tensor. It keeps the value that it had when the program was
+/// built.
 using Literal = std::variant<bool, std::int64_t, double, std::string>;
 
 /// Lists and string-keyed maps, nested to any depth, whose leaves are a T, a literal or absent.
@@ -53,8 +54,8 @@ class Tree {
     return found->second;
   }
 
-  /// The same nesting with `convert(path, leaf)`, a U or a Tree<U>, for each leaf. A path joins keys
-  /// and indices with dots, starting from `path`.
+  /// The same nesting with `convert(path, leaf)`, a U or a Tree<U>, for each leaf. A path joins
+  /// keys and indices with dots, starting from `path`.
   template <class U, class Convert>
   Tree<U> transform(const std::string& path, const Convert& convert) const {
     if (is_leaf()) return Tree<U>(convert(path, leaf()));

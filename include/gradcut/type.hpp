@@ -30,7 +30,10 @@ class Dim {
   bool is_static() const { return known_ && polynomial_ == nullptr; }
   bool is_unknown() const { return !known_; }
   /// The number. Throws unless the dim is static.
-  std::int64_t size() const;
+  std::int64_t size() const {
+    if (!is_static()) refuse_size();
+    return size_;
+  }
 
   friend Dim operator+(const Dim& a, const Dim& b);
   friend Dim operator-(const Dim& a, const Dim& b);
@@ -42,6 +45,8 @@ class Dim {
 
  private:
   friend struct detail::DimAccess;
+  [[noreturn]] void refuse_size() const;
+
   std::int64_t size_ = 0;
   bool known_ = true;
   std::shared_ptr<const detail::Polynomial> polynomial_;

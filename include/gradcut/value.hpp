@@ -49,7 +49,8 @@ class Value {
   std::uint32_t id_ = 0;
 };
 
-/// What the op functions take: a Value, a C++ number or a Dim, with the line that it was written on.
+/// What the op functions take: a Value, a C++ number or a Dim, with the line that it was written
+/// on.
 class Operand {
  public:
   using Content = std::variant<Value, bool, std::int64_t, double, Dim>;

@@ -25,8 +25,8 @@ inline double median(std::vector<double> samples) {
   return *middle;
 }
 
-/// The median time of one step over about `seconds`, after a warm-up of a tenth of that. Short steps
-/// are timed in batches of about 10 milliseconds.
+/// The median time of one step over about `seconds`, after a warm-up of a tenth of that. Short
+/// steps are timed in batches of about 10 milliseconds.
 template <class Step>
 double median_seconds(double seconds, const Step& step) {
   double spent = 0;

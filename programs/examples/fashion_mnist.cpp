@@ -16,7 +16,8 @@ gc::Program perceptron(gc::Random& random) {
   gc::Program program;
   const auto linear = [&](const std::string& name, const gc::Value& x, std::int64_t width) {
     const std::int64_t inputs = x.dim(1).size();
-    const auto weight = program.parameter(name + ".weight", random.normal({inputs, width}, 1 / std::sqrt(inputs)));
+    const auto weight =
+        program.parameter(name + ".weight", random.normal({inputs, width}, 1 / std::sqrt(inputs)));
     return gc::matmul(x, weight) + program.parameter(name + ".bias", gc::zeros({width}));
   };
   const auto images = program.input("images", gc::u8, {"batch", 28, 28});
@@ -64,13 +65,15 @@ int main(int argc, char** argv) try {
     for (std::int64_t done = 1; done <= batches; ++done) {
       const gc::Tensor rows = order.slice(0, (done - 1) * batch, done * batch);
       total += step.run({pick_rows(images, rows), pick_rows(labels, rows)})["loss"].item();
-      show_progress("epoch " + std::to_string(epoch + 1), done, batches, total / static_cast<double>(done));
+      show_progress("epoch " + std::to_string(epoch + 1), done, batches,
+                    total / static_cast<double>(done));
     }
   }
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 
   if (argc > 3) gc::save(model, argv[3]);
-  const gc::Results test = step.eval({read("t10k-images-idx3-ubyte.gz"), read("t10k-labels-idx1-ubyte.gz")});
+  const gc::Results test =
+      step.eval({read("t10k-images-idx3-ubyte.gz"), read("t10k-labels-idx1-ubyte.gz")});
   std::cout << std::fixed << std::setprecision(1) << "trained in " << time.count() << " s\n"
             << "test accuracy " << 100 * test["accuracy"].item() << "%\n";
 } catch (const std::exception& error) {

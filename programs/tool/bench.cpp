@@ -15,7 +15,9 @@ namespace gc = gradcut;
 void bench(const BenchRequest& request) {
   Workload workload = make_workload(request.workload);
   const auto start = std::chrono::steady_clock::now();
-  const gc::Function step(gc::training_step(std::move(workload.program), "loss", gc::Adam{.rate = 1e-5}), request.options);
+  const gc::Function step(
+      gc::training_step(std::move(workload.program), "loss", gc::Adam{.rate = 1e-5}),
+      request.options);
   step.run(workload.batch);
   const double first = timing::seconds_since(start);
   const double warm = timing::median_seconds(request.seconds, [&] { step.run(workload.batch); });
@@ -35,9 +37,11 @@ void bench(const BenchRequest& request) {
                "\n",
                request.workload, warm * 1e3, first * 1e3, plan.arena_bytes(), rss_mb, threads);
   } else {
-    fmt::print("{}: {:.4g} ms a step on {} thread{}; first step {:.3g} ms; arena {} bytes; process {} MB\n",
-               request.workload, warm * 1e3, threads, threads == 1 ? "" : "s", first * 1e3,
-               plan.arena_bytes(), rss_mb);
+    fmt::print(
+        "{}: {:.4g} ms a step on {} thread{}; first step {:.3g} ms; arena {} bytes; process {} "
+        "MB\n",
+        request.workload, warm * 1e3, threads, threads == 1 ? "" : "s", first * 1e3,
+        plan.arena_bytes(), rss_mb);
   }
 }
 

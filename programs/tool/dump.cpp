@@ -24,7 +24,8 @@ void dump(const std::string& path, const std::string& part) {
     return;
   }
   const gc::Split halves = gc::split(program);
-  fmt::print("{}\nbackward receives\n{}", to_string(part == "forward" ? halves.forward : halves.backward),
+  fmt::print("{}\nbackward receives\n{}",
+             to_string(part == "forward" ? halves.forward : halves.backward),
              to_string(halves.crossing));
 }
 

@@ -16,7 +16,8 @@ int run(int argc, char** argv) {
 
   std::string path;
   std::string part;
-  CLI::App* dump = app.add_subcommand("dump", "Print a program, its joint form, or one of its halves");
+  CLI::App* dump =
+      app.add_subcommand("dump", "Print a program, its joint form, or one of its halves");
   dump->add_option("FILE", path, "A program saved as JSON")->required();
   dump->add_option("--part", part, "By default, the program as it is in the file")
       ->check(CLI::IsMember({"forward", "joint", "backward"}));
@@ -25,7 +26,9 @@ int run(int argc, char** argv) {
 
   tool::BenchRequest request;
   CLI::App* bench = app.add_subcommand("bench", "Time a training step of a standard workload");
-  bench->add_option("WORKLOAD", request.workload)->required()->check(CLI::IsMember(tool::workload_names()));
+  bench->add_option("WORKLOAD", request.workload)
+      ->required()
+      ->check(CLI::IsMember(tool::workload_names()));
   CLI::Option* json = bench->add_flag("--json", request.json, "Print one line of JSON");
   bench->add_flag("--plan", request.plan, "Print the steps of the plan too")->excludes(json);
   bench->add_option("--seconds", request.seconds, "How long to measure for")

@@ -24,8 +24,10 @@ class Builder {
     const std::int64_t inputs = x.dim(-1).size();
     const double bound = 1 / std::sqrt(static_cast<double>(inputs));
     gc::Program& program = workload.program;
-    const gc::Value weight = program.parameter(name + ".weight", random.uniform({width, inputs}, -bound, bound));
-    const gc::Value bias = program.parameter(name + ".bias", random.uniform({width}, -bound, bound));
+    const gc::Value weight =
+        program.parameter(name + ".weight", random.uniform({width, inputs}, -bound, bound));
+    const gc::Value bias =
+        program.parameter(name + ".bias", random.uniform({width}, -bound, bound));
     return gc::matmul(x, gc::transpose(weight)) + bias;
   }
 

@@ -19,7 +19,8 @@ void run_tasks(std::size_t workers, std::size_t tasks, const void* context,
   // Worker w starts with task w, and the partitioner sends it to the same thread each time, so the
   // same rows tend to meet the same cache in step after step.
   const auto work = [&](std::size_t worker) {
-    for (std::size_t task = worker; task < tasks; task = next.fetch_add(1, std::memory_order_relaxed)) {
+    for (std::size_t task = worker; task < tasks;
+         task = next.fetch_add(1, std::memory_order_relaxed)) {
       run(context, worker, task);
     }
   };

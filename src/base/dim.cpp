@@ -116,9 +116,8 @@ Dim Dim::unknown() {
   return dim;
 }
 
-std::int64_t Dim::size() const {
-  if (!is_static()) fail("the dim {} has no number until the program is called", to_string(*this));
-  return size_;
+void Dim::refuse_size() const {
+  fail("the dim {} has no number until the program is called", to_string(*this));
 }
 
 Dim operator+(const Dim& a, const Dim& b) {

@@ -65,8 +65,8 @@ class DimParser {
       return inner;
     }
     const std::string_view word = rest_.substr(
-        0, rest_.find_first_not_of(
-               "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"));
+        0,
+        rest_.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"));
     if (word.empty()) refuse();
     rest_.remove_prefix(word.size());
     if (word[0] > '9') return Dim(std::string(word));

@@ -101,8 +101,8 @@ void coalesce(Sizes& sizes, std::span<Sizes> strides) {
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
     if (sizes[axis] == 1) continue;
     const bool merges = kept > 0 && std::ranges::all_of(strides, [&](const Sizes& operand) {
-      return operand[kept - 1] == operand[axis] * sizes[axis];
-    });
+                          return operand[kept - 1] == operand[axis] * sizes[axis];
+                        });
     if (merges) {
       sizes[kept - 1] *= sizes[axis];
     } else {

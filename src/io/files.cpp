@@ -17,7 +17,7 @@ std::string last_cause() { return std::generic_category().message(errno); }
 void CloseFile::operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
 
 InputFile::InputFile(const std::string& path) {
-  struct stat status {};
+  struct stat status{};
   if (stat(path.c_str(), &status) != 0) fail("{}", last_cause());
   if (!S_ISREG(status.st_mode)) fail("it is not a regular file");
   file_.reset(std::fopen(path.c_str(), "rbe"));

@@ -35,7 +35,8 @@ class Stream {
 
   std::array<std::uint8_t, 4> word() {
     std::array<std::uint8_t, 4> bytes{};
-    if (read(bytes.data(), bytes.size()) != bytes.size()) fail("the file is truncated in its header");
+    if (read(bytes.data(), bytes.size()) != bytes.size())
+      fail("the file is truncated in its header");
     return bytes;
   }
 
@@ -75,7 +76,8 @@ Tensor read_idx(const std::string& path) {
     fail("the file is truncated: {} takes {} bytes, but it has {}", type, bytes, found);
   }
   if (std::byte extra{}; stream.read(&extra, 1) != 0) fail("it has more data than {} takes", type);
-  for (std::size_t at = 0; width > 1 && at < bytes; at += width) std::reverse(data + at, data + at + width);
+  for (std::size_t at = 0; width > 1 && at < bytes; at += width)
+    std::reverse(data + at, data + at + width);
   return tensor;
 }
 

@@ -24,7 +24,8 @@ class Inspector final : public nlohmann::json_sax<Json> {
   bool end_array() override { return close(); }
 
   bool key(string_t& name) override {
-    if (!keys_.back().insert(name).second) fail("the key {} stands twice in one object", printable(name));
+    if (!keys_.back().insert(name).second)
+      fail("the key {} stands twice in one object", printable(name));
     return true;
   }
 

@@ -23,14 +23,17 @@ class Visitor : public boost::default_dfs_visitor {
  public:
   explicit Visitor(Search& search) : search_(&search) {}
 
-  void discover_vertex(std::size_t node, const Needs& /*needs*/) const { search_->path.push_back(node); }
+  void discover_vertex(std::size_t node, const Needs& /*needs*/) const {
+    search_->path.push_back(node);
+  }
   void finish_vertex(std::size_t node, const Needs& /*needs*/) const {
     search_->path.pop_back();
     search_->finished.push_back(node);
   }
   void back_edge(Needs::edge_descriptor edge, const Needs& needs) const {
     if (!search_->cycle.empty()) return;
-    search_->cycle.assign(std::ranges::find(search_->path, target(edge, needs)), search_->path.end());
+    search_->cycle.assign(std::ranges::find(search_->path, target(edge, needs)),
+                          search_->path.end());
   }
 
  private:
@@ -55,7 +58,9 @@ void append_in_order(ir::Graph& graph, std::vector<ir::Node> nodes) {
   boost::depth_first_search(needs, boost::visitor(Visitor(search)));
   if (!search.cycle.empty()) {
     constexpr std::size_t shown = 8;
-    const auto name = [&](std::size_t index) { return printable(graph.name(nodes[index].outputs[0])); };
+    const auto name = [&](std::size_t index) {
+      return printable(graph.name(nodes[index].outputs[0]));
+    };
     const std::span first(search.cycle.data(), std::min(search.cycle.size(), shown));
     fail("the ops form a cycle: {} needs {}{}", join(first, " needs ", name),
          search.cycle.size() > shown ? "... needs " : "", name(search.cycle[0]));

@@ -7,8 +7,8 @@
 
 namespace gradcut::io {
 
-/// Appends the nodes to the graph. An order that works is kept as it is. Throws an error that follows
-/// a cycle, if there is one.
+/// Appends the nodes to the graph. An order that works is kept as it is. Throws an error that
+/// follows a cycle, if there is one.
 void append_in_order(ir::Graph& graph, std::vector<ir::Node> nodes);
 
 }  // namespace gradcut::io

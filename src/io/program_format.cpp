@@ -17,14 +17,16 @@ std::string weights_path(const std::string& program_path) {
 
 Json shape_to_json(const Shape& shape) {
   Json dims = Json::array();
-  for (const Dim& dim : shape) dims.push_back(dim.is_static() ? Json(dim.size()) : Json(to_string(dim)));
+  for (const Dim& dim : shape)
+    dims.push_back(dim.is_static() ? Json(dim.size()) : Json(to_string(dim)));
   return dims;
 }
 
 Shape shape_from_json(const Json& json) {
   Shape shape;
   for (const Json& dim : as_array(json, "a shape")) {
-    shape.push_back(dim.is_string() ? parse_dim(as_string(dim, "a dim")) : Dim(as_integer(dim, "a dim")));
+    shape.push_back(dim.is_string() ? parse_dim(as_string(dim, "a dim"))
+                                    : Dim(as_integer(dim, "a dim")));
   }
   return shape;
 }
@@ -42,7 +44,8 @@ double float_from_json(const Json& json) {
       if (json == float_to_json(special)) return special;
     }
   }
-  fail(R"(a float must be a number, "nan", "inf" or "-inf", not {})", json.dump(-1, ' ', true).substr(0, 60));
+  fail(R"(a float must be a number, "nan", "inf" or "-inf", not {})",
+       json.dump(-1, ' ', true).substr(0, 60));
 }
 
 }  // namespace gradcut::io

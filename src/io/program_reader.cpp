@@ -37,7 +37,8 @@ std::uint32_t count_field(const Json& object, std::string_view key) {
 
 /// The first enumerator if the field is absent.
 template <class Enum, std::size_t N>
-Enum enum_field(const Json& object, std::string_view key, const std::array<std::string_view, N>& words) {
+Enum enum_field(const Json& object, std::string_view key,
+                const std::array<std::string_view, N>& words) {
   if (optional_field(object, key) == nullptr) return {};
   const std::string word = text_field(object, key);
   const auto* found = std::ranges::find(words, word);
@@ -68,7 +69,8 @@ const Json::object_t& map_field(const Json& object, std::string_view key) {
 }
 
 Type type_from_json(const Json& json) {
-  return {parse_dtype(as_string(field(json, "dtype"), "dtype")), shape_from_json(field(json, "shape"))};
+  return {parse_dtype(as_string(field(json, "dtype"), "dtype")),
+          shape_from_json(field(json, "shape"))};
 }
 
 Tree<ir::Leaf> nest_from_json(const Json& json) {
@@ -88,7 +90,8 @@ Tree<ir::Leaf> nest_from_json(const Json& json) {
     return Literal(as_integer(*literal, "a literal"));
   }
   Nest::Map entries;
-  for (const auto& [key, entry] : as_object(field(json, "map"), "map")) entries[key] = nest_from_json(entry);
+  for (const auto& [key, entry] : as_object(field(json, "map"), "map"))
+    entries[key] = nest_from_json(entry);
   return Nest::map(std::move(entries));
 }
 
@@ -124,7 +127,8 @@ class GraphReader {
     for_each_entry(json, "ops", [&](const Json& entry) { nodes.push_back(read_node(entry)); });
     auto node = nodes.begin();
     for_each_entry(json, "ops", [&](const Json& entry) {
-      for_each_entry(entry, "inputs", [&](const Json& name) { node->inputs.push_back(look_up(name)); });
+      for_each_entry(entry, "inputs",
+                     [&](const Json& name) { node->inputs.push_back(look_up(name)); });
       ++node;
     });
     append_in_order(graph_, std::move(nodes));
@@ -185,15 +189,16 @@ class GraphReader {
                    .role = enum_field<ir::Source::Role>(json, "role", ir::source_roles),
                    .frozen = flag_field(json, "frozen"),
                    .of = text_field(json, "of")});
-    if (const ir::Source& source = graph_.sources.back(); source.is_state() && !flag_field(json, "unset")) {
+    if (const ir::Source& source = graph_.sources.back();
+        source.is_state() && !flag_field(json, "unset")) {
       const std::string& name = graph_.name(source.value);
       program_.set_state(name, weights_.get(name));
     }
   }
 
   ir::Node read_node(const Json& json) {
-    allow_fields(json, {"op", "inputs", "outputs", "attributes", "module", "location", "gradient_of",
-                        "sweep", "region", "recomputed"});
+    allow_fields(json, {"op", "inputs", "outputs", "attributes", "module", "location",
+                        "gradient_of", "sweep", "region", "recomputed"});
     ir::Node node;
     node.op = &ir::find_record(as_string(field(json, "op"), "op"));
     for_each_entry(json, "outputs", [&](const Json& entry) {
@@ -224,7 +229,8 @@ class GraphReader {
       if (kind == "shape") return shape_from_json(value);
       if (kind == "dtype") return parse_dtype(as_string(value, what));
       if (kind == "tensor") return read_tensor(value);
-      if (kind == "block") return std::make_shared<const Program>(GraphReader(weights_).read(value));
+      if (kind == "block")
+        return std::make_shared<const Program>(GraphReader(weights_).read(value));
       if (kind == "ints") {
         Ints items;
         for (const Json& item : as_array(value, what)) items.push_back(as_integer(item, what));
@@ -238,7 +244,8 @@ class GraphReader {
   Tensor read_tensor(const Json& json) {
     allow_fields(json, {"stored", "dtype", "shape", "values"});
     if (const Json* key = optional_field(json, "stored")) {
-      return weights_.get(as_string(*key, "stored")).clone();  // a constant shares nothing with state
+      return weights_.get(as_string(*key, "stored"))
+          .clone();  // a constant shares nothing with state
     }
     const Type type = type_from_json(json);
     std::vector<double> values;
@@ -268,7 +275,8 @@ Program read_program(const std::string& path) {
   }
   const std::int64_t version = as_integer(field(json, "version"), "version");
   if (version != program_version) {
-    fail("it has format version {}, but this release of gradcut reads version {}", version, program_version);
+    fail("it has format version {}, but this release of gradcut reads version {}", version,
+         program_version);
   }
   Program program = GraphReader(weights).read(json);
   verify(program);

@@ -48,19 +48,24 @@ class ProgramWriter {
                  {"inputs", Json::array()},
                  {"ops", Json::array()},
                  {"outputs", Json::array()}};
-    for (const ir::Source& source : graph.sources) json["inputs"].push_back(source_to_json(graph, source));
+    for (const ir::Source& source : graph.sources)
+      json["inputs"].push_back(source_to_json(graph, source));
     for (const ir::Node& node : graph.nodes) json["ops"].push_back(node_to_json(graph, node));
     for (const ir::Result& result : graph.results) {
-      Json entry = {{"name", graph.name(result.value)}, {"role", word_for(result.role, ir::result_roles)}};
+      Json entry = {{"name", graph.name(result.value)},
+                    {"role", word_for(result.role, ir::result_roles)}};
       set_unless_default(entry, "of", result.of);
       json["outputs"].push_back(std::move(entry));
     }
     for (const auto [state, next] : graph.updates) {
       json["updates"].push_back({{"state", graph.name(state)}, {"next", graph.name(next)}});
     }
-    for (const auto& [symbol, bounds] : graph.bounds) json["bounds"][symbol] = {bounds.min, bounds.max};
-    for (const auto& [name, nest] : graph.input_nests) json["input_nests"][name] = nest_to_json(nest);
-    for (const auto& [name, nest] : graph.output_nests) json["output_nests"][name] = nest_to_json(nest);
+    for (const auto& [symbol, bounds] : graph.bounds)
+      json["bounds"][symbol] = {bounds.min, bounds.max};
+    for (const auto& [name, nest] : graph.input_nests)
+      json["input_nests"][name] = nest_to_json(nest);
+    for (const auto& [name, nest] : graph.output_nests)
+      json["output_nests"][name] = nest_to_json(nest);
     set_unless_default(json, "random_streams", graph.counters.random_streams);
     return json;
   }
@@ -134,7 +139,8 @@ class ProgramWriter {
               {"values", values}};
     }
     std::string key;
-    while (key.empty() || top_.find(key) != ir::none) key = fmt::format("constant:{}", constants_++);
+    while (key.empty() || top_.find(key) != ir::none)
+      key = fmt::format("constant:{}", constants_++);
     weights[key] = tensor;
     return {{"stored", key}};
   }
@@ -145,14 +151,16 @@ class ProgramWriter {
 
 /// Each input, op and output gets one line, so that files compare well.
 std::string laid_out(const Json& program) {
-  std::string text = fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", program_format, program_version);
-  for (const char* key : {"part", "random_streams", "bounds", "input_nests", "output_nests", "inputs",
-                          "ops", "updates", "outputs"}) {
+  std::string text =
+      fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", program_format, program_version);
+  for (const char* key : {"part", "random_streams", "bounds", "input_nests", "output_nests",
+                          "inputs", "ops", "updates", "outputs"}) {
     const Json* value = optional_field(program, key);
     if (value == nullptr) continue;
     const bool has_lines = value->is_array() && !value->empty();
-    text += fmt::format(",\n  \"{}\": {}", key,
-                        has_lines ? "[\n    " + join(*value, ",\n    ", dump_json) + "\n  ]" : dump_json(*value));
+    text += fmt::format(
+        ",\n  \"{}\": {}", key,
+        has_lines ? "[\n    " + join(*value, ",\n    ", dump_json) + "\n  ]" : dump_json(*value));
   }
   return text + "\n}\n";
 }

@@ -52,14 +52,15 @@ Entry read_entry(const std::string& name, const Json& json) {
   const auto bytes = sizes.count() * static_cast<std::int64_t>(element_bytes(*dtype));
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] ||
       offsets[1] - offsets[0] != bytes) {
-    fail("{}{} takes {} bytes, but its data_offsets are {}", to_string(*dtype), to_string(sizes), bytes,
-         to_string(offsets));
+    fail("{}{} takes {} bytes, but its data_offsets are {}", to_string(*dtype), to_string(sizes),
+         bytes, to_string(offsets));
   }
   return {name, *dtype, sizes, static_cast<std::size_t>(offsets[0]),
           static_cast<std::size_t>(offsets[1])};
 }
 
-/// The entries by offset. They must tile the data exactly, so no file can ask for more than its size.
+/// The entries by offset. They must tile the data exactly, so no file can ask for more than its
+/// size.
 std::vector<Entry> read_header(const Json& header, std::size_t data_bytes) {
   std::vector<Entry> entries;
   for (const auto& [name, json] : as_object(header, "the header")) {
@@ -69,7 +70,8 @@ std::vector<Entry> read_header(const Json& header, std::size_t data_bytes) {
       fail("the tensor {}: {}", printable(name), error.what());
     }
   }
-  std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::ranges::sort(entries, {},
+                    [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
   std::size_t end = 0;
   for (const Entry& entry : entries) {
     if (entry.begin != end) {
@@ -112,7 +114,8 @@ void write_safetensors(const Tensors& tensors, OutputFile& file) {
   std::vector<const Tensors::value_type*> order;
   for (const auto& entry : tensors) {
     if (!entry.second.defined() || entry.first == metadata_key) {
-      fail("cannot save {}: the tensor is undefined or its name is reserved", printable(entry.first));
+      fail("cannot save {}: the tensor is undefined or its name is reserved",
+           printable(entry.first));
     }
     order.push_back(&entry);
   }

@@ -82,7 +82,8 @@ bool identical(const Attributes& a, const Attributes& b) {
 
 std::size_t hash_of(const Attributes& attributes) {
   std::size_t hash = 0;
-  for (const auto& entry : attributes) hash = mix_hash(hash, std::visit(HashAttribute{}, entry.second));
+  for (const auto& entry : attributes)
+    hash = mix_hash(hash, std::visit(HashAttribute{}, entry.second));
   return hash;
 }
 

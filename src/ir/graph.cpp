@@ -120,9 +120,14 @@ const Tensor* Graph::constant(ValueId id) const {
   return node != nullptr && node->is("constant") ? &node->attributes.get<Tensor>("value") : nullptr;
 }
 
+ValueId Graph::holder_of(const std::string& name) const {
+  return by_name_.find(name, [&](ValueId id) -> const std::string& { return values[id].name; })
+      .value_or(none);
+}
+
 ValueId Graph::find(const std::string& name) const {
-  const auto found = by_name_.find(name);
-  return found != by_name_.end() && is_defined(found->second) ? found->second : none;
+  const ValueId holder = holder_of(name);
+  return holder != none && is_defined(holder) ? holder : none;
 }
 
 ValueId Graph::require(const std::string& name) const {
@@ -136,43 +141,41 @@ ValueId Graph::require(const std::string& name) const {
 
 std::string Graph::free_name(const std::string& wanted) {
   std::string name = wanted;
-  while (by_name_.contains(name)) name = fmt::format("{}_{}", wanted, ++suffixes_[wanted]);
+  while (holder_of(name) != none) name = fmt::format("{}_{}", wanted, ++suffixes_[wanted]);
   return name;
 }
 
 void Graph::claim(const std::string& name, ValueId id) {
   if (name.empty()) fail("the name of a value cannot be empty");
-  const auto [entry, is_new] = by_name_.try_emplace(name, id);
-  if (is_new) return;
   // A name that was made up, or whose value is gone, makes way.
-  const ValueId holder = entry->second;
-  if (values[holder].named && is_defined(holder)) {
-    fail("the program already has a value named {}", printable(name));
+  if (const ValueId holder = holder_of(name); holder != none) {
+    if (values[holder].named && is_defined(holder)) {
+      fail("the program already has a value named {}", printable(name));
+    }
+    values[holder].name = free_name(name);
+    by_name_.add(values[holder].name, holder);
   }
-  entry->second = id;
-  values[holder].name = free_name(name);
-  by_name_.emplace(values[holder].name, holder);
+  by_name_.add(name, id);
 }
 
 void Graph::rename(ValueId id, const std::string& name) {
-  if (values[id].name != name) {
-    claim(name, id);
-    by_name_.erase(std::exchange(values[id].name, name));
-  }
+  if (values[id].name != name) claim(name, id);
+  values[id].name = name;
   values[id].named = true;
 }
 
 void Graph::swap_names(ValueId a, ValueId b) {
   std::swap(values[a].name, values[b].name);
   std::swap(values[a].named, values[b].named);
-  by_name_[values[a].name] = a;
-  by_name_[values[b].name] = b;
+  by_name_.add(values[a].name, a);
+  by_name_.add(values[b].name, b);
 }
 
 ValueId Graph::add_value(const std::string& name, Type type) {
   const auto id = static_cast<ValueId>(values.size());
-  claim(name, id);
-  values.push_back({.name = name, .type = std::move(type)});
+  ValueInfo value{.name = name, .type = std::move(type)};  // copied first: `name` may be a value's
+  claim(value.name, id);
+  values.push_back(std::move(value));
   return id;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "gradcut/program.hpp"
+#include "ir/name_index.hpp"
 #include "ir/op_record.hpp"
 
 namespace gradcut::ir {
@@ -175,9 +176,11 @@ class Graph : public std::enable_shared_from_this<Graph> {
   ValueId expose(ValueId id, const std::string& name);
 
  private:
+  /// The value that has a name, even one that a pass has removed.
+  ValueId holder_of(const std::string& name) const;
   void claim(const std::string& name, ValueId id);
 
-  std::unordered_map<std::string, ValueId> by_name_;
+  NameIndex by_name_;
   /// The last number appended to each name by `free_name`.
   std::unordered_map<std::string, std::uint32_t> suffixes_;
 };

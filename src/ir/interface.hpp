@@ -2,22 +2,30 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ir/graph.hpp"
 
 namespace gradcut::ir {
 
-struct Interface {
+class Interface {
+ public:
   explicit Interface(const Graph& graph);
 
   /// These throw an error that gives the first difference.
-  void require_same_sources(const Interface& other) const;
-  void require_same(const Interface& other) const;
+  void require_same_sources(const Graph& graph) const;
+  void require_same(const Graph& graph) const;
 
-  /// Each as in `parameter w f32[3,2]`.
-  std::vector<std::string> sources;
-  std::vector<std::string> results;
+  struct Entry {
+    std::string_view role;
+    std::string name;
+    Type type;
+  };
+
+ private:
+  std::vector<Entry> sources_;
+  std::vector<Entry> results_;
 };
 
 }  // namespace gradcut::ir

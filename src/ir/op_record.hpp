@@ -13,7 +13,8 @@ namespace gradcut::ir {
 
 enum class OpKind : std::uint8_t {
   general,
-  /// Each output element depends on the operands' elements at the same position, after broadcasting.
+  /// Each output element depends on the operands' elements at the same position, after
+  /// broadcasting.
   elementwise,
   /// Only changes the layout of its first operand, so it needs no step.
   view,

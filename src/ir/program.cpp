@@ -154,13 +154,6 @@ void Program::update(const Value& state, const Value& next) {
   graph.updates.push_back(update);
 }
 
-std::vector<Value> Program::apply(std::string_view op, const std::vector<Value>& operands,
-                                  Attributes attributes, std::source_location where) {
-  Graph& graph = Graph::of(*this);
-  const ir::OriginScope origin(graph, where);
-  return graph.handles(graph.emit(ir::find_record(op), graph.ids(operands), std::move(attributes)));
-}
-
 void Program::freeze(const std::string& name, bool frozen) {
   Graph& graph = Graph::of(*this);
   graph.sources[source_index(graph, name, false)].frozen = frozen;
@@ -173,7 +166,8 @@ bool Program::is_frozen(const std::string& name) const {
 
 void Program::bound(const std::string& symbol, std::int64_t min, std::int64_t max) {
   Graph& graph = Graph::of(*this);
-  if (min < 0 || max < min) fail("{} to {} is no range for the dim {}", min, max, printable(symbol));
+  if (min < 0 || max < min)
+    fail("{} to {} is no range for the dim {}", min, max, printable(symbol));
   std::set<std::string> symbols;
   for (const Source& source : graph.sources) {
     for (const Dim& dim : graph.type(source.value).shape) collect_symbols(dim, symbols);

@@ -20,7 +20,8 @@ class Rewriter {
     }
   }
 
-  void run(const Rule& rule) {
+  bool run(const Rule& rule) {
+    bool changed = false;
     std::vector<Node> old = std::exchange(graph_.nodes, {});
     graph_.nodes.reserve(old.size());
     for (ValueInfo& value : graph_.values) value.node = none;
@@ -33,9 +34,11 @@ class Rewriter {
         graph_.append(std::move(node));
       } else {
         replace(node, graph_.ids(replacements), first_new);
+        changed = true;
       }
     }
     for (Update& update : graph_.updates) update.next = stand_in_[update.next];
+    return changed;
   }
 
  private:
@@ -82,7 +85,7 @@ class Rewriter {
 
 }  // namespace
 
-void rewrite(Graph& graph, const Rule& rule) { Rewriter(graph).run(rule); }
+bool rewrite(Graph& graph, const Rule& rule) { return Rewriter(graph).run(rule); }
 
 std::vector<bool> ancestors(const Graph& graph, const std::vector<ValueId>& roots) {
   std::vector<bool> marked(graph.nodes.size());
@@ -114,7 +117,7 @@ std::vector<std::uint32_t> use_counts(const Graph& graph) {
   return counts;
 }
 
-void remove_dead_nodes(Graph& graph) {
+bool remove_dead_nodes(Graph& graph) {
   const std::vector<bool> live = ancestors(graph, live_outputs(graph));
   std::uint32_t kept = 0;
   for (std::uint32_t index = 0; index < live.size(); ++index) {
@@ -126,6 +129,7 @@ void remove_dead_nodes(Graph& graph) {
     ++kept;
   }
   graph.nodes.resize(kept);
+  return kept != live.size();
 }
 
 }  // namespace gradcut::ir

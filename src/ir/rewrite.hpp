@@ -13,8 +13,8 @@ namespace gradcut::ir {
 using Rule = std::function<std::vector<Value>(Node&)>;
 
 /// Applies a rule to each node in order. Results keep their names. If the rule throws, the graph is
-/// fit only to be destroyed.
-void rewrite(Graph& graph, const Rule& rule);
+/// fit only to be destroyed. Returns whether it replaced any node.
+bool rewrite(Graph& graph, const Rule& rule);
 
 /// Marks the nodes that the given values depend on. Shape-only operands count.
 std::vector<bool> ancestors(const Graph& graph, const std::vector<ValueId>& roots);
@@ -25,6 +25,7 @@ std::vector<ValueId> live_outputs(const Graph& graph);
 /// How many operands, results and updates refer to each value.
 std::vector<std::uint32_t> use_counts(const Graph& graph);
 
-void remove_dead_nodes(Graph& graph);
+/// Returns whether there were any.
+bool remove_dead_nodes(Graph& graph);
 
 }  // namespace gradcut::ir

@@ -111,11 +111,6 @@ Values slice_update_gradient(const GradientCall& call) {
           call.wanted[1] ? site.emit("slice", {g}, call.attributes) : Value()};
 }
 
-Operand first_part(std::string_view op, const Values& parts, const std::source_location& where) {
-  if (parts.empty()) fail("{} at {}: it needs at least one value", op, ir::location_text(where));
-  return {parts[0], where};
-}
-
 }  // namespace
 
 void define_assembly(OpList& ops) {
@@ -148,7 +143,7 @@ void define_assembly(OpList& ops) {
 }  // namespace ops
 
 Value concat(const std::vector<Value>& parts, std::int64_t axis, std::source_location where) {
-  const ops::Site site("concat", ops::first_part("concat", parts, where));
+  const ops::Site site("concat", parts, where);
   DType dtype = parts[0].dtype();
   for (const Value& part : parts) dtype = promote(dtype, part.dtype());
   std::vector<Value> operands = parts;
@@ -157,7 +152,7 @@ Value concat(const std::vector<Value>& parts, std::int64_t axis, std::source_loc
 }
 
 Value stack(const std::vector<Value>& parts, std::int64_t axis, std::source_location where) {
-  const ops::Site site("stack", ops::first_part("stack", parts, where));
+  const ops::Site site("stack", parts, where);
   std::vector<Value> operands = parts;
   for (Value& part : operands) part = unsqueeze(part, {axis});
   return concat(operands, axis);

@@ -41,9 +41,7 @@ Value power_by_base(const Binary& op) {
   return op.g * (op.b * pow(op.a, where((op.b == 0) & (op.a == 0), 0, op.b - 1)));
 }
 
-Value power_by_exponent(const Binary& op) {
-  return op.g * (op.y * log(where(op.a == 0, 1, op.a)));
-}
+Value power_by_exponent(const Binary& op) { return op.g * (op.y * log(where(op.a == 0, 1, op.a))); }
 
 template <class T>
 T floored_remainder(T a, T b) {
@@ -100,9 +98,9 @@ void define_arithmetic(OpList& ops) {
       {"div", "a / b.", 2, 4,
        rule([](In op) { return op.g / op.b; }, [](In op) { return -(op.g / op.b * op.y); })},
       [](double a, double b) { return a / b; });
-  add_elementwise<numbers>(
-      ops, {"floor_div", "a / b, rounded down.", 2, 20, zero_gradient, false, true},
-      [](auto a, auto b) { return floored_quotient(a, b); });
+  add_elementwise<numbers>(ops,
+                           {"floor_div", "a / b, rounded down.", 2, 20, zero_gradient, false, true},
+                           [](auto a, auto b) { return floored_quotient(a, b); });
   add_elementwise<numbers>(
       ops,
       {"mod", "The remainder of floor_div, with the sign of b.", 2, 20,

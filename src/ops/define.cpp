@@ -59,6 +59,7 @@ void require_same_type(const OpSignature& in, std::size_t first, std::size_t sec
 Shape broadcast_operands(const OpSignature& in) {
   Shape shape = in[0].shape;
   for (std::size_t i = 1; i < in.size(); ++i) {
+    if (in[i].shape.empty() || in[i].shape == shape) continue;
     std::optional<Shape> joined = broadcast_shapes(shape, in[i].shape);
     if (!joined) {
       const std::size_t other = broadcast_shapes(in[0].shape, in[i].shape) ? i - 1 : 0;

@@ -42,7 +42,8 @@ std::vector<Tensor> fold(const ir::Graph& graph, const ir::Node& node) {
   std::vector<View> outputs;
   for (const ir::ValueId output : node.outputs) {
     const Type& type = graph.type(output);
-    outputs.push_back(view_of(tensors.emplace_back(uninitialised(type.dtype, to_sizes(type.shape)))));
+    outputs.push_back(
+        view_of(tensors.emplace_back(uninitialised(type.dtype, to_sizes(type.shape)))));
   }
   if (node.op->view) {
     const View& from = inputs[0];

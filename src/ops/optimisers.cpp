@@ -41,18 +41,19 @@ Values decompose_adam(const Values& in, const Attributes& /*attributes*/) {
 }  // namespace
 
 void define_optimisers(OpList& ops) {
-  ops.add({.name = "sgd",
-           .summary = "(weight, gradient, rate) gives the next weight; (weight, gradient, velocity, "
-                      "rate, momentum) gives the next weight and velocity.",
-           .min_operands = 3,
-           .max_operands = 5,
-           .type =
-               [](const OpSignature& in) {
-                 if (in.size() == 4) fail("it takes 3 or 5 operands, not 4");
-                 return update_type(in, in.size() == 3 ? 2 : 3);
-               },
-           .cost = per_element(4)},
-          {.decompose = decompose_sgd});
+  ops.add(
+      {.name = "sgd",
+       .summary = "(weight, gradient, rate) gives the next weight; (weight, gradient, velocity, "
+                  "rate, momentum) gives the next weight and velocity.",
+       .min_operands = 3,
+       .max_operands = 5,
+       .type =
+           [](const OpSignature& in) {
+             if (in.size() == 4) fail("it takes 3 or 5 operands, not 4");
+             return update_type(in, in.size() == 3 ? 2 : 3);
+           },
+       .cost = per_element(4)},
+      {.decompose = decompose_sgd});
   ops.add({.name = "adam",
            .summary = "(weight, gradient, mean, square, step, rate, beta1, beta2, epsilon) gives "
                       "the next weight, mean and square.",

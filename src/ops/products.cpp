@@ -92,7 +92,8 @@ Values product_of_others_gradient(const GradientCall& call) {
 
 Values prod_gradient(const GradientCall& call) {
   const Value& x = call.inputs[0];
-  const Value groups = broadcast_like(with_kept_dims(iota_like(call.outputs[0]), call.attributes), x);
+  const Value groups =
+      broadcast_like(with_kept_dims(iota_like(call.outputs[0]), call.attributes), x);
   const Value others = reshape_like(product_of_others(flatten(x), flatten(groups)), x);
   return {with_kept_dims(call.seeds[0], call.attributes) * others};
 }

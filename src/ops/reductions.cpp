@@ -55,9 +55,8 @@ Values extreme_gradient(const GradientCall& call) {
   const Value& x = call.inputs[0];
   const DType wide = accumulator_dtype(x.dtype());
   const Value wins = x == with_kept_dims(call.outputs[0], call.attributes);
-  const Value winners =
-      Site("sum", x).emit({cast(wins, wide)},
-                          {{"axes", call.attributes.get<Ints>("axes")}, {"keep_dims", true}});
+  const Value winners = Site("sum", x).emit(
+      {cast(wins, wide)}, {{"axes", call.attributes.get<Ints>("axes")}, {"keep_dims", true}});
   const Value share = cast(with_kept_dims(call.seeds[0], call.attributes), wide) / winners;
   return {cast(share * cast(wins, wide), x.dtype())};
 }
@@ -152,8 +151,9 @@ void define_reductions(OpList& ops) {
   const auto smaller = [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; };
   add_reduction(ops, {"sum", "The sum.", 0, scalar_function<all>(add), sum_gradient},
                 Accepts::numbers);
-  add_reduction(
-      ops, {"max", "The largest element.", {}, scalar_function<all>(larger), extreme_gradient}, all);
+  add_reduction(ops,
+                {"max", "The largest element.", {}, scalar_function<all>(larger), extreme_gradient},
+                all);
   add_reduction(
       ops, {"min", "The smallest element.", {}, scalar_function<all>(smaller), extreme_gradient},
       all);

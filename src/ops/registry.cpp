@@ -72,6 +72,7 @@ void register_op(OpDef def) {
          printable(def.name));
   }
   if (!def.type || !def.kernel) fail("the op {} needs a type rule and a kernel", def.name);
+  if (def.min_operands == 0) fail("the op {} needs at least one operand", def.name);
   registry().add({std::move(def), {.can_fail = true, .custom = true}});
 }
 

@@ -19,7 +19,7 @@ ir::Graph& graph_of(std::string_view op, std::initializer_list<const Operand*> o
     if (graph == nullptr) graph = &ir::Graph::of(*value);
   }
   if (graph == nullptr) {
-    fail("{} at {}: it needs a Value, not numbers alone", op, ir::location_text(where));
+    fail("{} at {}: it needs at least one Value", op, ir::location_text(where));
   }
   return *graph;
 }
@@ -37,6 +37,10 @@ int kind_rank(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_in
 
 Site::Site(std::string_view op, std::initializer_list<const Operand*> operands)
     : op_(op), graph_(graph_of(op, operands)), origin_(graph_, (*operands.begin())->where()) {}
+
+Site::Site(std::string_view op, const std::vector<Value>& operands,
+           const std::source_location& where)
+    : Site(op, operands.empty() ? Operand(0, where) : Operand(operands[0], where)) {}
 
 std::string Site::describe() const { return ir::describe(op_, *graph_.builder.origin); }
 

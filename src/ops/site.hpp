@@ -18,6 +18,7 @@ class Site {
   /// At least one of the operands must be a Value.
   Site(std::string_view op, std::initializer_list<const Operand*> operands);
   Site(std::string_view op, const Operand& operand) : Site(op, {&operand}) {}
+  Site(std::string_view op, const std::vector<Value>& operands, const std::source_location& where);
 
   ir::Graph& graph() const { return graph_; }
 

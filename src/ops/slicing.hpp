@@ -1,4 +1,5 @@
-// The attributes that `slice` and `slice_update` share: `axis`, `range` (start and stop) and `step`.
+// The attributes that `slice` and `slice_update` share: `axis`, `range` (start and stop) and
+// `step`.
 #pragma once
 
 #include "base/layout.hpp"

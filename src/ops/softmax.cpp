@@ -76,11 +76,12 @@ void cross_entropy_kernel(KernelCall& call) {
   const View& labels = call.inputs[1];
   const View& out = call.outputs[0];
   const auto ignored = call.attributes.get<std::int64_t>("ignore_label");
-  for_each_position<3>(out.sizes, {logits.strides, labels.strides, out.strides}, [&](const auto& at) {
-    const auto label = load<std::int64_t>(labels, at[1]);
-    const bool counts = label_counts(label, ignored, logits.sizes.back());
-    store(out, at[2], counts ? -LogProbabilities(logits, at[0])[label] : 0.0);
-  });
+  for_each_position<3>(out.sizes, {logits.strides, labels.strides, out.strides},
+                       [&](const auto& at) {
+                         const auto label = load<std::int64_t>(labels, at[1]);
+                         const bool counts = label_counts(label, ignored, logits.sizes.back());
+                         store(out, at[2], counts ? -LogProbabilities(logits, at[0])[label] : 0.0);
+                       });
 }
 
 Types cross_entropy_gradient_type(const OpSignature& in) {
@@ -110,16 +111,17 @@ Value along_last_axis(std::string_view op, const Operand& x, std::int64_t axis) 
 
 void define_softmax(OpList& ops) {
   const auto cost = per_element(20);
-  ops.add({.name = "softmax",
-           .summary = "exp(x) over its sum along the last dim. A row of minus infinity gives zeros.",
-           .type = softmax_type,
-           .kernel = softmax_kernel<false>,
-           .gradient = [](const GradientCall& call) -> Values {
-             const Value& g = call.seeds[0];
-             const Value& y = call.outputs[0];
-             return {y * (g - sum(g * y, {-1}, true))};
-           },
-           .cost = cost});
+  ops.add(
+      {.name = "softmax",
+       .summary = "exp(x) over its sum along the last dim. A row of minus infinity gives zeros.",
+       .type = softmax_type,
+       .kernel = softmax_kernel<false>,
+       .gradient = [](const GradientCall& call) -> Values {
+         const Value& g = call.seeds[0];
+         const Value& y = call.outputs[0];
+         return {y * (g - sum(g * y, {-1}, true))};
+       },
+       .cost = cost});
   ops.add({.name = "log_softmax",
            .summary = "The logarithm of softmax.",
            .type = softmax_type,

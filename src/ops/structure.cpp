@@ -19,7 +19,8 @@ Types constant_type(const OpSignature& in) {
 
 Values decompose_size(const Values& operands, const Attributes& attributes) {
   Dim count = 1;
-  for (const std::int64_t axis : attributes.get<Ints>("axes")) count = count * operands[0].dim(axis);
+  for (const std::int64_t axis : attributes.get<Ints>("axes"))
+    count = count * operands[0].dim(axis);
   return {Site("size", operands[0]).value(count)};
 }
 
@@ -124,7 +125,8 @@ void define_values(OpList& ops) {
            },
            .kernel =
                [](KernelCall& call) {
-                 call.outputs[0].as<std::int64_t>()[0] = call.attributes.get<Shape>("shape")[0].size();
+                 call.outputs[0].as<std::int64_t>()[0] =
+                     call.attributes.get<Shape>("shape")[0].size();
                },
            .stops_gradient = true});
   ops.add({.name = "size",
@@ -187,17 +189,18 @@ void define_blocks(OpList& ops) {
                                          operands);
                },
            .overwrites = fused_overwrites});
-  ops.add({.name = "custom_gradient",
-           .summary = "The outputs of a piece of a program, with a block that gives its gradient.",
-           .max_operands = OpDef::any_number,
-           .attributes = {"backward", "outputs"},
-           .type = custom_gradient_type,
-           .gradient = custom_gradient_rule,
-           .cost = per_element(0)},
-          {.kind = OpKind::placeholder, .decompose = [](Values operands, const Attributes& attributes) {
-             operands.resize(piece_outputs(attributes));
-             return operands;
-           }});
+  ops.add(
+      {.name = "custom_gradient",
+       .summary = "The outputs of a piece of a program, with a block that gives its gradient.",
+       .max_operands = OpDef::any_number,
+       .attributes = {"backward", "outputs"},
+       .type = custom_gradient_type,
+       .gradient = custom_gradient_rule,
+       .cost = per_element(0)},
+      {.kind = OpKind::placeholder, .decompose = [](Values operands, const Attributes& attributes) {
+         operands.resize(piece_outputs(attributes));
+         return operands;
+       }});
 }
 
 Value filled_like(std::string_view name, const Operand& x, int number) {
@@ -215,6 +218,11 @@ void define_structure(OpList& ops) {
 }
 
 }  // namespace ops
+
+std::vector<Value> apply(std::string_view op, const std::vector<Value>& operands,
+                         Attributes attributes, std::source_location where) {
+  return ops::Site(op, operands, where).emit_all(op, operands, std::move(attributes));
+}
 
 Value stop_gradient(const Operand& x) {
   const ops::Site site("stop_gradient", x);

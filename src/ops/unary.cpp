@@ -25,11 +25,10 @@ void define_arithmetic(OpList& ops) {
   add_elementwise<Accepts::numbers>(
       ops, {"abs", "The absolute value.", 1, 1, rule([](In g, In x, In) { return g * sign(x); })},
       []<class T>(T x) { return std::signbit(x) ? -wrapping(x) : wrapping(x); });
-  add_elementwise<Accepts::numbers>(
-      ops,
-      {"relu", "The larger of x and 0.", 1, 1,
-       rule([](In g, In, In y) { return where(y <= 0, 0, g); })},
-      []<class T>(T x) { return x <= 0 ? T{0} : x; });
+  add_elementwise<Accepts::numbers>(ops,
+                                    {"relu", "The larger of x and 0.", 1, 1,
+                                     rule([](In g, In, In y) { return where(y <= 0, 0, g); })},
+                                    []<class T>(T x) { return x <= 0 ? T{0} : x; });
   add_elementwise<Accepts::numbers>(ops, {"sign", "-1, 0 or 1.", 1, 1, zero_gradient},
                                     []<class T>(T x) {
                                       if (x > 0) return T{1};
@@ -60,9 +59,9 @@ void define_functions(OpList& ops) {
                           {"tanh", "The hyperbolic tangent.", 1, dear,
                            rule([](In g, In, In y) { return g * (1 - y * y); })},
                           [](double x) { return std::tanh(x); });
-  add_elementwise<floats>(ops,
-                          {"sigmoid", "1 / (1 + exp(-x)).", 1, dear,
-                           rule([](In g, In, In y) { return g * (y * (1 - y)); })},
+  add_elementwise<floats>(ops, {"sigmoid", "1 / (1 + exp(-x)).", 1, dear, rule([](In g, In, In y) {
+                                  return g * (y * (1 - y));
+                                })},
                           [](double x) { return 1 / (1 + std::exp(-x)); });
   add_elementwise<floats>(
       ops, {"sin", "The sine.", 1, dear, rule([](In g, In x, In) { return g * cos(x); })},

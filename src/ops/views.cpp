@@ -38,18 +38,18 @@ namespace {
 
 Types reshape_type(const OpSignature& in) {
   Shape shape = checked_shape(in);
-  const std::string target = to_string(shape);
+  const auto target = [&] { return to_string(checked_shape(in)); };
   const Dim count = element_count(in[0].shape);
   if (const auto free = std::ranges::find(shape, Dim(-1)); free != shape.end()) {
     *free = 1;
     const Dim rest = element_count(shape);
     if (rest == 0 || std::ranges::count(shape, Dim(-1)) > 0) {
-      fail("cannot reshape {} to {}: the -1 could be any size", in.describe(0), target);
+      fail("cannot reshape {} to {}: the -1 could be any size", in.describe(0), target());
     }
     *free = count / rest;
   }
   if (!maybe_equal(element_count(shape), count)) {
-    fail("cannot reshape {} to {}: it has {} elements", in.describe(0), target, to_string(count));
+    fail("cannot reshape {} to {}: it has {} elements", in.describe(0), target(), to_string(count));
   }
   return {{in[0].dtype, shape}};
 }
@@ -158,15 +158,16 @@ void define_views(OpList& ops) {
                   .view = [](const Layout& layout, const Sizes& sizes,
                              const Attributes&) { return reshaped(layout, sizes); }},
                  first_dtype);
-  ops.add({.name = "permute",
-           .summary = "Reorders the axes.",
-           .attributes = {"order"},
-           .type = permute_type,
-           .gradient = permute_gradient},
-          {.kind = OpKind::view,
-           .view = [](const Layout& layout, const Sizes&, const Attributes& attributes) -> MaybeLayout {
-             return permuted(layout, attributes.get<Ints>("order"));
-           }});
+  ops.add(
+      {.name = "permute",
+       .summary = "Reorders the axes.",
+       .attributes = {"order"},
+       .type = permute_type,
+       .gradient = permute_gradient},
+      {.kind = OpKind::view,
+       .view = [](const Layout& layout, const Sizes&, const Attributes& attributes) -> MaybeLayout {
+         return permuted(layout, attributes.get<Ints>("order"));
+       }});
   ops.add_shaped(
       {.name = "broadcast",
        .summary = "Repeats the operand along new dims and dims of 1.",
@@ -175,22 +176,25 @@ void define_views(OpList& ops) {
        .gradient = pass_seed},
       {.kind = OpKind::view,
        .view = [](const Layout& layout, const Sizes& sizes, const Attributes&) -> MaybeLayout {
-         return Layout{sizes, broadcast_strides(layout.sizes, layout.strides, sizes), layout.offset};
+         return Layout{sizes, broadcast_strides(layout.sizes, layout.strides, sizes),
+                       layout.offset};
        }},
       first_dtype);
-  ops.add({.name = "slice",
-           .summary = "Python's start:stop:step along one axis.",
-           .attributes = {"axis", "range", "step"},
-           .type = [](const OpSignature& in) -> Types { return {{in[0].dtype, slice_shape(in)}}; },
-           .gradient = [](const GradientCall& call) -> Values {
-             const Site site("slice_update", call.seeds[0]);
-             return {site.emit({zeros_like(call.inputs[0]), call.seeds[0]}, call.attributes)};
-           }},
-          {.kind = OpKind::view,
-           .view = [](const Layout& layout, const Sizes&, const Attributes& attributes) -> MaybeLayout {
-             return slice_layout(layout, attributes);
-           }});
-  add_relative_reshape(ops, "flatten", "Merges the dims from the first axis to the last.", flattened);
+  ops.add(
+      {.name = "slice",
+       .summary = "Python's start:stop:step along one axis.",
+       .attributes = {"axis", "range", "step"},
+       .type = [](const OpSignature& in) -> Types { return {{in[0].dtype, slice_shape(in)}}; },
+       .gradient = [](const GradientCall& call) -> Values {
+         const Site site("slice_update", call.seeds[0]);
+         return {site.emit({zeros_like(call.inputs[0]), call.seeds[0]}, call.attributes)};
+       }},
+      {.kind = OpKind::view,
+       .view = [](const Layout& layout, const Sizes&, const Attributes& attributes) -> MaybeLayout {
+         return slice_layout(layout, attributes);
+       }});
+  add_relative_reshape(ops, "flatten", "Merges the dims from the first axis to the last.",
+                       flattened);
   add_relative_reshape(ops, "unsqueeze", "Inserts dims of 1.", unsqueezed);
   add_relative_reshape(ops, "squeeze", "Removes dims of 1.", squeezed);
 }

@@ -14,7 +14,8 @@ void Window::check(std::size_t dims) const {
   const auto require = [&](const Ints& list, std::string_view name, std::int64_t least) {
     if (list.size() != dims ||
         std::ranges::any_of(list, [&](std::int64_t n) { return n < least || n > largest; })) {
-      fail("the {} must have {}, each from {} to {}", name, counted(dims, "number"), least, largest);
+      fail("the {} must have {}, each from {} to {}", name, counted(dims, "number"), least,
+           largest);
     }
   };
   require(stride, "stride", 1);

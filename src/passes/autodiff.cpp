@@ -30,7 +30,8 @@ void require_floats(std::string_view function, const Values& values) {
   }
 }
 
-/// Checks each vector against its value's type, and where the dims are symbolic, has the call do so.
+/// Checks each vector against its value's type, and where the dims are symbolic, has the call do
+/// so.
 Values matched(std::string_view function, const Values& vectors, const Values& values) {
   require_floats(function, values);
   if (vectors.size() != values.size()) {
@@ -53,8 +54,10 @@ Values matched(std::string_view function, const Values& vectors, const Values& v
 Program append_backward(Program program) {
   Graph& graph = Graph::of(program);
   if (graph.part != Part::plain) {
-    fail("append_backward needs a plain program, not a {} one: for higher derivatives use gradients()",
-         ir::word_for(graph.part, ir::part_names));
+    fail(
+        "append_backward needs a plain program, not a {} one: for higher derivatives use "
+        "gradients()",
+        ir::word_for(graph.part, ir::part_names));
   }
   passes::choose_mode(graph, passes::Mode::training);
   graph.part = Part::joint;
@@ -63,7 +66,8 @@ Program append_backward(Program program) {
   Values xs;
   for (const auto role : {Source::Role::input, Source::Role::parameter}) {
     for (const Source& source : graph.sources) {
-      if (source.role != role || source.frozen || !is_float(graph.type(source.value).dtype)) continue;
+      if (source.role != role || source.frozen || !is_float(graph.type(source.value).dtype))
+        continue;
       targets.push_back(source);
       xs.push_back(graph.handle(source.value));
     }
@@ -74,9 +78,9 @@ Program append_backward(Program program) {
     if (!takes_seed(graph, result.value)) continue;
     const std::string name = graph.name(result.value);
     ys.push_back(graph.handle(result.value));
-    seeds.push_back(graph.handle(graph.add_source(graph.free_name(name + ".seed"),
-                                                  graph.type(result.value),
-                                                  {.role = Source::Role::seed, .of = name})));
+    seeds.push_back(
+        graph.handle(graph.add_source(graph.free_name(name + ".seed"), graph.type(result.value),
+                                      {.role = Source::Role::seed, .of = name})));
   }
 
   const auto first_new = static_cast<ir::ValueId>(graph.values.size());

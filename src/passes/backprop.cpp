@@ -120,8 +120,11 @@ class Sweep {
   }
 
   void visit(const Node& node) {
-    GradientCall call{graph_.handles(node.inputs), graph_.handles(node.outputs), {},
-                      node.attributes, wanted_inputs(node)};
+    GradientCall call{graph_.handles(node.inputs),
+                      graph_.handles(node.outputs),
+                      {},
+                      node.attributes,
+                      wanted_inputs(node)};
     if (std::ranges::count(call.wanted, true) == 0) return;
     call.attributes.erase(ir::in_place_attribute);
     const ir::OriginScope origin(graph_, origin_for(&node));
@@ -175,7 +178,8 @@ class Sweep {
       fail("{}: its gradient rule gives {} for {}", ir::describe(node), to_string(part.type()),
            ops::describe(input));
     }
-    return sum_to_like(part, input);
+    const bool cannot_broadcast = node.op->kind == ir::OpKind::elementwise && node.inputs.size() == 1;
+    return cannot_broadcast ? part : sum_to_like(part, input);
   }
 
   Graph& graph_;

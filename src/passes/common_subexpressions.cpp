@@ -6,12 +6,13 @@
 
 namespace gradcut::passes {
 
-void merge_common_subexpressions(ir::Graph& graph) {
+bool merge_common_subexpressions(ir::Graph& graph) {
   // From a node's hash to its first output, which stays valid while the nodes move.
   std::unordered_multimap<std::size_t, ir::ValueId> seen;
   seen.reserve(graph.nodes.size());
-  ir::rewrite(graph, [&](const ir::Node& node) -> std::vector<Value> {
-    std::size_t hash = ir::mix_hash(ir::hash_of(node.attributes), std::hash<const void*>{}(node.op));
+  return ir::rewrite(graph, [&](const ir::Node& node) -> std::vector<Value> {
+    std::size_t hash =
+        ir::mix_hash(ir::hash_of(node.attributes), std::hash<const void*>{}(node.op));
     for (const ir::ValueId input : node.inputs) hash = ir::mix_hash(hash, input);
     const auto [first, last] = seen.equal_range(hash);
     for (auto entry = first; entry != last; ++entry) {

@@ -54,7 +54,7 @@ Values with_gradient(const Values& inputs, const std::function<Values(const Valu
   const std::size_t first_node = graph.nodes.size();
   Values operands = forward(inputs);
   const auto outputs = static_cast<std::int64_t>(operands.size());
-  const ops::Site site("with_gradient", {inputs[0], where});
+  const ops::Site site("with_gradient", inputs, where);
   refuse_captures(site, first_node, inputs, operands);
 
   auto block = std::make_shared<Program>();

@@ -4,9 +4,9 @@
 
 namespace gradcut::passes {
 
-void fold_constants(ir::Graph& graph) {
+bool fold_constants(ir::Graph& graph) {
   const ir::OpRecord& constant = ir::find_record("constant");
-  ir::rewrite(graph, [&](const ir::Node& node) {
+  return ir::rewrite(graph, [&](const ir::Node& node) {
     std::vector<Value> constants;
     for (const Tensor& tensor : ops::fold(graph, node)) {
       constants.push_back(graph.handle(graph.emit(constant, {}, {{"value", tensor}})[0]));

@@ -96,6 +96,9 @@ Node fused_node(const Graph& graph, std::vector<Node>& nodes, const Group& group
   auto block = std::make_shared<Program>();
   Graph& body = Graph::of(*block);
   Node fused{&ir::find_record("fused"), {}, {}, {}, nodes[group.members[0]].origin};
+  body.nodes.reserve(group.members.size());
+  body.values.reserve(2 * group.members.size() + 1);
+  body.sources.reserve(group.members.size() + 1);
   std::vector<ValueId> outer;  // the id in `graph` of each value of the body
   for (const std::uint32_t member : group.members) {
     Node node = std::move(nodes[member]);
@@ -138,7 +141,7 @@ bool is_fusible(const Graph& graph, const Node& node) {
   return fits_lanes(result) && fits_lanes(operand);
 }
 
-void fuse(Graph& graph) {
+bool fuse(Graph& graph) {
   const Grouper grouper(graph);
   std::vector<std::uint32_t> uses = ir::use_counts(graph);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
@@ -151,6 +154,7 @@ void fuse(Graph& graph) {
       graph.append(fused_node(graph, nodes, *group, uses));
     }
   }
+  return graph.nodes.size() != nodes.size();
 }
 
 }  // namespace gradcut::passes

@@ -7,7 +7,7 @@ namespace gradcut::passes {
 using ir::none;
 using ir::ValueId;
 
-void mark_in_place(ir::Graph& graph) {
+bool mark_in_place(ir::Graph& graph) {
   std::vector<std::uint32_t> last_reader(graph.values.size(), none);
   for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) {
     for (const ValueId input : graph.nodes[index].inputs) last_reader[input] = index;
@@ -16,6 +16,7 @@ void mark_in_place(ir::Graph& graph) {
   for (const auto [state, next] : graph.updates) state_of[next] = state;
   for (const ir::Result& result : graph.results) last_reader[result.value] = none;
 
+  bool marked = false;
   for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) {
     ir::Node& node = graph.nodes[index];
     Ints operands(node.outputs.size(), -1);
@@ -36,11 +37,12 @@ void mark_in_place(ir::Graph& graph) {
         }
       }
     }
-    node.attributes.erase(ir::in_place_attribute);
     if (std::ranges::max(operands) >= 0) {
       node.attributes.set(std::string(ir::in_place_attribute), std::move(operands));
+      marked = true;
     }
   }
+  return marked;
 }
 
 }  // namespace gradcut::passes

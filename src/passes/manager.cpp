@@ -10,13 +10,6 @@
 namespace gradcut {
 namespace {
 
-Pass standard(std::string name, void (*edit)(ir::Graph&)) {
-  return {std::move(name), [edit](Program program) {
-            edit(ir::Graph::of(program));
-            return program;
-          }};
-}
-
 [[noreturn]] void refuse_name(const std::string& name, const std::vector<std::string>& names) {
   fail("there is no pass named {} among [{}]{}", printable(name), join(names),
        suggestion(name, names));
@@ -27,33 +20,38 @@ Pass standard(std::string name, void (*edit)(ir::Graph&)) {
 std::vector<std::string> PassList::names() const {
   std::vector<std::string> names;
   names.reserve(passes_.size());
-  for (const Pass& pass : passes_) names.push_back(pass.name);
+  for (const Entry& pass : passes_) names.push_back(pass.name);
   return names;
 }
 
 void PassList::add(Pass pass, const std::string& before) {
   if (pass.name.empty() || !pass.run) fail("a pass needs a name and a function");
-  if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
+  if (std::ranges::count(passes_, pass.name, &Entry::name) > 0) {
     fail("the list has a pass named {} already", printable(pass.name));
   }
-  const auto place = std::ranges::find(passes_, before, &Pass::name);
+  const auto place = std::ranges::find(passes_, before, &Entry::name);
   if (place == passes_.end() && !before.empty()) refuse_name(before, names());
-  passes_.insert(place, std::move(pass));
+  const auto edit = [run = std::move(pass.run)](Program& program) {
+    program = run(std::move(program));
+    return true;
+  };
+  passes_.insert(place, {std::move(pass.name), edit});
 }
 
 void PassList::remove(const std::string& name) {
-  const auto place = std::ranges::find(passes_, name, &Pass::name);
+  const auto place = std::ranges::find(passes_, name, &Entry::name);
   if (place == passes_.end()) refuse_name(name, names());
   passes_.erase(place);
 }
 
 Program PassList::run(Program program, const Observer& observer) const {
   const ir::Interface promised(ir::Graph::of(program));
-  for (const Pass& pass : passes_) {
+  for (const Entry& pass : passes_) {
     try {
-      program = pass.run(std::move(program));
-      verify(program);
-      promised.require_same(ir::Interface(ir::Graph::of(program)));
+      if (pass.edit(program)) {
+        verify(program);
+        promised.require_same(ir::Graph::of(program));
+      }
     } catch (const Error& error) {
       fail("the pass {} failed: {}", printable(pass.name), error.what());
     }
@@ -63,13 +61,17 @@ Program PassList::run(Program program, const Observer& observer) const {
 }
 
 Passes::Passes() {
-  joint.add(standard("fold_constants", passes::fold_constants));
-  joint.add(standard("simplify", passes::simplify));
-  joint.add(standard("common_subexpressions", passes::merge_common_subexpressions));
-  joint.add(standard("dead_code", ir::remove_dead_nodes));
+  const auto add = [](PassList& list, const char* name, bool (*edit)(ir::Graph&)) {
+    list.passes_.push_back(
+        {name, [edit](Program& program) { return edit(ir::Graph::of(program)); }});
+  };
+  add(joint, "fold_constants", passes::fold_constants);
+  add(joint, "simplify", passes::simplify);
+  add(joint, "common_subexpressions", passes::merge_common_subexpressions);
+  add(joint, "dead_code", ir::remove_dead_nodes);
   forward = joint;
-  forward.add(standard("fuse", passes::fuse));
-  forward.add(standard("in_place", passes::mark_in_place));
+  add(forward, "fuse", passes::fuse);
+  add(forward, "in_place", passes::mark_in_place);
   backward = forward;
 }
 

@@ -12,7 +12,8 @@ struct FlowEdge {
   std::int64_t capacity;
 };
 
-/// For each vertex, whether it is on the sink's side of the minimum cut that is nearest to the sink.
+/// For each vertex, whether it is on the sink's side of the minimum cut that is nearest to the
+/// sink.
 std::vector<bool> sink_side(std::uint32_t vertices, const std::vector<FlowEdge>& edges,
                             std::uint32_t source, std::uint32_t sink);
 

@@ -69,8 +69,7 @@ Cut::Cut(const Graph& graph, const std::vector<Phase>& phases, const Saveable& s
   }
 }
 
-Recomputer::Recomputer(const std::vector<Phase>& phases, const Cut& cut)
-    : pending_(phases.size()) {
+Recomputer::Recomputer(const std::vector<Phase>& phases, const Cut& cut) : pending_(phases.size()) {
   for (std::size_t index = 0; index < phases.size(); ++index) {
     pending_[index] = cut.runs_in_backward[index] && phases[index] != Phase::backward;
   }
@@ -88,7 +87,8 @@ std::vector<std::uint32_t> Recomputer::needed_by(const std::vector<ValueId>& ope
     }
   };
   visit(operands);
-  for (std::size_t visited = 0; visited < found.size();) visit(graph.nodes[found[visited++]].inputs);
+  for (std::size_t visited = 0; visited < found.size();)
+    visit(graph.nodes[found[visited++]].inputs);
   std::ranges::sort(found);
   return found;
 }

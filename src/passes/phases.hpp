@@ -1,4 +1,5 @@
-// Which ops belong to forward and which to backward, and what follows from a choice of saved values.
+// Which ops belong to forward and which to backward, and what follows from a choice of saved
+// values.
 #pragma once
 
 #include <cstdint>

@@ -47,6 +47,8 @@ class CutProblem {
         is_output_[result.value] = true;
       }
     }
+    for (const ir::Update& update : graph.updates)
+      is_output_[update.next] = graph.part == Part::plain;
     for (auto index = static_cast<std::uint32_t>(phases.size()); index-- > 0;) {
       const Node& node = graph.nodes[index];
       if (phases[index] == Phase::backward) {
@@ -104,13 +106,16 @@ class CutProblem {
     for (const ValueId output : node.outputs) {
       if (!needed_[output]) continue;
       const bool never = is_view_of_first(node) || graph_.values[output].keep == Keep::recompute;
-      const std::int64_t bytes = never ? infinite : capacity(ir::estimated_bytes(graph_.type(output)));
+      const std::int64_t bytes =
+          never ? infinite : capacity(ir::estimated_bytes(graph_.type(output)));
       edges_.push_back({node_vertex(index), value_vertex(output), bytes});
       to_save = std::min(to_save + bytes, infinite);
     }
     const std::int64_t to_repeat =
         phase == Phase::either ? 0 : capacity(bytes_per_flop * ir::estimated_flops(graph_, node));
     edges_.push_back({source, node_vertex(index), std::min(to_repeat, to_save)});
+    // Other things being equal, forward does no work for a backward call that may never come.
+    if (phase == Phase::either) edges_.push_back({node_vertex(index), sink, 1});
     // A node that is dearer to repeat than to save is never repeated, so the problem ends there.
     if (to_repeat < to_save) need_operands(node, node_vertex(index));
   }
@@ -163,15 +168,16 @@ Saveable choose_saved(const Graph& graph, const std::vector<Phase>& phases, Save
   for (std::size_t index = 0; index < phases.size(); ++index) {
     const Node& node = graph.nodes[index];
     const bool cuts = policy == SavePolicy::min_cut;
-    const bool may_save = cuts ? !repeated[index] && !is_view_of_first(node)
-                               : phases[index] == Phase::forward;
+    const bool may_save =
+        cuts ? !repeated[index] && !is_view_of_first(node) : phases[index] == Phase::forward;
     for (const ValueId output : node.outputs) saveable[output] = may_save;
     if (policy != SavePolicy::all && phases[index] == Phase::forward) {
       regions[index] = node.origin->region;
     }
   }
   for (const ir::Result& result : graph.results) saveable[result.value] = true;
-  if (std::ranges::any_of(regions, [](std::uint32_t region) { return region != 0; })) {
+  if (std::ranges::any_of(regions, [](std::uint32_t region) { return region != 0; }) ||
+      std::ranges::count(graph.values, Keep::recompute, &ir::ValueInfo::keep) > 0) {
     drop_region_interiors(graph, phases, regions, saveable);
   } else {
     apply_marks(graph, phases, saveable);

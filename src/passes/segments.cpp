@@ -28,7 +28,8 @@ SegmentLadder::SegmentLadder(const ir::Graph& graph, const std::vector<Phase>& p
     if (phases[index] != Phase::forward) continue;
     const bool is_view = is_view_of_first(node);
     const std::size_t until = is_view ? std::max(index, last_reader_[node.outputs[0]]) : index;
-    for (const ValueId input : node.inputs) last_reader_[input] = std::max(last_reader_[input], until);
+    for (const ValueId input : node.inputs)
+      last_reader_[input] = std::max(last_reader_[input], until);
     if (is_view && held[node.outputs[0]]) held[node.inputs[0]] = true;
     if (is_view || node.op->kind == ir::OpKind::given) continue;
     for (const ValueId output : node.outputs) {

@@ -21,17 +21,13 @@ class Simplifier {
   explicit Simplifier(Graph& graph) : graph_(graph), uses_(ir::use_counts(graph)) {}
 
   /// Undefined if no rule applies.
-  Value operator()(Node& node) {
+  Value operator()(const Node& node) const {
     if (node.op->kind == ir::OpKind::view) return view(node);
     if (node.is("sum")) return sum_of_one(node);
     if (node.op->kind != ir::OpKind::elementwise || node.is("copy")) return {};
-    // Elementwise ops broadcast by themselves, and do less work on the smaller operands.
     const Type type = graph_.type(node.outputs[0]);
-    const bool stripped = is_static(type.shape) && strip_broadcasts(node);
-    Value simpler = arithmetic(node);
-    if (!simpler.defined() && stripped && graph_.infer(node)[0] != type) {
-      simpler = graph_.handle(graph_.emit(*node.op, node.inputs, node.attributes)[0]);
-    }
+    Value simpler =
+        is_static(type.shape) && has_broadcast(node) ? without_broadcasts(node) : arithmetic(node);
     if (!simpler.defined() || surely_equal(simpler.shape(), type.shape)) return simpler;
     return is_static(type.shape) ? broadcast(simpler, type.shape) : Value();
   }
@@ -53,15 +49,22 @@ class Simplifier {
            !std::signbit(tensor->item());
   }
 
-  bool strip_broadcasts(Node& node) const {
-    bool stripped = false;
+  bool has_broadcast(const Node& node) const {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (const Node* inner = made_by(node, i, "broadcast")) {
-        node.inputs[i] = inner->inputs[0];
-        stripped = true;
-      }
+      if (made_by(node, i, "broadcast") != nullptr) return true;
     }
-    return stripped;
+    return false;
+  }
+
+  /// Elementwise ops broadcast by themselves, and do less work on the smaller operands.
+  Value without_broadcasts(Node node) const {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (const Node* inner = made_by(node, i, "broadcast")) node.inputs[i] = inner->inputs[0];
+    }
+    const Value simpler = arithmetic(node);
+    return simpler.defined()
+               ? simpler
+               : graph_.handle(graph_.emit(*node.op, node.inputs, node.attributes)[0]);
   }
 
   Value arithmetic(const Node& node) const {
@@ -170,9 +173,9 @@ class Simplifier {
 
 }  // namespace
 
-void simplify(Graph& graph) {
-  Simplifier simplifier(graph);
-  ir::rewrite(graph, [&](Node& node) {
+bool simplify(Graph& graph) {
+  const Simplifier simplifier(graph);
+  return ir::rewrite(graph, [&](const Node& node) {
     const Value simpler = simplifier(node);
     return simpler.defined() ? std::vector{simpler} : std::vector<Value>{};
   });

@@ -161,8 +161,8 @@ void specialise(Graph& graph, std::span<const Sizes> sizes) {
   ir::remove_dead_nodes(graph);  // above all, what was read for its shape alone
   for (const auto [state, next] : graph.updates) {
     if (graph.type(state) != graph.type(next)) {
-      fail("cannot update {} {} with {}", printable(graph.name(state)), to_string(graph.type(state)),
-           to_string(graph.type(next)));
+      fail("cannot update {} {} with {}", printable(graph.name(state)),
+           to_string(graph.type(state)), to_string(graph.type(next)));
     }
   }
 }

@@ -79,7 +79,8 @@ class Splitter {
     }
     const auto supplies = [&](ValueId id) {
       std::size_t found = 0;
-      for (const Dim& dim : joint_.type(id).shape) found += missing.erase(as_symbol(dim).value_or(""));
+      for (const Dim& dim : joint_.type(id).shape)
+        found += missing.erase(as_symbol(dim).value_or(""));
       return found > 0;
     };
     for (ValueId id = 0; id < joint_.values.size() && !missing.empty(); ++id) {

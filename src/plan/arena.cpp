@@ -1,6 +1,6 @@
-// Packing is NP-hard, so a few heuristics are tried and the best is kept. One sweep in time order is
-// O(n log n) and often exact. Placing one buffer at a time around those that it meets does better on
-// uneven sizes, but is quadratic, so it is left out for very large plans.
+// Packing is NP-hard, so a few heuristics are tried and the best is kept. One sweep in time order
+// is O(n log n) and often exact. Placing one buffer at a time around those that it meets does
+// better on uneven sizes, but is quadratic, so it is left out for very large plans.
 #include "plan/arena.hpp"
 
 #include <algorithm>
@@ -162,7 +162,8 @@ void assign_offsets(Plan& plan) {
   Items items;
   std::vector<Buffer*> owners;
   for (Buffer& buffer : plan.buffers) {
-    if (buffer.kind != Buffer::Kind::arena || buffer.bytes == 0 || buffer.first_stage == none) continue;
+    if (buffer.kind != Buffer::Kind::arena || buffer.bytes == 0 || buffer.first_stage == none)
+      continue;
     items.push_back({round_up(buffer.bytes, alignment), buffer.first_stage, buffer.last_stage});
     owners.push_back(&buffer);
   }

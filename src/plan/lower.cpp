@@ -122,7 +122,9 @@ class Lowering {
 
   void lower_kernel(const Node& node) {
     const Schema schema = node.schema();
-    const auto is_mutated = [&](std::size_t i) { return std::ranges::count(schema.mutates, i) > 0; };
+    const auto is_mutated = [&](std::size_t i) {
+      return std::ranges::count(schema.mutates, i) > 0;
+    };
     Step step{graph_, &node, {}, {}};
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       SlotId id = slot_of_[node.inputs[i]];
@@ -202,7 +204,8 @@ class Lowering {
       }
     }
     for (const Node& node : graph_->nodes) lower(node);
-    for (const Result& result : graph_->results) plan_.gradients.push_back(deliver(result, result.of));
+    for (const Result& result : graph_->results)
+      plan_.gradients.push_back(deliver(result, result.of));
   }
 
   Plan& plan_;

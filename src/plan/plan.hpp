@@ -1,4 +1,5 @@
-// A plan is pure data: steps in order, the slots that they read and write, and where each buffer is.
+// A plan is pure data: steps in order, the slots that they read and write, and where each buffer
+// is.
 #pragma once
 
 #include <cstddef>

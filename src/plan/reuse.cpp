@@ -79,7 +79,8 @@ class Reuser {
         return;
       }
     }
-    if (std::ranges::any_of(step.outputs, [&](SlotId slot) { return buffer_of(slot) == old; })) return;
+    if (std::ranges::any_of(step.outputs, [&](SlotId slot) { return buffer_of(slot) == old; }))
+      return;
     home_[to.buffer] = old;
     last_use_[old] = last_use_[to.buffer];
     plan_.buffers[to.buffer].kind = Kind::merged;

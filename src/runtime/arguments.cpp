@@ -26,13 +26,15 @@ void walk(const std::string& path, const Tree<Tensor>& given, const Tree<ir::Lea
            literal_text(given.literal()));
     }
   } else if (given.is_list()) {
-    const std::size_t known = declared != nullptr && declared->is_list() ? declared->items().size() : 0;
+    const std::size_t known =
+        declared != nullptr && declared->is_list() ? declared->items().size() : 0;
     for (std::size_t i = 0; i < given.items().size(); ++i) {
       walk(fmt::format("{}.{}", path, i), given[i], i < known ? &(*declared)[i] : nullptr, visit);
     }
   } else if (given.is_map()) {
     for (const auto& [key, entry] : given.entries()) {
-      const bool known = declared != nullptr && declared->is_map() && declared->entries().contains(key);
+      const bool known =
+          declared != nullptr && declared->is_map() && declared->entries().contains(key);
       walk(fmt::format("{}.{}", path, key), entry, known ? &(*declared)[key] : nullptr, visit);
     }
   }
@@ -54,7 +56,8 @@ void CallAccess::for_each_named(const Arguments& arguments, const ir::Nests& nes
   }
 }
 
-Slots::Slots(const Arguments& arguments, const SlotNames& slots, std::string_view noun, bool may_omit)
+Slots::Slots(const Arguments& arguments, const SlotNames& slots, std::string_view noun,
+             bool may_omit)
     : size_(slots.names.size()), positional_(CallAccess::positional(arguments)) {
   const std::vector<std::string>& names = slots.names;
   if (CallAccess::has_names(arguments)) {
@@ -71,8 +74,8 @@ Slots::Slots(const Arguments& arguments, const SlotNames& slots, std::string_vie
     };
     CallAccess::for_each_named(arguments, slots.nests, std::cref(place));
   } else if (positional_.size() > size_ || (positional_.size() < size_ && !may_omit)) {
-    fail("the program takes {} [{}], but got {}", counted(size_, noun), join(names, ", ", printable),
-         positional_.size());
+    fail("the program takes {} [{}], but got {}", counted(size_, noun),
+         join(names, ", ", printable), positional_.size());
   }
   for (std::size_t slot = 0; slot < size_ && !may_omit; ++slot) {
     if ((*this)[slot] == nullptr) fail("the {} {} is missing", noun, printable(names[slot]));

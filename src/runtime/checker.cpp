@@ -65,8 +65,10 @@ class Checker::Trial {
   void run() {
     auto* const workspace = static_cast<std::byte*>(workspace_.view().data);
     if (node_.op->custom) {
-      KernelCall call{std::span(seen_).first(inputs_), std::span(seen_).subspan(inputs_),
-                      node_.attributes, {workspace, workspace_.bytes()}};
+      KernelCall call{std::span(seen_).first(inputs_),
+                      std::span(seen_).subspan(inputs_),
+                      node_.attributes,
+                      {workspace, workspace_.bytes()}};
       node_.op->kernel(call);
       return;
     }
@@ -74,7 +76,8 @@ class Checker::Trial {
     operands.reserve(seen_.size());
     for (const View& view : seen_) operands.push_back(view.data);
     const Guarded scratch(step_.kernel->scratch_bytes);
-    run_serially(*step_.kernel, {operands.data(), workspace, static_cast<std::byte*>(scratch.view().data)});
+    run_serially(*step_.kernel,
+                 {operands.data(), workspace, static_cast<std::byte*>(scratch.view().data)});
     if (!scratch.guards_are_intact()) fail("it wrote outside its scratch memory");
   }
 
@@ -86,14 +89,16 @@ class Checker::Trial {
       if (changed.empty()) continue;
       log.mutations.push_back({node_.op->name, name(i)});
       if (!is_mutable(i)) {
-        fail("it changed the {} of {}, which its schema does not declare mutable", changed, describe(i));
+        fail("it changed the {} of {}, which its schema does not declare mutable", changed,
+             describe(i));
       }
     }
   }
 
   void check_aliases(CheckLog& log) const {
     for (std::size_t out = inputs_; out < seen_.size(); ++out) {
-      if (seen_[out].strides.size() != seen_[out].sizes.size()) fail("it broke the view of {}", describe(out));
+      if (seen_[out].strides.size() != seen_[out].sizes.size())
+        fail("it broke the view of {}", describe(out));
       for (std::size_t other = 0; other < out; ++other) {
         const View& view = other < inputs_ ? copies[other].view() : seen_[other];
         if (!byte_range(seen_[out]).overlaps(byte_range(view))) continue;
@@ -143,7 +148,9 @@ class Checker::Trial {
   std::vector<Guarded> copies;
 
  private:
-  bool is_mutable(std::size_t operand) const { return std::ranges::count(schema_.mutates, operand) > 0; }
+  bool is_mutable(std::size_t operand) const {
+    return std::ranges::count(schema_.mutates, operand) > 0;
+  }
 
   /// What the kernel changed of an input; empty if nothing.
   std::string_view change_in(std::size_t i) const {
@@ -151,11 +158,13 @@ class Checker::Trial {
     if (seen_[i].data != given.data) return "storage";
     if (seen_[i].sizes != given.sizes || seen_[i].dtype != given.dtype) return "shape";
     if (seen_[i].strides != given.strides) return "strides";
-    const bool same = node_.reads(i) ? copies[i].equals(planned_[i]) : copies[i].equals(Guarded(given).view());
+    const bool same =
+        node_.reads(i) ? copies[i].equals(planned_[i]) : copies[i].equals(Guarded(given).view());
     return same ? "" : "bytes";
   }
 
-  /// An output may share memory with an operand that it aliases, and with other aliases of that one.
+  /// An output may share memory with an operand that it aliases, and with other aliases of that
+  /// one.
   bool may_share(std::size_t out, std::size_t other) const {
     const auto aliases = [&](std::size_t output, std::size_t operand) {
       return std::ranges::any_of(schema_.aliases, [&](const Schema::Alias& alias) {
@@ -201,15 +210,17 @@ void Checker::run(const plan::Plan& plan, const Executable::Step& step,
   trial.check_writes(log);
   trial.check_aliases(log);
   trial.settle();
-  if (node.op->custom) find_forbidden_reads(trial, launch);
+  std::deque<Trial> repeats;
+  if (node.op->custom) find_forbidden_reads(trial, launch, repeats);
   trial.check_numbers(options_.stop_at);
   trial.deliver();
   if (node.op->custom) release(trial);
+  for (Trial& repeat : repeats) release(repeat);
 }
 
-void Checker::find_forbidden_reads(const Trial& first, const backend::Launch& launch) {
+void Checker::find_forbidden_reads(const Trial& first, const backend::Launch& launch, std::deque<Trial>& repeats) {
   const auto differs = [&](const auto& change) {
-    Trial trial = first.again(launch);
+    Trial& trial = repeats.emplace_back(first.again(launch));
     change(trial);
     trial.run();
     trial.settle();
@@ -240,7 +251,7 @@ void Checker::find_forbidden_reads(const Trial& first, const backend::Launch& la
 }
 
 void Checker::release(Trial& trial) {
-  constexpr std::size_t most_bytes = std::size_t{16} << 20;
+  constexpr std::size_t most_bytes = std::size_t{64} << 20;
   constexpr std::size_t most_buffers = 1024;
   while (released_bytes_ > most_bytes || released_.size() > most_buffers) {
     released_bytes_ -= released_.front().memory.bytes();
@@ -282,7 +293,8 @@ std::string to_string(const CheckLog& log) {
     text += fmt::format("mutation: {} wrote {}\n", op, printable(operand));
   }
   for (const auto& [op, operand, output] : log.aliases) {
-    text += fmt::format("alias: {} gave {} in the memory of {}\n", op, printable(output), printable(operand));
+    text += fmt::format("alias: {} gave {} in the memory of {}\n", op, printable(output),
+                        printable(operand));
   }
   return text;
 }

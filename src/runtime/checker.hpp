@@ -1,8 +1,8 @@
 // Checked mode.
 //
 // Each step runs on guarded copies of its operands, so a lying op harms nothing and every write can
-// be seen. A read cannot be seen, but its effect can: a custom op runs again with other poison in the
-// memory that it must not read, and has to give the same outputs.
+// be seen. A read cannot be seen, but its effect can: a custom op runs again with other poison in
+// the memory that it must not read, and has to give the same outputs.
 #pragma once
 
 #include <deque>
@@ -37,7 +37,7 @@ class Checker {
   };
   class Trial;
 
-  void find_forbidden_reads(const Trial& first, const backend::Launch& launch);
+  void find_forbidden_reads(const Trial& first, const backend::Launch& launch, std::deque<Trial>& repeats);
   void release(Trial& trial);
 
   CheckOptions options_;

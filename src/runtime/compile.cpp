@@ -59,8 +59,10 @@ class Compiler {
       if (bytes <= budget) return *choice;
       least = std::min(least, bytes);
     }
-    fail("the memory budget of {} bytes cannot be met for these shapes: the least that can is {} bytes",
-         budget, least);
+    fail(
+        "the memory budget of {} bytes cannot be met for these shapes: the least that can is {} "
+        "bytes",
+        budget, least);
   }
 
   /// Leaves only ops that the back end, or a plain kernel, can run.
@@ -74,7 +76,8 @@ class Compiler {
 
   Program finished(Program program, Part part, bool is_observed) const {
     legalise(program);
-    const PassList& list = part == Part::backward ? options_.passes.backward : options_.passes.forward;
+    const PassList& list =
+        part == Part::backward ? options_.passes.backward : options_.passes.forward;
     program = list.run(std::move(program), is_observed ? observer(part) : PassList::Observer());
     legalise(program);
     return program;
@@ -91,11 +94,13 @@ class Compiler {
       programs.push_back(
           finished(passes::rematerialise(program, phases, saveable), Part::forward, is_observed));
     }
-    const auto needs_contiguous = [&](const Node& node, std::size_t operand, const plan::Slot& slot) {
+    const auto needs_contiguous = [&](const Node& node, std::size_t operand,
+                                      const plan::Slot& slot) {
       return backend_.needs_contiguous(node, operand, slot);
     };
     Executable executable;
-    executable.plan = plan::lower(std::move(programs), {needs_contiguous, options_.checked.has_value()});
+    executable.plan =
+        plan::lower(std::move(programs), {needs_contiguous, options_.checked.has_value()});
     prepare(executable);
     return executable;
   }

@@ -36,7 +36,8 @@ Options resolved(Options options) {
 
 std::unique_ptr<backend::Backend> make_backend(const Options& options) {
   if (options.device == Device::Kind::reference) return backend::reference::make_backend();
-  return backend::cpu::make_backend({options.instruction_set, static_cast<std::size_t>(options.threads)});
+  return backend::cpu::make_backend(
+      {options.instruction_set, static_cast<std::size_t>(options.threads)});
 }
 
 /// Counts the updates of one call as writes, so that tapes which saved the old values notice.
@@ -99,7 +100,8 @@ std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs)
     std::unique_ptr<Variant>& variant = variants_[static_cast<std::size_t>(kind)];
     if (variant == nullptr) {
       Program base = program();
-      for (ir::Source& source : Graph::of(base).sources) source.tensor = {};  // plans keep no state alive
+      for (ir::Source& source : Graph::of(base).sources)
+        source.tensor = {};  // plans keep no state alive
       variant = std::make_unique<Variant>(std::move(base), kind, options_.hooks);
     }
     return compile(variant->program, sizes, kind == CallKind::forward, options_, *backend_);
@@ -137,7 +139,8 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
     refuse_shared_state(plan, kind);
     const StateWrite writing(plan, Graph::of(program_));
     run();
-    for (const auto& [copy, state] : scope.write_backs) copy_elements(view_of(*copy), view_of(*state));
+    for (const auto& [copy, state] : scope.write_backs)
+      copy_elements(view_of(*copy), view_of(*state));
   }
   return CallAccess::make_results(block);
 }
@@ -160,8 +163,9 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs) {
     const bool is_state = sources[i].is_state();
     const Tensor& tensor = is_state ? sources[i].tensor : *inputs[next_input++];
     if (port.buffer == none) continue;
-    const bool could_change = (port.read_by_backward && !storage_of(tensor).version_is_reliable()) ||
-                              (updates && !is_state && overlaps_updated_state(plan, tensor));
+    const bool could_change =
+        (port.read_by_backward && !storage_of(tensor).version_is_reliable()) ||
+        (updates && !is_state && overlaps_updated_state(plan, tensor));
     const Tensor* copy = scope.bind(port, i, tensor, could_change);
     if (copy == nullptr && port.read_by_backward) scope.hold(port, tensor);
     if (copy != nullptr && port.is_updated) scope.write_backs.emplace_back(copy, &tensor);
@@ -182,15 +186,17 @@ void Engine::refuse_shared_state(const plan::Plan& plan, CallKind kind) {
   const std::vector<ir::Source>& sources = Graph::of(program_).sources;
   std::vector<std::pair<ByteRange, const Port*>> ranges;
   for (std::size_t i = 0; i < sources.size(); ++i) {
-    if (sources[i].is_state()) ranges.emplace_back(byte_range(view_of(sources[i].tensor)), &plan.sources[i]);
+    if (sources[i].is_state())
+      ranges.emplace_back(byte_range(view_of(sources[i].tensor)), &plan.sources[i]);
   }
   std::ranges::stable_sort(ranges, {}, [](const auto& entry) { return entry.first.begin; });
   for (auto a = ranges.begin(); a != ranges.end(); ++a) {
     for (auto b = a + 1; b != ranges.end() && b->first.begin < a->first.end; ++b) {
       if (a->first.overlaps(b->first) && (a->second->is_updated || b->second->is_updated)) {
-        fail("{} and {} share memory, and the call would update one of them: to tie two weights, "
-             "use one parameter twice",
-             printable(a->second->name), printable(b->second->name));
+        fail(
+            "{} and {} share memory, and the call would update one of them: to tie two weights, "
+            "use one parameter twice",
+            printable(a->second->name), printable(b->second->name));
       }
     }
   }
@@ -209,8 +215,8 @@ void Engine::bind_seeds(Scope& scope, const Arguments* seeds) const {
       fail("the output {} takes no seed: no gradient flows through it", printable(output.name));
     }
     if (slots[i]->dtype() != output.dtype || slots[i]->sizes() != output.sizes) {
-      fail("the seed of {} must be {}{}, but got {}", printable(output.name), to_string(output.dtype),
-           to_string(output.sizes), type_text(*slots[i]));
+      fail("the seed of {} must be {}{}, but got {}", printable(output.name),
+           to_string(output.dtype), to_string(output.sizes), type_text(*slots[i]));
     }
   }
   for (std::size_t i = 0; i < plan.seeds.size(); ++i) {
@@ -231,7 +237,8 @@ Results Engine::backward(Lease& lease, const Arguments* seeds, Retain retain) {
   bind_seeds(scope, seeds);
   const std::shared_ptr<ResultBlock> block = scope.gradients.block(joint.gradients);
   for (std::size_t i = 0; i < plan.gradients.size(); ++i) {
-    block->tensors[joint.gradient_slots[i]] = bind_result(scope, scope.gradients, i, plan.gradients[i]);
+    block->tensors[joint.gradient_slots[i]] =
+        bind_result(scope, scope.gradients, i, plan.gradients[i]);
   }
   if (retain == Retain::yes) scope.set_saved_aside();
 

@@ -53,7 +53,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   mutable std::shared_mutex state_mutex_;
   /// Its sources hold the tensors that are bound now.
   Program program_;
-  /// By kind of call: whether the state that it updates is known to share no memory with other state.
+  /// By kind of call: whether the state that it updates is known to share no memory with other
+  /// state.
   std::array<bool, 3> state_is_apart_{};
 
   /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.

@@ -12,7 +12,8 @@
 namespace gradcut {
 namespace {
 
-/// The program's outputs weighted by fixed random seeds, as a function of its inputs and parameters.
+/// The program's outputs weighted by fixed random seeds, as a function of its inputs and
+/// parameters.
 class Objective {
  public:
   Objective(const Program& program, const std::vector<Tensor>& given, const Options& options)

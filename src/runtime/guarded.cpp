@@ -34,7 +34,9 @@ std::byte* Guarded::first_byte_of(const View& other) const {
   return static_cast<std::byte*>(other.data) - lead_;
 }
 
-void Guarded::copy_from(const View& other) { std::copy_n(first_byte_of(other), bytes_, first_byte()); }
+void Guarded::copy_from(const View& other) {
+  std::copy_n(first_byte_of(other), bytes_, first_byte());
+}
 
 void Guarded::copy_to(const View& other) const {
   std::copy_n(first_byte(), bytes_, first_byte_of(other));
@@ -44,7 +46,9 @@ bool Guarded::equals(const View& other) const {
   return std::equal(first_byte(), first_byte() + bytes_, first_byte_of(other));
 }
 
-void Guarded::poison(Poison pattern) { std::memset(first_byte(), static_cast<int>(pattern), bytes_); }
+void Guarded::poison(Poison pattern) {
+  std::memset(first_byte(), static_cast<int>(pattern), bytes_);
+}
 
 bool Guarded::guards_are_intact() const {
   const auto is_intact = [](const std::byte* guard) {

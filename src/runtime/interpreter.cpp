@@ -43,7 +43,8 @@ void run_in_parallel(const Scope& scope, std::span<const Step> steps) {
     const auto run = [&](std::size_t worker, std::size_t task) {
       const Step* step = steps.data();
       while (task >= step->kernel->tasks[phase]) task -= step++->kernel->tasks[phase];
-      naming_the_op(*step, [&] { step->kernel->run(launch_for(scope, *step, worker), phase, task); });
+      naming_the_op(*step,
+                    [&] { step->kernel->run(launch_for(scope, *step, worker), phase, task); });
     };
     if (tasks == 1) run(0, 0);
     if (tasks > 1) backend::run_tasks(scope.executable->workers, tasks, run);

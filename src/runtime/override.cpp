@@ -38,8 +38,9 @@ Results runtime::CallAccess::call_overridden(CallKind kind, const Arguments& arg
   if (current == nullptr) return call(arguments);
   // While an override runs, calls that it makes itself see only the older ones.
   const Shadow shadow(current->older_);
-  return current->wrap_(kind, arguments,
-                        [&](const Arguments& passed) { return call_overridden(kind, passed, call); });
+  return current->wrap_(kind, arguments, [&](const Arguments& passed) {
+    return call_overridden(kind, passed, call);
+  });
 }
 
 }  // namespace gradcut

@@ -31,7 +31,9 @@ class PlanCache {
   using Compile = std::function<Executable(std::span<const Sizes>)>;
 
   explicit PlanCache(const Options& options)
-      : device_(options.device), max_plans_(options.max_plans), max_idle_bytes_(options.max_idle_bytes) {}
+      : device_(options.device),
+        max_plans_(options.max_plans),
+        max_idle_bytes_(options.max_idle_bytes) {}
 
   /// Plans are compiled one at a time, so threads that miss together share the result.
   std::shared_ptr<CachedPlan> find_or_compile(CallKind kind, const Slots& inputs,

@@ -37,7 +37,8 @@ std::shared_ptr<ResultBlock> ResultPool::block(const std::shared_ptr<const SlotN
     if (is_last_reference(block)) std::ranges::fill(block->tensors, Tensor());
   }
   return free_or_new(blocks_, is_last_reference<ResultBlock>, [&] {
-    return std::make_shared<ResultBlock>(ResultBlock{names, std::vector<Tensor>(names->names.size())});
+    return std::make_shared<ResultBlock>(
+        ResultBlock{names, std::vector<Tensor>(names->names.size())});
   });
 }
 
@@ -91,7 +92,8 @@ Tree<Tensor> Results::tree() const {
     return entry && entry.mapped().defined() ? Tree<Tensor>(entry.mapped()) : Tree<Tensor>();
   };
   Tree<Tensor>::Map entries;
-  for (const auto& [name, nest] : block_->names->nests) entries[name] = nest.transform<Tensor>(name, take);
+  for (const auto& [name, nest] : block_->names->nests)
+    entries[name] = nest.transform<Tensor>(name, take);
   while (!loose.empty()) {
     const std::string name = loose.begin()->first;
     entries[name] = take(name, {});

@@ -60,9 +60,10 @@ void Scope::hold(const plan::Port& port, const Tensor& tensor) {
 void Scope::check_held() const {
   for (const auto& [port, tensor, version] : held) {
     if (storage_of(tensor).version() == version) continue;
-    fail("{} {} was written after the forward call that saved it, so its gradients would be wrong: "
-         "call backward first, or write to a clone()",
-         printable(port->name), type_text(tensor));
+    fail(
+        "{} {} was written after the forward call that saved it, so its gradients would be wrong: "
+        "call backward first, or write to a clone()",
+        printable(port->name), type_text(tensor));
   }
 }
 

@@ -28,7 +28,8 @@ struct Scope {
   /// Throws if a held tensor has been written since.
   void check_held() const;
 
-  /// Backward reuses the memory of what forward saved. To repeat it, that is set aside and put back.
+  /// Backward reuses the memory of what forward saved. To repeat it, that is set aside and put
+  /// back.
   void set_saved_aside();
   void put_saved_back();
 

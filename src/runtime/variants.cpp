@@ -21,9 +21,8 @@ void run_hooks(Program& program, const std::vector<Hooks::Hook>& hooks, std::str
     try {
       hook(program);
       verify(program);
-      const ir::Interface kept(Graph::of(program));
-      promised.require_same_sources(kept);
-      if (!may_change_outputs) promised.require_same(kept);
+      promised.require_same_sources(Graph::of(program));
+      if (!may_change_outputs) promised.require_same(Graph::of(program));
     } catch (const Error& error) {
       fail("a hook of {} failed: {}", name, error.what());
     }

@@ -45,7 +45,8 @@ class UpdateBuilder {
 
   /// The op takes the weight, its gradient, its moments and the settings, and gives the next weight
   /// and moments.
-  void append(const char* op, const std::vector<std::string>& moments, const Values& settings) const {
+  void append(const char* op, const std::vector<std::string>& moments,
+              const Values& settings) const {
     for (std::size_t i = 0; i < parameters_.size(); ++i) {
       const Value& weight = parameters_[i];
       if (!gradients_[i].defined()) continue;
@@ -57,7 +58,7 @@ class UpdateBuilder {
       Values operands = state;
       operands.insert(operands.begin() + 1, gradients_[i]);
       operands.insert(operands.end(), settings.begin(), settings.end());
-      const Values next = program_.apply(op, operands);
+      const Values next = gradcut::apply(op, operands);
       for (std::size_t k = 0; k < state.size(); ++k) program_.update(state[k], next[k]);
     }
   }
@@ -110,7 +111,8 @@ Program training_step(Program program, const std::string& loss, const Optimiser&
   const Values parameters = trainable(program);
   const Values found = parameters.empty() ? Values() : gradients(objective, parameters);
   if (std::ranges::none_of(found, &Value::defined)) {
-    throw Error("there is nothing to train: " + loss + " depends on no parameter that is not frozen");
+    throw Error("there is nothing to train: " + loss +
+                " depends on no parameter that is not frozen");
   }
   std::visit(UpdateBuilder(program, parameters, found), optimiser);
   return program;

@@ -18,7 +18,9 @@ class AdamKernel final : public Kernel {
   }
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
-    const auto setting = [&](std::size_t i) { return *static_cast<const double*>(launch.operands[i]); };
+    const auto setting = [&](std::size_t i) {
+      return *static_cast<const double*>(launch.operands[i]);
+    };
     const double step = setting(4);
     const double beta1 = setting(6);
     const double beta2 = setting(7);

@@ -20,7 +20,8 @@ Grid grid_of(const StepView& step) {
   Grid grid;
   grid.operands.resize(strides.size());
   for (std::size_t i = 0; i < strides.size(); ++i) {
-    grid.operands[i].element_bytes = static_cast<std::int64_t>(element_bytes(step.operand(i).dtype));
+    grid.operands[i].element_bytes =
+        static_cast<std::int64_t>(element_bytes(step.operand(i).dtype));
     if (sizes.empty()) continue;
     grid.operands[i].column_stride = strides[i].back();
     strides[i] = without_axis(strides[i], sizes.size() - 1);
@@ -38,7 +39,8 @@ class ElementwiseKernel final : public Kernel {
       : expression_(step, lane_kernels(machine.isa)),
         grid_(grid_of(step)),
         all_rows_(grid_.outer.count() * grid_.rows) {
-    nanoseconds = expression_.nanoseconds_per_element() * static_cast<double>(all_rows_ * grid_.columns);
+    nanoseconds =
+        expression_.nanoseconds_per_element() * static_cast<double>(all_rows_ * grid_.columns);
     scratch_bytes = expression_.scratch_bytes();
     tasks[0] = machine.tasks_for(nanoseconds);
     by_columns_ = all_rows_ < 4 * static_cast<std::int64_t>(tasks[0]);

@@ -49,7 +49,8 @@ class Expression::TileRun {
   LaneInput compute(const Instruction& instruction) const {
     LaneCall call;
     call.rows = is_flattened_ ? 1 : rows_;
-    call.columns = is_flattened_ ? (rows_ * columns_ + kernels_.lanes - 1) & -kernels_.lanes : columns_;
+    call.columns =
+        is_flattened_ ? (rows_ * columns_ + kernels_.lanes - 1) & -kernels_.lanes : columns_;
     const bool is_direct = instruction.plane != unused && !is_flattened_;
     call.out = is_direct ? reinterpret_cast<float*>(corner(instruction)) : register_of(instruction);
     call.out_stride = is_direct ? planes_[instruction.plane].row_stride : columns_;

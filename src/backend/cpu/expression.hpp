@@ -1,8 +1,8 @@
 // A chain of elementwise ops as a small program that runs tile by tile in L1.
 //
-// Each instruction is a vector loop over one tile, so interpreting costs little and nothing has to be
-// compiled. float32 operands with contiguous rows are read and written where they lie. Others, and
-// the columns that do not fill a vector, pass through registers: tiles in the thread's scratch.
+// Each instruction is a vector loop over one tile, so interpreting costs little and nothing has to
+// be compiled. float32 operands with contiguous rows are read and written where they lie. Others,
+// and the columns that do not fill a vector, pass through registers: tiles in the thread's scratch.
 #pragma once
 
 #include <cstddef>

@@ -21,7 +21,8 @@ const Graph& body_of(const Node& fused) { return Graph::of(*fused.attributes.get
 const Node* Expression::fused_matmul(const Node& node) {
   if (!node.is("fused")) return nullptr;
   const std::vector<Node>& nodes = body_of(node).nodes;
-  const auto found = std::ranges::find_if(nodes, [](const Node& inner) { return inner.is("matmul"); });
+  const auto found =
+      std::ranges::find_if(nodes, [](const Node& inner) { return inner.is("matmul"); });
   return found == nodes.end() ? nullptr : &*found;
 }
 
@@ -29,7 +30,8 @@ bool Expression::can_run(const Graph& graph, const Node& node) {
   if (!node.is("fused")) return passes::is_fusible(graph, node);
   // The fuse pass keeps to all of this, but a block can also come from a file or a user's pass.
   const Graph& body = body_of(node);
-  if (node.inputs.size() + node.outputs.size() >= most_planes || body.nodes.size() > most_ops) return false;
+  if (node.inputs.size() + node.outputs.size() >= most_planes || body.nodes.size() > most_ops)
+    return false;
   const Node* matmul = fused_matmul(node);
   const auto is_input = [&](ValueId id) { return body.values[id].source != ir::none; };
   const auto fits = [&](const Node& inner) {

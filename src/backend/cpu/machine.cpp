@@ -34,7 +34,8 @@ Isa find_isa(std::string_view name) {
   for (const IsaEntry& entry : isas) {
     if (is_supported(entry) && (name.empty() || entry.name == name)) return entry.isa;
   }
-  fail("this machine has no instruction set {}; it has {}", printable(name), join(supported_isas()));
+  fail("this machine has no instruction set {}; it has {}", printable(name),
+       join(supported_isas()));
 }
 
 std::size_t cache_bytes(int level, std::size_t fallback) {

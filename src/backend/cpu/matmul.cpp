@@ -1,6 +1,6 @@
-// Dividing a matrix product into blocks. A task computes a block through its whole depth, so the way
-// that blocks are cut, and with it the number of threads, has no effect on the bits. The ops fused
-// after the product run on each block while it is still in cache.
+// Dividing a matrix product into blocks. A task computes a block through its whole depth, so the
+// way that blocks are cut, and with it the number of threads, has no effect on the bits. The ops
+// fused after the product run on each block while it is still in cache.
 #include <algorithm>
 #include <limits>
 #include <optional>
@@ -38,7 +38,8 @@ class MatmulKernel final : public Kernel {
     nanoseconds = elements * static_cast<double>(depth_) * 0.2 / static_cast<double>(gemm_.lanes);
     if (epilogue_) nanoseconds += elements * epilogue_->nanoseconds_per_element();
     // A panel of b should take half of L1.
-    const auto l1_depth = static_cast<Index>(machine.l1_bytes / 2 / sizeof(float)) / gemm_.tile_columns;
+    const auto l1_depth =
+        static_cast<Index>(machine.l1_bytes / 2 / sizeof(float)) / gemm_.tile_columns;
     const Index runs = ceil_div(depth_, std::clamp<Index>(l1_depth, 128, 384));
     depth_step_ = round_up<Index>(ceil_div(depth_, runs), 4);
     const std::size_t workers = machine.tasks_for(nanoseconds);
@@ -77,8 +78,8 @@ class MatmulKernel final : public Kernel {
     return grid_.outer.count() * blocking_.row_blocks * blocking_.column_blocks;
   }
 
-  /// The grid has the step's operands as the epilogue sees them, then a and b. Batches that share one
-  /// b become more rows of one product.
+  /// The grid has the step's operands as the epilogue sees them, then a and b. Batches that share
+  /// one b become more rows of one product.
   void lay_out(const StepView& step) {
     const Sizes& sizes = step.output().layout.sizes;
     const std::size_t last = sizes.size() - 1;
@@ -119,7 +120,8 @@ class MatmulKernel final : public Kernel {
     const Blocking least{ceil_div(row_tiles(), ceil_div(side, gemm_.tile_rows)),
                          ceil_div(column_tiles(), ceil_div(side, gemm_.tile_columns))};
     double best = std::numeric_limits<double>::infinity();
-    for (Index r = least.row_blocks; r <= std::min(row_tiles(), least.row_blocks + workers - 1); ++r) {
+    for (Index r = least.row_blocks; r <= std::min(row_tiles(), least.row_blocks + workers - 1);
+         ++r) {
       const Index most = std::min(column_tiles(), least.column_blocks + workers - 1);
       for (Index c = least.column_blocks; c <= most; ++c) {
         const auto rows = static_cast<double>(ceil_div(row_tiles(), r) * gemm_.tile_rows);
@@ -143,7 +145,8 @@ class MatmulKernel final : public Kernel {
     std::byte* const product = epilogue_ ? launch.scratch + product_offset_ : corner(2, 2);
     gemm_.multiply(
         {{floats(corner(planes_, a_)), grid_.operands[planes_].row_stride, a_depth_stride_},
-         {floats(corner(planes_ + 1, b_)), b_depth_stride_, grid_.operands[planes_ + 1].column_stride},
+         {floats(corner(planes_ + 1, b_)), b_depth_stride_,
+          grid_.operands[planes_ + 1].column_stride},
          floats(product),
          epilogue_ ? product_stride_ : grid_.operands[2].row_stride,
          rows,

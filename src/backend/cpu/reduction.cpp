@@ -1,8 +1,9 @@
 // Reductions of a contiguous operand over any axes.
 //
 // The last dim is either reduced, and folded along its length, or kept, and folded across rows in
-// strips. With few results, the reduced positions are cut into chunks, whose partial results a second
-// phase combines in order. The chunks depend on the shape alone, so the thread count changes no bits.
+// strips. With few results, the reduced positions are cut into chunks, whose partial results a
+// second phase combines in order. The chunks depend on the shape alone, so the thread count changes
+// no bits.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -59,7 +60,8 @@ class ReductionKernel final : public Kernel {
       const Index column = index % units_ % strips * strip;
       const float* const from = static_cast<const float*>(launch.operands[0]) +
                                 offset_at(kept_.sizes, kept_.strides, position) + column;
-      float* const to = (chunks_ > 1 ? partials + chunk * results_ : out) + position * width_ + column;
+      float* const to =
+          (chunks_ > 1 ? partials + chunk * results_ : out) + position * width_ + column;
       fold_range(from, Share(outer_.sizes.count() * length_, chunks_, chunk),
                  std::min(strip, width_ - column), to);
     }

@@ -1,4 +1,5 @@
-// The ops that take the exponentials of each row of contiguous logits. Rows are divided among tasks.
+// The ops that take the exponentials of each row of contiguous logits. Rows are divided among
+// tasks.
 #include <algorithm>
 #include <cmath>
 
@@ -40,7 +41,8 @@ class SoftmaxKernel final : public Kernel {
         normalise(logits, out + row * classes_);
         continue;
       }
-      const auto label = load<std::int64_t>(labels, offset_at(labels_.layout.sizes, labels_.layout.strides, row));
+      const auto label =
+          load<std::int64_t>(labels, offset_at(labels_.layout.sizes, labels_.layout.strides, row));
       const bool counts = ops::label_counts(label, ignored_, classes_);
       if (inputs_ == 2) {
         out[row] = counts ? loss(logits, label) : 0;
@@ -59,7 +61,8 @@ class SoftmaxKernel final : public Kernel {
   static float logarithm(float total) { return total == 0 ? 0 : std::log(total); }
 
   void normalise(const float* logits, float* out) const {
-    const auto [shift, total] = kernels_.exponentials(logits, classes_, is_logarithm_ ? nullptr : out);
+    const auto [shift, total] =
+        kernels_.exponentials(logits, classes_, is_logarithm_ ? nullptr : out);
     if (is_logarithm_) {
       kernels_.affine(logits, classes_, shift, 1, -logarithm(total), out);
     } else {

@@ -26,7 +26,9 @@ class PlainKernel final : public Kernel {
     const std::span views(reinterpret_cast<View*>(launch.scratch), views_.size());
     std::ranges::uninitialized_copy(views_, views);
     for (std::size_t i = 0; i < views.size(); ++i) views[i].data = launch.operands[i];
-    KernelCall call{views.first(inputs_), views.subspan(inputs_), node_.attributes,
+    KernelCall call{views.first(inputs_),
+                    views.subspan(inputs_),
+                    node_.attributes,
                     {launch.workspace, workspace_bytes}};
     node_.op->kernel(call);
     for (std::size_t i = inputs_; node_.op->custom && i < views.size(); ++i) {
@@ -70,7 +72,8 @@ std::unique_ptr<Kernel> prepare(const StepView& step) {
 View view_of(const plan::Slot& slot, void* data) {
   const Layout& layout = slot.layout;
   const bool is_dense = is_row_major(layout.sizes, layout.strides);
-  return {data, slot.dtype, layout.sizes, is_dense ? row_major_strides(layout.sizes) : layout.strides};
+  return {data, slot.dtype, layout.sizes,
+          is_dense ? row_major_strides(layout.sizes) : layout.strides};
 }
 
 void settle_output(const View& given, const View& planned, std::size_t index) {

@@ -1,5 +1,5 @@
-// A tile of c stays in registers while a's elements are broadcast against vectors of b. For each run
-// of the depth, a narrow panel of b stays in L1 while the block of a streams past it from L2.
+// A tile of c stays in registers while a's elements are broadcast against vectors of b. For each
+// run of the depth, a narrow panel of b stays in L1 while the block of a streams past it from L2.
 //
 // b is packed into panels unless it is compact or used once. a is read where it lies, unless it is
 // transposed and large, when each step in depth would touch a new cache line.
@@ -147,8 +147,10 @@ void transpose_panel(const Matrix& b, Index depth, Index columns, float* panel) 
       float* const to = panel + k * tile_columns + done;
       hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23)), d, to);
       hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23)), d, to + tile_columns);
-      hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d, to + 2 * tile_columns);
-      hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d, to + 3 * tile_columns);
+      hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d,
+                to + 2 * tile_columns);
+      hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d,
+                to + 3 * tile_columns);
     }
   }
   gather_panel(b, depth / 4 * 4, depth, 0, done, panel);
@@ -173,9 +175,11 @@ void pack_rows(const Matrix& b, Index depth, Index panels, float* packed) {
   for (Index k = 0; k < depth; ++k) {
     const float* from = b.at(k, 0);
     float* to = packed + k * tile_columns;
-    for (Index panel = 0; panel < panels; ++panel, from += tile_columns, to += depth * tile_columns) {
+    for (Index panel = 0; panel < panels;
+         ++panel, from += tile_columns, to += depth * tile_columns) {
 #pragma GCC unroll 4
-      for (int v = 0; v < tile_vectors; ++v) hn::Store(hn::LoadU(d, from + v * lanes), d, to + v * lanes);
+      for (int v = 0; v < tile_vectors; ++v)
+        hn::Store(hn::LoadU(d, from + v * lanes), d, to + v * lanes);
     }
   }
 }
@@ -205,7 +209,8 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
   float* const packed_a = packed_b + panels * tile_columns * depth;
 
   const bool b_has_rows = b.column_stride == 1;
-  const bool b_in_place = b_has_rows && (block.rows <= tile_rows || is_compact(depth, b.row_stride));
+  const bool b_in_place =
+      b_has_rows && (block.rows <= tile_rows || is_compact(depth, b.row_stride));
   const Index whole_panels = b_has_rows && !b_in_place ? block.columns / tile_columns : 0;
   pack_rows(b, depth, whole_panels, packed_b);
   const bool pack_a = a.row_stride == 1 && panels > 1 && !is_compact(depth, a.column_stride);
@@ -214,7 +219,8 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
   for (Index panel = 0; panel < panels; ++panel) {
     const Index column = panel * tile_columns;
     const Index columns = std::min(tile_columns, block.columns - column);
-    Tile tile{a, packed_b + column * depth, tile_columns, nullptr, block.c_stride, depth, first > 0};
+    Tile tile{a,        packed_b + column * depth, tile_columns, nullptr, block.c_stride, depth,
+              first > 0};
     if (b_in_place && columns % lanes == 0) {
       tile.b = b.at(0, column);
       tile.b_stride = b.row_stride;

@@ -71,7 +71,9 @@ HWY_INLINE Vector subtract(Vector a, Vector b) { return hn::Sub(a, b); }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return hn::Mul(a, b); }
 HWY_INLINE Vector divide(Vector a, Vector b) { return hn::Div(a, b); }
 HWY_INLINE Vector equal(Vector a, Vector b) { return truth(hn::Eq(a, b)); }
-HWY_INLINE Vector not_equal(Vector a, Vector b) { return hn::IfThenZeroElse(hn::Eq(a, b), splat(1)); }
+HWY_INLINE Vector not_equal(Vector a, Vector b) {
+  return hn::IfThenZeroElse(hn::Eq(a, b), splat(1));
+}
 HWY_INLINE Vector less(Vector a, Vector b) { return truth(hn::Lt(a, b)); }
 HWY_INLINE Vector less_equal(Vector a, Vector b) { return truth(hn::Le(a, b)); }
 HWY_INLINE Vector bit_and(Vector a, Vector b) { return hn::And(a, b); }
@@ -106,7 +108,8 @@ HWY_INLINE Vector to_f16(Vector x) { return hn::PromoteTo(Tag(), hn::DemoteTo(ha
 #else
 HWY_INLINE Vector load_f16(const std::uint16_t* from) {
   HWY_ALIGN float wide[lanes];
-  for (Index i = 0; i < lanes; ++i) wide[i] = static_cast<float>(decode_float(from[i], float16_format));
+  for (Index i = 0; i < lanes; ++i)
+    wide[i] = static_cast<float>(decode_float(from[i], float16_format));
   return math::load(wide);
 }
 HWY_INLINE void store_f16(Vector x, std::uint16_t* to) {

@@ -62,11 +62,13 @@ HWY_INLINE Vector smaller(Vector a, Vector b) {
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
 
-/// exp(r) - 1 for r = x - n ln 2, where n makes |r| at most ln 2 / 2. ln 2 is taken in two parts, the
-/// first short enough to multiply exactly. The polynomials of this file are minimax fits.
+/// exp(r) - 1 for r = x - n ln 2, where n makes |r| at most ln 2 / 2. ln 2 is taken in two parts,
+/// the first short enough to multiply exactly. The polynomials of this file are minimax fits.
 HWY_INLINE Vector reduced_expm1(Vector x, Vector n) {
   const Vector r = hn::MulAdd(n, splat(2.12194440e-4F), hn::MulAdd(n, splat(-0.693359375F), x));
-  return hn::MulAdd(hn::Mul(r, r), polynomial(r, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658943F, 0.00139464578F), r);
+  return hn::MulAdd(
+      hn::Mul(r, r),
+      polynomial(r, 0.5F, 0.166665435F, 0.0416662805F, 0.00836658943F, 0.00139464578F), r);
 }
 
 /// x = n ln 2 + r, so exp(x) = 2^n exp(r). The power of two is applied in two halves, which lets
@@ -74,7 +76,8 @@ HWY_INLINE Vector reduced_expm1(Vector x, Vector n) {
 HWY_INLINE Vector exp(Vector x) {
   const IntTag ints;
   const auto vanishes = hn::Lt(x, splat(-104));  // kept away from the slow subnormal arithmetic
-  const Vector bounded = hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
+  const Vector bounded =
+      hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
   const Vector shifted = hn::MulAdd(bounded, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F));
   const Vector n = hn::Sub(shifted, splat(0x1.8p23F));
   const Vector power = hn::Add(reduced_expm1(bounded, n), splat(1));
@@ -83,15 +86,16 @@ HWY_INLINE Vector exp(Vector x) {
   const auto two_to = [&](auto exponent) HWY_ATTR {
     return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(ints, 127))));
   };
-  return hn::IfThenZeroElse(vanishes, hn::Mul(hn::Mul(power, two_to(half)), two_to(hn::Sub(whole, half))));
+  return hn::IfThenZeroElse(vanishes,
+                            hn::Mul(hn::Mul(power, two_to(half)), two_to(hn::Sub(whole, half))));
 }
 
 HWY_INLINE Vector log(Vector x) {
   const auto is_ordinary = hn::And(hn::Gt(x, splat(0)), hn::Lt(x, splat(infinity)));
-  const Vector special =
-      hn::IfThenElse(hn::Eq(x, splat(0)), splat(-infinity),
-                     hn::IfThenElse(hn::Lt(x, splat(0)), hn::NaN(Tag()), x));
-  return hn::IfThenElse(is_ordinary, hn::Log(Tag(), hn::IfThenElse(is_ordinary, x, splat(1))), special);
+  const Vector special = hn::IfThenElse(hn::Eq(x, splat(0)), splat(-infinity),
+                                        hn::IfThenElse(hn::Lt(x, splat(0)), hn::NaN(Tag()), x));
+  return hn::IfThenElse(is_ordinary, hn::Log(Tag(), hn::IfThenElse(is_ordinary, x, splat(1))),
+                        special);
 }
 
 /// With e = exp(2|x|) - 1, tanh |x| = e / (e + 2). e comes from the same reduction as in exp, with
@@ -100,7 +104,8 @@ HWY_INLINE Vector tanh(Vector x) {
   const IntTag ints;
   const Vector size = hn::Abs(x);
   const Vector twice = hn::IfThenElse(hn::Gt(size, splat(10)), splat(20), hn::Add(size, size));
-  const Vector shifted = hn::MulAdd(twice, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
+  const Vector shifted =
+      hn::MulAdd(twice, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
   const Vector n = hn::Sub(shifted, splat(0x1.8p23F + 127));
   const Vector small = reduced_expm1(twice, n);
   const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(ints, shifted)));
@@ -117,9 +122,15 @@ HWY_INLINE Vector sigmoid(Vector x) {
 /// x P(x^2) below 1, and 1 - exp(Q(|x|)) from there to 4, past which it rounds to 1.
 HWY_INLINE Vector erf(Vector x) {
   const Vector size = hn::Abs(x);
-  const Vector near = hn::MulAdd(size, polynomial(hn::Mul(x, x), 0.128379166F, -0.37612626F, 0.112836003F, -0.0268544443F, 0.00518953567F, -0.000802084222F, 7.88912294e-05F), size);
+  const Vector near =
+      hn::MulAdd(size,
+                 polynomial(hn::Mul(x, x), 0.128379166F, -0.37612626F, 0.112836003F, -0.0268544443F,
+                            0.00518953567F, -0.000802084222F, 7.88912294e-05F),
+                 size);
   const Vector t = hn::Sub(hn::IfThenElse(hn::Gt(size, splat(4)), splat(4), size), splat(1));
-  const Vector far = hn::Sub(splat(1), exp(polynomial(t, -1.84960556F, -2.63896585F, -0.843130469F, -0.0414454751F, 0.00978631061F, -0.00174121163F, 0.000161320932F)));
+  const Vector far =
+      hn::Sub(splat(1), exp(polynomial(t, -1.84960556F, -2.63896585F, -0.843130469F, -0.0414454751F,
+                                       0.00978631061F, -0.00174121163F, 0.000161320932F)));
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
 }
 
@@ -148,8 +159,12 @@ inline double exact_sin(double x, double /*unused*/) { return std::sin(x); }
 inline double exact_cos(double x, double /*unused*/) { return std::cos(x); }
 inline double exact_pow(double a, double b) { return std::pow(a, b); }
 
-HWY_INLINE Vector sin(Vector x) { return repair_large(x, hn::Sin(Tag(), small_part(x)), exact_sin); }
-HWY_INLINE Vector cos(Vector x) { return repair_large(x, hn::Cos(Tag(), small_part(x)), exact_cos); }
+HWY_INLINE Vector sin(Vector x) {
+  return repair_large(x, hn::Sin(Tag(), small_part(x)), exact_sin);
+}
+HWY_INLINE Vector cos(Vector x) {
+  return repair_large(x, hn::Cos(Tag(), small_part(x)), exact_cos);
+}
 HWY_INLINE Vector pow(Vector a, Vector b) { return each_lane(exact_pow, a, b); }
 
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE::math

@@ -52,7 +52,8 @@ float along(const float* run, Index count) {
 #pragma GCC unroll 4
     for (int i = 0; i < 4; ++i) totals[i] = combine<fold>(totals[i], load(run + done + i * lanes));
   }
-  Vector total = combine<fold>(combine<fold>(totals[0], totals[1]), combine<fold>(totals[2], totals[3]));
+  Vector total =
+      combine<fold>(combine<fold>(totals[0], totals[1]), combine<fold>(totals[2], totals[3]));
   for (; done + lanes <= count; done += lanes) total = combine<fold>(total, load(run + done));
   if (done < count) {
     total = combine<fold>(total, math::load_some(run + done, count - done, neutral<fold>));
@@ -70,7 +71,8 @@ HWY_INLINE void across_strip(const float* first, Index rows, Index stride, float
     for (int i = 0; i < Vectors; ++i) totals[i] = combine<fold>(totals[i], load(first + i * lanes));
   }
 #pragma GCC unroll 8
-  for (int i = 0; i < Vectors; ++i) store(combine<fold>(load(out + i * lanes), totals[i]), out + i * lanes);
+  for (int i = 0; i < Vectors; ++i)
+    store(combine<fold>(load(out + i * lanes), totals[i]), out + i * lanes);
 }
 
 template <Fold fold>
@@ -84,7 +86,8 @@ void across(const float* first, Index rows, Index stride, Index count, float* to
   }
   for (; done < count; ++done) {
     Vector total = splat(neutral<fold>);
-    for (Index row = 0; row < rows; ++row) total = combine<fold>(total, splat(first[row * stride + done]));
+    for (Index row = 0; row < rows; ++row)
+      total = combine<fold>(total, splat(first[row * stride + done]));
     totals[done] = hn::GetLane(combine<fold>(splat(totals[done]), total));
   }
 }
@@ -162,8 +165,11 @@ void adam(const AdamFactors& given, const std::array<const float*, 4>& in,
 template <Fold fold>
 constexpr FoldKernels fold_kernels{along<fold>, across<fold>};
 
-constexpr RowKernels table{{fold_kernels<Fold::sum>, fold_kernels<Fold::max>, fold_kernels<Fold::min>},
-                           exponentials, affine, adam};
+constexpr RowKernels table{
+    {fold_kernels<Fold::sum>, fold_kernels<Fold::max>, fold_kernels<Fold::min>},
+    exponentials,
+    affine,
+    adam};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

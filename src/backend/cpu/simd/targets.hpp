@@ -8,7 +8,7 @@
 
 /// The instance of `table` for an instruction set. Highway's own dispatch is not used, because its
 /// choice is global and ours is an option of each Function.
-#define GRADCUT_TABLE_FOR(isa, table)                                                  \
-  (*std::array<decltype(&HWY_STATIC_DISPATCH(table)), 5>{                              \
-      HWY_CHOOSE_AVX3(table), HWY_CHOOSE_AVX2(table), HWY_CHOOSE_SSE4(table),          \
+#define GRADCUT_TABLE_FOR(isa, table)                                         \
+  (*std::array<decltype(&HWY_STATIC_DISPATCH(table)), 5>{                     \
+      HWY_CHOOSE_AVX3(table), HWY_CHOOSE_AVX2(table), HWY_CHOOSE_SSE4(table), \
       HWY_CHOOSE_NEON(table), &HWY_STATIC_DISPATCH(table)}[static_cast<std::size_t>(isa)])

@@ -1,0 +1,47 @@
+"""Checks that includes point one way, and that no dependency shows in a public header."""
+
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+# Each may include those before it.
+LAYERS = ["base", "ir", "ops", "passes", "plan", "backend", "runtime", "io", "train"]
+# These, and the programs, are built on the public headers alone.
+PUBLIC_ONLY = {"train"}
+INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+
+
+def fault(path: Path, included: str) -> str | None:
+    """Why a file may not include this, if it may not."""
+    top, folder = path.parts[:2]
+    target = included.split("/")
+    if ".." in target:
+        return "includes are written from the root of their tree"
+    if top == "include":
+        is_standard = "." not in included and "/" not in included
+        return None if is_standard or target[0] == "gradcut" else "a public header hides the rest"
+    if top == "src" and folder not in LAYERS:
+        return f"{folder} is not among the layers in {Path(__file__).name}"
+    if target[0] not in LAYERS or (top == "src" and target[0] == folder != "backend"):
+        return None
+    if top == "programs" or folder in PUBLIC_ONLY:
+        return "it is built on the public headers alone"
+    if LAYERS.index(target[0]) > LAYERS.index(folder):
+        return f"{target[0]} comes after {folder}"
+    if folder == target[0] == "backend" and len(target) > 2 and target[1] != path.parts[2]:
+        return "no back end knows of another"
+    return None
+
+
+def faults(root: Path) -> Iterator[str]:
+    for top in ["include", "src", "programs"]:
+        for file in sorted((root / top).rglob("*.[ch]pp")):
+            path = file.relative_to(root)
+            for included in INCLUDE.findall(file.read_text()):
+                if reason := fault(path, included):
+                    yield f"{path} includes {included}, but {reason}"
+
+
+if __name__ == "__main__":
+    sys.exit("\n".join(faults(Path.cwd())) or None)

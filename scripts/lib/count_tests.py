@@ -1,0 +1,29 @@
+"""Adds up the doctest cases in Meson's test logs, and prints "N passed, N failed"."""
+
+import json
+import re
+import sys
+from pathlib import Path
+
+SUMMARY = re.compile(r"test cases: *\d+ \| *(\d+) passed \| *(\d+) failed")
+
+
+def main() -> int:
+    passed = failed = 0
+    for log in map(Path, sys.argv[1:]):
+        if not log.exists():  # the build failed
+            failed += 1
+            continue
+        for line in log.read_text().splitlines():
+            test = json.loads(line)
+            summary = SUMMARY.search(test["stdout"] or "")
+            good, bad = map(int, summary.groups()) if summary else (0, 0)
+            passed += good
+            # A crash, or a sanitizer's report at exit, fails a program without failing a case.
+            failed += max(bad, test["result"] != "OK")
+    print(f"{passed} passed, {failed} failed")
+    return 0 if passed > 0 and failed == 0 else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,50 @@
+# Shared by the scripts: installing what is missing, and building. Source it from the project's root.
+# shellcheck shell=bash
+
+cache_dir="${XDG_CACHE_HOME:-$HOME/.cache}/gradcut"
+
+build_packages=(g++ meson ninja-build pkg-config python3 doctest-dev libboost-graph-dev libcli11-dev
+  libfmt-dev libhwy-dev libtbb-dev nlohmann-json3-dev zlib1g-dev)
+
+# Installs the Debian packages that are missing, and says which.
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu: make sure that these, or their like, are installed: $*" >&2
+    return
+  fi
+  local missing=() package as_root=()
+  for package in "$@"; do
+    dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  echo "Installing: ${missing[*]}" >&2
+  ((EUID == 0)) || as_root=(sudo)
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# need_venv NAME REQUIREMENT...: a virtual environment at $cache_dir/NAME with these installed.
+need_venv() {
+  local venv="$cache_dir/$1"
+  shift
+  [[ -x "$venv/bin/python" && "$(cat "$venv/requirements" 2>/dev/null)" == "$*" ]] && return
+  need_packages python3-venv
+  echo "Installing into $venv: $*" >&2
+  python3 -m venv "$venv"
+  "$venv/bin/python" -m pip install --quiet "$@" >&2
+  echo "$*" >"$venv/requirements"
+}
+
+# configure FOLDER [MESON OPTION...]
+configure() {
+  need_packages "${build_packages[@]}"
+  [[ -f "$1/build.ninja" ]] || meson setup "$@" >&2
+}
+
+# build FOLDER [TARGET...]
+build() {
+  local folder="$1"
+  shift
+  ninja -C "$folder" -j "$(nproc)" "$@" >&2
+}

@@ -1,0 +1,107 @@
+"""Times gradcut and its peers in turn, round after round, and prints a table of ratios."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+WORKLOADS = ["tiny", "mlp"]
+
+# So that the peers' steps pay for no page faults.
+PEER_ENVIRONMENT = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**31),
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "JAX_PLATFORMS": "cpu",
+}
+
+
+class Peer:
+    """A worker process, which sleeps while others are timed."""
+
+    def __init__(self, script: str, *arguments: str) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, str(Path(__file__).with_name(script)), *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=os.environ | PEER_ENVIRONMENT,
+        )
+        self.version = self.reply()
+
+    def reply(self) -> str:
+        assert self.process.stdout is not None
+        line: str = self.process.stdout.readline()
+        if not line:
+            sys.exit(f"{self.process.args!r} ended early")
+        return line.strip()
+
+    def milliseconds(self, seconds: float) -> float:
+        print(seconds, file=self.process.stdin, flush=True)
+        milliseconds = float(self.reply())
+        time.sleep(0.3)  # its threads spin for a while before they sleep
+        return milliseconds
+
+
+def our_milliseconds(tool: str, workload: str, seconds: float) -> float:
+    command = [tool, "bench", workload, "--json", "--seconds", str(seconds)]
+    return float(json.loads(subprocess.check_output(command))["step_ms"])
+
+
+def measure(options: argparse.Namespace, workload: str) -> dict[str, list[float]]:
+    """Milliseconds a step in each round, ours first."""
+    torch = Peer("torch_worker.py", workload)
+    jax = Peer("jax_worker.py", workload)
+    peers = {f"PyTorch {torch.version}": torch, f"JAX {jax.version}": jax}
+    if options.torch_compile:
+        peers["torch.compile"] = Peer("torch_worker.py", workload, "compile")
+    times: dict[str, list[float]] = {name: [] for name in ["gradcut", *peers]}
+    for number in range(1, options.rounds + 1):
+        times["gradcut"].append(our_milliseconds(options.tool, workload, options.seconds))
+        for name, peer in peers.items():
+            times[name].append(peer.milliseconds(options.seconds))
+        latest = ", ".join(f"{name} {rounds[-1]:.3g}" for name, rounds in times.items())
+        print(f"{workload}, round {number}: {latest}", file=sys.stderr)
+    for peer in peers.values():
+        peer.process.communicate()
+    return times
+
+
+def print_table(results: dict[str, dict[str, list[float]]]) -> None:
+    names = list(next(iter(results.values())))
+    print("Milliseconds a step, as the median of the rounds.")
+    print("The ratio is the faster peer's time over ours; its range is over the rounds.\n")
+    print("| " + " | ".join(["Workload", *names, "Ratio", "Range"]) + " |")
+    print("|---" * (len(names) + 3) + "|")
+    ratios = []
+    for workload, times in results.items():
+        medians = {name: statistics.median(rounds) for name, rounds in times.items()}
+        faster = min(names[1:], key=medians.__getitem__)
+        ratios.append(medians[faster] / medians["gradcut"])
+        by_round = [a / b for a, b in zip(times[faster], times["gradcut"], strict=True)]
+        cells = [f"`{workload}`", *(f"{median:.3g}" for median in medians.values())]
+        cells += [f"{ratios[-1]:.2f}", f"{min(by_round):.2f} to {max(by_round):.2f}"]
+        print("| " + " | ".join(cells) + " |")
+    print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
+    parser.add_argument("tool", help=argparse.SUPPRESS)
+    parser.add_argument("workloads", nargs="*", help=f"by default {' '.join(WORKLOADS)}")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=float, default=2, help="of each measurement")
+    parser.add_argument("--torch-compile", action="store_true", help="time that too")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
+    if options.rounds < 1:
+        parser.error("it takes at least one round")
+    print_table({name: measure(options, name) for name in options.workloads or WORKLOADS})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+// What the table of op cases does not reach: the edges of the float range, and of the blocking.
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
+
+#include "support/support.hpp"
+
+namespace {
+
+using Unary = gc::Value (*)(const gc::Operand&);
+
+gc::Options reference() { return {.device = gc::Device("reference")}; }
+
+/// Floats of every exponent and both signs, and the special ones.
+gc::Tensor whole_range() {
+  std::vector<float> values{0.0F,
+                            -0.0F,
+                            INFINITY,
+                            -INFINITY,
+                            NAN,
+                            std::numeric_limits<float>::max(),
+                            std::numeric_limits<float>::denorm_min()};
+  for (std::uint32_t bits = 1; bits < 0x7F800000; bits += 40009) {
+    values.push_back(std::bit_cast<float>(bits));
+    values.push_back(-values.back());
+  }
+  for (int half = -41; half <= 41; ++half) values.push_back(static_cast<float>(half) / 2);
+  return gc::tensor(values);
+}
+
+/// Units in the last place, taken at no less than `floor`.
+double worst_ulps(const gc::Tensor& actual, const gc::Tensor& exact, float floor) {
+  const std::vector<double> got = actual.to_vector<double>();
+  const std::vector<double> wanted = exact.to_vector<double>();
+  double worst = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const auto rounded = static_cast<float>(wanted[i]);
+    if (!std::isfinite(rounded) || !std::isfinite(got[i])) {
+      if (Numbers{got[i]} != Numbers{rounded}) return INFINITY;
+      continue;
+    }
+    const float size = std::max({std::abs(rounded), floor, std::numeric_limits<float>::min()});
+    worst = std::max(worst, std::abs(got[i] - wanted[i]) / std::ldexp(1.0, std::ilogb(size) - 23));
+  }
+  return worst;
+}
+
+}  // namespace
+
+TEST_CASE("vector functions stay within their stated error over the whole float range") {
+  struct Function {
+    const char* name;
+    Unary op;
+    double ulps;
+    float floor = 0;
+  };
+  const gc::Tensor x = whole_range();
+  // Near their zeros, sine and cosine are held to an absolute error.
+  for (const Function& function : std::vector<Function>{{"exp", gc::exp, 2},
+                                                        {"log", gc::log, 3},
+                                                        {"tanh", gc::tanh, 3},
+                                                        {"sigmoid", gc::sigmoid, 3},
+                                                        {"erf", gc::erf, 3},
+                                                        {"sin", gc::sin, 3, 0.5},
+                                                        {"cos", gc::cos, 3, 0.5},
+                                                        {"sqrt", gc::sqrt, 0.5},
+                                                        {"floor", gc::floor, 0},
+                                                        {"ceil", gc::ceil, 0},
+                                                        {"round", gc::round, 0},
+                                                        {"sign", gc::sign, 0},
+                                                        {"abs", gc::abs, 0}}) {
+    const Body body = [&](const Values& v) { return function.op(v[0]); };
+    const gc::Tensor exact = evaluate({x.to(gc::f64)}, body, reference());
+    for (const std::string& isa : gc::instruction_sets()) {
+      INFO(std::string(function.name), " on ", isa);
+      CHECK(worst_ulps(evaluate({x}, body, {.instruction_set = isa}), exact, function.floor) <=
+            function.ulps);
+    }
+  }
+}
+
+TEST_CASE("vector conversions to and from 16-bit floats round as the plain ones do") {
+  const gc::Tensor x = whole_range();
+  for (const gc::DType dtype : {gc::f16, gc::bf16}) {
+    for (const std::string& isa : gc::instruction_sets()) {
+      CAPTURE(isa);
+      const gc::Tensor narrow =
+          evaluate({x}, [&](auto v) { return gc::cast(v[0], dtype); }, {.instruction_set = isa});
+      CHECK(Numbers(narrow) == Numbers(x.to(dtype)));
+      CHECK(Numbers(evaluate({narrow}, [](auto v) { return gc::cast(v[0], gc::f32); },
+                             {.instruction_set = isa})) == Numbers(narrow));
+    }
+  }
+}
+
+TEST_CASE("matmul is exact on small integers for random shapes, transposes and thread counts") {
+  gc::Random random(11);
+  const auto draw = [&](std::int64_t most) {
+    return static_cast<std::int64_t>(random.integers({}, 1, most + 1).item());
+  };
+  for (int trial = 0; trial < 60; ++trial) {
+    std::array<std::int64_t, 3> dims{draw(trial % 2 == 0 ? 8 : 70), draw(70), draw(40)};
+    dims[trial % 3] += trial % 4 == 0 ? 0 : draw(900);
+    const auto [m, n, k] = dims;
+    const bool flip_a = draw(2) == 1;
+    const bool flip_b = draw(2) == 1;
+    const auto matrix = [&](gc::Sizes sizes, bool flip) {
+      if (flip) std::swap(sizes[0], sizes[1]);
+      return random.integers(sizes, -3, 4).to(gc::f32);
+    };
+    const Tensors x{matrix({m, k}, flip_a), matrix({k, n}, flip_b), matrix({1, n}, false)};
+    const Body body = [&](const Values& v) {
+      const gc::Value product =
+          gc::matmul(flip_a ? gc::transpose(v[0]) : v[0], flip_b ? gc::transpose(v[1]) : v[1]);
+      return trial % 5 < 2 ? gc::relu(product + v[2]) : product;
+    };
+    const gc::Tensor expected = evaluate(x, body, reference());
+    for (const std::string& isa : gc::instruction_sets()) {
+      INFO(m, " x ", n, " x ", k, " on ", isa);
+      const auto threads = static_cast<int>(draw(64));
+      CHECK(distance(evaluate(x, body, {.threads = threads, .instruction_set = isa}), expected) ==
+            0);
+    }
+  }
+}
+
+TEST_CASE("long sums keep their precision, and their bits at any thread count") {
+  const gc::Tensor x = gc::Random(5).uniform({1500001, 3});
+  for (const gc::Ints& axes : {gc::Ints{}, {0}}) {
+    const Body body = [&](const Values& v) { return gc::sum(v[0], axes); };
+    const gc::Tensor alone = evaluate({x}, body, {.threads = 1});
+    CHECK(distance(alone, evaluate({x}, body, reference())) < 1e-6);
+    CHECK(same_bits(alone, evaluate({x}, body, {.threads = 7})));
+  }
+}
+
+TEST_CASE("an instruction set or device that the machine lacks is refused by name") {
+  check_error([] { gc::Function(gc::Program(), {.instruction_set = "avx1024"}); },
+              {"avx1024", "baseline"});
+  check_error([] { gc::Device("tpu"); }, {"unknown device tpu"});
+  check_error([] { gc::Function(gc::Program(), {.threads = -1}); }, {"threads", "-1"});
+}

@@ -1,0 +1,204 @@
+// Properties that hold for any program.
+#include <algorithm>
+#include <map>
+
+#include "support/random_programs.hpp"
+#include "support/support.hpp"
+
+namespace {
+
+using Named = std::map<std::string, gc::Tensor>;
+constexpr std::array policies{gc::SavePolicy::all, gc::SavePolicy::regions,
+                              gc::SavePolicy::min_cut};
+
+gc::Options unoptimised() {
+  return {.device = gc::Device("reference"),
+          .save_policy = gc::SavePolicy::all,
+          .passes = gc::Passes::none()};
+}
+
+gc::Tensor seed_for(const gc::Tensor& output) {
+  return gc::Random(output.count()).normal(output.sizes());
+}
+
+void add_state(Named& all, const gc::Function& f) {
+  const gc::Program program = f.program();
+  for (const auto& group : {program.parameters(), program.buffers()}) {
+    for (const gc::Value& state : group) all[state.name()] = f.state(state.name());
+  }
+}
+
+/// Outputs, gradients and state after one forward and one backward call.
+Named through_tape(const RandomProgram& random, const gc::Options& options) {
+  const gc::Function f(random.fresh(), options);
+  auto [outputs, tape] = f.forward(random.inputs);
+  Named all;
+  Tensors seeds;
+  for (const std::string& name : outputs.names())
+    seeds.push_back(seed_for(all[name] = outputs[name]));
+  const gc::Results gradients = tape.backward(seeds);
+  for (const std::string& name : gradients.names()) {
+    if (gradients[name].defined()) all[name + ".grad"] = gradients[name];
+  }
+  add_state(all, f);
+  return all;
+}
+
+/// Runs a program on those of `known` that it takes, and adds what it returns.
+void run_by_name(const gc::Program& program, Named& known) {
+  Tensors inputs;
+  for (const gc::Value& input : program.inputs()) inputs.push_back(known.at(input.name()));
+  const gc::Results results = gc::Function(program, unoptimised()).run(inputs);
+  for (const std::string& name : results.names()) known[name] = results[name];
+}
+
+Named inputs_and_seeds(const RandomProgram& random) {
+  Named known;
+  for (const gc::Value& input : random.program.inputs())
+    known.emplace(input.name(), random.inputs[known.size()]);
+  const gc::Results outputs = gc::Function(random.fresh()).run(random.inputs);
+  for (const std::string& name : outputs.names()) known[name + ".seed"] = seed_for(outputs[name]);
+  return known;
+}
+
+void check_agree(const Named& actual, const Named& expected, double tolerance) {
+  REQUIRE(actual.size() == expected.size());
+  for (const auto& entry : expected) {
+    CAPTURE(entry.first);
+    CHECK(distance(actual.at(entry.first), entry.second) <= tolerance);
+  }
+}
+
+/// Each bit of `mask` keeps one pass of one list.
+gc::Passes some_passes(std::uint64_t mask) {
+  gc::Passes passes;
+  for (gc::PassList* list : {&passes.joint, &passes.forward, &passes.backward}) {
+    for (const std::string& name : list->names()) {
+      if (mask % 2 == 0) list->remove(name);
+      mask /= 2;
+    }
+  }
+  return passes;
+}
+
+std::size_t least_budget(const gc::Program& program, gc::CallKind kind, const Tensors& inputs) {
+  try {
+    return gc::Function(program, {.memory_budget = 0}).plan(kind, inputs).arena_bytes();
+  } catch (const gc::Error& error) {
+    const std::string message = error.what();
+    return std::stoul(message.substr(message.rfind(" is ") + 4));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the forward half and then the backward half equal the joint program, for every policy") {
+  for (std::uint64_t seed = 1; seed <= 120; ++seed) {
+    CAPTURE(seed);
+    const RandomProgram random = random_program(seed);
+    const gc::Program joint = gc::append_backward(random.fresh());
+    Named expected = inputs_and_seeds(random);
+    run_by_name(joint, expected);
+    for (const gc::SavePolicy policy : policies) {
+      const gc::Split halves = gc::split(gc::append_backward(random.fresh()), policy);
+      Named actual = inputs_and_seeds(random);
+      run_by_name(halves.forward, actual);
+      run_by_name(halves.backward, actual);
+      for (const gc::Value& output : joint.outputs()) {
+        CHECK_MESSAGE(same_bits(actual.at(output.name()), expected.at(output.name())),
+                      output.name());
+      }
+    }
+    const Named taped = through_tape(random, unoptimised());
+    for (const gc::Value& output : joint.outputs())
+      CHECK(same_bits(taped.at(output.name()), expected.at(output.name())));
+  }
+}
+
+TEST_CASE(
+    "random programs agree with the unoptimised reference under any passes, policy and threads") {
+  gc::Random choices(99);
+  const auto below = [&](std::int64_t bound) {
+    return static_cast<std::uint64_t>(choices.integers({}, 0, bound).item());
+  };
+  for (std::uint64_t seed = 1000; seed < 1160; ++seed) {
+    CAPTURE(seed);
+    const RandomProgram random = random_program(seed);
+    const Named expected = through_tape(random, unoptimised());
+    const Named standard = through_tape(random, {.threads = 1});
+    check_agree(standard, expected, 2e-5);
+    for (int trial = 0; trial < 6; ++trial) {
+      const std::uint64_t mask = below(1 << 16);
+      CAPTURE(mask);
+      check_agree(through_tape(random, {.device = gc::Device(trial == 0 ? "reference" : "cpu"),
+                                        .threads = static_cast<int>(1 + below(4)),
+                                        .side_by_side = below(4) != 0,
+                                        .save_policy = policies[trial % 3],
+                                        .passes = some_passes(mask)}),
+                  expected, 2e-5);
+    }
+    // Neither threads, fusion, reuse, recomputation nor checked mode changes a bit.
+    check_agree(through_tape(random, {.threads = 4, .save_policy = policies[seed % 3]}), standard,
+                0);
+    check_agree(through_tape(random, {.checked = gc::CheckOptions{}}), standard, 0);
+  }
+}
+
+TEST_CASE("every subset of the six passes gives the same results") {
+  for (const std::uint64_t seed : {5, 14, 27}) {
+    const RandomProgram random = random_program(seed);
+    const Named expected = through_tape(random, unoptimised());
+    for (std::uint64_t subset = 0; subset < 64; ++subset) {
+      for (const gc::SavePolicy policy : policies) {
+        for (const int threads : {1, 2}) {
+          INFO("seed ", seed, ", subset ", subset);
+          const gc::Passes passes = some_passes(subset % 16 | subset << 4 | subset << 10);
+          check_agree(
+              through_tape(random, {.threads = threads, .save_policy = policy, .passes = passes}),
+              expected, 2e-5);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("the least budget that is reported can be met, and changes no result") {
+  for (std::uint64_t seed = 2000; seed < 2060; ++seed) {
+    CAPTURE(seed);
+    const RandomProgram random = random_program(seed);
+    const std::size_t least = least_budget(random.program, gc::CallKind::forward, random.inputs);
+    const std::size_t free =
+        gc::Function(random.program).plan(gc::CallKind::forward, random.inputs).arena_bytes();
+    for (const std::size_t budget : {least, (least + free) / 2}) {
+      const gc::Options options{.memory_budget = std::max(budget, least)};
+      CHECK(gc::Function(random.program, options)
+                .plan(gc::CallKind::forward, random.inputs)
+                .arena_bytes() <= options.memory_budget);
+      check_agree(through_tape(random, options), through_tape(random, {}), 0);
+    }
+  }
+}
+
+TEST_CASE("whole training steps of random programs agree with the unoptimised reference") {
+  for (std::uint64_t seed = 3000; seed < 3080; ++seed) {
+    CAPTURE(seed);
+    RandomProgram random = random_program(seed);
+    random.program.output(
+        "total", random.program.value("loss") * random.program.parameter("gain", gc::scalar(1.0F)));
+    random.program = gc::training_step(random.program, "total",
+                                       gc::Sgd{.rate = 0.1, .momentum = seed % 2 == 0 ? 0.5 : 0});
+    const auto after_two_steps = [&](const gc::Options& options) {
+      const gc::Function step(random.fresh(), options);
+      step.run(random.inputs);
+      Named all{{"y", step.run(random.inputs)["y"]}};
+      add_state(all, step);
+      return all;
+    };
+    const Named standard = after_two_steps({.threads = 3});
+    check_agree(standard, after_two_steps(unoptimised()), 2e-5);
+    check_agree(after_two_steps({.threads = 3,
+                                 .memory_budget = least_budget(random.program, gc::CallKind::run,
+                                                               random.inputs)}),
+                standard, 0);
+  }
+}

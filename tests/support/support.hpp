@@ -1,0 +1,80 @@
+// What all tests share.
+#pragma once
+
+#include <doctest/doctest.h>
+
+#include <filesystem>
+#include <functional>
+#include <initializer_list>
+#include <ostream>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradcut/gradcut.hpp"
+
+namespace gc = gradcut;
+
+/// Elements that doctest can compare and print.
+struct Numbers {
+  Numbers(std::initializer_list<double> list) : values(list) {}
+  Numbers(const gc::Tensor& tensor) : values(tensor.to_vector<double>()) {}
+  /// Exactly, except that NaN equals NaN.
+  bool operator==(const Numbers& other) const;
+  std::vector<double> values;
+};
+std::ostream& operator<<(std::ostream& out, const Numbers& numbers);
+
+using Names = std::vector<std::string>;
+using Values = std::vector<gc::Value>;
+using Tensors = std::vector<gc::Tensor>;
+
+gc::Tensor floats(std::initializer_list<float> values);
+gc::Tensor floats(std::initializer_list<float> values, const gc::Sizes& sizes);
+gc::Tensor ints(std::initializer_list<std::int64_t> values);
+
+/// The largest difference over the larger of 1 and the largest finite element of `expected`.
+/// It is infinite where the types differ, or where only one has a NaN or an infinity.
+double distance(const gc::Tensor& actual, const gc::Tensor& expected);
+bool same_bits(const gc::Tensor& a, const gc::Tensor& b);
+
+/// Checks that `action` throws a gc::Error whose message has each of the fragments.
+void check_error(const std::function<void()>& action, const Names& fragments);
+
+using Body = std::function<gc::Value(const Values&)>;
+/// A program with the inputs x0, x1... of the tensors' types, and the output y.
+gc::Program program_of(const Tensors& inputs, const Body& body);
+gc::Tensor evaluate(const Tensors& inputs, const Body& body, const gc::Options& options = {});
+/// With ones for the seed.
+gc::Results gradients_of(const Tensors& inputs, const Body& body, const gc::Options& options = {});
+
+/// Each device, for tests that must hold on all of them.
+std::vector<gc::Options> all_devices();
+
+Names names_of(const Values& values);
+Names ops_of(const gc::Program& program);
+std::size_t count_ops(const gc::Program& program, std::string_view op);
+bool contains(std::string_view text, std::string_view part);
+
+/// A new folder, with a space and an accent in its name, that is removed with all in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string operator/(const std::string& name) const { return path_ / name; }
+  /// Returns the path.
+  std::string write(const std::string& name, std::string_view bytes) const;
+  std::string read(const std::string& name) const;
+  Names files() const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+template <>
+struct doctest::StringMaker<Names> {
+  static String convert(const Names& names);
+};
