@@ -73,6 +73,31 @@ foreach file : test_files
   )
 endforeach
 
+doc_examples = custom_target(
+  input: files(
+    '../README.md',
+    '../docs/calls.md',
+    '../docs/memory.md',
+    '../docs/passes.md',
+    '../docs/programs.md',
+  ),
+  output: 'doc_examples.cpp',
+  command: [find_program('python3'), files('docs/extract.py'), '@OUTPUT@', '@INPUT@'],
+)
+test(
+  'examples',
+  executable(
+    'docs_examples',
+    doc_examples,
+    cpp_args: '-Wno-unused-variable',
+    include_directories: test_include,
+    dependencies: test_deps,
+    link_with: [support, test_main],
+    override_options: quick_build,
+  ),
+  suite: 'docs',
+)
+
 op_timing = executable(
   'op_timing',
   'ops/timing.cpp',

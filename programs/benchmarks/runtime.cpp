@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <functional>
+#include <iostream>
 #include <map>
 #include <string>
 
@@ -152,6 +153,6 @@ int main(int argc, char** argv) try {
     if (argc == 1 || name == argv[1]) run();
   }
 } catch (const std::exception& error) {
-  std::fputs(error.what(), stderr);
+  std::cerr << error.what() << '\n';
   return 1;
 }

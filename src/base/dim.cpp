@@ -52,7 +52,7 @@ Terms terms_of(const Dim& dim) {
 
 std::string term_text(const std::vector<Atom>& atoms, std::int64_t coefficient) {
   if (atoms.empty()) return std::to_string(coefficient);
-  const std::string product = join(atoms, "*", [](const Atom& atom) { return atom.text; });
+  std::string product = join(atoms, "*", [](const Atom& atom) { return atom.text; });
   if (coefficient == 1) return product;
   return coefficient == -1 ? "-" + product : fmt::format("{}*{}", coefficient, product);
 }
@@ -62,9 +62,9 @@ Dim from_terms(Terms terms) {
   if (terms.empty()) return 0;
   if (terms.rbegin()->first.empty()) return terms.begin()->second;
   std::string text;
-  for (auto term = terms.rbegin(); term != terms.rend(); ++term) {
-    if (!text.empty() && term->second > 0) text += '+';
-    text += term_text(term->first, term->second);
+  for (const auto& [atoms, coefficient] : terms) {  // the constant is first, and is written last
+    const bool needs_sign = !text.empty() && text[0] != '-';
+    text.insert(0, term_text(atoms, coefficient) + (needs_sign ? "+" : ""));
   }
   if (text.size() > longest_formula) return Dim::unknown();
   return DimAccess::make({std::move(terms), std::move(text)});

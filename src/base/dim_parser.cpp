@@ -71,9 +71,8 @@ class DimParser {
     rest_.remove_prefix(word.size());
     if (word[0] > '9') return Dim(std::string(word));
     std::int64_t number = 0;
-    const char* const end = word.data() + word.size();
-    const auto parsed = std::from_chars(word.data(), end, number);
-    if (parsed.ec != std::errc() || parsed.ptr != end) refuse();
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+    if (error != std::errc() || end != rest_.data()) refuse();
     return number;
   }
 

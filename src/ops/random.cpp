@@ -67,7 +67,7 @@ Value dropout(const Operand& x, double probability) {
   if (!(probability >= 0 && probability <= 1)) {
     site.refuse("the probability must be from 0 to 1, not {}", probability);
   }
-  const Value value = site.real(x);
+  Value value = site.real(x);
   if (probability == 0) return value;
   const double scale = probability == 1 ? 0 : 1 / (1 - probability);
   return by_mode(where(uniform_like(value) >= probability, value * scale, 0), value);

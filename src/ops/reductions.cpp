@@ -212,7 +212,7 @@ Value argmax(const Operand& x, std::int64_t axis) {
 
 Value sum_to_like(const Operand& x, const Value& like) {
   const ops::Site site("sum_to_like", x);
-  const Value value = site.value(x);
+  Value value = site.value(x);
   if (surely_equal(value.shape(), like.shape())) return value;
   if (is_static(like.shape())) return ops::decompose_sum_to({value, like}, {})[0];
   return site.emit({value, like});

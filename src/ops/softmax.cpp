@@ -166,8 +166,7 @@ Value cross_entropy(const Operand& logits, const Operand& labels,
                     const CrossEntropyOptions& options) {
   const ops::Site site("cross_entropy", {&logits, &labels});
   const Value classes = site.value(labels);
-  const Value losses =
-      site.emit({site.value(logits), classes}, {{"ignore_label", options.ignore_label}});
+  Value losses = site.emit({site.value(logits), classes}, {{"ignore_label", options.ignore_label}});
   if (options.reduction == Reduction::none) return losses;
   const DType wide = ops::accumulator_dtype(losses.dtype());
   Value total = sum(cast(losses, wide));

@@ -241,7 +241,7 @@ Value flatten(const Operand& x, std::int64_t first, std::int64_t last) {
 
 Value unsqueeze(const Operand& x, const Ints& axes) {
   const ops::Site site("unsqueeze", x);
-  const Value value = site.value(x);
+  Value value = site.value(x);
   if (axes.empty()) return value;
   return site.emit({value}, {{"axes", site.axes(axes, value.rank() + axes.size())}});
 }

@@ -178,7 +178,8 @@ class Sweep {
       fail("{}: its gradient rule gives {} for {}", ir::describe(node), to_string(part.type()),
            ops::describe(input));
     }
-    const bool cannot_broadcast = node.op->kind == ir::OpKind::elementwise && node.inputs.size() == 1;
+    const bool cannot_broadcast =
+        node.op->kind == ir::OpKind::elementwise && node.inputs.size() == 1;
     return cannot_broadcast ? part : sum_to_like(part, input);
   }
 

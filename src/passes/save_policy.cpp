@@ -131,7 +131,7 @@ class CutProblem {
 bool is_view_of_first(const Node& node) {
   return node.op->kind == ir::OpKind::view ||
          (node.op->kind == ir::OpKind::placeholder && !node.is("sum_to_like") &&
-          !node.is("uniform_like") && node.outputs.size() == 1 && node.reads(0));
+          !node.is("uniform_like") && !node.is("custom_gradient") && node.reads(0));
 }
 
 void drop_region_interiors(const Graph& graph, const std::vector<Phase>& phases,

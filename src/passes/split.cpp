@@ -103,6 +103,7 @@ class Splitter {
     std::vector<bool> is_updated(joint_.values.size());
     for (const ir::Update& update : joint_.updates) is_updated[update.state] = true;
     std::vector<ValueId> in_order;
+    in_order.reserve(joint_.values.size());
     for (const Source& source : forward_.sources) in_order.push_back(source.value);
     for (const Node& node : joint_.nodes) {
       in_order.insert(in_order.end(), node.outputs.begin(), node.outputs.end());

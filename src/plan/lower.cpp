@@ -181,6 +181,7 @@ class Lowering {
   void write_back() {
     // Every old value is read before any is written, so that two buffers can be swapped.
     std::vector<SlotId> next_slots;
+    next_slots.reserve(graph_->updates.size());
     for (const auto [state, next] : graph_->updates) {
       next_slots.push_back(lies_in_updated_state(next) ? copied(next) : slot_of_[next]);
     }

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <string>
 #include <vector>
 
@@ -72,15 +72,16 @@ struct Port {
   std::size_t output = 0;
 };
 
+/// Its steps point into it, so it can be moved but must not be copied.
 struct Plan {
   Plan() = default;
-  Plan(Plan&&) = default;
-  Plan& operator=(Plan&&) = default;
+  Plan(Plan&&) noexcept = default;
+  Plan& operator=(Plan&&) noexcept = default;
   ~Plan() = default;
 
   /// What the steps point into: the forward half or a whole program, and perhaps a backward half.
   std::vector<Program> programs;
-  std::deque<ir::Node> added_nodes;
+  std::list<ir::Node> added_nodes;
 
   std::vector<Buffer> buffers;
   std::vector<Slot> slots;

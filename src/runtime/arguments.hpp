@@ -26,7 +26,7 @@ class Slots {
  private:
   std::size_t size_;
   std::span<const Tensor> positional_;
-  std::array<const Tensor*, 64> room_;
+  alignas(void*) std::array<std::byte, 512> room_;
   std::pmr::monotonic_buffer_resource memory_{room_.data(), sizeof(room_)};
   std::pmr::vector<const Tensor*> named_{&memory_};
 };

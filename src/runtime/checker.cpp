@@ -218,7 +218,8 @@ void Checker::run(const plan::Plan& plan, const Executable::Step& step,
   for (Trial& repeat : repeats) release(repeat);
 }
 
-void Checker::find_forbidden_reads(const Trial& first, const backend::Launch& launch, std::deque<Trial>& repeats) {
+void Checker::find_forbidden_reads(const Trial& first, const backend::Launch& launch,
+                                   std::deque<Trial>& repeats) {
   const auto differs = [&](const auto& change) {
     Trial& trial = repeats.emplace_back(first.again(launch));
     change(trial);

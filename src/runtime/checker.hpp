@@ -37,7 +37,8 @@ class Checker {
   };
   class Trial;
 
-  void find_forbidden_reads(const Trial& first, const backend::Launch& launch, std::deque<Trial>& repeats);
+  void find_forbidden_reads(const Trial& first, const backend::Launch& launch,
+                            std::deque<Trial>& repeats);
   void release(Trial& trial);
 
   CheckOptions options_;

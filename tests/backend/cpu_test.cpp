@@ -85,10 +85,10 @@ TEST_CASE("vector conversions to and from 16-bit floats round as the plain ones 
   for (const gc::DType dtype : {gc::f16, gc::bf16}) {
     for (const std::string& isa : gc::instruction_sets()) {
       CAPTURE(isa);
-      const gc::Tensor narrow =
-          evaluate({x}, [&](auto v) { return gc::cast(v[0], dtype); }, {.instruction_set = isa});
+      const gc::Tensor narrow = evaluate(
+          {x}, [&](const Values& v) { return gc::cast(v[0], dtype); }, {.instruction_set = isa});
       CHECK(Numbers(narrow) == Numbers(x.to(dtype)));
-      CHECK(Numbers(evaluate({narrow}, [](auto v) { return gc::cast(v[0], gc::f32); },
+      CHECK(Numbers(evaluate({narrow}, [](const Values& v) { return gc::cast(v[0], gc::f32); },
                              {.instruction_set = isa})) == Numbers(narrow));
     }
   }

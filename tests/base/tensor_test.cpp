@@ -82,7 +82,7 @@ TEST_CASE("random tensors follow their seed and their distribution") {
   CHECK_FALSE(same_bits(gc::Random(1).normal({9}), gc::Random(2).normal({9})));
   gc::Random random(3);
   const auto moment = [](const gc::Tensor& x, int power) {
-    return evaluate({x}, [=](auto v) { return gc::mean(gc::pow(v[0], power)); }).item();
+    return evaluate({x}, [=](const Values& v) { return gc::mean(gc::pow(v[0], power)); }).item();
   };
   CHECK(moment(random.normal({100000}, 2), 2) == doctest::Approx(4).epsilon(0.02));
   CHECK(moment(random.uniform({100000}, 1, 3), 1) == doctest::Approx(2).epsilon(0.01));

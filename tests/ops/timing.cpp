@@ -1,6 +1,7 @@
 // Times each op case, forward and with its gradient. Usage: op_timing [PART OF A NAME] [SECONDS]
 #include <fmt/core.h>
 
+#include <iostream>
 #include <string>
 
 #include "benchmarks/timing.hpp"
@@ -23,6 +24,6 @@ int main(int argc, char** argv) try {
         1e6 * timing::median_seconds(seconds, [&] { f.forward(inputs.tensors).tape.backward(); }));
   }
 } catch (const std::exception& error) {
-  std::fputs(error.what(), stderr);
+  std::cerr << error.what() << '\n';
   return 1;
 }

@@ -24,26 +24,26 @@ constexpr float inf = INFINITY;
 }  // namespace
 
 TEST_CASE("arithmetic broadcasts, with a scalar on either side") {
-  check_on_all({table(), floats({10, 20, 30})}, [](auto x) { return x[0] + x[1]; },
+  check_on_all({table(), floats({10, 20, 30})}, [](const Values& x) { return x[0] + x[1]; },
                {11, 22, 33, 14, 25, 36});
-  check_on_all({table(), floats({2, 4}, {2, 1})}, [](auto x) { return x[0] / x[1]; },
+  check_on_all({table(), floats({2, 4}, {2, 1})}, [](const Values& x) { return x[0] / x[1]; },
                {0.5, 1, 1.5, 1, 1.25, 1.5});
-  check_on_all({floats({1, 5})}, [](auto x) { return 2 - x[0] * 3; }, {-1, -13});
-  check_on_all({floats({2, -3})}, [](auto x) { return gc::pow(x[0], 3); }, {8, -27});
-  check_on_all({ints({2, -3})}, [](auto x) { return gc::pow(x[0], 5); }, {32, -243});
+  check_on_all({floats({1, 5})}, [](const Values& x) { return 2 - x[0] * 3; }, {-1, -13});
+  check_on_all({floats({2, -3})}, [](const Values& x) { return gc::pow(x[0], 3); }, {8, -27});
+  check_on_all({ints({2, -3})}, [](const Values& x) { return gc::pow(x[0], 5); }, {32, -243});
 }
 
 TEST_CASE("unary functions") {
   const gc::Tensor x = floats({-2.5, -0.5, 0, 1.5, NAN});
-  check_on_all({x}, [](auto v) { return gc::round(v[0]); }, {-2, 0, 0, 2, NAN});
-  check_on_all({x}, [](auto v) { return gc::floor(v[0]); }, {-3, -1, 0, 1, NAN});
-  check_on_all({x}, [](auto v) { return gc::ceil(v[0]); }, {-2, 0, 0, 2, NAN});
-  check_on_all({x}, [](auto v) { return gc::sign(v[0]); }, {-1, -1, 0, 1, NAN});
-  check_on_all({x}, [](auto v) { return gc::relu(v[0]); }, {0, 0, 0, 1.5, NAN});
-  check_on_all({x}, [](auto v) { return gc::abs(v[0]); }, {2.5, 0.5, 0, 1.5, NAN});
-  check_on_all({ints({-4, 0, 9})}, [](auto v) { return gc::sign(v[0]) * gc::abs(v[0]); },
+  check_on_all({x}, [](const Values& v) { return gc::round(v[0]); }, {-2, 0, 0, 2, NAN});
+  check_on_all({x}, [](const Values& v) { return gc::floor(v[0]); }, {-3, -1, 0, 1, NAN});
+  check_on_all({x}, [](const Values& v) { return gc::ceil(v[0]); }, {-2, 0, 0, 2, NAN});
+  check_on_all({x}, [](const Values& v) { return gc::sign(v[0]); }, {-1, -1, 0, 1, NAN});
+  check_on_all({x}, [](const Values& v) { return gc::relu(v[0]); }, {0, 0, 0, 1.5, NAN});
+  check_on_all({x}, [](const Values& v) { return gc::abs(v[0]); }, {2.5, 0.5, 0, 1.5, NAN});
+  check_on_all({ints({-4, 0, 9})}, [](const Values& v) { return gc::sign(v[0]) * gc::abs(v[0]); },
                {-4, 0, 9});
-  const auto all = [](auto v) {
+  const auto all = [](const Values& v) {
     return gc::stack({gc::exp(v[0]), gc::log(v[0]), gc::sqrt(v[0]), gc::tanh(v[0]),
                       gc::sigmoid(v[0]), gc::sin(v[0]), gc::cos(v[0]), gc::erf(v[0])});
   };
@@ -54,31 +54,31 @@ TEST_CASE("unary functions") {
 
 TEST_CASE("comparisons and extremes treat NaN as IEEE and NumPy do") {
   const Tensors x{floats({1, 2, NAN, 0}), floats({2, 2, 1, NAN})};
-  check_on_all(x, [](auto v) { return v[0] < v[1]; }, {1, 0, 0, 0});
-  check_on_all(x, [](auto v) { return v[0] >= v[1]; }, {0, 1, 0, 0});
-  check_on_all(x, [](auto v) { return v[0] != v[1]; }, {1, 0, 1, 1});
-  check_on_all(x, [](auto v) { return gc::maximum(v[0], v[1]); }, {2, 2, NAN, NAN});
-  check_on_all(x, [](auto v) { return gc::minimum(v[0], v[1]); }, {1, 2, NAN, NAN});
-  check_on_all(x, [](auto v) { return gc::max(v[0]); }, {NAN});
-  check_on_all(x, [](auto v) { return gc::argmax(v[0]); }, {2});
-  check_on_all(x, [](auto v) { return gc::cast(v[0], gc::boolean); }, {1, 1, 1, 0});
+  check_on_all(x, [](const Values& v) { return v[0] < v[1]; }, {1, 0, 0, 0});
+  check_on_all(x, [](const Values& v) { return v[0] >= v[1]; }, {0, 1, 0, 0});
+  check_on_all(x, [](const Values& v) { return v[0] != v[1]; }, {1, 0, 1, 1});
+  check_on_all(x, [](const Values& v) { return gc::maximum(v[0], v[1]); }, {2, 2, NAN, NAN});
+  check_on_all(x, [](const Values& v) { return gc::minimum(v[0], v[1]); }, {1, 2, NAN, NAN});
+  check_on_all(x, [](const Values& v) { return gc::max(v[0]); }, {NAN});
+  check_on_all(x, [](const Values& v) { return gc::argmax(v[0]); }, {2});
+  check_on_all(x, [](const Values& v) { return gc::cast(v[0], gc::boolean); }, {1, 1, 1, 0});
 }
 
 TEST_CASE("integer division rounds down, and no integer op kills the process") {
   const Tensors x{ints({7, -7, 7, -7}), ints({2, 2, -2, -2})};
-  check_on_all(x, [](auto v) { return gc::floor_div(v[0], v[1]); }, {3, -4, -4, 3});
-  check_on_all(x, [](auto v) { return v[0] % v[1]; }, {1, 1, -1, -1});
-  check_on_all(x, [](auto v) { return v[0] / v[1]; }, {3.5, -3.5, -3.5, 3.5});
-  check_on_all({floats({7.5, -7.5})}, [](auto v) { return v[0] % 2; }, {1.5, 0.5});
+  check_on_all(x, [](const Values& v) { return gc::floor_div(v[0], v[1]); }, {3, -4, -4, 3});
+  check_on_all(x, [](const Values& v) { return v[0] % v[1]; }, {1, 1, -1, -1});
+  check_on_all(x, [](const Values& v) { return v[0] / v[1]; }, {3.5, -3.5, -3.5, 3.5});
+  check_on_all({floats({7.5, -7.5})}, [](const Values& v) { return v[0] % 2; }, {1.5, 0.5});
   const gc::Tensor least = ints({std::numeric_limits<std::int64_t>::min()});
-  check_on_all({least}, [](auto v) { return gc::floor_div(v[0], -1); }, least);
-  check_on_all({least}, [](auto v) { return v[0] % -1; }, {0});
-  check_on_all({ints({1, 70, -1})}, [](auto v) { return 5 << v[0]; }, {10, 0, 0});
-  check_on_all({ints({1, 70, -1})}, [](auto v) { return -5 >> v[0]; }, {-3, -1, -1});
+  check_on_all({least}, [](const Values& v) { return gc::floor_div(v[0], -1); }, least);
+  check_on_all({least}, [](const Values& v) { return v[0] % -1; }, {0});
+  check_on_all({ints({1, 70, -1})}, [](const Values& v) { return 5 << v[0]; }, {10, 0, 0});
+  check_on_all({ints({1, 70, -1})}, [](const Values& v) { return -5 >> v[0]; }, {-3, -1, -1});
   check_on_all({ints({12})},
-               [](auto v) { return gc::stack({v[0] & 10, v[0] | 10, v[0] ^ 10, ~v[0]}); },
+               [](const Values& v) { return gc::stack({v[0] & 10, v[0] | 10, v[0] ^ 10, ~v[0]}); },
                {8, 14, 6, -13});
-  check_error([] { evaluate({ints({0})}, [](auto v) { return 1 % v[0]; }); },
+  check_error([] { evaluate({ints({0})}, [](const Values& v) { return 1 % v[0]; }); },
               {"mod at values_test.cpp", "division by zero"});
 }
 
@@ -102,47 +102,49 @@ TEST_CASE("operands meet in one dtype, which a scalar does not widen") {
 }
 
 TEST_CASE("reductions") {
-  check_on_all({table()}, [](auto v) { return gc::sum(v[0], {0}); }, {5, 7, 9});
-  check_on_all({table()}, [](auto v) { return gc::mean(v[0], {-1}); }, {2, 5});
-  check_on_all({table()}, [](auto v) { return gc::prod(v[0]); }, {720});
-  check_on_all({table()}, [](auto v) { return gc::min(v[0], {1}); }, {1, 4});
-  check_on_all({floats({3, 4})}, [](auto v) { return gc::norm(v[0]); }, {5});
-  check_on_all({floats({1, 7, 7})}, [](auto v) { return gc::argmax(v[0]); }, {1});
-  check_on_all({gc::full({300}, 200, gc::u8)}, [](auto v) { return gc::sum(v[0]); }, {60000});
-  check_on_all({gc::ones({70000}, gc::f16)}, [](auto v) { return gc::mean(v[0]); }, {1});
-  CHECK(evaluate({table()}, [](auto v) { return gc::sum(v[0], {1}, true); }).sizes() ==
+  check_on_all({table()}, [](const Values& v) { return gc::sum(v[0], {0}); }, {5, 7, 9});
+  check_on_all({table()}, [](const Values& v) { return gc::mean(v[0], {-1}); }, {2, 5});
+  check_on_all({table()}, [](const Values& v) { return gc::prod(v[0]); }, {720});
+  check_on_all({table()}, [](const Values& v) { return gc::min(v[0], {1}); }, {1, 4});
+  check_on_all({floats({3, 4})}, [](const Values& v) { return gc::norm(v[0]); }, {5});
+  check_on_all({floats({1, 7, 7})}, [](const Values& v) { return gc::argmax(v[0]); }, {1});
+  check_on_all({gc::full({300}, 200, gc::u8)}, [](const Values& v) { return gc::sum(v[0]); },
+               {60000});
+  check_on_all({gc::ones({70000}, gc::f16)}, [](const Values& v) { return gc::mean(v[0]); }, {1});
+  CHECK(evaluate({table()}, [](const Values& v) { return gc::sum(v[0], {1}, true); }).sizes() ==
         gc::Sizes{2, 1});
 }
 
 TEST_CASE("views and joins") {
-  check_on_all({table()}, [](auto v) { return gc::reshape(gc::transpose(v[0]), {-1}); },
+  check_on_all({table()}, [](const Values& v) { return gc::reshape(gc::transpose(v[0]), {-1}); },
                {1, 4, 2, 5, 3, 6});
-  check_on_all({table()}, [](auto v) { return gc::slice(v[0], 1, -1, -gc::to_end, -2); },
+  check_on_all({table()}, [](const Values& v) { return gc::slice(v[0], 1, -1, -gc::to_end, -2); },
                {3, 1, 6, 4});
-  check_on_all({floats({1, 2})}, [](auto v) { return gc::broadcast(v[0], {2, 2}); }, {1, 2, 1, 2});
-  check_on_all({table(), floats({8, 9}, {2, 1})}, [](auto v) { return gc::concat(v, 1); },
+  check_on_all({floats({1, 2})}, [](const Values& v) { return gc::broadcast(v[0], {2, 2}); },
+               {1, 2, 1, 2});
+  check_on_all({table(), floats({8, 9}, {2, 1})}, [](const Values& v) { return gc::concat(v, 1); },
                {1, 2, 3, 8, 4, 5, 6, 9});
-  check_on_all({floats({1, 2}), floats({3, 4})}, [](auto v) { return gc::stack(v, 1); },
+  check_on_all({floats({1, 2}), floats({3, 4})}, [](const Values& v) { return gc::stack(v, 1); },
                {1, 3, 2, 4});
 }
 
 TEST_CASE("matmul") {
-  check_on_all({table()}, [](auto v) { return gc::matmul(v[0], gc::transpose(v[0])); },
+  check_on_all({table()}, [](const Values& v) { return gc::matmul(v[0], gc::transpose(v[0])); },
                {14, 32, 32, 77});
-  check_on_all({table(), floats({1, 0, -1})}, [](auto v) { return gc::matmul(v[0], v[1]); },
-               {-2, -2});
-  check_on_all({floats({1, 2, 3})}, [](auto v) { return gc::matmul(v[0], v[0]); }, {14});
+  check_on_all({table(), floats({1, 0, -1})},
+               [](const Values& v) { return gc::matmul(v[0], v[1]); }, {-2, -2});
+  check_on_all({floats({1, 2, 3})}, [](const Values& v) { return gc::matmul(v[0], v[0]); }, {14});
 }
 
 TEST_CASE("gather and scatter") {
   const gc::Tensor places = ints({2, 2, 0, -2}).reshape({2, 2});
-  check_on_all({table(), ints({-1, 0})}, [](auto v) { return gc::gather(v[0], v[1], 1); },
+  check_on_all({table(), ints({-1, 0})}, [](const Values& v) { return gc::gather(v[0], v[1], 1); },
                {3, 1, 6, 4});
-  check_on_all({table(), places}, [](auto v) { return gc::take_along_axis(v[0], v[1], 1); },
-               {3, 3, 4, 5});
+  check_on_all({table(), places},
+               [](const Values& v) { return gc::take_along_axis(v[0], v[1], 1); }, {3, 3, 4, 5});
   const Tensors x{table(), places, floats({10, 20, 30, 40}, {2, 2})};
   const auto by = [](gc::Combine combine) {
-    return [=](auto v) { return gc::scatter(v[0], v[1], v[2], 1, combine); };
+    return [=](const Values& v) { return gc::scatter(v[0], v[1], v[2], 1, combine); };
   };
   check_on_all(x, by(gc::Combine::replace), {1, 2, 20, 30, 40, 6});
   check_on_all(x, by(gc::Combine::add), {1, 2, 33, 34, 45, 6});
@@ -152,14 +154,15 @@ TEST_CASE("gather and scatter") {
 TEST_CASE("softmax, cross-entropy and attention") {
   const float ln3 = std::log(3.0F);
   const gc::Tensor logits = floats({0, ln3, 5, 5}, {2, 2});
-  check_near({logits}, [](auto v) { return gc::softmax(v[0]); }, floats({0.25, 0.75, 0.5, 0.5}));
   check_near(
-      {logits}, [](auto v) { return gc::exp(gc::log_softmax(v[0])); },
+      {logits}, [](const Values& v) { return gc::softmax(v[0]); }, floats({0.25, 0.75, 0.5, 0.5}));
+  check_near(
+      {logits}, [](const Values& v) { return gc::exp(gc::log_softmax(v[0])); },
       floats({0.25, 0.75, 0.5, 0.5}));
-  check_on_all({floats({-inf, 0, -inf, -inf}, {2, 2})}, [](auto v) { return gc::softmax(v[0]); },
-               {0, 1, 0, 0});
-  check_on_all({floats({NAN, 0})}, [](auto v) { return gc::softmax(v[0]); }, {NAN, NAN});
-  const auto loss = [](auto v) { return gc::cross_entropy(v[0], v[1]); };
+  check_on_all({floats({-inf, 0, -inf, -inf}, {2, 2})},
+               [](const Values& v) { return gc::softmax(v[0]); }, {0, 1, 0, 0});
+  check_on_all({floats({NAN, 0})}, [](const Values& v) { return gc::softmax(v[0]); }, {NAN, NAN});
+  const auto loss = [](const Values& v) { return gc::cross_entropy(v[0], v[1]); };
   constexpr float ln2 = std::numbers::ln2_v<float>;
   check_near({logits, ints({0, 1})}, loss, floats({1.5F * ln2}));
   check_near({logits, ints({0, -100})}, loss, floats({2 * ln2}));
@@ -169,18 +172,20 @@ TEST_CASE("softmax, cross-entropy and attention") {
   }
   const Tensors x{floats({2, 0, 0, 0, 2, 0, 0, 0}, {2, 4}),
                   floats({0, 0, 0, 0, ln3, 0, 0, 0}, {2, 4}), floats({4, 8}, {2, 1})};
-  check_near(x, [](auto v) { return gc::attention(v[0], v[1], v[2]); }, floats({7, 7}));
+  check_near(x, [](const Values& v) { return gc::attention(v[0], v[1], v[2]); }, floats({7, 7}));
   check_near(
-      x, [](auto v) { return gc::attention(v[0], v[1], v[2], {.causal = true}); }, floats({4, 7}));
+      x, [](const Values& v) { return gc::attention(v[0], v[1], v[2], {.causal = true}); },
+      floats({4, 7}));
 }
 
 TEST_CASE("max_pool") {
   const gc::Tensor image = floats({1, 5, 2, 4, 3, 9, 8, 6, 7}, {1, 1, 3, 3});
-  check_on_all({image}, [](auto v) { return gc::max_pool(v[0], {2}, {.stride = {1}}); },
+  check_on_all({image}, [](const Values& v) { return gc::max_pool(v[0], {2}, {.stride = {1}}); },
                {5, 9, 8, 9});
-  check_on_all({image}, [](auto v) { return gc::max_pool(-v[0], {2}, {.padding = {1}}); },
+  check_on_all({image}, [](const Values& v) { return gc::max_pool(-v[0], {2}, {.padding = {1}}); },
                {-1, -2, -4, -3});
-  check_on_all({image}, [](auto v) { return gc::max_pool(v[0], {2}, {.dilation = {2}}); }, {8});
+  check_on_all({image}, [](const Values& v) { return gc::max_pool(v[0], {2}, {.dilation = {2}}); },
+               {8});
 }
 
 TEST_CASE("dropout keeps the mean, and draws anew for each op and each call") {

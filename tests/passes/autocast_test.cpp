@@ -81,9 +81,9 @@ TEST_CASE("products and gradients accumulate in float32") {
   // In bfloat16, 256 + 1 is 256.
   const Tensors ones{gc::ones({1, 4096}), gc::ones({4096, 1})};
   const gc::Program product =
-      gc::autocast(program_of(ones, [](auto v) { return gc::matmul(v[0], v[1]); }));
+      gc::autocast(program_of(ones, [](const Values& v) { return gc::matmul(v[0], v[1]); }));
   const Tensors one{gc::ones({1, 1})};
-  const gc::Program shared = gc::autocast(program_of(one, [](auto v) {
+  const gc::Program shared = gc::autocast(program_of(one, [](const Values& v) {
     const gc::Value narrow = gc::matmul(v[0], v[0]);
     gc::Value total = gc::sum(-narrow);
     for (int i = 1; i < 512; ++i) total += gc::sum(-narrow);
@@ -97,10 +97,11 @@ TEST_CASE("products and gradients accumulate in float32") {
 
 TEST_CASE("an op stays wide if narrowing would lose its constant") {
   const auto add_dtype = [](double number) {
-    return runs_in(gc::autocast(program_of({gc::ones({2, 2})},
-                                           [=](auto v) { return gc::matmul(v[0], v[0]) + number; }),
-                                {.dtype = gc::f16}),
-                   "add");
+    return runs_in(
+        gc::autocast(program_of({gc::ones({2, 2})},
+                                [=](const Values& v) { return gc::matmul(v[0], v[0]) + number; }),
+                     {.dtype = gc::f16}),
+        "add");
   };
   CHECK(add_dtype(1) == "f16");
   CHECK(add_dtype(1e-12) == "f32");
@@ -109,10 +110,10 @@ TEST_CASE("an op stays wide if narrowing would lose its constant") {
 
 TEST_CASE("a cast to the dtype that a value has costs nothing") {
   const Tensors x{gc::ones({4})};
-  CHECK(ops_of(program_of(x, [](auto v) { return gc::exp(gc::cast(v[0], gc::f32)); })) ==
+  CHECK(ops_of(program_of(x, [](const Values& v) { return gc::exp(gc::cast(v[0], gc::f32)); })) ==
         Names{"exp"});
-  const gc::Program forced =
-      program_of(x, [](auto v) { return gc::sum(gc::apply("cast", v, {{"to", gc::f32}})[0]); });
+  const gc::Program forced = program_of(
+      x, [](const Values& v) { return gc::sum(gc::apply("cast", v, {{"to", gc::f32}})[0]); });
   CHECK(gc::Function(forced).plan(gc::CallKind::run, x).steps() == 1);
   const gc::Program once = gc::autocast(network());
   CHECK(count_ops(gc::autocast(once), "cast") == count_ops(once, "cast"));

@@ -21,28 +21,28 @@ gc::Value polynomial(const gc::Value& x) {
 }  // namespace
 
 TEST_CASE("ties share the gradient, except in max-pool, which credits the first winner") {
-  check_gradient({floats({3})}, [](auto v) { return gc::maximum(v[0], v[0]); }, {1});
-  check_gradient({floats({2, 2, 1})}, [](auto v) { return gc::max(v[0]); }, {0.5, 0.5, 0});
+  check_gradient({floats({3})}, [](const Values& v) { return gc::maximum(v[0], v[0]); }, {1});
+  check_gradient({floats({2, 2, 1})}, [](const Values& v) { return gc::max(v[0]); }, {0.5, 0.5, 0});
   check_gradient({floats({2, 2, 1, 5, 0, 5}, {1, 1, 6})},
-                 [](auto v) { return gc::max_pool(v[0], {3}); }, {1, 0, 0, 1, 0, 0});
+                 [](const Values& v) { return gc::max_pool(v[0], {3}); }, {1, 0, 0, 1, 0, 0});
   for (const gc::Options& options : all_devices()) {
     const gc::Tensor shares = gradients_of(
-        {gc::ones({70000}, gc::f16)}, [](auto v) { return gc::max(v[0]); }, options)[0];
+        {gc::ones({70000}, gc::f16)}, [](const Values& v) { return gc::max(v[0]); }, options)[0];
     CHECK(same_bits(shares, gc::full({70000}, 1.0 / 70000, gc::f16)));
     CHECK(shares.to_vector()[0] == doctest::Approx(1.43e-5).epsilon(0.003).scale(0));
   }
 }
 
 TEST_CASE("powers at zero and below") {
-  check_gradient({floats({0, -2})}, [](auto v) { return gc::pow(v[0], 2); }, {0, -4});
-  const Body power = [](auto v) { return gc::pow(v[0], v[1]); };
+  check_gradient({floats({0, -2})}, [](const Values& v) { return gc::pow(v[0], 2); }, {0, -4});
+  const Body power = [](const Values& v) { return gc::pow(v[0], v[1]); };
   check_gradient({floats({0, -2, 0}), floats({2, 2, 0})}, power, {0, -4, 0});
   check_gradient({floats({0}), floats({1})}, power, {0}, 1);
-  check_gradient({floats({0})}, [](auto v) { return gc::pow(v[0], 0); }, {0});
+  check_gradient({floats({0})}, [](const Values& v) { return gc::pow(v[0], 0); }, {0});
 }
 
 TEST_CASE("gather sums repeated and negative indices, and refuses one out of range") {
-  const Body pick = [](auto v) { return gc::sum(gc::gather(v[0], v[1])); };
+  const Body pick = [](const Values& v) { return gc::sum(gc::gather(v[0], v[1])); };
   check_gradient({floats({5, 6, 7}), ints({0, 0, -1})}, pick, {2, 0, 1});
   for (const gc::Options& options : all_devices()) {
     for (const std::int64_t index : {3, -4}) {
@@ -54,7 +54,7 @@ TEST_CASE("gather sums repeated and negative indices, and refuses one out of ran
 
 TEST_CASE("an empty batch gives a zero loss and zero gradients of full shape") {
   const Tensors x{gc::ones({0, 3}), gc::ones({3, 2}), gc::ones({2})};
-  const Body layer = [](auto v) { return gc::sum(gc::matmul(v[0], v[1]) + v[2]); };
+  const Body layer = [](const Values& v) { return gc::sum(gc::matmul(v[0], v[1]) + v[2]); };
   for (const gc::Options& options : all_devices()) {
     CHECK(evaluate(x, layer, options).item() == 0);
     CHECK(same_bits(gradients_of(x, layer, options)[1], gc::zeros({3, 2})));
@@ -67,12 +67,14 @@ TEST_CASE("fully masked rows and ignored labels give zeros, and huge logits a fi
   for (const gc::Options& options : all_devices()) {
     for (const gc::Tensor& mask : {gc::zeros({1, 3}, gc::boolean), gc::full({1, 3}, -INFINITY)}) {
       const Tensors x{random.normal({1, 2}), random.normal({3, 2}), random.normal({3, 2}), mask};
-      const Body masked = [](auto v) { return gc::attention(v[0], v[1], v[2], {.mask = v[3]}); };
+      const Body masked = [](const Values& v) {
+        return gc::attention(v[0], v[1], v[2], {.mask = v[3]});
+      };
       CHECK(Numbers(evaluate(x, masked, options)) == Numbers{0, 0});
       for (std::size_t i = 0; i < 3; ++i)
         CHECK(Numbers(gradients_of(x, masked, options)[i]) == Numbers(gc::zeros(x[i].sizes())));
     }
-    const Body loss = [](auto v) { return gc::cross_entropy(v[0], v[1]); };
+    const Body loss = [](const Values& v) { return gc::cross_entropy(v[0], v[1]); };
     const Tensors ignored{random.normal({2, 2}), ints({-100, -100})};
     CHECK(evaluate(ignored, loss, options).item() == 0);
     CHECK(Numbers(gradients_of(ignored, loss, options)[0]) == Numbers{0, 0, 0, 0});
@@ -83,31 +85,33 @@ TEST_CASE("fully masked rows and ignored labels give zeros, and huge logits a fi
 }
 
 TEST_CASE("the branch of a where that is not taken still gives NaN, as in PyTorch") {
-  check_gradient({floats({0})}, [](auto v) { return gc::where(v[0] > 0, gc::log(v[0]), 2 * v[0]); },
+  check_gradient({floats({0})},
+                 [](const Values& v) { return gc::where(v[0] > 0, gc::log(v[0]), 2 * v[0]); },
                  {NAN});
 }
 
 TEST_CASE("no rule divides by an operand that may be zero") {
-  const Body product = [](auto v) { return gc::prod(v[0]); };
+  const Body product = [](const Values& v) { return gc::prod(v[0]); };
   check_gradient({floats({3, 0, 5})}, product, {0, 15, 0});
   check_gradient({floats({0, 0, 5})}, product, {0, 0, 0});
   check_gradient({floats({0})}, product, {1});
-  check_gradient({floats({0, 0, 5})}, [](auto v) { return gc::gradient(gc::prod(v[0]), v[0]); },
-                 {5, 5, 0});
-  const Body scattered = [](auto v) {
+  check_gradient({floats({0, 0, 5})},
+                 [](const Values& v) { return gc::gradient(gc::prod(v[0]), v[0]); }, {5, 5, 0});
+  const Body scattered = [](const Values& v) {
     return gc::scatter(v[0], v[1], v[2], 0, gc::Combine::multiply);
   };
   const Tensors x{floats({3, 0, 0}), ints({0, 0, 1, 1}), floats({0, 5, 0, 5})};
   check_gradient(x, scattered, {0, 0, 1});
   check_gradient(x, scattered, {15, 0, 0, 0}, 2);
-  check_gradient({floats({0, 0})}, [](auto v) { return gc::norm(v[0]); }, {0, 0});
-  check_gradient({floats({0, 0, 0, 4}, {2, 2})}, [](auto v) { return 2 * gc::norm(v[0], {1}); },
-                 {0, 0, 0, 2});
+  check_gradient({floats({0, 0})}, [](const Values& v) { return gc::norm(v[0]); }, {0, 0});
+  check_gradient({floats({0, 0, 0, 4}, {2, 2})},
+                 [](const Values& v) { return 2 * gc::norm(v[0], {1}); }, {0, 0, 0, 2});
 }
 
 TEST_CASE("round, floor and sign have a zero gradient and never block differentiation") {
-  check_gradient({floats({1.3})}, [](auto v) { return gc::round(v[0]) + v[0]; }, {1});
-  check_gradient({floats({1.3})}, [](auto v) { return gc::floor(v[0]) * gc::sign(v[0]); }, {0});
+  check_gradient({floats({1.3})}, [](const Values& v) { return gc::round(v[0]) + v[0]; }, {1});
+  check_gradient({floats({1.3})}, [](const Values& v) { return gc::floor(v[0]) * gc::sign(v[0]); },
+                 {0});
   gc::Program program;
   program.output("y", gc::round(program.parameter("w", floats({1.3})) * 2));
   CHECK(Numbers(gc::Function(program).forward().tape.backward()["w"]) == Numbers{0});
@@ -124,32 +128,39 @@ TEST_CASE("derivatives of any order are ordinary ops") {
   CHECK(derivative(2).item() == 20);
   CHECK(derivative(5).item() == 120);
   CHECK(derivative(6).item() == 0);
-  check_gradient({floats({1})}, [](auto v) { return gc::gradient(gc::pow(v[0], 5), v[0]); }, {20});
+  check_gradient({floats({1})},
+                 [](const Values& v) { return gc::gradient(gc::pow(v[0], 5), v[0]); }, {20});
 }
 
 TEST_CASE("vjp, jvp, the Jacobian and the Hessian-vector product") {
   const gc::Tensor x = floats({2, 3});
   const gc::Tensor matrix =
-      evaluate({x}, [](auto v) { return gc::jacobian(polynomial(v[0]), v[0]); });
+      evaluate({x}, [](const Values& v) { return gc::jacobian(polynomial(v[0]), v[0]); });
   CHECK(same_bits(matrix, floats({12, 4, 0, 27, 1, 0}, {3, 2})));
-  CHECK(Numbers(evaluate({x, floats({1, 10, 100})}, [](auto v) {
+  CHECK(Numbers(evaluate({x, floats({1, 10, 100})}, [](const Values& v) {
           return gc::vjp({polynomial(v[0])}, {v[0]}, {v[1]})[0];
         })) == Numbers{112, 274});
-  CHECK(Numbers(evaluate({x, floats({1, 10})}, [](auto v) {
+  CHECK(Numbers(evaluate({x, floats({1, 10})}, [](const Values& v) {
           return gc::jvp({polynomial(v[0])}, {v[0]}, {v[1]})[0];
         })) == Numbers{52, 270, 1});
-  CHECK(Numbers(evaluate({x, floats({1, 10})}, [](auto v) {
+  CHECK(Numbers(evaluate({x, floats({1, 10})}, [](const Values& v) {
           return gc::hvp(polynomial(v[0]), {v[0]}, {v[1]})[0];
         })) == Numbers{46, 184});
   check_error(
-      [&] { evaluate({x}, [](auto v) { return gc::vjp({polynomial(v[0])}, {v[0]}, {v[0]})[0]; }); },
+      [&] {
+        evaluate({x},
+                 [](const Values& v) { return gc::vjp({polynomial(v[0])}, {v[0]}, {v[0]})[0]; });
+      },
       {"vjp", "x0 f32[2]", "f32[3]"});
-  check_error([&] { evaluate({ints({1})}, [](auto v) { return gc::gradient(v[0] * 0.5, v[0]); }); },
-              {"needs floats", "x0 i64[1]"});
+  check_error(
+      [&] {
+        evaluate({ints({1})}, [](const Values& v) { return gc::gradient(v[0] * 0.5, v[0]); });
+      },
+      {"needs floats", "x0 i64[1]"});
 }
 
 TEST_CASE("a derivative inside a program follows the mode of the call") {
-  const gc::Function f(program_of({floats({0})}, [](auto v) {
+  const gc::Function f(program_of({floats({0})}, [](const Values& v) {
     return gc::gradient(gc::by_mode(gc::sqrt(v[0]), 7 * v[0]), v[0]);
   }));
   CHECK(f.run({floats({4})})[0].item() == 0.25);

@@ -47,7 +47,8 @@ TEST_CASE("passes can be listed, removed and added, for each half apart") {
   };
   const Tensors x{floats({0}), floats({0})};
   auto [outputs, tape] =
-      gc::Function(program_of(x, [](auto v) { return gc::sin(v[0]) + gc::cos(v[1]); }), options)
+      gc::Function(program_of(x, [](const Values& v) { return gc::sin(v[0]) + gc::cos(v[1]); }),
+                   options)
           .forward(x);
   CHECK(outputs[0].item() == 1);
   CHECK(tape.backward()[0].item() == 100);
@@ -76,7 +77,7 @@ TEST_CASE("passes keep the interface values and their names") {
 
 TEST_CASE("the verifier runs after each pass, and a failure names the pass") {
   const gc::Program program =
-      program_of({floats({1})}, [](auto v) { return gc::exp(gc::sin(v[0])); });
+      program_of({floats({1})}, [](const Values& v) { return gc::exp(gc::sin(v[0])); });
   const auto run = [&](const gc::Pass& pass) {
     gc::PassList list;
     list.add(pass);
@@ -116,7 +117,7 @@ TEST_CASE("constants are folded, but never into something large") {
 
 TEST_CASE("common subexpressions are merged, but not two draws or two different attributes") {
   const gc::Program merged = after(
-      "common_subexpressions", program_of({gc::ones({2, 2})}, [](auto v) {
+      "common_subexpressions", program_of({gc::ones({2, 2})}, [](const Values& v) {
         return gc::tanh(v[0] * 2) + gc::tanh(v[0] * 2) + gc::sum(v[0], {0}) + gc::sum(v[0], {1}) +
                gc::uniform_like(v[0]) + gc::uniform_like(v[0]) + v[0] * 0.0 + v[0] * -0.0;
       }));
@@ -135,32 +136,35 @@ TEST_CASE("dead code goes, but not what an update needs") {
 }
 
 TEST_CASE("simplifying applies exact identities only") {
-  CHECK(simplified([](auto v) { return gc::exp(-(-(1 * v[0] / 1 - 0))); }) == Names{"exp"});
-  CHECK(simplified([](auto v) { return gc::pow(v[0], 2); }) == Names{"mul"});
-  CHECK(simplified([](auto v) { return v[0] + -gc::exp(v[0]); }) == Names{"exp", "sub"});
-  CHECK(simplified([](auto v) { return gc::exp(gc::transpose(gc::transpose(v[0]))); }) ==
+  CHECK(simplified([](const Values& v) { return gc::exp(-(-(1 * v[0] / 1 - 0))); }) ==
         Names{"exp"});
-  CHECK(simplified([](auto v) { return gc::exp(gc::reshape(gc::reshape(v[0], {6}), {2, 3})); }) ==
+  CHECK(simplified([](const Values& v) { return gc::pow(v[0], 2); }) == Names{"mul"});
+  CHECK(simplified([](const Values& v) { return v[0] + -gc::exp(v[0]); }) == Names{"exp", "sub"});
+  CHECK(simplified([](const Values& v) { return gc::exp(gc::transpose(gc::transpose(v[0]))); }) ==
         Names{"exp"});
-  CHECK(simplified([](auto v) { return gc::exp(gc::cast(gc::cast(v[0], gc::f64), gc::f32)); }) ==
-        Names{"exp"});
-  CHECK(simplified([](auto v) { return gc::exp(gc::broadcast(v[0], {5, 2, 3})); }) ==
+  CHECK(simplified([](const Values& v) {
+          return gc::exp(gc::reshape(gc::reshape(v[0], {6}), {2, 3}));
+        }) == Names{"exp"});
+  CHECK(simplified([](const Values& v) {
+          return gc::exp(gc::cast(gc::cast(v[0], gc::f64), gc::f32));
+        }) == Names{"exp"});
+  CHECK(simplified([](const Values& v) { return gc::exp(gc::broadcast(v[0], {5, 2, 3})); }) ==
         Names{"exp", "broadcast"});
-  CHECK(simplified([](auto v) { return gc::cast(gc::cast(v[0], gc::bf16), gc::f32); }) ==
+  CHECK(simplified([](const Values& v) { return gc::cast(gc::cast(v[0], gc::bf16), gc::f32); }) ==
         Names{"cast", "cast"});
-  CHECK(simplified([](auto v) { return v[0] * 0; }) == Names{"constant", "mul"});
-  CHECK(simplified([](auto v) { return v[0] + 0; }) == Names{"constant", "add"});
-  CHECK(simplified([](auto v) { return v[0] - v[0]; }) == Names{"sub"});
+  CHECK(simplified([](const Values& v) { return v[0] * 0; }) == Names{"constant", "mul"});
+  CHECK(simplified([](const Values& v) { return v[0] + 0; }) == Names{"constant", "add"});
+  CHECK(simplified([](const Values& v) { return v[0] - v[0]; }) == Names{"sub"});
 }
 
 TEST_CASE("a matmul, its bias and its activation become one step, and so does a chain") {
   const Tensors x{gc::ones({8, 4}), gc::ones({4, 4}), gc::ones({4})};
   const gc::Program layer =
-      program_of(x, [](auto v) { return gc::relu(gc::matmul(v[0], v[1]) + v[2]); });
+      program_of(x, [](const Values& v) { return gc::relu(gc::matmul(v[0], v[1]) + v[2]); });
   CHECK(
       contains(to_string(gc::Function(layer).plan(gc::CallKind::run, x)),
                "1 step, with an arena of 0 bytes\n    0  y: f32[8,4] returned = matmul+add+relu("));
-  const gc::Program chain = program_of(x, [](auto v) {
+  const gc::Program chain = program_of(x, [](const Values& v) {
     return gc::where(v[0] > 0, gc::exp(v[0]) * v[2], gc::sum(gc::sin(v[0]) + 1));
   });
   CHECK(gc::Function(chain).plan(gc::CallKind::run, x).steps() == 3);
@@ -170,7 +174,7 @@ TEST_CASE("a matmul, its bias and its activation become one step, and so does a 
 TEST_CASE("in-place reuse halves a chain's arena, and never touches an input") {
   const Tensors x{gc::ones({1024})};
   const gc::Program program =
-      program_of(x, [](auto v) { return gc::sin(gc::exp(gc::cos(-v[0]))); });
+      program_of(x, [](const Values& v) { return gc::sin(gc::exp(gc::cos(-v[0]))); });
   gc::Options options;
   options.passes.remove("fuse");
   CHECK(gc::Function(program, options).plan(gc::CallKind::run, x).arena_bytes() == 4096);

@@ -62,7 +62,7 @@ TEST_CASE("backward receives exactly what it uses, by group and in order") {
 }
 
 TEST_CASE("what a nested block uses crosses, and what it does not use stays behind") {
-  const gc::Program program = program_of({floats({1}), floats({2})}, [](auto v) {
+  const gc::Program program = program_of({floats({1}), floats({2})}, [](const Values& v) {
     const auto product = [](const Values& in) { return Values{gc::sin(gc::exp(in[0]) * in[1])}; };
     return gc::with_gradient(v, product, [](const gc::GradientCall& call) {
       return Values{call.seeds[0] * call.inputs[1], {}};

@@ -103,7 +103,7 @@ TEST_CASE("a chain of any length needs two buffers") {
 
 TEST_CASE("views take no step and no memory") {
   const Tensors x{gc::ones({4, 6})};
-  const gc::Function f(program_of(x, [](auto v) {
+  const gc::Function f(program_of(x, [](const Values& v) {
     const gc::Value part = gc::transpose(gc::slice(gc::reshape(v[0], {2, 12}), 1, 1, 9, 2));
     return gc::broadcast(part, {3, 4, 2}) + gc::reshape(v[0], {3, 4, 2});
   }));
@@ -114,8 +114,8 @@ TEST_CASE("views take no step and no memory") {
 TEST_CASE("independent steps share a stage only where that pays") {
   const auto shared = [](std::int64_t length, const gc::Options& options) {
     const Tensors x{gc::ones({length}, gc::f64)};
-    const gc::Function f(program_of(x, [](auto v) { return gc::sin(v[0]) + gc::cos(v[0]); }),
-                         options);
+    const gc::Function f(
+        program_of(x, [](const Values& v) { return gc::sin(v[0]) + gc::cos(v[0]); }), options);
     CHECK(f.run(x)[0].to_vector<double>()[0] == doctest::Approx(1.38177329));
     const gc::PlanInfo plan = f.plan(gc::CallKind::run, x);
     return plan.steps() - plan.stages();
@@ -128,7 +128,7 @@ TEST_CASE("independent steps share a stage only where that pays") {
 
 TEST_CASE("a very long program is differentiated, split, planned and run without recursion") {
   const Tensors x{floats({3})};
-  const gc::Program program = program_of(x, [](auto v) {
+  const gc::Program program = program_of(x, [](const Values& v) {
     gc::Value y = v[0];
     for (int i = 0; i < 30000; ++i) y = gc::abs(y) + v[0];
     return y;

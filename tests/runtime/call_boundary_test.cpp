@@ -102,7 +102,8 @@ TEST_CASE("a seed that is not supplied counts as zeros") {
 
 TEST_CASE("one tensor in two slots gets two gradients, and a parameter used twice gets the sum") {
   const gc::Tensor x = floats({1});
-  const gc::Results slots = gradients_of({x, x}, [](auto v) { return 2 * v[0] + 3 * v[1]; });
+  const gc::Results slots =
+      gradients_of({x, x}, [](const Values& v) { return 2 * v[0] + 3 * v[1]; });
   CHECK(slots[0].item() == 2);
   CHECK(slots[1].item() == 3);
   gc::Program program;
@@ -143,7 +144,7 @@ TEST_CASE("gradient slots stay positional, whatever has no gradient") {
 }
 
 TEST_CASE("with nothing differentiable backward is empty, and a program with no ops runs") {
-  const gc::Program counting = program_of({ints({1})}, [](auto v) { return v[0] * 0.5; });
+  const gc::Program counting = program_of({ints({1})}, [](const Values& v) { return v[0] * 0.5; });
   CHECK(gc::split(gc::append_backward(counting)).backward.ops().empty());
   CHECK_FALSE(gc::Function(counting).forward({ints({1})}).tape.backward()[0].defined());
   auto [outputs, tape] = gc::Function(gc::Program()).forward();

@@ -201,7 +201,8 @@ TEST_CASE("on request it stops at the first NaN or infinity, and says where that
 }
 
 TEST_CASE("the environment turns it on") {
-  const gc::Program program = program_of({floats({-1})}, [](auto v) { return gc::sqrt(v[0]); });
+  const gc::Program program =
+      program_of({floats({-1})}, [](const Values& v) { return gc::sqrt(v[0]); });
   setenv("GRADCUT_CHECKED", "nan", 1);
   check_error([&] { gc::Function(program).run({floats({-1})}); }, {"sqrt at", "NaN"});
   setenv("GRADCUT_CHECKED", "1", 1);

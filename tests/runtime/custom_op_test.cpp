@@ -65,8 +65,10 @@ TEST_CASE("gradcheck passes a right gradient and names the element of a wrong on
   CHECK_FALSE(report.passed);
   CHECK(contains(report.message, "of x: the gradient is"));
   const Tensors single{floats({0.5, -1})};
-  CHECK(gc::gradcheck(program_of(single, [](auto v) { return gc::tanh(v[0]); }), single).passed);
-  CHECK_FALSE(gc::gradcheck(program_of({ints({1})}, [](auto v) { return v[0] * 0.5; }), {ints({1})})
+  CHECK(gc::gradcheck(program_of(single, [](const Values& v) { return gc::tanh(v[0]); }), single)
+            .passed);
+  CHECK_FALSE(gc::gradcheck(program_of({ints({1})}, [](const Values& v) { return v[0] * 0.5; }),
+                            {ints({1})})
                   .passed);
 }
 

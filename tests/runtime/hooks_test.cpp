@@ -48,9 +48,12 @@ TEST_CASE("hooks run in the order added, and may replace outputs and change what
   CHECK(f.forward(zero).tape.backward()["x"].item() == 20);
   CHECK(f.eval(zero)["extra"].item() == 5);
   CHECK(order == Names{"before 1", "before 2: mul", "after", "eval"});
-  CHECK(contains(to_string(f.plan(gc::CallKind::forward, zero)), "recomputed"));
-  CHECK_FALSE(contains(to_string(gc::Function(two_layers()).plan(gc::CallKind::forward, zero)),
-                       "recomputed"));
+  const auto backward_of = [&](const gc::Function& function) {
+    const std::string plan = to_string(function.plan(gc::CallKind::forward, zero));
+    return plan.substr(plan.find("backward:"));
+  };
+  CHECK(contains(backward_of(f), "tanh+"));
+  CHECK_FALSE(contains(backward_of(gc::Function(two_layers())), "tanh+"));
 }
 
 TEST_CASE("a hook that changes the inputs is refused, and the Function stays usable") {

@@ -90,8 +90,8 @@ TEST_CASE("dropped tapes, eval calls and calls that throw return their scope at 
   const gc::Results kept = f.eval(x);
   CHECK(f.statistics().scopes_leased == 0);
 
-  const gc::Function g(
-      program_of({floats({1, 2}), ints({0})}, [](auto v) { return gc::gather(v[0], v[1]); }));
+  const gc::Function g(program_of({floats({1, 2}), ints({0})},
+                                  [](const Values& v) { return gc::gather(v[0], v[1]); }));
   check_error([&] { g.forward({floats({1, 2}), ints({2})}); }, {"index 2"});
   CHECK(g.statistics().scopes_leased == 0);
   CHECK(g.forward({floats({1, 2}), ints({1})}).outputs[0].item() == 2);
@@ -166,7 +166,7 @@ TEST_CASE("a saved tensor that is overwritten never gives a gradient from the ne
   }
   SUBCASE("an output that backward reads") {
     gc::Forward call =
-        gc::Function(program_of({x}, [](auto v) { return gc::exp(v[0]); })).forward({x});
+        gc::Function(program_of({x}, [](const Values& v) { return gc::exp(v[0]); })).forward({x});
     x.write<float>()[0] = 9;  // not saved, so free to change
     call.tape.backward(gc::Retain::yes);
     call.outputs[0].write<float>()[0] = 9;

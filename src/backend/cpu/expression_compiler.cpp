@@ -52,8 +52,8 @@ class Expression::Compiler {
     if (node.is("fused")) {
       compile_block(body_of(node));
     } else {
-      std::vector<std::uint16_t> inputs;
-      for (std::size_t i = 0; i < node.inputs.size(); ++i) inputs.push_back(load(i));
+      std::vector<std::uint16_t> inputs(node.inputs.size());
+      for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = load(i);
       store(compute(step.graph(), node, inputs), step.input_count());
     }
     code_.insert(code_.end(), late_stores_.begin(), late_stores_.end());
