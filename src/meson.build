@@ -96,6 +96,7 @@ sources = files(
   'runtime/plan_cache.cpp',
   'runtime/results.cpp',
   'runtime/scope.cpp',
+  'runtime/updated_state.cpp',
   'runtime/variants.cpp',
   'train/optimisers.cpp',
 )

@@ -46,14 +46,14 @@ class Attributes {
     refuse(name, found, Attribute(std::in_place_type<T>));
   }
 
-  bool empty() const { return entries_.empty(); }
-  std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
-  std::vector<Entry>::const_iterator end() const { return entries_.end(); }
+  const Entry* begin() const { return entries_ ? entries_->data() : nullptr; }
+  const Entry* end() const { return entries_ ? entries_->data() + entries_->size() : nullptr; }
 
  private:
   [[noreturn]] static void refuse(std::string_view name, const Attribute* found,
                                   const Attribute& wanted);
-  std::vector<Entry> entries_;
+  /// Never changed once made, so that copies of a program can share them.
+  std::shared_ptr<const std::vector<Entry>> entries_;
 };
 
 }  // namespace gradcut

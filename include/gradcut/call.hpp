@@ -63,12 +63,20 @@ class Arguments {
   Arguments(const std::map<std::string, Tensor>& tensors) : map_(&tensors) {}
   Arguments(const Tree<Tensor>& tree) : tree_(&tree) {}
 
+  /// As seeds: ones for every output that takes a seed.
+  static Arguments ones() {
+    Arguments seeds;
+    seeds.are_ones_ = true;
+    return seeds;
+  }
+
  private:
   friend struct runtime::CallAccess;
   std::span<const Tensor> positional_;
   std::span<const Named> named_;
   const std::map<std::string, Tensor>* map_ = nullptr;
   const Tree<Tensor>* tree_ = nullptr;
+  bool are_ones_ = false;
 };
 
 enum class CallKind : std::uint8_t { run, eval, forward, backward };

@@ -35,9 +35,7 @@ class Tape {
 
   /// The gradients, given a seed for each output. One that is left out counts as zeros.
   /// It uses the tape up, unless that is retained for another backward call.
-  Results backward(const Arguments& seeds, Retain retain = Retain::no);
-  /// The same with ones for seeds.
-  Results backward(Retain retain = Retain::no);
+  Results backward(const Arguments& seeds = Arguments::ones(), Retain retain = Retain::no);
 
   /// False once it has been used up or moved from.
   bool is_live() const { return lease_ != nullptr; }

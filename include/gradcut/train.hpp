@@ -33,7 +33,8 @@ Program training_step(Program program, const std::string& loss, const Optimiser&
 /// Applies the gradients that a tape returns, for a loss that the host computes itself.
 class Updater {
  public:
-  /// It updates the tensors that are bound to `model` at the time of each step.
+  /// It updates the tensors that are bound to `model` at the time of each step. To learn which get
+  /// a gradient, it runs the model's `before_autodiff` hooks once more.
   Updater(const Function& model, const Optimiser& optimiser, Options options = {});
   Updater(const Function&& model, const Optimiser& optimiser, Options options = {}) = delete;
 

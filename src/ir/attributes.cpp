@@ -8,27 +8,45 @@
 
 namespace gradcut {
 
-Attributes::Attributes(std::initializer_list<Entry> entries) {
-  entries_.reserve(entries.size());
-  for (const Entry& entry : entries) set(entry.first, entry.second);
-}
+namespace {
 
-void Attributes::set(std::string name, Attribute value) {
-  const auto place = std::ranges::lower_bound(entries_, name, {}, &Entry::first);
-  if (place != entries_.end() && place->first == name) {
-    place->second = std::move(value);
+using Entries = std::vector<Attributes::Entry>;
+
+void place(Entries& entries, std::string name, Attribute value) {
+  const auto at = std::ranges::lower_bound(entries, name, {}, &Attributes::Entry::first);
+  if (at != entries.end() && at->first == name) {
+    at->second = std::move(value);
   } else {
-    entries_.emplace(place, std::move(name), std::move(value));
+    entries.emplace(at, std::move(name), std::move(value));
   }
 }
 
+}  // namespace
+
+Attributes::Attributes(std::initializer_list<Entry> entries) {
+  if (entries.size() == 0) return;
+  Entries sorted;
+  sorted.reserve(entries.size());
+  for (const Entry& entry : entries) place(sorted, entry.first, entry.second);
+  entries_ = std::make_shared<const Entries>(std::move(sorted));
+}
+
+void Attributes::set(std::string name, Attribute value) {
+  Entries entries(begin(), end());
+  place(entries, std::move(name), std::move(value));
+  entries_ = std::make_shared<const Entries>(std::move(entries));
+}
+
 void Attributes::erase(std::string_view name) {
-  std::erase_if(entries_, [&](const Entry& entry) { return entry.first == name; });
+  if (find(name) == nullptr) return;
+  Entries entries(begin(), end());
+  std::erase_if(entries, [&](const Entry& entry) { return entry.first == name; });
+  entries_ = std::make_shared<const Entries>(std::move(entries));
 }
 
 const Attribute* Attributes::find(std::string_view name) const {
-  const auto found = std::ranges::find(entries_, name, &Entry::first);
-  return found == entries_.end() ? nullptr : &found->second;
+  const Entry* found = std::ranges::find(*this, name, &Entry::first);
+  return found == end() ? nullptr : &found->second;
 }
 
 void Attributes::refuse(std::string_view name, const Attribute* found, const Attribute& wanted) {

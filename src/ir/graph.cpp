@@ -191,6 +191,7 @@ ValueId Graph::add_source(const std::string& name, Type type, Source source) {
 }
 
 void Graph::copy_values(const Graph& other) {
+  values.reserve(other.values.size() * 5 / 4);  // passes will add some
   values = other.values;
   for (ValueInfo& value : values) value.node = value.source = none;
   by_name_ = other.by_name_;

@@ -52,8 +52,19 @@ class Verifier {
     if (is_shape_source(id)) fail("{} reads {}, of which only the shape is kept", user, name(id));
   }
 
+  bool has_gradients() const { return graph_.part == Part::joint || graph_.part == Part::backward; }
+
+  [[noreturn]] void refuse_role(ValueId id, std::string_view role) const {
+    fail("{} has the role {}, which a {} program cannot have", name(id), role,
+         word_for(graph_.part, part_names));
+  }
+
   void check_source(const Source& source) {
     define(source.value);
+    if ((source.role == Source::Role::seed && !has_gradients()) ||
+        (source.role == Source::Role::shape && graph_.part != Part::backward)) {
+      refuse_role(source.value, word_for(source.role, source_roles));
+    }
     const Type& type = graph_.type(source.value);
     if (source.is_state() && !is_static(type.shape)) {
       fail("the state {} must have a static shape, not {}", name(source.value), to_string(type));
@@ -100,6 +111,11 @@ class Verifier {
       }
       if (returned[result.value]) fail("{} is listed twice as an output", name(result.value));
       returned[result.value] = true;
+      const bool crosses = result.role == Result::Role::saved || result.role == Result::Role::shape;
+      if ((crosses && graph_.part != Part::forward) ||
+          (result.role == Result::Role::gradient && !has_gradients())) {
+        refuse_role(result.value, word_for(result.role, result_roles));
+      }
       if (result.role == Result::Role::gradient && graph_.part == Part::joint) {
         const ValueId of = graph_.find(result.of);
         if (of == none || graph_.values[of].source == none ||

@@ -8,7 +8,8 @@ namespace gradcut {
 namespace {
 
 /// Moves a running statistic toward the batch's. A second use in one program builds on the first.
-void track(const ops::Site& site, const Value& running, const Value& observed, double momentum) {
+void track(const ops::Site& site, const Value& running, const Value& observed, const Value& count,
+           double momentum) {
   ir::Graph& graph = site.graph();
   const ir::ValueId state = graph.id(running);
   const std::uint32_t source = graph.values[state].source;
@@ -18,8 +19,9 @@ void track(const ops::Site& site, const Value& running, const Value& observed, d
   auto update = std::ranges::find(graph.updates, state, &ir::Update::state);
   if (update == graph.updates.end()) update = graph.updates.insert(update, {state, state});
   const Value current = graph.handle(update->next);
-  update->next = graph.id(current * (1 - momentum) +
-                          cast(reshape_like(observed, current), current.dtype()) * momentum);
+  const Value moved =
+      current * (1 - momentum) + cast(reshape_like(observed, current), current.dtype()) * momentum;
+  update->next = graph.id(where(count > 0, moved, current));
 }
 
 }  // namespace
@@ -44,13 +46,14 @@ Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const 
   const Value gain = per_channel(scale);
   const Value offset = per_channel(bias);
 
-  const Value batch_mean = mean(wide, axes, true);
+  const Value count = size(wide, axes);
+  const Value batch_mean = sum(wide, axes, true) / maximum(count, 1);
   const Value centred = wide - by_mode(batch_mean, stored_mean);
   const Value squares = sum(centred * centred, axes, true);
-  const Value count = size(wide, axes);
-  track(site, running_mean, batch_mean, options.momentum);
-  track(site, running_variance, squares / maximum(count - 1, 1), options.momentum);
-  const Value deviation = sqrt(by_mode(squares / count, stored_variance) + options.epsilon);
+  track(site, running_mean, batch_mean, count, options.momentum);
+  track(site, running_variance, squares / maximum(count - 1, 1), count, options.momentum);
+  const Value deviation =
+      sqrt(by_mode(squares / maximum(count, 1), stored_variance) + options.epsilon);
   return cast(centred * (gain / deviation) + offset, given.dtype());
 }
 

@@ -124,7 +124,7 @@ Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
   require_floats("jvp", ys);
   const Values checked = matched("jvp", tangents, xs);
   Values seeds;
-  for (const Value& y : ys) seeds.push_back(zeros_like(y));
+  for (const Value& y : ys) seeds.push_back(apply("identity", {zeros_like(y)})[0]);
   return vjp(vjp(ys, xs, seeds), seeds, checked);
 }
 

@@ -98,7 +98,6 @@ Node fused_node(const Graph& graph, std::vector<Node>& nodes, const Group& group
   Node fused{&ir::find_record("fused"), {}, {}, {}, nodes[group.members[0]].origin};
   body.nodes.reserve(group.members.size());
   body.values.reserve(2 * group.members.size() + 1);
-  body.sources.reserve(group.members.size() + 1);
   std::vector<ValueId> outer;  // the id in `graph` of each value of the body
   for (const std::uint32_t member : group.members) {
     Node node = std::move(nodes[member]);
@@ -145,6 +144,7 @@ bool fuse(Graph& graph) {
   const Grouper grouper(graph);
   std::vector<std::uint32_t> uses = ir::use_counts(graph);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});
+  graph.nodes.reserve(nodes.size());
   for (ir::ValueInfo& value : graph.values) value.node = none;
   for (std::uint32_t index = 0; index < nodes.size(); ++index) {
     const Group* group = grouper.group_of(index);

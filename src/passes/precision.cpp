@@ -37,10 +37,46 @@ Values reissue(Graph& graph, const Node& node, std::vector<ValueId> operands) {
   return outputs;
 }
 
+/// By value: whether it is part of the arithmetic that carries state forward. In 16 bits a running
+/// mean would stop moving, and a counter would stop at 256.
+std::vector<bool> state_arithmetic(const Graph& graph) {
+  std::vector<ValueId> results;
+  results.reserve(graph.results.size());
+  for (const ir::Result& result : graph.results) results.push_back(result.value);
+  const std::vector<bool> for_results = ir::ancestors(graph, results);
+  std::vector<bool> carries(graph.values.size());
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    carries[graph.nodes[index].outputs[0]] = !for_results[index];
+  }
+  for (const auto [state, next] : graph.updates) {
+    std::set<std::uint32_t> chain;  // the elementwise ops that lead up to the next value
+    for (std::vector open{next}; !open.empty();) {
+      const std::uint32_t index = graph.values[open.back()].node;
+      open.pop_back();
+      if (index == ir::none || graph.nodes[index].op->kind == ir::OpKind::general ||
+          !chain.insert(index).second)
+        continue;
+      open.insert(open.end(), graph.nodes[index].inputs.begin(), graph.nodes[index].inputs.end());
+    }
+    std::set<ValueId> from_state{state};
+    for (const std::uint32_t index : chain) {
+      const Node& node = graph.nodes[index];
+      if (std::ranges::none_of(node.inputs, [&](ValueId id) { return from_state.contains(id); }))
+        continue;
+      from_state.insert(node.outputs[0]);
+      carries[node.outputs[0]] = true;
+    }
+  }
+  return carries;
+}
+
 class Narrower {
  public:
   Narrower(Graph& graph, const AutocastOptions& options)
-      : graph_(graph), options_(options), uses_(ir::use_counts(graph)) {}
+      : graph_(graph),
+        options_(options),
+        uses_(ir::use_counts(graph)),
+        carries_state_(state_arithmetic(graph)) {}
 
   Values operator()(const Node& node) {
     std::vector<std::size_t> floats;
@@ -60,7 +96,7 @@ class Narrower {
  private:
   bool narrows(const Node& node, const std::vector<std::size_t>& floats) const {
     const std::string& name = node.op->name;
-    if (options_.deny.contains(name)) return false;
+    if (options_.deny.contains(name) || carries_state_[node.outputs[0]]) return false;
     if (options_.allow.contains(name)) return true;
     if (node.op->custom || name == "cast" || name == "custom_gradient" || name == "fused" ||
         name == "adam" || name == "sgd" || name == "stop_gradient") {
@@ -103,6 +139,7 @@ class Narrower {
   Graph& graph_;
   const AutocastOptions& options_;
   std::vector<std::uint32_t> uses_;
+  std::vector<bool> carries_state_;
   /// The float32 values that only widen a narrow result, and how many read each.
   std::unordered_map<ValueId, std::uint32_t> readers_;
 };

@@ -39,7 +39,12 @@ class Binder {
     const Shape& declared = graph_.type(input).shape;
     for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
       const Dim expected = substitute(declared[axis], bindings);
-      if (maybe_equal(expected, sizes[axis])) continue;
+      if (expected.is_unknown() || expected == sizes[axis]) continue;
+      if (!expected.is_static()) {
+        refuse(input, sizes,
+               fmt::format(": no input has each symbol of {} as a dim of its own",
+                           to_string(expected)));
+      }
       std::string reason;
       if (!declared[axis].is_static()) {
         reason = fmt::format(": {} is {}", to_string(declared[axis]), to_string(expected));
@@ -100,7 +105,10 @@ class Seeds {
   explicit Seeds(Graph& graph) : graph_(graph) {
     if (graph.part != Part::joint) return;
     for (const Source& source : graph.sources) {
-      if (source.role == Source::Role::seed) waiting_[graph.require(source.of)] = source.value;
+      if (source.role == Source::Role::seed &&
+          !waiting_.emplace(graph.require(source.of), source.value).second) {
+        fail("{} has two seeds", printable(source.of));
+      }
     }
   }
 

@@ -32,6 +32,7 @@ Program shell_of(const Program& program, Part part) {
   Program shell;
   Graph::of(shell).copy_values(Graph::of(program));
   Graph::of(shell).part = part;
+  Graph::of(shell).nodes.reserve(Graph::of(program).nodes.size());
   return shell;
 }
 
@@ -66,7 +67,7 @@ class Splitter {
   }
 
  private:
-  /// A symbol in an attribute of a backward op needs some input of that half to give its number.
+  /// Each symbol that the backward half uses needs some input of that half to give its number.
   void supply_symbols() {
     std::set<std::string> missing;
     for (std::size_t index = 0; index < phases_.size(); ++index) {
@@ -76,6 +77,10 @@ class Splitter {
           for (const Dim& dim : *shape) collect_symbols(dim, missing);
         }
       }
+    }
+    for (ValueId id = 0; id < joint_.values.size(); ++id) {
+      if (!cut_.crosses[id] && !cut_.shape_crosses[id]) continue;
+      for (const Dim& dim : joint_.type(id).shape) collect_symbols(dim, missing);
     }
     const auto supplies = [&](ValueId id) {
       std::size_t found = 0;

@@ -117,7 +117,7 @@ class Lowering {
     Slot slot = plan_.slots[from];
     slot.layout = view_of(from).value_or(Layout());
     const SlotId made = slot_of_[node.outputs[0]] = add_slot(slot);
-    if (rules_.steps_for_views) plan_.steps.push_back({graph_, &node, {from}, {made}});
+    if (rules_.is_checked) plan_.steps.push_back({graph_, &node, {from}, {made}});
   }
 
   void lower_kernel(const Node& node) {
@@ -242,8 +242,12 @@ void describe_ports(Plan& plan) {
 Plan lower(std::vector<Program> programs, const LoweringRules& rules) {
   Plan plan;
   plan.programs = std::move(programs);
+  std::size_t values = 0;
+  for (const Program& program : plan.programs)
+    values += Graph::of(program).nodes.size() + Graph::of(program).sources.size();
+  plan.slots.reserve(2 * values);  // they are large, and slow to move
   Lowering(plan, rules).run();
-  reuse_buffers(plan);
+  reuse_buffers(plan, rules.is_checked);
   describe_ports(plan);
   return plan;
 }

@@ -11,8 +11,8 @@ namespace gradcut::plan {
 struct LoweringRules {
   /// Whether a kernel needs an operand of this layout to be copied into row-major order first.
   std::function<bool(const ir::Node&, std::size_t operand, const Slot&)> needs_contiguous;
-  /// Gives each view a step too, which does nothing but can be logged.
-  bool steps_for_views = false;
+  /// For checked mode: each view gets a step that can be logged, and any step may fail.
+  bool is_checked = false;
 };
 
 /// `programs` is one program, or a forward and a backward half, which are joined by name.

@@ -10,7 +10,7 @@ using Kind = Buffer::Kind;
 
 class Reuser {
  public:
-  explicit Reuser(Plan& plan)
+  Reuser(Plan& plan, bool any_step_can_fail)
       : plan_(plan),
         home_(plan.buffers.size()),
         last_use_(plan.buffers.size()),
@@ -18,7 +18,8 @@ class Reuser {
     std::iota(home_.begin(), home_.end(), 0);
     for (std::size_t index = 0; index < plan.steps.size(); ++index) {
       const Step& step = plan.steps[index];
-      if (index < plan.first_backward_step && step.node->op->can_fail) first_safe_step_ = index + 1;
+      if (index < plan.first_backward_step && (any_step_can_fail || step.node->op->can_fail))
+        first_safe_step_ = index + 1;
       if (is_write_back(step)) {
         const Slot& next = plan.slots[step.inputs[0]];
         if (fills_buffer(plan, next)) written_back_to_[next.buffer] = buffer_of(step.outputs[0]);
@@ -112,6 +113,6 @@ bool fills_buffer(const Plan& plan, const Slot& slot) {
              plan.buffers[slot.buffer].bytes;
 }
 
-void reuse_buffers(Plan& plan) { Reuser(plan).run(); }
+void reuse_buffers(Plan& plan, bool any_step_can_fail) { Reuser(plan, any_step_can_fail).run(); }
 
 }  // namespace gradcut::plan

@@ -40,27 +40,6 @@ std::unique_ptr<backend::Backend> make_backend(const Options& options) {
       {options.instruction_set, static_cast<std::size_t>(options.threads)});
 }
 
-/// Counts the updates of one call as writes, so that tapes which saved the old values notice.
-class StateWrite {
- public:
-  StateWrite(const plan::Plan& plan, const Graph& graph) : plan_(plan), graph_(graph) {
-    for_each(&detail::Storage::begin_write);
-  }
-  StateWrite(const StateWrite&) = delete;
-  StateWrite& operator=(const StateWrite&) = delete;
-  ~StateWrite() { for_each(&detail::Storage::end_write); }
-
- private:
-  void for_each(void (detail::Storage::*mark)()) const {
-    for (std::size_t i = 0; i < plan_.sources.size(); ++i) {
-      if (plan_.sources[i].is_updated) (storage_of(graph_.sources[i].tensor).*mark)();
-    }
-  }
-
-  const plan::Plan& plan_;
-  const Graph& graph_;
-};
-
 /// Takes a tensor from the pool for a port, and has the steps write into it.
 const Tensor& bind_result(Scope& scope, ResultPool& pool, std::size_t number, const Port& port) {
   const Tensor& tensor = pool.tensor(number, port, scope.device);
@@ -131,13 +110,16 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
   };
   if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
     const std::shared_lock lock(state_mutex_);
-    bind_sources(scope, slots);
+    require_state(plan);
+    bind_sources(scope, slots, nullptr);
     run();
   } else {
     const std::unique_lock lock(state_mutex_);
-    bind_sources(scope, slots);
-    refuse_shared_state(plan, kind);
-    const StateWrite writing(plan, Graph::of(program_));
+    require_state(plan);
+    std::optional<UpdatedState>& updated = updated_[static_cast<std::size_t>(kind)];
+    if (!updated) updated.emplace(plan, Graph::of(program_).sources);
+    bind_sources(scope, slots, &*updated);
+    const UpdatedState::Write writing(*updated);
     run();
     for (const auto& [copy, state] : scope.write_backs)
       copy_elements(view_of(*copy), view_of(*state));
@@ -145,11 +127,8 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
   return CallAccess::make_results(block);
 }
 
-void Engine::bind_sources(Scope& scope, const Slots& inputs) {
-  const plan::Plan& plan = scope.executable->plan;
+void Engine::require_state(const plan::Plan& plan) const {
   const std::vector<ir::Source>& sources = Graph::of(program_).sources;
-  const bool updates = std::ranges::any_of(plan.sources, &Port::is_updated);
-  scope.write_backs.clear();
   for (std::size_t i = 0; i < sources.size(); ++i) {
     if (sources[i].is_state() && !sources[i].tensor.defined()) {
       const Port& port = plan.sources[i];
@@ -157,6 +136,12 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs) {
            printable(port.name), to_string(port.dtype), to_string(port.sizes));
     }
   }
+}
+
+void Engine::bind_sources(Scope& scope, const Slots& inputs, const UpdatedState* updated) const {
+  const plan::Plan& plan = scope.executable->plan;
+  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
+  scope.write_backs.clear();
   std::size_t next_input = 0;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     const Port& port = plan.sources[i];
@@ -165,49 +150,17 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs) {
     if (port.buffer == none) continue;
     const bool could_change =
         (port.read_by_backward && !storage_of(tensor).version_is_reliable()) ||
-        (updates && !is_state && overlaps_updated_state(plan, tensor));
+        ((port.read_by_backward || !is_state) && updated != nullptr && updated->affects(tensor));
     const Tensor* copy = scope.bind(port, i, tensor, could_change);
     if (copy == nullptr && port.read_by_backward) scope.hold(port, tensor);
     if (copy != nullptr && port.is_updated) scope.write_backs.emplace_back(copy, &tensor);
   }
 }
 
-bool Engine::overlaps_updated_state(const plan::Plan& plan, const Tensor& input) const {
-  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    if (plan.sources[i].is_updated && may_overlap(input, sources[i].tensor)) return true;
-  }
-  return false;
-}
-
-void Engine::refuse_shared_state(const plan::Plan& plan, CallKind kind) {
-  bool& is_apart = state_is_apart_[static_cast<std::size_t>(kind)];
-  if (is_apart) return;
-  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
-  std::vector<std::pair<ByteRange, const Port*>> ranges;
-  for (std::size_t i = 0; i < sources.size(); ++i) {
-    if (sources[i].is_state())
-      ranges.emplace_back(byte_range(view_of(sources[i].tensor)), &plan.sources[i]);
-  }
-  std::ranges::stable_sort(ranges, {}, [](const auto& entry) { return entry.first.begin; });
-  for (auto a = ranges.begin(); a != ranges.end(); ++a) {
-    for (auto b = a + 1; b != ranges.end() && b->first.begin < a->first.end; ++b) {
-      if (a->first.overlaps(b->first) && (a->second->is_updated || b->second->is_updated)) {
-        fail(
-            "{} and {} share memory, and the call would update one of them: to tie two weights, "
-            "use one parameter twice",
-            printable(a->second->name), printable(b->second->name));
-      }
-    }
-  }
-  is_apart = true;
-}
-
-void Engine::bind_seeds(Scope& scope, const Arguments* seeds) const {
+void Engine::bind_seeds(Scope& scope, const Arguments& seeds) const {
   const plan::Plan& plan = scope.executable->plan;
   const Variant& joint = variant(CallKind::forward);
-  const Arguments nothing;
-  const Slots slots(seeds != nullptr ? *seeds : nothing, *joint.outputs, "seed", true);
+  const Slots slots(seeds, *joint.outputs, "seed", true);
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Port& output = plan.outputs[i];
     if (slots[i] == nullptr) continue;
@@ -225,12 +178,12 @@ void Engine::bind_seeds(Scope& scope, const Arguments* seeds) const {
     if (const Tensor* seed = slots[port.output]) {
       scope.bind(port, plan.sources.size() + i, *seed, false);
     } else {
-      scope.bind_filled(port, plan.sources.size() + i, seeds == nullptr ? 1 : 0);
+      scope.bind_filled(port, plan.sources.size() + i, CallAccess::are_ones(seeds) ? 1 : 0);
     }
   }
 }
 
-Results Engine::backward(Lease& lease, const Arguments* seeds, Retain retain) {
+Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   Scope& scope = *lease;
   const plan::Plan& plan = scope.executable->plan;
   const Variant& joint = variant(CallKind::forward);
@@ -265,7 +218,7 @@ Tensor Engine::state(const std::string& name) const {
 void Engine::set_state(const std::string& name, const Tensor& tensor) {
   const std::unique_lock lock(state_mutex_);
   program_.set_state(name, tensor);
-  state_is_apart_ = {};
+  updated_ = {};
 }
 
 Program Engine::program() const {

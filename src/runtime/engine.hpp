@@ -5,10 +5,12 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <shared_mutex>
 
 #include "runtime/checker.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/updated_state.hpp"
 #include "runtime/variants.hpp"
 
 namespace gradcut::runtime {
@@ -19,8 +21,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   /// Runs the forward stages. The lease holds what backward needs, if the call is a `forward`.
   Results call(CallKind kind, const Arguments& inputs, Lease& lease);
-  /// `seeds` is null for ones. Ends the lease, unless it is retained or the seeds are refused.
-  Results backward(Lease& lease, const Arguments* seeds, Retain retain);
+  /// Ends the lease, unless it is retained or the seeds are refused.
+  Results backward(Lease& lease, const Arguments& seeds, Retain retain);
 
   std::shared_ptr<const Executable> executable(CallKind kind, const Arguments& inputs);
 
@@ -38,10 +40,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
  private:
   std::shared_ptr<CachedPlan> plan_for(CallKind kind, const Slots& inputs);
   const Variant& variant(CallKind kind) const { return *variants_[static_cast<std::size_t>(kind)]; }
-  void bind_sources(Scope& scope, const Slots& inputs);
-  void bind_seeds(Scope& scope, const Arguments* seeds) const;
-  bool overlaps_updated_state(const plan::Plan& plan, const Tensor& input) const;
-  void refuse_shared_state(const plan::Plan& plan, CallKind kind);
+  void require_state(const plan::Plan& plan) const;
+  void bind_sources(Scope& scope, const Slots& inputs, const UpdatedState* updated) const;
+  void bind_seeds(Scope& scope, const Arguments& seeds) const;
 
   Options options_;
   std::unique_ptr<backend::Backend> backend_;
@@ -53,9 +54,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   mutable std::shared_mutex state_mutex_;
   /// Its sources hold the tensors that are bound now.
   Program program_;
-  /// By kind of call: whether the state that it updates is known to share no memory with other
-  /// state.
-  std::array<bool, 3> state_is_apart_{};
+  /// By kind of call, until other tensors are bound.
+  std::array<std::optional<UpdatedState>, 3> updated_;
 
   /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
   std::array<std::unique_ptr<Variant>, 3> variants_;

@@ -24,29 +24,17 @@ Results call_without_tape(runtime::Engine& engine, CallKind kind, const Argument
   });
 }
 
-Results run_backward(Lease& lease, const Arguments* seeds, Retain retain) {
-  if (lease == nullptr) {
-    fail("the tape is used up or empty: to call backward again, pass Retain::yes the first time");
-  }
-  const std::shared_ptr<runtime::Engine> engine = lease.get_deleter().engine;
-  return engine->backward(lease, seeds, retain);
-}
-
 }  // namespace
 
 std::vector<std::string> instruction_sets() { return backend::cpu::supported_isas(); }
 
 Results Tape::backward(const Arguments& seeds, Retain retain) {
   return through_overrides(CallKind::backward, seeds, [&](const Arguments& passed) {
-    return run_backward(lease_, &passed, retain);
-  });
-}
-
-Results Tape::backward(Retain retain) {
-  // An override sees no seeds. If it passes on just that, they are ones.
-  const Arguments ones;
-  return through_overrides(CallKind::backward, ones, [&](const Arguments& passed) {
-    return run_backward(lease_, &passed == &ones ? nullptr : &passed, retain);
+    if (lease_ == nullptr) {
+      fail("the tape is used up or empty: to call backward again, pass Retain::yes the first time");
+    }
+    const std::shared_ptr<runtime::Engine> engine = lease_.get_deleter().engine;
+    return engine->backward(lease_, passed, retain);
   });
 }
 

@@ -44,6 +44,7 @@ struct CallAccess {
   static std::span<const Tensor> positional(const Arguments& arguments) {
     return arguments.positional_;
   }
+  static bool are_ones(const Arguments& arguments) { return arguments.are_ones_; }
   static bool has_names(const Arguments& arguments) {
     return !arguments.named_.empty() || arguments.map_ != nullptr || arguments.tree_ != nullptr;
   }

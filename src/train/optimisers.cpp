@@ -77,8 +77,10 @@ Values trainable(const Program& program) {
 }
 
 /// The names of the parameters that get a gradient from `forward`.
-std::vector<std::string> reached_parameters(const Program& program) {
-  const Program joint = append_backward(program);
+std::vector<std::string> reached_parameters(const Function& model) {
+  Program program = model.program();
+  for (const Hooks::Hook& hook : model.options().hooks.before_autodiff) hook(program);
+  const Program joint = append_backward(std::move(program));
   std::vector<std::string> names;
   for (const Value& parameter : trainable(joint)) {
     if (joint.gradient_of(parameter.name()).defined()) names.push_back(parameter.name());
@@ -120,7 +122,7 @@ Program training_step(Program program, const std::string& loss, const Optimiser&
 
 Updater::Updater(const Function& model, const Optimiser& optimiser, Options options)
     : model_(model),
-      parameters_(reached_parameters(model.program())),
+      parameters_(reached_parameters(model)),
       update_(update_program(model.program(), parameters_, optimiser), std::move(options)),
       arguments_(parameters_.size()) {}
 

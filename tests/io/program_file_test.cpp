@@ -173,3 +173,27 @@ TEST_CASE("a save that fails leaves the old files whole, and nothing else") {
   gc::save_safetensors({{"w", floats({1, 2})}}, folder / "model.safetensors");
   check_error([&] { gc::load(folder / "model.json"); }, {"w must be f32[1], but got f32[2]"});
 }
+
+TEST_CASE("a role that its part cannot have is refused") {
+  check_refused(R"("name": "x")", R"("name": "x", "role": "seed", "of": "y")",
+                {"x has the role seed", "plain program"});
+  check_refused(R"([{"name": "y"}])", R"([{"name": "y", "role": "saved"}])",
+                {"y has the role saved"});
+  check_refused(R"([{"name": "y"}])", R"([{"name": "y", "role": "gradient", "of": "z"}])",
+                {"y has the role gradient"});
+}
+
+TEST_CASE("a block that claims more elements than its operand has is refused at the call") {
+  const TemporaryFolder folder;
+  const gc::Program program = gc::load(folder.write("model.json", R"({
+    "format": "gradcut.program", "version": 1,
+    "inputs": [{"name": "x", "dtype": "f32", "shape": [2]}],
+    "ops": [{"op": "fused", "inputs": ["x"], "outputs": [{"name": "y", "dtype": "f32", "shape": [1000000]}],
+             "attributes": {"body": {"block": {
+               "inputs": [{"name": "a", "dtype": "f32", "shape": ["?"]}],
+               "ops": [{"op": "neg", "inputs": ["a"], "outputs": [{"name": "b", "dtype": "f32", "shape": [1000000]}]}],
+               "outputs": [{"name": "b"}]}}}}],
+    "outputs": [{"name": "y"}]})"));
+  check_error([&] { gc::Function(program).run({floats({1, 2})}); },
+              {"fused", "f32[1000000]", "f32[2]"});
+}

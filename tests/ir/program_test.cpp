@@ -99,8 +99,12 @@ TEST_CASE("the verifier finds each kind of fault, and shows the ops around it") 
   check_fault([](Graph& graph) { graph.nodes.pop_back(); }, {"an output uses y"});
   check_fault([](Graph& graph) { graph.results.push_back(graph.results[0]); },
               {"y is listed twice"});
-  check_fault([](Graph& graph) { graph.sources[0].role = gc::ir::Source::Role::shape; },
-              {"reads x, of which only the shape is kept"});
+  check_fault(
+      [](Graph& graph) {
+        graph.part = gc::Part::backward;
+        graph.sources[0].role = gc::ir::Source::Role::shape;
+      },
+      {"reads x, of which only the shape is kept"});
   check_fault([](Graph& graph) { graph.updates.push_back({0, 0}); },
               {"x is updated, but it is not a parameter"});
 }

@@ -118,3 +118,18 @@ TEST_CASE("a cast to the dtype that a value has costs nothing") {
   const gc::Program once = gc::autocast(network());
   CHECK(count_ops(gc::autocast(once), "cast") == count_ops(once, "cast"));
 }
+
+TEST_CASE("state is carried forward in float32") {
+  gc::Program program;
+  const Values v{program.input("x", gc::f32, {2, 1}), program.constant(floats({1})),
+                 program.constant(floats({0})), program.buffer("mean", floats({0})),
+                 program.buffer("variance", floats({1}))};
+  program.output("y", gc::batch_norm(v[0], v[1], v[2], v[3], v[4], {.momentum = 0.001}));
+  const gc::Value count = program.buffer("count", floats({1000}));
+  program.output("next", count * 1 + 1);
+  program.update(count, program.value("next"));
+  gc::Function(gc::autocast(program, {.level = gc::AutocastLevel::aggressive}))
+      .run({floats({1, 3}, {2, 1})});
+  CHECK(program.state("variance").item() == doctest::Approx(1.001).epsilon(1e-6));
+  CHECK(program.state("count").item() == 1001);
+}

@@ -166,3 +166,21 @@ TEST_CASE("a derivative inside a program follows the mode of the call") {
   CHECK(f.run({floats({4})})[0].item() == 0.25);
   CHECK(f.eval({floats({0})})[0].item() == 7);
 }
+
+TEST_CASE("the jvp of a scalar") {
+  const Body slope = [](const Values& v) {
+    return gc::jvp({gc::sum(polynomial(v[0]))}, {v[0]}, {v[1]})[0];
+  };
+  CHECK(evaluate({floats({2, 3}), floats({1, 10})}, slope).item() == 323);
+}
+
+TEST_CASE("an empty batch leaves batch norm's statistics alone, and gives zero gradients") {
+  gc::Program program;
+  const Values v{program.input("x", gc::f32, {"batch", 1}), program.parameter("scale", floats({2})),
+                 program.parameter("bias", floats({5})), program.buffer("mean", floats({3})),
+                 program.buffer("variance", floats({4}))};
+  program.output("y", gc::batch_norm(v[0], v[1], v[2], v[3], v[4]));
+  CHECK(gc::Function(program).forward({gc::ones({0, 1})}).tape.backward()["scale"].item() == 0);
+  CHECK(program.state("mean").item() == 3);
+  CHECK(program.state("variance").item() == 4);
+}

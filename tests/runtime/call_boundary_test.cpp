@@ -279,3 +279,10 @@ TEST_CASE("train and eval programs are built lazily and apart, and eval saves no
   CHECK(f.plan(gc::CallKind::eval, ones).arena_bytes() <
         f.plan(gc::CallKind::forward, ones).arena_bytes());
 }
+
+TEST_CASE("a symbol that no input has as a whole dim cannot be checked, and is refused") {
+  gc::Program program;
+  program.output("y", -program.input("x", gc::f32, {2 * gc::Dim("n")}));
+  check_error([&] { gc::Function(program).run({gc::ones({3})}); },
+              {"input x must be f32[2*n]", "dim of its own"});
+}

@@ -213,3 +213,13 @@ TEST_CASE("the environment turns it on") {
   check_error([&] { const gc::Function refused(program); }, {"GRADCUT_CHECKED", "yes"});
   unsetenv("GRADCUT_CHECKED");
 }
+
+TEST_CASE("a call that stops at a NaN changes no state") {
+  gc::Program program;
+  const gc::Value count = program.buffer("count", floats({0}));
+  program.update(count, count + 1);
+  program.output("y", gc::log(program.input("x", gc::f32, {1})));
+  check_error([&] { gc::Function(program, checked(gc::StopAt::nan)).run({floats({-1})}); },
+              {"NaN"});
+  CHECK(program.state("count").item() == 0);
+}

@@ -96,3 +96,23 @@ TEST_CASE("an override can change the arguments, and sees the kind of call") {
       });
   CHECK(f.forward({floats({0})}).tape.backward()["x"].item() == 200);
 }
+
+TEST_CASE("seeds of ones survive an override that copies its arguments") {
+  const gc::CallOverride copying([](auto, const gc::Arguments& arguments, const auto& proceed) {
+    return proceed(gc::Arguments(arguments));
+  });
+  const gc::Function f(two_layers());
+  CHECK(f.forward({floats({0})}).tape.backward()["x"].item() == 2);
+  CHECK(f.forward({floats({0})}).tape.backward({})["x"].item() == 0);
+}
+
+TEST_CASE("an Updater trains the parameters that a hook brings into the loss") {
+  gc::Program program = two_layers();
+  program.parameter("w", floats({1}));
+  const auto add_penalty = [](gc::Program& edited) {
+    edited.output("penalty", edited.value("w") * 3);
+  };
+  const gc::Function f(program, {.hooks = {.before_autodiff = {add_penalty}}});
+  gc::Updater(f, gc::Sgd{.rate = 1}).step(f.forward({floats({0})}).tape.backward());
+  CHECK(f.state("w").item() == -2);
+}

@@ -134,8 +134,8 @@ TEST_CASE("backward can be repeated on request, and only then") {
   }
   gc::Tape tape =
       gc::Function(curved(), {.passes = gc::Passes::none()}).forward({floats({0.1, 0.2})}).tape;
-  const gc::Tensor first = tape.backward(gc::Retain::yes)[0];
-  CHECK(same_bits(tape.backward(gc::Retain::yes)[0], first));
+  const gc::Tensor first = tape.backward(gc::Arguments::ones(), gc::Retain::yes)[0];
+  CHECK(same_bits(tape.backward(gc::Arguments::ones(), gc::Retain::yes)[0], first));
   CHECK(same_bits(tape.backward()[0], first));
 }
 
@@ -168,7 +168,7 @@ TEST_CASE("a saved tensor that is overwritten never gives a gradient from the ne
     gc::Forward call =
         gc::Function(program_of({x}, [](const Values& v) { return gc::exp(v[0]); })).forward({x});
     x.write<float>()[0] = 9;  // not saved, so free to change
-    call.tape.backward(gc::Retain::yes);
+    call.tape.backward(gc::Arguments::ones(), gc::Retain::yes);
     call.outputs[0].write<float>()[0] = 9;
     check_error([&] { call.tape.backward(); }, {"y f32[2] was written"});
   }
@@ -246,4 +246,18 @@ TEST_CASE("an arena that the machine cannot give is an error, and the Function s
   const gc::Function f(program);
   check_error([&] { f.run({gc::zeros({200000})}); }, {"out of memory", "bytes"});
   CHECK(f.run({gc::zeros({2})})[0].item() == 8);
+}
+
+TEST_CASE("state may be slices of one tensor, of which the call updates some") {
+  const gc::Tensor flat = floats({3, 0, 5});
+  gc::Program program;
+  const gc::Value count = program.buffer("count", flat.slice(0, 1, 2));
+  program.update(count, count + 1);
+  program.output("y",
+                 program.parameter("w", flat.slice(0, 0, 1)) * program.input("x", gc::f32, {1}));
+  const gc::Results gradients =
+      gc::Function(program).forward({flat.slice(0, 2, 3)}).tape.backward();
+  CHECK(gradients["x"].item() == 3);
+  CHECK(gradients["w"].item() == 5);
+  CHECK(Numbers(flat) == Numbers{3, 1, 5});
 }

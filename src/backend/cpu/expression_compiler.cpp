@@ -32,6 +32,9 @@ bool Expression::can_run(const Graph& graph, const Node& node) {
   const Graph& body = body_of(node);
   if (node.inputs.size() + node.outputs.size() >= most_planes || body.nodes.size() > most_ops)
     return false;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (body.type(body.sources[i].value) != graph.type(node.inputs[i])) return false;
+  }
   const Node* matmul = fused_matmul(node);
   const auto is_input = [&](ValueId id) { return body.values[id].source != ir::none; };
   const auto fits = [&](const Node& inner) {
