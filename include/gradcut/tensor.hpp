@@ -7,7 +7,6 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "gradcut/dtype.hpp"
@@ -15,14 +14,17 @@
 
 namespace gradcut {
 
+class Tensor;
+
 namespace detail {
 class Storage;
 struct TensorAccess;
+struct TensorHeader;
 
-/// Marks a storage as being written for as long as it lives.
+/// Marks a tensor's storage as being written for as long as it lives.
 class WriteLease {
  public:
-  explicit WriteLease(std::shared_ptr<Storage> storage);
+  explicit WriteLease(const Tensor& tensor);
   WriteLease(const WriteLease&) = delete;
   WriteLease& operator=(const WriteLease&) = delete;
   ~WriteLease();
@@ -60,8 +62,7 @@ template <class T>
 class Writer : public std::span<T> {
  private:
   friend class Tensor;
-  Writer(std::span<T> elements, std::shared_ptr<detail::Storage> storage)
-      : std::span<T>(elements), lease_(std::move(storage)) {}
+  Writer(std::span<T> elements, const Tensor& tensor) : std::span<T>(elements), lease_(tensor) {}
   detail::WriteLease lease_;
 };
 
@@ -76,13 +77,14 @@ class Tensor {
   static Tensor borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& strides = {},
                        std::shared_ptr<void> owner = nullptr);
 
-  bool defined() const { return storage_ != nullptr; }
-  DType dtype() const { return dtype_; }
-  const Sizes& sizes() const { return sizes_; }
-  const Sizes& strides() const { return strides_; }
-  std::size_t rank() const { return sizes_.size(); }
-  std::int64_t count() const { return sizes_.count(); }
-  bool is_contiguous() const { return contiguous_; }
+  bool defined() const { return header_ != nullptr; }
+  /// An undefined tensor answers these as a float32 scalar would.
+  DType dtype() const;
+  const Sizes& sizes() const;
+  const Sizes& strides() const;
+  std::size_t rank() const { return sizes().size(); }
+  std::int64_t count() const { return sizes().count(); }
+  bool is_contiguous() const;
   Device device() const;
   /// Whether the two are the same view of the same memory.
   bool is_same(const Tensor& other) const;
@@ -94,8 +96,7 @@ class Tensor {
   }
   template <class T>
   Writer<T> write() {
-    return {{static_cast<T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())},
-            storage_};
+    return {{static_cast<T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())}, *this};
   }
   /// The elements in row-major order, converted to T.
   template <class T = float>
@@ -126,12 +127,7 @@ class Tensor {
   friend struct detail::TensorAccess;
   void* elements(DType expected) const;
 
-  std::shared_ptr<detail::Storage> storage_;
-  void* data_ = nullptr;
-  DType dtype_ = f32;
-  bool contiguous_ = true;
-  Sizes sizes_;
-  Sizes strides_;
+  std::shared_ptr<const detail::TensorHeader> header_;
 };
 
 Tensor full(const Sizes& sizes, double value, DType dtype = f32);

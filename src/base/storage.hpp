@@ -43,22 +43,33 @@ class Storage {
   std::atomic<int> writers_ = 0;
 };
 
+/// Never changed once made, so that a Tensor is one pointer.
+struct TensorHeader {
+  std::shared_ptr<Storage> storage;
+  View view;
+  bool is_contiguous = true;
+};
+
 struct TensorAccess {
   static Tensor make(std::shared_ptr<Storage> storage, void* data, DType dtype,
                      const Layout& layout);
-  static const std::shared_ptr<Storage>& storage(const Tensor& tensor) { return tensor.storage_; }
-  static void* data(const Tensor& tensor) { return tensor.data_; }
+  static const std::shared_ptr<const TensorHeader>& header(const Tensor& tensor) {
+    return tensor.header_;
+  }
 };
 
 }  // namespace detail
 
+/// These two need a tensor that is defined.
 inline detail::Storage& storage_of(const Tensor& tensor) {
-  return *detail::TensorAccess::storage(tensor);
+  return *detail::TensorAccess::header(tensor)->storage;
 }
-inline void* data_of(const Tensor& tensor) { return detail::TensorAccess::data(tensor); }
+inline void* data_of(const Tensor& tensor) {
+  return detail::TensorAccess::header(tensor)->view.data;
+}
 
 /// Throws if the tensor is undefined. Writing through the view does not count as a write.
-View view_of(const Tensor& tensor);
+const View& view_of(const Tensor& tensor);
 
 /// A contiguous tensor whose elements are not initialised.
 Tensor uninitialised(DType dtype, const Sizes& sizes, Device device = {});

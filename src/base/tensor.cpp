@@ -10,13 +10,18 @@ using detail::TensorAccess;
 
 namespace {
 
+const detail::TensorHeader& header_of(const Tensor& tensor) {
+  static const detail::TensorHeader undefined;
+  return tensor.defined() ? *TensorAccess::header(tensor) : undefined;
+}
+
 Layout layout_of(const Tensor& tensor) {
-  const View view = view_of(tensor);
+  const View& view = view_of(tensor);
   return {view.sizes, view.strides, 0};
 }
 
 Tensor with_layout(const Tensor& tensor, const Layout& layout) {
-  return TensorAccess::make(TensorAccess::storage(tensor), data_of(tensor), tensor.dtype(), layout);
+  return TensorAccess::make(header_of(tensor).storage, data_of(tensor), tensor.dtype(), layout);
 }
 
 Tensor copied(const Tensor& tensor, DType dtype, Device device) {
@@ -50,7 +55,7 @@ std::string to_string(Device device) {
   return device.kind() == Device::Kind::cpu ? "cpu" : "reference";
 }
 
-detail::WriteLease::WriteLease(std::shared_ptr<Storage> storage) : storage_(std::move(storage)) {
+detail::WriteLease::WriteLease(const Tensor& tensor) : storage_(header_of(tensor).storage) {
   storage_->begin_write();
 }
 
@@ -59,18 +64,16 @@ detail::WriteLease::~WriteLease() { storage_->end_write(); }
 Tensor TensorAccess::make(std::shared_ptr<Storage> storage, void* data, DType dtype,
                           const Layout& layout) {
   Tensor tensor;
-  tensor.storage_ = std::move(storage);
-  tensor.data_ = address({data, dtype, {}, {}}, layout.offset);
-  tensor.dtype_ = dtype;
-  tensor.contiguous_ = is_row_major(layout.sizes, layout.strides);
-  tensor.sizes_ = layout.sizes;
-  tensor.strides_ = layout.strides;
+  const View view{address({data, dtype, {}, {}}, layout.offset), dtype, layout.sizes,
+                  layout.strides};
+  tensor.header_ = std::make_shared<const TensorHeader>(
+      TensorHeader{std::move(storage), view, is_row_major(view.sizes, view.strides)});
   return tensor;
 }
 
-View view_of(const Tensor& tensor) {
+const View& view_of(const Tensor& tensor) {
   if (!tensor.defined()) fail("the tensor is undefined");
-  return {data_of(tensor), tensor.dtype(), tensor.sizes(), tensor.strides()};
+  return header_of(tensor).view;
 }
 
 Tensor uninitialised(DType dtype, const Sizes& sizes, Device device) {
@@ -119,21 +122,26 @@ Tensor Tensor::borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& 
                             strides.empty() ? row_major(sizes) : Layout{sizes, strides, 0});
 }
 
-Device Tensor::device() const { return defined() ? storage_->device() : Device(); }
+DType Tensor::dtype() const { return header_of(*this).view.dtype; }
+const Sizes& Tensor::sizes() const { return header_of(*this).view.sizes; }
+const Sizes& Tensor::strides() const { return header_of(*this).view.strides; }
+bool Tensor::is_contiguous() const { return header_of(*this).is_contiguous; }
+Device Tensor::device() const { return defined() ? header_->storage->device() : Device(); }
 
 bool Tensor::is_same(const Tensor& other) const {
-  return storage_ == other.storage_ && (!defined() || view_of(*this) == view_of(other));
+  return header_of(*this).storage == header_of(other).storage &&
+         header_of(*this).view == header_of(other).view;
 }
 
 void* Tensor::elements(DType expected) const {
-  const View view = view_of(*this);
-  if (dtype_ != expected) {
+  const View& view = view_of(*this);
+  if (dtype() != expected) {
     fail("cannot take the elements of {} as {}: convert it with to()", type_text(*this),
          to_string(expected));
   }
-  if (!contiguous_) {
+  if (!is_contiguous()) {
     fail("the elements of {} have the strides {}: copy it with contiguous()", type_text(*this),
-         to_string(strides_));
+         to_string(strides()));
   }
   return view.data;
 }
@@ -144,24 +152,24 @@ double Tensor::item() const {
 }
 
 void Tensor::copy_from(const Tensor& source) {
-  const View to = view_of(*this);
-  if (view_of(source).sizes != sizes_) {
+  const View& to = view_of(*this);
+  if (view_of(source).sizes != sizes()) {
     fail("cannot copy {} into {}", type_text(source), type_text(*this));
   }
   const Tensor from = may_overlap(source, *this) ? source.clone() : source;
-  const detail::WriteLease lease(storage_);
+  const detail::WriteLease lease(*this);
   copy_elements(view_of(from), to);
 }
 
-Tensor Tensor::clone() const { return copied(*this, dtype_, device()); }
-Tensor Tensor::contiguous() const { return contiguous_ ? *this : clone(); }
+Tensor Tensor::clone() const { return copied(*this, dtype(), device()); }
+Tensor Tensor::contiguous() const { return is_contiguous() ? *this : clone(); }
 
 Tensor Tensor::to(DType dtype) const {
-  return dtype == dtype_ ? *this : copied(*this, dtype, device());
+  return dtype == this->dtype() ? *this : copied(*this, dtype, device());
 }
 
 Tensor Tensor::to(Device device) const {
-  return device == this->device() ? *this : copied(*this, dtype_, device);
+  return device == this->device() ? *this : copied(*this, dtype(), device);
 }
 
 Tensor Tensor::reshape(const Sizes& sizes) const {
@@ -184,7 +192,8 @@ Tensor Tensor::slice(std::int64_t axis, std::int64_t start, std::int64_t stop,
                      std::int64_t step) const {
   const Layout layout = layout_of(*this);
   const std::size_t along = resolve_axis(axis, rank());
-  return with_layout(*this, sliced(layout, along, resolve_slice(sizes_[along], start, stop, step)));
+  return with_layout(*this,
+                     sliced(layout, along, resolve_slice(sizes()[along], start, stop, step)));
 }
 
 Tensor full(const Sizes& sizes, double value, DType dtype) {
@@ -199,7 +208,7 @@ Tensor ones(const Sizes& sizes, DType dtype) { return full(sizes, 1, dtype); }
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return type_text(tensor);
   constexpr std::int64_t shown = 8;
-  const View view = view_of(tensor);
+  const View& view = view_of(tensor);
   std::vector<std::string> elements;
   for (std::int64_t i = 0; i < std::min(shown, tensor.count()); ++i) {
     std::int64_t offset = 0;

@@ -190,15 +190,6 @@ ValueId Graph::add_source(const std::string& name, Type type, Source source) {
   return sources.back().value;
 }
 
-void Graph::copy_values(const Graph& other) {
-  values.reserve(other.values.size() * 5 / 4);  // passes will add some
-  values = other.values;
-  for (ValueInfo& value : values) value.node = value.source = none;
-  by_name_ = other.by_name_;
-  bounds = other.bounds;
-  counters = other.counters;
-}
-
 void Graph::attach(Source source) {
   values[source.value].named = true;
   values[source.value].source = static_cast<std::uint32_t>(sources.size());

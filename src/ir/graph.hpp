@@ -161,8 +161,6 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Adds a value that nothing defines yet. Throws if the name is taken.
   ValueId add_value(const std::string& name, Type type);
   ValueId add_source(const std::string& name, Type type, Source source);
-  /// Takes the values, names and counters of another graph, leaving every value undefined.
-  void copy_values(const Graph& other);
   /// Adds a source whose value exists already.
   void attach(Source source);
   /// Adds a node whose outputs exist already.

@@ -20,28 +20,44 @@ class Rewriter {
     }
   }
 
+  /// New nodes collect at the end and are moved into place afterwards, so a sweep that changes
+  /// nothing moves nothing.
   bool run(const Rule& rule) {
-    bool changed = false;
-    std::vector<Node> old = std::exchange(graph_.nodes, {});
-    graph_.nodes.reserve(old.size());
-    for (ValueInfo& value : graph_.values) value.node = none;
-    for (Node& node : old) {
-      for (ValueId& input : node.inputs) input = stand_in_[input];
-      const OriginScope origin(graph_, node.origin);
-      const std::size_t first_new = graph_.values.size();
-      const std::vector<Value> replacements = rule(node);
-      if (replacements.empty()) {
-        graph_.append(std::move(node));
-      } else {
-        replace(node, graph_.ids(replacements), first_new);
-        changed = true;
-      }
+    const auto count = static_cast<std::uint32_t>(graph_.nodes.size());
+    std::vector<std::uint32_t> order;
+    order.reserve(count);
+    for (std::uint32_t index = 0; index < count; ++index) {
+      const auto first_emitted = static_cast<std::uint32_t>(graph_.nodes.size());
+      const bool stays = visit(index, rule);
+      for (auto emitted = first_emitted; emitted < graph_.nodes.size(); ++emitted)
+        order.push_back(emitted);
+      if (stays) order.push_back(index);
     }
+    if (order.size() == count && graph_.nodes.size() == count) return false;
+    std::vector<Node> unordered = std::exchange(graph_.nodes, {});
+    graph_.nodes.reserve(order.size());
+    for (const std::uint32_t index : order) graph_.append(std::move(unordered[index]));
     for (Update& update : graph_.updates) update.next = stand_in_[update.next];
-    return changed;
+    return true;
   }
 
  private:
+  /// Whether the node stays.
+  bool visit(std::uint32_t index, const Rule& rule) {
+    Node node = std::move(graph_.nodes[index]);  // out of the vector, which may grow
+    for (ValueId& input : node.inputs) input = stand_in_[input];
+    const std::size_t first_new = graph_.values.size();
+    const OriginScope origin(graph_, node.origin);
+    const std::vector<Value> replacements = rule(node);
+    if (replacements.empty()) {
+      graph_.nodes[index] = std::move(node);
+      return true;
+    }
+    for (const ValueId output : node.outputs) graph_.values[output].node = none;
+    replace(node, graph_.ids(replacements), first_new);
+    return false;
+  }
+
   void replace(const Node& node, const std::vector<ValueId>& replacements, std::size_t first_new) {
     if (replacements.size() != node.outputs.size()) {
       fail("{} has {}, but is replaced by {}", describe(node),

@@ -13,7 +13,7 @@ namespace gradcut::ir {
 using Rule = std::function<std::vector<Value>(Node&)>;
 
 /// Applies a rule to each node in order. Results keep their names. If the rule throws, the graph is
-/// fit only to be destroyed. Returns whether it replaced any node.
+/// fit only to be destroyed. Returns whether it replaced or added any node.
 bool rewrite(Graph& graph, const Rule& rule);
 
 /// Marks the nodes that the given values depend on. Shape-only operands count.

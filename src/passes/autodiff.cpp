@@ -83,6 +83,8 @@ Program append_backward(Program program) {
                                       {.role = Source::Role::seed, .of = name})));
   }
 
+  graph.nodes.reserve(4 * graph.nodes.size());  // growing step by step costs page faults
+  graph.values.reserve(4 * graph.values.size());
   const auto first_new = static_cast<ir::ValueId>(graph.values.size());
   Values found = passes::backprop(graph, ys, seeds, xs);
   ir::Origin last;

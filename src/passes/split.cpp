@@ -5,6 +5,7 @@
 
 #include "base/dims.hpp"
 #include "base/fail.hpp"
+#include "ir/excerpt.hpp"
 #include "ir/print.hpp"
 #include "ir/rewrite.hpp"
 #include "passes/save_policy.hpp"
@@ -27,43 +28,32 @@ Node marked_as_repeat(Node node) {
   return node;
 }
 
-/// A program with the values and names of another, none of them defined yet.
-Program shell_of(const Program& program, Part part) {
-  Program shell;
-  Graph::of(shell).copy_values(Graph::of(program));
-  Graph::of(shell).part = part;
-  Graph::of(shell).nodes.reserve(Graph::of(program).nodes.size());
-  return shell;
-}
-
 class Splitter {
  public:
   Splitter(const Program& joint, const std::vector<Phase>& phases, const Saveable& saveable)
       : joint_(Graph::of(joint)),
         phases_(phases),
         cut_(joint_, phases, saveable),
-        halves_{shell_of(joint, Part::forward), shell_of(joint, Part::backward), {}},
-        forward_(Graph::of(halves_.forward)),
-        backward_(Graph::of(halves_.backward)),
+        forward_(joint_, Part::forward),
+        backward_(joint_, Part::backward),
         is_output_(joint_.values.size()) {}
 
   Split run() {
     supply_symbols();
-    forward_.input_nests = joint_.input_nests;
-    forward_.output_nests = joint_.output_nests;
-    forward_.updates = joint_.updates;
     for (const Source& source : joint_.sources) {
-      if (source.role != Source::Role::seed) forward_.attach(source);
+      if (source.role != Source::Role::seed) forward_.add(source);
     }
+    std::vector<ValueId> gradients;
     for (const Result& result : joint_.results) {
-      const bool is_gradient = result.role == Result::Role::gradient;
-      (is_gradient ? backward_ : forward_).results.push_back(result);
-      is_output_[result.value] = !is_gradient;
+      is_output_[result.value] = result.role != Result::Role::gradient;
+      if (is_output_[result.value]) {
+        returned_.push_back(result);
+      } else {
+        gradients.push_back(result.value);
+      }
     }
-    cross();
-    fill_forward();
-    fill_backward();
-    return std::move(halves_);
+    Crossing crossing = cross();
+    return {forward_half(), backward_half(gradients), std::move(crossing)};
   }
 
  private:
@@ -100,85 +90,103 @@ class Splitter {
 
   void receive(std::vector<std::string>& group, const Source& source) {
     group.push_back(joint_.name(source.value));
-    backward_.attach(source);
+    backward_.add(source);
   }
 
-  void cross() {
-    Crossing& crossing = halves_.crossing;
+  Crossing cross() {
+    Crossing crossing;
+    std::vector<Source> sources = joint_.sources;
+    std::erase_if(sources, [](const Source& source) { return source.role == Source::Role::seed; });
     std::vector<bool> is_updated(joint_.values.size());
     for (const ir::Update& update : joint_.updates) is_updated[update.state] = true;
     std::vector<ValueId> in_order;
     in_order.reserve(joint_.values.size());
-    for (const Source& source : forward_.sources) in_order.push_back(source.value);
+    for (const Source& source : sources) in_order.push_back(source.value);
     for (const Node& node : joint_.nodes) {
       in_order.insert(in_order.end(), node.outputs.begin(), node.outputs.end());
     }
 
-    for (const Source& source : forward_.sources) {
+    for (const Source& source : sources) {
       if (cut_.crosses[source.value] && !source.is_state()) receive(crossing.inputs, source);
     }
-    for (const Source& source : forward_.sources) {
+    for (const Source& source : sources) {
       if (cut_.crosses[source.value] && source.is_state() && !is_updated[source.value]) {
         receive(crossing.parameters, source);
       }
     }
-    const auto waits = [&](ValueId id) { return cut_.crosses[id] && !backward_.is_defined(id); };
-    for (const Result& result : forward_.results) {
-      if (waits(result.value)) receive(crossing.outputs, {result.value});
+    const auto waits = [&](ValueId id) { return cut_.crosses[id] && !backward_.has(id); };
+    for (const Result& result : returned_) {
+      if (waits(result.value)) receive(crossing.outputs, {.value = result.value});
     }
     for (const ValueId id : in_order) {
       if (!waits(id)) continue;
       receive(crossing.intermediates, {id});
-      forward_.results.push_back({id, Result::Role::saved});
+      returned_.push_back({id, Result::Role::saved});
     }
     for (const ValueId id : in_order) {
       if (!cut_.shape_crosses[id]) continue;
       receive(crossing.shapes, {id, Source::Role::shape});
       if (joint_.values[id].source == none && !is_output_[id]) {
-        forward_.results.push_back({id, Result::Role::shape});
+        returned_.push_back({id, Result::Role::shape});
       }
     }
     for (const Source& source : joint_.sources) {
       const bool is_used = cut_.crosses[source.value] || cut_.shape_crosses[source.value];
       if (source.role == Source::Role::seed && is_used) receive(crossing.seeds, source);
     }
+    return crossing;
   }
 
-  void fill_forward() {
-    const std::vector<bool> needed = ir::ancestors(joint_, ir::live_outputs(forward_));
+  Program forward_half() {
+    std::vector<ValueId> roots;
+    roots.reserve(returned_.size() + joint_.updates.size());
+    for (const Result& result : returned_) roots.push_back(result.value);
+    for (const ir::Update& update : joint_.updates) roots.push_back(update.next);
+    const std::vector<bool> needed = ir::ancestors(joint_, roots);
     for (std::size_t index = 0; index < needed.size(); ++index) {
       if (!needed[index]) continue;
       if (phases_[index] == Phase::backward) {
         fail("cannot split: an output or update needs {}, which depends on a seed",
              ir::describe(joint_.nodes[index]));
       }
-      forward_.append(joint_.nodes[index]);
+      forward_.add(joint_.nodes[index]);
     }
+    for (const Result& result : returned_) forward_.add(result);
+    for (const ir::Update& update : joint_.updates) forward_.add(update);
+    Program half = forward_.finish();
+    Graph::of(half).input_nests = joint_.input_nests;
+    Graph::of(half).output_nests = joint_.output_nests;
+    return half;
   }
 
-  void fill_backward() {
+  Program backward_half(const std::vector<ValueId>& gradients) {
     Recomputer recomputer(phases_, cut_);
     const auto prepare = [&](const std::vector<ValueId>& operands) {
       for (const std::uint32_t index : recomputer.needed_by(operands, joint_)) {
         const Node& node = joint_.nodes[index];
         const bool repeats = phases_[index] == Phase::forward && !node.is("constant");
-        backward_.append(repeats ? marked_as_repeat(node) : node);
+        backward_.add(repeats ? marked_as_repeat(node) : node);
       }
     };
     for (std::size_t index = 0; index < phases_.size(); ++index) {
       if (phases_[index] != Phase::backward) continue;
       prepare(joint_.nodes[index].inputs);
-      backward_.append(joint_.nodes[index]);
+      backward_.add(joint_.nodes[index]);
     }
-    prepare(ir::live_outputs(backward_));
+    prepare(gradients);
+    for (const Result& result : joint_.results) {
+      if (!is_output_[result.value]) backward_.add(result);
+    }
+    return backward_.finish();
   }
 
   const Graph& joint_;
   const std::vector<Phase>& phases_;
   Cut cut_;
-  Split halves_;
-  Graph& forward_;
-  Graph& backward_;
+  ir::Excerpt forward_;
+  ir::Excerpt backward_;
+  /// The results of the forward half.
+  std::vector<Result> returned_;
   std::vector<bool> is_output_;
 };
 
@@ -191,11 +199,9 @@ Split split(const Program& joint, const std::vector<Phase>& phases, const Saveab
 Program rematerialise(const Program& program, const std::vector<Phase>& phases,
                       const Saveable& saveable) {
   const Graph& graph = Graph::of(program);
-  Program result = shell_of(program, graph.part);
+  Program result = program;
   Graph& edited = Graph::of(result);
-  for (const Source& source : graph.sources) edited.attach(source);
-  edited.results = graph.results;
-  edited.updates = graph.updates;
+  edited.nodes.clear();
 
   Recomputer recomputer(phases, Cut(graph, phases, saveable));
   std::vector<ValueId> repeat_of(graph.values.size());

@@ -34,7 +34,7 @@ class Objective {
   }
 
   double difference(const Tensor& variable, std::int64_t element, double step) {
-    const View view = view_of(variable);
+    const View& view = view_of(variable);
     const auto original = load<double>(view, element);
     const auto at = [&](double position) {
       store(view, element, position);

@@ -45,7 +45,8 @@ std::shared_ptr<ResultBlock> ResultPool::block(const std::shared_ptr<const SlotN
 const Tensor& ResultPool::tensor(std::size_t number, const plan::Port& port, Device device) {
   if (number >= tensors_.size()) tensors_.resize(number + 1);
   const auto is_free = [](const Tensor& tensor) {
-    return is_last_reference(detail::TensorAccess::storage(tensor));
+    const auto& header = detail::TensorAccess::header(tensor);
+    return is_last_reference(header) && is_last_reference(header->storage);
   };
   return free_or_new(tensors_[number], is_free, [&] {
     return port.buffer == ir::none ? hollow(port.dtype, port.sizes, device)

@@ -9,7 +9,8 @@
 namespace gradcut::backend::cpu {
 
 /// The offset of the `index`-th position in row-major order.
-inline std::int64_t offset_at(const Sizes& sizes, const Sizes& strides, std::int64_t index) {
+inline std::int64_t offset_at(const Sizes& sizes, std::span<const std::int64_t> strides,
+                              std::int64_t index) {
   std::int64_t offset = 0;
   for (std::size_t axis = sizes.size(); axis-- > 0 && index > 0; index /= sizes[axis]) {
     offset += index % sizes[axis] * strides[axis];
@@ -20,7 +21,7 @@ inline std::int64_t offset_at(const Sizes& sizes, const Sizes& strides, std::int
 /// A stack of matrices: some outer dims, then rows and columns.
 struct Grid {
   struct Operand {
-    Sizes outer;
+    std::vector<std::int64_t> outer;
     std::int64_t row_stride = 0;
     std::int64_t column_stride = 0;
     std::int64_t element_bytes = 0;
@@ -36,7 +37,7 @@ struct Grid {
     outer = without_axis(sizes, last);
     for (std::size_t i = 0; i < strides.size(); ++i) {
       operands[i].row_stride = strides[i][last];
-      operands[i].outer = without_axis(strides[i], last);
+      operands[i].outer.assign(strides[i].begin(), strides[i].end() - 1);
     }
   }
 

@@ -100,7 +100,8 @@ class MatmulKernel final : public Kernel {
     if (leading.back() == 1 && !is_shared(strides.back())) {
       // With one row in each product, a batch dim along which b changes must not become the rows.
       grid_.outer = leading;
-      for (std::size_t i = 0; i < strides.size(); ++i) grid_.operands[i].outer = strides[i];
+      for (std::size_t i = 0; i < strides.size(); ++i)
+        grid_.operands[i].outer.assign(strides[i].begin(), strides[i].end());
     } else {
       grid_.set_rows(leading, std::move(strides));
     }
