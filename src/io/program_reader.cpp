@@ -2,6 +2,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "base/dims.hpp"
 #include "base/dtypes.hpp"
 #include "base/storage.hpp"
 #include "gradcut/io.hpp"
@@ -266,6 +267,22 @@ class GraphReader {
   std::unordered_map<std::string, ValueId> ids_;
 };
 
+/// A misspelt symbol would otherwise pass as one more size that is unknown until the call.
+void refuse_stray_symbols(const Graph& graph) {
+  std::set<std::string> known;
+  for (const ir::Source& source : graph.sources) {
+    for (const Dim& dim : graph.type(source.value).shape) collect_symbols(dim, known);
+  }
+  for (const ir::ValueInfo& value : graph.values) {
+    std::set<std::string> used;
+    for (const Dim& dim : value.type.shape) collect_symbols(dim, used);
+    for (const std::string& symbol : used) {
+      if (!known.contains(symbol))
+        fail("{} has the dim {}, which no input has", printable(value.name), printable(symbol));
+    }
+  }
+}
+
 Program read_program(const std::string& path) {
   InputFile file(path);
   Weights weights(path);
@@ -280,6 +297,7 @@ Program read_program(const std::string& path) {
   }
   Program program = GraphReader(weights).read(json);
   verify(program);
+  refuse_stray_symbols(Graph::of(program));
   return program;
 }
 

@@ -38,7 +38,9 @@ class Compiler {
     if (options_.memory_budget) {
       saveable = within_budget(program, phases, saveable, *options_.memory_budget);
     }
-    return build(program, phases, saveable, true);
+    std::vector<Program> parts = cut(program, phases, saveable);
+    program = Program();  // so that its memory serves the stages to come
+    return build(std::move(parts), true);
   }
 
  private:
@@ -55,7 +57,7 @@ class Compiler {
     passes::SegmentLadder ladder(Graph::of(program), phases, first);
     std::size_t least = std::numeric_limits<std::size_t>::max();
     for (std::optional<Saveable> choice = first; choice; choice = ladder.next()) {
-      const std::size_t bytes = build(program, phases, *choice, false).plan.arena_bytes;
+      const std::size_t bytes = build(cut(program, phases, *choice), false).plan.arena_bytes;
       if (bytes <= budget) return *choice;
       least = std::min(least, bytes);
     }
@@ -83,16 +85,24 @@ class Compiler {
     return program;
   }
 
-  Executable build(const Program& program, const std::vector<Phase>& phases,
-                   const Saveable& saveable, bool is_observed) const {
-    std::vector<Program> programs;
+  /// The two halves, or the one program that recomputes within itself.
+  std::vector<Program> cut(const Program& program, const std::vector<Phase>& phases,
+                           const Saveable& saveable) const {
+    std::vector<Program> parts;
     if (splits_) {
       Split halves = passes::split(program, phases, saveable);
-      programs.push_back(finished(std::move(halves.forward), Part::forward, is_observed));
-      programs.push_back(finished(std::move(halves.backward), Part::backward, is_observed));
+      parts.push_back(std::move(halves.forward));
+      parts.push_back(std::move(halves.backward));
     } else {
-      programs.push_back(
-          finished(passes::rematerialise(program, phases, saveable), Part::forward, is_observed));
+      parts.push_back(passes::rematerialise(program, phases, saveable));
+    }
+    return parts;
+  }
+
+  Executable build(std::vector<Program> programs, bool is_observed) const {
+    for (std::size_t i = 0; i < programs.size(); ++i) {
+      programs[i] =
+          finished(std::move(programs[i]), i == 0 ? Part::forward : Part::backward, is_observed);
     }
     const auto needs_contiguous = [&](const Node& node, std::size_t operand,
                                       const plan::Slot& slot) {

@@ -110,6 +110,9 @@ TEST_CASE("a bad program file gives an error that names the cause") {
   check_refused(R"("h", "dtype": "f32", "shape": ["n", 2])",
                 R"("h", "dtype": "f32", "shape": ["n", 3])",
                 {"h is declared as f32[n,3]", "f32[n,2]"});
+  check_refused(R"("h", "dtype": "f32", "shape": ["n", 2])",
+                R"("h", "dtype": "f32", "shape": ["N", 2])",
+                {"h has the dim N, which no input has"});
   check_refused(R"("name": "h")", R"("name": "x")", {"x is defined twice"});
   check_refused(R"("version": 1)", R"("version": 2)", {"format version 2", "reads version 1"});
   check_refused("gradcut.program", "other", {"not a gradcut program"});
