@@ -1,6 +1,8 @@
 # Tests are compiled without optimisation: the time goes into the library.
 quick_build = ['optimization=0']
-test_deps = [gradcut_dep, fmt_dep, threads_dep, dependency('doctest', include_type: 'system')]
+# doctest is one header, and Debian's package has no pkg-config file for it.
+meson.get_compiler('cpp').has_header('doctest/doctest.h', required: true)
+test_deps = [gradcut_dep, fmt_dep, threads_dep]
 test_include = [include_directories('.'), private_include, program_include]
 
 support = static_library(
