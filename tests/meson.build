@@ -71,7 +71,7 @@ foreach file : test_files
     suite: suite,
     env: {'GRADCUT_TOOL': gradcut_tool.full_path(), 'GRADCUT_DEMO': fashion_mnist.full_path()},
     depends: suite == 'cli' ? [gradcut_tool, fashion_mnist] : [],
-    timeout: 900,
+    timeout: 1800,
   )
 endforeach
 

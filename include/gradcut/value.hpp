@@ -52,6 +52,11 @@ class Value {
 /// What the op functions take: a Value, a C++ number or a Dim, with the line that it was written
 /// on.
 class Operand {
+  template <class T>
+  using Widened =
+      std::conditional_t<std::is_same_v<T, bool>, bool,
+                         std::conditional_t<std::is_integral_v<T>, std::int64_t, double>>;
+
  public:
   using Content = std::variant<Value, bool, std::int64_t, double, Dim>;
 
@@ -61,15 +66,8 @@ class Operand {
       : content_(std::move(size)), where_(where) {}
   template <class T>
     requires std::is_arithmetic_v<T>
-  Operand(T number, std::source_location where = std::source_location::current()) : where_(where) {
-    if constexpr (std::is_same_v<T, bool>) {
-      content_ = number;
-    } else if constexpr (std::is_integral_v<T>) {
-      content_ = static_cast<std::int64_t>(number);
-    } else {
-      content_ = static_cast<double>(number);
-    }
-  }
+  Operand(T number, std::source_location where = std::source_location::current())
+      : content_(static_cast<Widened<T>>(number)), where_(where) {}
 
   const Content& content() const { return content_; }
   const std::source_location& where() const { return where_; }
