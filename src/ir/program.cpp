@@ -227,7 +227,10 @@ std::vector<Op> Program::ops() const {
   const Graph& graph = Graph::of(*this);
   std::vector<Op> ops;
   ops.reserve(graph.nodes.size());
-  for (const ir::Node& node : graph.nodes) ops.push_back(ir::to_op(graph, node));
+  for (const ir::Node& node : graph.nodes) {
+    // A rewrite that is under way has taken some nodes out.
+    if (!node.outputs.empty()) ops.push_back(ir::to_op(graph, node));
+  }
   return ops;
 }
 

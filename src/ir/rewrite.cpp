@@ -45,6 +45,8 @@ class Rewriter {
   /// Whether the node stays.
   bool visit(std::uint32_t index, const Rule& rule) {
     Node node = std::move(graph_.nodes[index]);  // out of the vector, which may grow
+    // The husk has no outputs, but a rule that lists or prints the program must be able to read it.
+    graph_.nodes[index].origin = node.origin;
     for (ValueId& input : node.inputs) input = stand_in_[input];
     const std::size_t first_new = graph_.values.size();
     const OriginScope origin(graph_, node.origin);

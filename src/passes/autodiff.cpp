@@ -126,6 +126,7 @@ Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
   require_floats("jvp", ys);
   const Values checked = matched("jvp", tangents, xs);
   Values seeds;
+  // The identity keeps a scalar seed from being a constant, which folding could absorb.
   for (const Value& y : ys) seeds.push_back(apply("identity", {zeros_like(y)})[0]);
   return vjp(vjp(ys, xs, seeds), seeds, checked);
 }

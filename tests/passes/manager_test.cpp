@@ -183,3 +183,15 @@ TEST_CASE("in-place reuse halves a chain's arena, and never touches an input") {
   options.passes.remove("in_place");
   CHECK(gc::Function(program, options).plan(gc::CallKind::run, x).arena_bytes() == 8192);
 }
+
+TEST_CASE("a rule may look at the program that it is rewriting") {
+  std::vector<Names> seen;
+  const auto drop_sine = [&](gc::Program& program, const gc::Op& op) {
+    seen.push_back(ops_of(program));
+    CHECK(contains(to_string(program), "input x0"));
+    return op.name == "sin" ? op.inputs : Values{};
+  };
+  const Body body = [](const Values& v) { return gc::exp(gc::sin(gc::cos(v[0]))); };
+  CHECK(ops_of(gc::rewrite(program_of({floats({1})}, body), drop_sine)) == Names{"cos", "exp"});
+  CHECK(seen == std::vector<Names>{{"sin", "exp"}, {"cos", "exp"}, {"cos"}});
+}
