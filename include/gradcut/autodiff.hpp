@@ -20,19 +20,16 @@ Program append_backward(Program program);
 
 /// The gradient of the sum of `y`'s elements for each of `xs`; undefined where `y` does not depend
 /// on it.
-std::vector<Value> gradients(const Value& y, const std::vector<Value>& xs);
+Values gradients(const Value& y, const Values& xs);
 /// The same for one value; zeros if `y` does not depend on it.
 Value gradient(const Value& y, const Value& x);
 
 /// Vector-Jacobian product: one seed for each of `ys`, one result for each of `xs`.
-std::vector<Value> vjp(const std::vector<Value>& ys, const std::vector<Value>& xs,
-                       const std::vector<Value>& seeds);
+Values vjp(const Values& ys, const Values& xs, const Values& seeds);
 /// Jacobian-vector product: one tangent for each of `xs`, one result for each of `ys`.
-std::vector<Value> jvp(const std::vector<Value>& ys, const std::vector<Value>& xs,
-                       const std::vector<Value>& tangents);
+Values jvp(const Values& ys, const Values& xs, const Values& tangents);
 /// Hessian-vector product of the sum of `y`: one vector and one result for each of `xs`.
-std::vector<Value> hvp(const Value& y, const std::vector<Value>& xs,
-                       const std::vector<Value>& vectors);
+Values hvp(const Value& y, const Values& xs, const Values& vectors);
 /// Has the dims of `y`, which must be static, and then those of `x`. It takes one backward sweep
 /// for each element of `y`.
 Value jacobian(const Value& y, const Value& x);
@@ -40,10 +37,20 @@ Value jacobian(const Value& y, const Value& x);
 /// The outputs of `forward(inputs)`, which are differentiated by `backward` and not op by op.
 /// `forward` must get every floating-point value that it reads through `inputs`, and `backward`
 /// through its argument.
-std::vector<Value> with_gradient(
-    const std::vector<Value>& inputs,
-    const std::function<std::vector<Value>(const std::vector<Value>&)>& forward,
-    const std::function<std::vector<Value>(const GradientCall&)>& backward,
-    std::source_location where = std::source_location::current());
+Values with_gradient(const Values& inputs, const std::function<Values(const Values&)>& forward,
+                     const std::function<Values(const GradientCall&)>& backward,
+                     std::source_location where = std::source_location::current());
+
+/// Edits to the gradients around a piece of a program. They see those of floating-point values.
+struct GradientHooks {
+  /// Returns the seeds to use for the piece's outputs.
+  std::function<Values(const Values& seeds)> before = {};
+  /// Returns the gradients to pass on to the piece's inputs.
+  std::function<Values(const Values& gradients, const Values& seeds)> after = {};
+};
+/// The outputs of `forward(inputs)`. The hooks are called now, and their ops run in backward.
+Values with_hooks(const Values& inputs, const std::function<Values(const Values&)>& forward,
+                  const GradientHooks& hooks,
+                  std::source_location where = std::source_location::current());
 
 }  // namespace gradcut

@@ -22,15 +22,33 @@ enum class DType : std::uint8_t {
   bf16,
   f32,
   f64,
+  // ONNX's narrow formats, for storing and casting. In memory each element takes one byte.
+  f8e4m3fn,
+  f8e4m3fnuz,
+  f8e5m2,
+  f8e5m2fnuz,
+  f8e8m0,
+  f6e2m3,
+  f6e3m2,
+  f4e2m1,
+  u4,
+  i4,
+  u2,
+  i2,
 };
 using enum DType;
 
-/// Bytes that one element takes.
+/// Bytes that one element takes in memory.
 std::size_t element_bytes(DType dtype);
+/// Bits that one element takes in a file, where the types of fewer than 8 are packed.
+std::size_t element_bits(DType dtype);
 bool is_float(DType dtype);
 /// True for the signed and unsigned integers, false for `boolean`.
 bool is_integer(DType dtype);
 std::string to_string(DType dtype);
+
+/// What happens to the size of a number that a narrow float cannot hold exactly.
+enum class Rounding : std::uint8_t { nearest_even, toward_zero, away_from_zero };
 
 /// The dtype of a C++ arithmetic type.
 template <class T>

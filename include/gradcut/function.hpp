@@ -12,6 +12,10 @@
 
 namespace gradcut {
 
+namespace detail {
+class TraceCache;
+}
+
 namespace runtime {
 class Engine;
 struct Executable;
@@ -123,6 +127,8 @@ class Function {
   void reset_check_log();
 
  private:
+  friend class detail::TraceCache;
+  explicit Function(std::shared_ptr<runtime::Engine> engine) : engine_(std::move(engine)) {}
   runtime::Engine& engine() const;
   std::shared_ptr<runtime::Engine> engine_;
 };

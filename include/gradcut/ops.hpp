@@ -1,23 +1,24 @@
 // The functions that append ops to a program. Operands broadcast as in NumPy, a negative axis
-// counts from the end, and a bad operand throws an Error that names the line.
+// counts from the end, and a bad operand throws an Error that names the line. An op on
+// constants alone is computed at once.
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <optional>
 #include <source_location>
 #include <string_view>
 #include <vector>
 
+#include <utility>
 #include "gradcut/attributes.hpp"
+#include "gradcut/index.hpp"
 #include "gradcut/value.hpp"
 
 namespace gradcut {
 
 /// Appends any op by its name, such as a custom one, to the program that the operands belong to.
-std::vector<Value> apply(std::string_view op, const std::vector<Value>& operands,
-                         Attributes attributes = {},
-                         std::source_location where = std::source_location::current());
+Values apply(std::string_view op, const Values& operands, Attributes attributes = {},
+             std::source_location where = std::source_location::current());
 
 // Arithmetic. `/` gives floats. `floor_div` and `%` round toward minus infinity.
 Value operator+(const Operand& x);
@@ -28,10 +29,25 @@ Value operator*(const Operand& a, const Operand& b);
 Value operator/(const Operand& a, const Operand& b);
 Value operator%(const Operand& a, const Operand& b);
 Value floor_div(const Operand& a, const Operand& b);
+/// `floor_div(a, b)` and `a % b`.
+std::pair<Value, Value> divmod(const Operand& a, const Operand& b);
 Value pow(const Operand& base, const Operand& exponent);
 /// A tie shares its gradient equally.
 Value maximum(const Operand& a, const Operand& b);
 Value minimum(const Operand& a, const Operand& b);
+/// The same two. An integer is not taken, since it could be meant as an axis.
+template <class T>
+  requires std::same_as<T, Value> || std::floating_point<T>
+Value max(const Operand& a, const T& b) {
+  return maximum(a, b);
+}
+template <class T>
+  requires std::same_as<T, Value> || std::floating_point<T>
+Value min(const Operand& a, const T& b) {
+  return minimum(a, b);
+}
+/// The gradient goes to `x` wherever it is within the limits or on one.
+Value clamp(const Operand& x, const Operand& low, const Operand& high);
 
 // Bitwise on integers, logical on booleans.
 Value operator~(const Operand& x);
@@ -71,17 +87,38 @@ Value round(const Operand& x);
 // These take integers to float32 first.
 Value exp(const Operand& x);
 Value log(const Operand& x);
+Value expm1(const Operand& x);
+Value log1p(const Operand& x);
 Value sqrt(const Operand& x);
 Value tanh(const Operand& x);
 Value sigmoid(const Operand& x);
 Value sin(const Operand& x);
 Value cos(const Operand& x);
+Value atan(const Operand& x);
 Value erf(const Operand& x);
 
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
 /// Returns `x` itself if it has the dtype. Floats become integers by truncation, and saturate.
 Value cast(const Operand& x, DType dtype);
+struct CastOptions {
+  /// The numbers are divided by it first.
+  double scale = 1;
+  /// For the floats of 16 bits and fewer.
+  Rounding rounding = Rounding::nearest_even;
+  /// For the 8-bit floats: a number that is too large becomes the largest, not infinity or NaN.
+  bool saturate = true;
+};
+Value cast(const Operand& x, DType dtype, const CastOptions& options);
+
+/// `x / scale` rounded to even, plus `zero_point`, saturated to an integer dtype or a narrow float.
+Value quantise(const Operand& x, DType dtype, const Operand& scale, const Operand& zero_point = 0);
+/// `(x - zero_point) * scale`. If `x` comes from `quantise`, perhaps through reshapes and other
+/// views, the gradient passes straight through the rounding, and is zero where it saturated.
+Value dequantise(const Operand& x, const Operand& scale, const Operand& zero_point = 0);
+
 Value stop_gradient(const Operand& x);
+/// `value`, whose gradient goes to `surrogate` instead. Only `value` is computed.
+Value straight_through(const Operand& value, const Operand& surrogate);
 /// The first in `Function::forward` and `run`, the second in `eval`. The other is never computed.
 Value by_mode(const Operand& training, const Operand& evaluating);
 
@@ -93,6 +130,22 @@ Value iota_like(const Operand& x);
 Value size(const Operand& x, const Ints& axes = {});
 /// float32 numbers in [0, 1), new at each call and the same when recomputed.
 Value uniform_like(const Operand& x);
+/// Likewise, with mean 0 and deviation 1.
+Value normal_like(const Operand& x);
+/// Booleans that are true with these probabilities.
+Value bernoulli(const Operand& probability);
+/// The int64 numbers from 0 up to one dim of `x`.
+Value arange_like(const Operand& x, std::int64_t axis);
+
+// These have no Value to tell them their program, so they need a `trace`, a module's `forward` or a
+// ProgramScope around them.
+/// A copy of `tensor`.
+Value constant(const Tensor& tensor, std::source_location where = std::source_location::current());
+Value filled(const Shape& shape, const Operand& value, DType dtype = f32);
+/// The int64 numbers from 0 to `count - 1`.
+Value arange(const Dim& count, std::source_location where = std::source_location::current());
+Value uniform(const Shape& shape, std::source_location where = std::source_location::current());
+Value normal(const Shape& shape, std::source_location where = std::source_location::current());
 
 // Reductions over some axes, or over all if none is given.
 Value sum(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
@@ -105,15 +158,30 @@ Value min(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
 Value norm(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
 /// The index of the first largest element.
 Value argmax(const Operand& x, std::int64_t axis = -1);
+Value argmin(const Operand& x, std::int64_t axis = -1);
+/// The mean squared distance from the mean, with `correction` taken off the count.
+Value variance(const Operand& x, const Ints& axes = {}, bool keep_dims = false,
+               double correction = 1);
+/// The running sum along an axis, from its start or in reverse from its end.
+Value cumsum(const Operand& x, std::int64_t axis, bool reverse = false);
+/// The `k` largest or smallest elements along an axis, in order, and their int64 indices. Of equal
+/// ones the first comes first, and NaN is the largest.
+std::pair<Value, Value> top_k(const Operand& x, const Dim& k, std::int64_t axis = -1,
+                              bool largest = true);
 
 /// As in NumPy: leading dims are batches and broadcast. A `transpose` of an operand costs nothing.
 Value matmul(const Operand& a, const Operand& b);
+/// As in NumPy, such as `"bhqd,bhkd->bhqk"`. The operands are multiplied from left to right.
+Value einsum(std::string_view equation, const Values& operands,
+             std::source_location where = std::source_location::current());
 
 // Views. They copy nothing where the op that reads them can take strides.
 /// One dim may be -1.
 Value reshape(const Operand& x, const Shape& shape);
 /// Merges the dims from `first` to `last`.
 Value flatten(const Operand& x, std::int64_t first = 0, std::int64_t last = -1);
+/// Splits one dim into several, of which one may be -1.
+Value unflatten(const Operand& x, std::int64_t axis, const Shape& dims);
 /// Inserts dims of 1 at these axes of the result.
 Value unsqueeze(const Operand& x, const Ints& axes);
 Value squeeze(const Operand& x, const Ints& axes);
@@ -123,7 +191,12 @@ Value broadcast(const Operand& x, const Shape& shape);
 /// Python's `start:stop:step` along one axis. `to_end` and `-to_end` lie beyond either end.
 Value slice(const Operand& x, std::int64_t axis, const Dim& start, const Dim& stop,
             std::int64_t step = 1);
-inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
+
+/// Consecutive slices of these lengths, which must add up to the dim.
+Values split(const Operand& x, const Shape& lengths, std::int64_t axis);
+/// So many slices of one length.
+Values chunk(const Operand& x, std::int64_t parts, std::int64_t axis);
+Value flip(const Operand& x, const Ints& axes);
 
 // The same with another value's shape, which may be unknown until the call. It is read for its
 // shape alone. `sum_to_like` undoes broadcasting.
@@ -131,10 +204,23 @@ Value reshape_like(const Operand& x, const Value& like);
 Value broadcast_like(const Operand& x, const Value& like);
 Value sum_to_like(const Operand& x, const Value& like);
 
-Value concat(const std::vector<Value>& parts, std::int64_t axis,
+Value concat(const Values& parts, std::int64_t axis,
              std::source_location where = std::source_location::current());
-Value stack(const std::vector<Value>& parts, std::int64_t axis = 0,
+Value stack(const Values& parts, std::int64_t axis = 0,
             std::source_location where = std::source_location::current());
+
+/// What lies beyond an end: a number, the mirror image without the end itself, the end repeated, or
+/// the other end.
+enum class PadMode : std::uint8_t { constant, reflect, edge, wrap };
+/// Lengthens one axis at each end, or by a negative amount shortens it.
+Value pad(const Operand& x, std::int64_t axis, const Dim& before, const Dim& after,
+          PadMode mode = PadMode::constant, const Operand& fill = 0);
+
+/// Zeroes the last two dims above a diagonal, or below it. Diagonal 1 lies above the main one.
+Value tril(const Operand& x, const Operand& diagonal = 0);
+Value triu(const Operand& x, const Operand& diagonal = 0);
+/// Booleans with one more dim, that are true at each index. One out of range gives none.
+Value one_hot(const Operand& indices, const Dim& classes);
 
 // Indexing. A negative index counts from the end, and one out of range is an error of the call.
 /// Picks whole slices: the axis is replaced by the dims of `indices`.
@@ -146,54 +232,5 @@ enum class Combine : std::uint8_t { replace, add, multiply };
 /// Where indices repeat, `replace` keeps the last.
 Value scatter(const Operand& x, const Operand& indices, const Operand& updates, std::int64_t axis,
               Combine combine = Combine::replace);
-
-/// A row that is all minus infinity gives zeros.
-Value softmax(const Operand& x, std::int64_t axis = -1);
-Value log_softmax(const Operand& x, std::int64_t axis = -1);
-
-enum class Reduction : std::uint8_t { mean, sum, none };
-
-struct CrossEntropyOptions {
-  /// Rows with this label add nothing to the loss, and do not count toward the mean.
-  std::int64_t ignore_label = -100;
-  Reduction reduction = Reduction::mean;
-};
-/// The classes are the last dim of `logits`; the integer labels have its other dims.
-Value cross_entropy(const Operand& logits, const Operand& labels,
-                    const CrossEntropyOptions& options = {});
-
-/// In training, zeroes each element with this probability and scales the rest to keep the mean.
-Value dropout(const Operand& x, double probability);
-
-struct BatchNormOptions {
-  double momentum = 0.1;
-  double epsilon = 1e-5;
-};
-/// Normalises each channel (axis 1). In training it uses the batch's statistics and updates the two
-/// buffers, the variance with its unbiased estimate; in eval it uses the buffers.
-Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const Value& running_mean,
-                 const Value& running_variance, const BatchNormOptions& options = {});
-
-struct AttentionOptions {
-  /// Booleans that are true where a query may look, or floats that are added to the scores.
-  Value mask = {};
-  /// Query i looks at keys 0 to i.
-  bool causal = false;
-  /// By default one over the square root of the last dim of the queries.
-  std::optional<double> scale = {};
-};
-/// softmax(q k^T scale + mask) v over the last two dims. A fully masked query gives zeros.
-Value attention(const Operand& query, const Value& key, const Value& value,
-                const AttentionOptions& options = {});
-
-/// Each list has an entry for every spatial dim, or one for all.
-struct PoolOptions {
-  /// By default the window's size.
-  Ints stride = {};
-  Ints padding = {0};
-  Ints dilation = {1};
-};
-/// `x` is [batch, channels, spatial dims...]. The first largest element gets the gradient.
-Value max_pool(const Operand& x, const Ints& window, const PoolOptions& options = {});
 
 }  // namespace gradcut

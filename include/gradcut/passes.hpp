@@ -40,8 +40,8 @@ class PassList {
 
 /// What a Function does to its program once the shapes of a call are known.
 struct Passes {
-  /// The standard lists. `joint` has fold_constants, simplify, common_subexpressions and dead_code.
-  /// Each half has those, then fuse and in_place.
+  /// The standard lists. Each has fold_constants, simplify, common_subexpressions and dead_code.
+  /// `joint` also has sink_transposes, and each half ends with fuse and in_place.
   Passes();
   static Passes none();
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <any>
 #include "gradcut/attributes.hpp"
 #include "gradcut/tensor.hpp"
 #include "gradcut/tree.hpp"
@@ -58,9 +59,12 @@ class Program {
   void output(const std::string& name, const Tree<Value>& values);
   /// Forgets the outputs, so that others can be declared. Their values stay.
   void clear_outputs();
-  /// Writes `next` to a parameter or buffer when a call ends. Within a call, ops see the old value.
+  /// Writes `next` to a parameter or buffer when a call ends. Within a call, ops see the old
+  /// value. A later update replaces an earlier one only if it builds on `updated(state)`.
   void update(const Value& state, const Value& next);
 
+  /// What a parameter or buffer will hold when a call ends: its update, or else itself.
+  Value updated(const Value& state) const;
   /// Stops an input or parameter from getting a gradient, or lets it get one again.
   void freeze(const std::string& name, bool frozen = true);
   /// Refuses calls in which a symbolic dim is less than `min` or more than `max`.
@@ -88,14 +92,44 @@ class Program {
 
  private:
   friend class ir::Graph;
+  friend class ProgramScope;
+  explicit Program(std::shared_ptr<ir::Graph> graph) : graph_(std::move(graph)) {}
+
   std::shared_ptr<ir::Graph> graph_;
 };
+
+/// While it lives, a program is this thread's current one: ops that have no Value among their
+/// operands go there. `trace`, the call of a module and the body of a loop each open one.
+class ProgramScope {
+ public:
+  explicit ProgramScope(Program& program);
+  /// For the program that a value belongs to.
+  explicit ProgramScope(const Value& value);
+  ProgramScope(const ProgramScope&) = delete;
+  ProgramScope& operator=(const ProgramScope&) = delete;
+  ~ProgramScope();
+
+ private:
+  Program program_;
+  Program* outer_;
+};
+
+/// Throws outside any ProgramScope.
+Program& current_program();
+
+namespace detail {
+/// What the module tree remembers about one program.
+std::any& module_notes(Program& program);
+}  // namespace detail
 
 /// While it lives, new ops record `name` as the last part of their module path.
 /// A second scope of the same path is recorded as `name@1`.
 class ModuleScope {
  public:
-  ModuleScope(Program& program, const std::string& name);
+  /// With `caller`, they record that line, or the one that an enclosing scope was given, and not
+  /// their own: a library's layer should point to its user's code.
+  ModuleScope(Program& program, const std::string& name,
+              const std::source_location* caller = nullptr);
   ModuleScope(const ModuleScope&) = delete;
   ModuleScope& operator=(const ModuleScope&) = delete;
   ~ModuleScope();
@@ -103,6 +137,7 @@ class ModuleScope {
  private:
   std::shared_ptr<ir::Graph> graph_;
   std::string outer_;
+  std::string outer_caller_;
 };
 
 /// While it lives, new ops form a region whose inner values backward computes again.

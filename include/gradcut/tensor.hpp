@@ -155,6 +155,12 @@ Tensor scalar(T value) {
   return tensor({value}).reshape({});
 }
 
+/// The elements in row-major order as files hold them, little-endian. Elements of under 8 bits are
+/// packed, the first in the lowest bits of a byte, and the last byte is padded with zeros.
+std::string to_bytes(const Tensor& tensor);
+/// The inverse of `to_bytes`.
+Tensor from_bytes(std::string_view bytes, DType dtype, const Sizes& sizes);
+
 /// The type and the first few elements, as in `f32[3] {1, 2.5, 3}`.
 std::string to_string(const Tensor& tensor);
 

@@ -30,6 +30,9 @@ using Optimiser = std::variant<Sgd, Adam>;
 /// and `Function::eval` still only computes the outputs.
 Program training_step(Program program, const std::string& loss, const Optimiser& optimiser);
 
+/// The same, where the loss is the first output.
+Program training_step(Program program, const Optimiser& optimiser);
+
 /// Applies the gradients that a tape returns, for a loss that the host computes itself.
 class Updater {
  public:

@@ -62,6 +62,13 @@ struct Type {
   bool operator==(const Type& other) const = default;
 };
 
+/// A Type with a name, for `trace`.
+struct Input {
+  std::string name;
+  DType dtype = f32;
+  Shape shape;
+};
+
 Shape to_shape(const Sizes& sizes);
 /// Throws unless every dim is static.
 Sizes to_sizes(const Shape& shape);

@@ -1,13 +1,16 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <memory>
 #include <source_location>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <variant>
+#include <vector>
 
+#include "gradcut/tensor.hpp"
 #include "gradcut/type.hpp"
 
 namespace gradcut {
@@ -15,6 +18,8 @@ namespace gradcut {
 namespace ir {
 class Graph;
 }
+
+class Index;
 
 /// A named, typed value of one program: an input, a parameter or the result of an op.
 class Value {
@@ -34,10 +39,19 @@ class Value {
   /// Gives the value a name of your choice, which must be free, and returns it.
   Value named(const std::string& name) const;
 
+  /// The elements, if they are known while the program is built, and otherwise an undefined tensor.
+  /// Host code can branch on them.
+  Tensor known() const;
+
+  /// Indexing, as in PyTorch: `x[-1]`, `x[{gc::all, gc::Slice(0, 8, 2), gc::new_axis, rows}]`.
+  Value operator[](const Index& index) const;
+  Value operator[](std::initializer_list<Index> indices) const;
+
   template <class T = void>
   explicit operator bool() const {
     static_assert(!std::is_void_v<T>,
-                  "a Value has no truth value while the program is being built: use where()");
+                  "a Value has no truth value while the program is being built: use where() "
+                  "or cond()");
     return false;
   }
 
@@ -48,6 +62,8 @@ class Value {
   std::shared_ptr<ir::Graph> graph_;
   std::uint32_t id_ = 0;
 };
+
+using Values = std::vector<Value>;
 
 /// What the op functions take: a Value, a C++ number or a Dim, with the line that it was written
 /// on.
@@ -62,6 +78,11 @@ class Operand {
 
   Operand(Value value, std::source_location where = std::source_location::current())
       : content_(std::move(value)), where_(where) {}
+  /// Such as a module's Parameter.
+  template <class T>
+    requires requires(const T& other) { other.operator Value(); }
+  Operand(const T& other, std::source_location where = std::source_location::current())
+      : content_(other.operator Value()), where_(where) {}
   Operand(Dim size, std::source_location where = std::source_location::current())
       : content_(std::move(size)), where_(where) {}
   template <class T>

@@ -17,6 +17,8 @@ struct Launch {
   std::byte* workspace;
   /// The running thread's own. It keeps nothing from one task to the next.
   std::byte* scratch;
+  /// The interpreter's own state, for the kernels that it supplies itself.
+  void* frame = nullptr;
 };
 
 /// A step that is ready to run. It is immutable, so that all scopes of a plan can share it.
@@ -31,6 +33,8 @@ class Kernel {
 
   /// The tasks of one phase may run at the same time, and all end before the next phase begins.
   virtual void run(const Launch& launch, std::size_t phase, std::size_t task) const = 0;
+
+  bool is_serial() const { return tasks[0] <= 1 && tasks[1] <= 1; }
 
   std::array<std::size_t, phases> tasks{1, 0};
   std::size_t workspace_bytes = 0;
@@ -71,8 +75,8 @@ class Backend {
   /// Whether the op should get 16-bit float operands as float32.
   virtual bool wants_float32(const ir::Node& node) const = 0;
   /// Asked about operands that are not contiguous.
-  virtual bool needs_contiguous(const ir::Node& node, std::size_t operand,
-                                const plan::Slot& slot) const = 0;
+  virtual bool needs_contiguous(const ir::Graph& graph, const ir::Node& node,
+                                std::size_t operand) const = 0;
   /// Null leaves the step to the op's plain kernel.
   virtual std::unique_ptr<Kernel> prepare(const StepView& step) const = 0;
 };

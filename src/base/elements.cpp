@@ -4,6 +4,8 @@
 #include <cstring>
 #include <limits>
 
+#include <algorithm>
+#include "base/dtypes.hpp"
 #include "base/fail.hpp"
 #include "base/float_format.hpp"
 #include "base/layout.hpp"
@@ -49,7 +51,22 @@ auto with_native_type(DType dtype, const Visit& visit) {
   }
 }
 
-FloatFormat format_of(DType dtype) { return dtype == f16 ? float16_format : bfloat16_format; }
+/// The low bits of a number, read as a 4-bit or 2-bit integer.
+std::int64_t wrapped(std::int64_t number, DType dtype) {
+  const std::int64_t span = std::int64_t{1} << element_bits(dtype);
+  const std::int64_t low = number & (span - 1);
+  return is_signed(dtype) && low >= span / 2 ? low - span : low;
+}
+
+/// Such an integer has a byte to itself, whose other bits are zero.
+template <class Wide>
+std::uint8_t sub_byte_code(Wide value, DType dtype) {
+  if constexpr (std::is_floating_point_v<Wide>) {
+    const auto [least, most] = range_of(dtype);
+    value = std::clamp(value, least, most);
+  }
+  return convert<std::int64_t>(value) & ((1 << element_bits(dtype)) - 1);
+}
 
 template <std::size_t Bytes>
 void copy_line(const std::byte* from, std::int64_t from_stride, std::byte* to,
@@ -57,6 +74,12 @@ void copy_line(const std::byte* from, std::int64_t from_stride, std::byte* to,
   constexpr auto bytes = static_cast<std::int64_t>(Bytes);
   if (from_stride == 1 && to_stride == 1) {
     std::memcpy(to, from, count * Bytes);
+    return;
+  }
+  if (from_stride == 0 && to_stride == 1) {
+    std::memcpy(to, from, Bytes);
+    for (std::int64_t done = 1; done < count; done *= 2)
+      std::memcpy(to + done * bytes, to, std::min(done, count - done) * Bytes);
     return;
   }
   for (std::int64_t i = 0; i < count; ++i) {
@@ -87,7 +110,12 @@ Wide load(const View& view, std::int64_t offset) {
   if (view.dtype == boolean) return static_cast<const std::uint8_t*>(view.data)[offset] != 0;
   if (view.dtype == f16 || view.dtype == bf16) {
     const std::uint16_t code = static_cast<const std::uint16_t*>(view.data)[offset];
-    return convert<Wide>(decode_float(code, format_of(view.dtype)));
+    return convert<Wide>(decode_float(code, view.dtype));
+  }
+  if (is_byte_float(view.dtype) || is_sub_byte_integer(view.dtype)) {
+    const std::uint8_t code = static_cast<const std::uint8_t*>(view.data)[offset];
+    return is_byte_float(view.dtype) ? convert<Wide>(decode_float(code, view.dtype))
+                                     : convert<Wide>(wrapped(code, view.dtype));
   }
   return with_native_type(view.dtype, [&]<class T>(T) {
     return convert<Wide>(static_cast<const T*>(view.data)[offset]);
@@ -100,7 +128,12 @@ void store(const View& view, std::int64_t offset, Wide value) {
     static_cast<std::uint8_t*>(view.data)[offset] = value != 0 ? 1 : 0;
   } else if (view.dtype == f16 || view.dtype == bf16) {
     static_cast<std::uint16_t*>(view.data)[offset] =
-        encode_float(static_cast<double>(value), format_of(view.dtype));
+        encode_float(static_cast<double>(value), view.dtype);
+  } else if (is_byte_float(view.dtype)) {
+    static_cast<std::uint8_t*>(view.data)[offset] =
+        encode_float(static_cast<double>(value), view.dtype);
+  } else if (is_sub_byte_integer(view.dtype)) {
+    static_cast<std::uint8_t*>(view.data)[offset] = sub_byte_code(value, view.dtype);
   } else {
     with_native_type(view.dtype,
                      [&]<class T>(T) { static_cast<T*>(view.data)[offset] = convert<T>(value); });

@@ -79,6 +79,8 @@ Tensor hollow(DType dtype, const Sizes& sizes, Device device);
 
 std::size_t byte_count(const Tensor& tensor);
 
+/// What `to_bytes` would give.
+std::size_t packed_byte_count(DType dtype, const Sizes& sizes);
 /// Whether the ranges of memory that two tensors span have a byte in common.
 bool may_overlap(const Tensor& a, const Tensor& b);
 

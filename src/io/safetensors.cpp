@@ -12,28 +12,21 @@ namespace gradcut {
 namespace io {
 namespace {
 
-static_assert(std::endian::native == std::endian::little, "tensor files are little-endian");
-
 using Tensors = std::map<std::string, Tensor>;
 
 constexpr std::string_view metadata_key = "__metadata__";
 
+/// The format has no 4-bit or 2-bit integers. Their codes, such as `I4`, follow its pattern.
 std::string dtype_code(DType dtype) {
+  if (dtype == f4e2m1) return "F4";
+  if (dtype == f8e4m3fn) return "F8_E4M3";
   std::string code = to_string(dtype);
   for (char& c : code) c = c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
-  return code;
+  return is_byte_float(dtype) ? code.insert(2, "_") : code;
 }
 
-std::string_view bytes_of(const Tensor& tensor) {
-  return {static_cast<const char*>(data_of(tensor)), byte_count(tensor)};
-}
-
-void check_booleans(const Tensor& tensor) {
-  if (tensor.dtype() == boolean &&
-      bytes_of(tensor).find_first_not_of(std::string_view("\0\1", 2)) != std::string_view::npos) {
-    fail("a boolean tensor holds a byte other than 0 and 1");
-  }
-}
+/// Most dtypes lie in memory as they do in the file, and need no checking.
+bool is_verbatim(DType dtype) { return dtype != boolean && element_bits(dtype) >= 8; }
 
 struct Entry {
   std::string name;
@@ -49,7 +42,7 @@ Entry read_entry(const std::string& name, const Json& json) {
   if (dtype == all_dtypes.end()) fail("the dtype {} is not supported", printable(code));
   const Sizes sizes = as_sizes(field(json, "shape"), "shape");
   const Sizes offsets = as_sizes(field(json, "data_offsets"), "data_offsets");
-  const auto bytes = sizes.count() * static_cast<std::int64_t>(element_bytes(*dtype));
+  const auto bytes = static_cast<std::int64_t>(packed_byte_count(*dtype, sizes));
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] ||
       offsets[1] - offsets[0] != bytes) {
     fail("{}{} takes {} bytes, but its data_offsets are {}", to_string(*dtype), to_string(sizes),
@@ -102,9 +95,14 @@ Tensors read_safetensors(const std::string& path) {
   const std::size_t start = sizeof(header_bytes) + header_bytes;
   Tensors tensors;
   for (const Entry& entry : read_header(header, file.size() - start)) {
-    const Tensor tensor = tensors[entry.name] = uninitialised(entry.dtype, entry.sizes);
-    file.read(start + entry.begin, entry.end - entry.begin, data_of(tensor));
-    check_booleans(tensor);
+    const std::size_t bytes = entry.end - entry.begin;
+    Tensor& tensor = tensors[entry.name];
+    if (is_verbatim(entry.dtype)) {
+      tensor = uninitialised(entry.dtype, entry.sizes);
+      file.read(start + entry.begin, bytes, data_of(tensor));
+    } else {
+      tensor = from_bytes(file.read(start + entry.begin, bytes), entry.dtype, entry.sizes);
+    }
   }
   return tensors;
 }
@@ -125,17 +123,18 @@ void write_safetensors(const Tensors& tensors, OutputFile& file) {
   std::size_t offset = 0;
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;
+    const std::size_t bytes = packed_byte_count(tensor.dtype(), tensor.sizes());
     header[name] = {{"dtype", dtype_code(tensor.dtype())},
                     {"shape", std::vector(tensor.sizes().begin(), tensor.sizes().end())},
-                    {"data_offsets", {offset, offset + byte_count(tensor)}}};
-    offset += byte_count(tensor);
+                    {"data_offsets", {offset, offset + bytes}}};
+    offset += bytes;
   }
   std::string text = dump_json(header);
   text.append((8 - text.size() % 8) % 8, ' ');
   const auto length = std::bit_cast<std::array<char, 8>>(std::uint64_t{text.size()});
   file.write({length.data(), length.size()});
   file.write(text);
-  for (const auto* entry : order) file.write(bytes_of(entry->second.contiguous()));
+  for (const auto* entry : order) file.write(to_bytes(entry->second));
 }
 
 }  // namespace

@@ -115,6 +115,12 @@ std::vector<ValueId> Graph::ids(const std::vector<Value>& handles) const {
   return result;
 }
 
+void Graph::require_defined(ValueId id) const {
+  if (is_defined(id)) return;
+  fail("{} no longer exists: a value that is made in a branch or a loop must be returned from it",
+       printable(name(id)));
+}
+
 const Tensor* Graph::constant(ValueId id) const {
   const Node* node = producer(id);
   return node != nullptr && node->is("constant") ? &node->attributes.get<Tensor>("value") : nullptr;
@@ -228,6 +234,12 @@ std::vector<Type> Graph::infer(const Node& node) const {
   }
 }
 
+void Graph::truncate(std::size_t first) {
+  for (; nodes.size() > first; nodes.pop_back()) {
+    for (const ValueId output : nodes.back().outputs) values[output].node = none;
+  }
+}
+
 ValueId Graph::expose(ValueId id, const std::string& name) {
   if (const ValueId holder = find(name); holder != none && holder != id && values[holder].named) {
     fail("the program already has a value named {}", printable(name));
@@ -243,8 +255,10 @@ OriginScope::OriginScope(Graph& graph, std::shared_ptr<const Origin> origin)
 OriginScope::OriginScope(Graph& graph, const std::source_location& where)
     : graph_(graph), outer_(graph.builder.origin) {
   if (outer_ != nullptr) return;
+  const std::string& caller = graph.builder.caller;
   graph.builder.origin = std::make_shared<const Origin>(
-      Origin{graph.builder.module, location_text(where), "", 0, graph.builder.region});
+      Origin{graph.builder.module, caller.empty() ? location_text(where) : caller, "", 0,
+             graph.builder.region});
 }
 
 OriginScope::~OriginScope() { graph_.builder.origin = std::move(outer_); }
@@ -262,25 +276,6 @@ std::string describe(std::string_view op, const Origin& origin) {
 Op to_op(const Graph& graph, const Node& node) {
   return {node.op->name,   graph.handles(node.inputs), graph.handles(node.outputs),
           node.attributes, node.origin->module,        node.origin->location};
-}
-
-std::vector<Value> inline_block(const Program& block, Graph& into,
-                                const std::vector<Value>& operands) {
-  const Graph& body = Graph::of(block);
-  std::vector<ValueId> mapped(body.values.size(), none);
-  for (std::size_t i = 0; i < body.sources.size(); ++i) {
-    mapped[body.sources[i].value] = into.id(operands[i]);
-  }
-  for (const Node& node : body.nodes) {
-    std::vector<ValueId> inputs = node.inputs;
-    for (ValueId& input : inputs) input = mapped[input];
-    const std::vector<ValueId> outputs = into.emit(*node.op, std::move(inputs), node.attributes);
-    for (std::size_t i = 0; i < outputs.size(); ++i) mapped[node.outputs[i]] = outputs[i];
-  }
-  std::vector<Value> results;
-  results.reserve(body.results.size());
-  for (const Result& result : body.results) results.push_back(into.handle(mapped[result.value]));
-  return results;
 }
 
 }  // namespace gradcut::ir

@@ -10,6 +10,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include <any>
 #include "gradcut/program.hpp"
 #include "ir/name_index.hpp"
 #include "ir/op_record.hpp"
@@ -100,6 +101,9 @@ using Nests = std::map<std::string, Tree<Leaf>>;
 struct BuilderState {
   std::string module;
   std::map<std::string, int> module_calls;
+  /// Unless it is empty, the location of new ops.
+  std::string caller;
+  std::any module_notes;
   std::uint32_t region = 0;
   /// While set, new ops get this origin, so a composite records its caller's line and not its own.
   std::shared_ptr<const Origin> origin;
@@ -109,6 +113,7 @@ struct BuilderState {
 struct Counters {
   std::uint32_t sweeps = 0;
   std::uint32_t regions = 0;
+  /// They also number the links between gradient hooks.
   std::int64_t random_streams = 0;
 };
 
@@ -141,6 +146,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
   const std::string& name(ValueId id) const { return values[id].name; }
   const Type& type(ValueId id) const { return values[id].type; }
   bool is_defined(ValueId id) const { return values[id].node != none || values[id].source != none; }
+  /// Throws for a value that a pass has removed, or that belongs to a block which has ended.
+  void require_defined(ValueId id) const;
   /// The node that defines a value; null for a source.
   const Node* producer(ValueId id) const {
     return values[id].node == none ? nullptr : &nodes[values[id].node];
@@ -170,6 +177,8 @@ class Graph : public std::enable_shared_from_this<Graph> {
                             Attributes attributes = {});
   /// The types of a node's outputs by its rule. An error says which op and where.
   std::vector<Type> infer(const Node& node) const;
+  /// Takes back the nodes from `first` on. Their values are no longer defined.
+  void truncate(std::size_t first);
   /// A value equal to `id` that has the name: `id` itself if its own name was made up.
   ValueId expose(ValueId id, const std::string& name);
 
@@ -208,8 +217,7 @@ std::string describe(std::string_view op, const Origin& origin);
 std::string location_text(const std::source_location& where);
 Op to_op(const Graph& graph, const Node& node);
 
-/// Emits the ops of a block on the given operands, and returns the values of its outputs.
-std::vector<Value> inline_block(const Program& block, Graph& into,
-                                const std::vector<Value>& operands);
+/// The graph of this thread's ProgramScope, or null.
+Graph* current_graph();
 
 }  // namespace gradcut::ir

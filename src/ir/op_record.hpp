@@ -22,7 +22,12 @@ enum class OpKind : std::uint8_t {
   placeholder,
   /// The planner supplies its value.
   given,
+  /// It runs the blocks among its attributes. Autodiff and the interpreter treat it specially.
+  control,
 };
+
+class Graph;
+struct Node;
 
 struct OpTraits {
   OpKind kind = OpKind::general;
@@ -32,6 +37,10 @@ struct OpTraits {
   std::function<std::optional<Layout>(const Layout&, const Sizes&, const Attributes&)> view = {};
   /// Whether an output may be written over an operand of its own size. Implied by `elementwise`.
   std::function<bool(const Attributes&, std::size_t output, std::size_t operand)> overwrites = {};
+  /// Drops outputs that are not needed, and the operands that only those need. False if none went.
+  std::function<bool(Graph&, Node&, const std::vector<bool>& needed)> trim = {};
+  /// Its gradient rule gets an undefined seed, and not zeros, for an output that has none.
+  bool takes_absent_seeds = false;
   /// Its kernel can refuse the values that it is given.
   bool can_fail = false;
   bool custom = false;

@@ -6,6 +6,7 @@
 #include "base/dims.hpp"
 #include "base/storage.hpp"
 #include "ir/graph.hpp"
+#include "ir/rewrite.hpp"
 
 namespace gradcut {
 
@@ -65,6 +66,11 @@ Dim Value::dim(std::int64_t axis) const {
   return Graph::of(*this).type(id_).shape[resolve_axis(axis, rank())];
 }
 
+Tensor Value::known() const {
+  const Tensor* tensor = Graph::of(*this).constant(id_);
+  return tensor == nullptr ? Tensor() : tensor->clone();
+}
+
 Value Value::named(const std::string& name) const {
   Graph& graph = Graph::of(*this);
   return graph.handle(graph.expose(id_, name));
@@ -73,6 +79,7 @@ Value Value::named(const std::string& name) const {
 Program::Program() : graph_(std::make_shared<Graph>()) {}
 Program::Program(const Program& other) : graph_(std::make_shared<Graph>(Graph::of(other))) {
   graph_->builder.module.clear();
+  graph_->builder.caller.clear();
   graph_->builder.region = 0;
   graph_->builder.origin = nullptr;
 }
@@ -115,6 +122,7 @@ Value Program::constant(const Tensor& tensor) {
 void Program::output(const std::string& name, const Value& value) {
   Graph& graph = Graph::of(*this);
   const ValueId id = graph.id(value);
+  graph.require_defined(id);
   if (graph.values[id].named && graph.name(id) == name && is_result(graph, id)) {
     fail("the program already has an output named {}", printable(name));
   }
@@ -148,10 +156,24 @@ void Program::update(const Value& state, const Value& next) {
     fail("cannot update {} {} with {} {}", printable(state.name()), to_string(state.type()),
          printable(next.name()), to_string(next.type()));
   }
-  if (std::ranges::count(graph.updates, update.state, &ir::Update::state) > 0) {
+  graph.require_defined(update.next);
+  const auto earlier = std::ranges::find(graph.updates, update.state, &ir::Update::state);
+  if (earlier == graph.updates.end()) {
+    graph.updates.push_back(update);
+    return;
+  }
+  const std::uint32_t maker = graph.values[earlier->next].node;
+  if (maker == ir::none || update.next == earlier->next ||
+      !ir::ancestors(graph, {update.next})[maker]) {
     fail("{} is updated already", printable(state.name()));
   }
-  graph.updates.push_back(update);
+  *earlier = update;
+}
+
+Value Program::updated(const Value& state) const {
+  const Graph& graph = Graph::of(*this);
+  const auto found = std::ranges::find(graph.updates, graph.id(state), &ir::Update::state);
+  return found == graph.updates.end() ? state : graph.handle(found->next);
 }
 
 void Program::freeze(const std::string& name, bool frozen) {
@@ -248,23 +270,5 @@ void Program::set_state(const std::string& name, const Tensor& tensor) {
   }
   source.tensor = tensor;
 }
-
-ModuleScope::ModuleScope(Program& program, const std::string& name)
-    : graph_(Graph::of(program).shared_from_this()), outer_(graph_->builder.module) {
-  std::string path = outer_.empty() ? name : outer_ + "." + name;
-  if (const int earlier = graph_->builder.module_calls[path]++; earlier > 0) {
-    path += "@" + std::to_string(earlier);
-  }
-  graph_->builder.module = std::move(path);
-}
-
-ModuleScope::~ModuleScope() { graph_->builder.module = std::move(outer_); }
-
-RecomputeRegion::RecomputeRegion(Program& program)
-    : graph_(Graph::of(program).shared_from_this()), outer_(graph_->builder.region) {
-  if (outer_ == 0) graph_->builder.region = ++graph_->counters.regions;
-}
-
-RecomputeRegion::~RecomputeRegion() { graph_->builder.region = outer_; }
 
 }  // namespace gradcut

@@ -136,7 +136,22 @@ std::vector<std::uint32_t> use_counts(const Graph& graph) {
 }
 
 bool remove_dead_nodes(Graph& graph) {
-  const std::vector<bool> live = ancestors(graph, live_outputs(graph));
+  std::vector<bool> needed(graph.values.size());
+  for (const ValueId root : live_outputs(graph)) needed[root] = true;
+  std::vector<bool> live(graph.nodes.size());
+  bool trimmed = false;
+  for (std::size_t index = live.size(); index-- > 0;) {
+    Node& node = graph.nodes[index];
+    live[index] = std::ranges::any_of(node.outputs, [&](ValueId id) { return needed[id]; });
+    if (!live[index]) continue;
+    if (node.op->trim) {
+      std::vector<bool> outputs;
+      outputs.reserve(node.outputs.size());
+      for (const ValueId output : node.outputs) outputs.push_back(needed[output]);
+      trimmed |= node.op->trim(graph, node, outputs);
+    }
+    for (const ValueId input : node.inputs) needed[input] = true;
+  }
   std::uint32_t kept = 0;
   for (std::uint32_t index = 0; index < live.size(); ++index) {
     for (const ValueId output : graph.nodes[index].outputs) {
@@ -147,7 +162,7 @@ bool remove_dead_nodes(Graph& graph) {
     ++kept;
   }
   graph.nodes.resize(kept);
-  return kept != live.size();
+  return trimmed || kept != live.size();
 }
 
 }  // namespace gradcut::ir

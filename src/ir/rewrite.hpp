@@ -25,7 +25,7 @@ std::vector<ValueId> live_outputs(const Graph& graph);
 /// How many operands, results and updates refer to each value.
 std::vector<std::uint32_t> use_counts(const Graph& graph);
 
-/// Returns whether there were any.
+/// Also trims the ops that run blocks. Returns whether it changed anything.
 bool remove_dead_nodes(Graph& graph);
 
 }  // namespace gradcut::ir

@@ -9,7 +9,8 @@ namespace {
 
 class Verifier {
  public:
-  explicit Verifier(const Graph& graph) : graph_(graph), defined_(graph.values.size()) {}
+  Verifier(const Graph& graph, bool is_block)
+      : graph_(graph), is_block_(is_block), defined_(graph.values.size()) {}
 
   void run() {
     for (const Source& source : graph_.sources) check_source(source);
@@ -62,7 +63,7 @@ class Verifier {
   void check_source(const Source& source) {
     define(source.value);
     if ((source.role == Source::Role::seed && !has_gradients()) ||
-        (source.role == Source::Role::shape && graph_.part != Part::backward)) {
+        (source.role == Source::Role::shape && graph_.part != Part::backward && !is_block_)) {
       refuse_role(source.value, word_for(source.role, source_roles));
     }
     const Type& type = graph_.type(source.value);
@@ -86,7 +87,7 @@ class Verifier {
     }
     for (const auto& entry : node.attributes) {
       const Block* block = std::get_if<Block>(&entry.second);
-      if (block != nullptr && *block != nullptr) verify(**block);
+      if (block != nullptr && *block != nullptr) Verifier(Graph::of(**block), true).run();
     }
     const std::vector<Type> types = graph_.infer(node);
     if (types.size() != node.outputs.size()) {
@@ -145,6 +146,7 @@ class Verifier {
   }
 
   const Graph& graph_;
+  bool is_block_;
   std::vector<bool> defined_;
 };
 
@@ -153,6 +155,6 @@ class Verifier {
 
 namespace gradcut {
 
-void verify(const Program& program) { ir::Verifier(ir::Graph::of(program)).run(); }
+void verify(const Program& program) { ir::Verifier(ir::Graph::of(program), false).run(); }
 
 }  // namespace gradcut

@@ -3,6 +3,7 @@
 
 #include "base/dtypes.hpp"
 #include "ops/elementwise.hpp"
+#include "ops/floored.hpp"
 #include "ops/site.hpp"
 
 namespace gradcut {
@@ -42,30 +43,6 @@ Value power_by_base(const Binary& op) {
 }
 
 Value power_by_exponent(const Binary& op) { return op.g * (op.y * log(where(op.a == 0, 1, op.a))); }
-
-template <class T>
-T floored_remainder(T a, T b) {
-  T remainder{};
-  if constexpr (std::is_integral_v<T>) {
-    if (b == 0) fail("integer division by zero");
-    if (std::is_signed_v<T> && b == static_cast<T>(-1)) return 0;
-    remainder = a % b;
-  } else {
-    remainder = std::fmod(a, b);
-  }
-  return remainder != 0 && std::signbit(remainder) != std::signbit(b) ? remainder + b : remainder;
-}
-
-template <class T>
-T floored_quotient(T a, T b) {
-  const T remainder = floored_remainder(a, b);
-  if constexpr (std::is_integral_v<T>) {
-    if (std::is_signed_v<T> && b == static_cast<T>(-1)) return static_cast<T>(-wrapping(a));
-    return a / b - (remainder != a % b ? 1 : 0);
-  } else {
-    return std::isfinite(remainder) ? std::round((a - remainder) / b) : std::floor(a / b);
-  }
-}
 
 template <class T>
 T power(T base, T exponent) {
@@ -176,6 +153,9 @@ Value floor_div(const Operand& a, const Operand& b) { return ops::binary("floor_
 Value maximum(const Operand& a, const Operand& b) { return ops::binary("maximum", a, b); }
 Value minimum(const Operand& a, const Operand& b) { return ops::binary("minimum", a, b); }
 
+std::pair<Value, Value> divmod(const Operand& a, const Operand& b) {
+  return {floor_div(a, b), a % b};
+}
 Value pow(const Operand& base, const Operand& exponent) {
   return ops::binary("pow", base, exponent);
 }

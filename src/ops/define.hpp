@@ -1,5 +1,5 @@
 // What the files of this folder share to define their ops. Each file holds one family: its records,
-// then the functions of `gradcut/ops.hpp` that emit them.
+// then the functions of the public headers that emit them.
 #pragma once
 
 #include <vector>
@@ -14,7 +14,6 @@ namespace gradcut::ops {
 
 using ir::OpKind;
 using Types = std::vector<Type>;
-using Values = std::vector<Value>;
 
 class OpList {
  public:
@@ -30,6 +29,7 @@ void define_unary(OpList& ops);
 void define_binary(OpList& ops);
 void define_selection(OpList& ops);
 void define_structure(OpList& ops);
+void define_blocks(OpList& ops);
 void define_views(OpList& ops);
 void define_assembly(OpList& ops);
 void define_reductions(OpList& ops);
@@ -39,6 +39,11 @@ void define_indexing(OpList& ops);
 void define_softmax(OpList& ops);
 void define_random(OpList& ops);
 void define_pooling(OpList& ops);
+void define_convolution(OpList& ops);
+void define_normalisation(OpList& ops);
+void define_ordering(OpList& ops);
+void define_quantisation(OpList& ops);
+void define_control(OpList& ops);
 void define_optimisers(OpList& ops);
 
 // Checks for type rules. Each throws a sentence that names the operand.

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "ops/elementwise.hpp"
+#include "ops/positions.hpp"
 #include "ops/products.hpp"
 #include "ops/site.hpp"
 
@@ -48,14 +49,8 @@ void for_each_pick(const View& table, const View& indices, const View& picked, s
     strides[1].push_back(indexed && picks == Picks::slices ? indices.strides[d - axis] : 0);
   }
   if (picks == Picks::elements) strides[1] = indices.strides;
-  const std::int64_t size = table.sizes[axis];
   for_each_position(picked.sizes, strides, [&](const auto& at) {
-    const auto index = load<std::int64_t>(indices, at[1]);
-    if (index >= size || index < (indices.dtype == u64 ? 0 : -size)) {
-      fail("the index {} is out of range for axis {} of {}{}", index, axis, to_string(table.dtype),
-           to_string(table.sizes));
-    }
-    visit(at[0] + (index < 0 ? index + size : index) * table.strides[axis], at[2]);
+    visit(at[0] + position_at(indices, at[1], table, axis) * table.strides[axis], at[2]);
   });
 }
 

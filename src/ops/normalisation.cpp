@@ -1,60 +1,203 @@
-// Normalising layers, as functions that emit primitives.
-#include <algorithm>
+// Normalising layers. Those that work on rows share one op; batch norm emits primitives.
 
+#include "gradcut/functional.hpp"
 #include "ops/define.hpp"
 #include "ops/site.hpp"
 
 namespace gradcut {
+namespace ops {
 namespace {
 
-/// Moves a running statistic toward the batch's. A second use in one program builds on the first.
-void track(const ops::Site& site, const Value& running, const Value& observed, const Value& count,
-           double momentum) {
-  ir::Graph& graph = site.graph();
-  const ir::ValueId state = graph.id(running);
-  const std::uint32_t source = graph.values[state].source;
-  if (source == ir::none || graph.sources[source].role != ir::Source::Role::buffer) {
-    site.refuse("the running statistic {} must be a buffer", ops::describe(running));
+Types normalise_type(const OpSignature& in) {
+  require_dtype(in, 0, Accepts::floats);
+  if (in[0].shape.empty()) fail("{} has no dim to normalise", in.describe(0));
+  in.attributes().get<bool>("centre");
+  if (const auto epsilon = in.attributes().get<double>("epsilon"); !(epsilon >= 0))
+    fail("its epsilon cannot be {}", epsilon);
+  Type rows = in[0];
+  rows.shape.back() = 1;
+  return {in[0], rows};
+}
+
+Values decompose_normalise(const Values& operands, const Attributes& attributes) {
+  const DType dtype = operands[0].dtype();
+  Value x = cast(operands[0], accumulator_dtype(dtype));
+  if (attributes.get<bool>("centre")) x -= mean(x, {-1}, true);
+  const Value factor = 1 / sqrt(mean(x * x, {-1}, true) + attributes.get<double>("epsilon"));
+  return {cast(x * factor, dtype), cast(factor, dtype)};
+}
+
+Values normalise_gradient(const GradientCall& call) {
+  const Value& y = call.outputs[0];
+  const Value& factor = call.outputs[1];
+  Value gradient;
+  if (call.seeds[0].defined()) {
+    gradient =
+        Site("normalise_gradient", y)
+            .emit({call.seeds[0], y, factor}, {{"centre", call.attributes.get<bool>("centre")}});
   }
-  auto update = std::ranges::find(graph.updates, state, &ir::Update::state);
-  if (update == graph.updates.end()) update = graph.updates.insert(update, {state, state});
-  const Value current = graph.handle(update->next);
+  if (!call.seeds[1].defined()) return {gradient};
+  const Value through_factor = y * (call.seeds[1] * factor * factor / -size(y, {-1}));
+  return {gradient.defined() ? gradient + through_factor : through_factor};
+}
+
+Types normalise_gradient_type(const OpSignature& in) {
+  require_dtype(in, 0, Accepts::floats);
+  require_same_type(in, 0, 1);
+  in.attributes().get<bool>("centre");
+  Type rows = in[0];
+  if (!rows.shape.empty()) rows.shape.back() = 1;
+  if (rows.shape.empty() || !maybe_equal(rows, in[2]))
+    fail("{} must have one factor for each row of {}", in.describe(2), in.describe(0));
+  return {in[0]};
+}
+
+Values decompose_normalise_gradient(const Values& operands, const Attributes& attributes) {
+  const auto wide = [&](std::size_t i) {
+    return cast(operands[i], accumulator_dtype(operands[i].dtype()));
+  };
+  const Value g = wide(0);
+  const Value y = wide(1);
+  const Value centred = attributes.get<bool>("centre") ? g - mean(g, {-1}, true) : g;
+  return {cast((centred - y * mean(g * y, {-1}, true)) * wide(2), operands[0].dtype())};
+}
+
+/// Normalises the last `dims` dims of a value together.
+Value normalised(const Site& site, const Value& x, std::int64_t dims, double epsilon, bool centre) {
+  if (dims < 1 || dims > static_cast<std::int64_t>(x.rank()))
+    site.refuse("cannot normalise the last {} dims of {}", dims, describe(x));
+  const Value rows =
+      site.emit("normalise", {flatten(x, -dims)}, {{"centre", centre}, {"epsilon", epsilon}});
+  return dims == 1 ? rows : reshape_like(rows, x);
+}
+
+Value row_norm(std::string_view op, const Operand& x, const Value& scale, const Value& bias,
+               const NormOptions& options, bool centre) {
+  const Site site(op, x);
+  const Value value = site.real(x);
+  Value result = normalised(site, value, options.dims, options.epsilon, centre);
+  const Shape shape = value.shape();
+  const auto checked = [&](const Value& part) {
+    if (!maybe_equal(part.shape(), Shape(shape.end() - options.dims, shape.end()))) {
+      site.refuse("{} must have the last {} of {}", describe(part), counted(options.dims, "dim"),
+                  describe(value));
+    }
+    return cast(part, value.dtype());
+  };
+  if (scale.defined()) result *= checked(scale);
+  return bias.defined() ? result + checked(bias) : result;
+}
+
+/// All axes but that of the channels.
+Ints other_axes(const Site& site, const Value& x) {
+  if (x.rank() < 2) site.refuse("{} must be [batch, channels, ...]", describe(x));
+  Ints axes = site.axes({}, x.rank());
+  axes.erase(axes.begin() + 1);
+  return axes;
+}
+
+/// A vector, made to broadcast along the channels of `x`.
+Value per_channel(const Site& site, const Value& vector, const Value& x, DType dtype) {
+  if (!maybe_equal(vector.shape(), Shape{x.dim(1)}))
+    site.refuse("{} must have one element for each channel of {}", describe(vector), describe(x));
+  return unsqueeze(cast(vector, dtype), other_axes(site, x));
+}
+
+/// Moves a running statistic toward the batch's. A second use in one program builds on the first.
+void track(const Site& site, const Value& running, const Value& observed, const Value& count,
+           double momentum) {
+  const ir::Graph& graph = site.graph();
+  const std::uint32_t source = graph.values[graph.id(running)].source;
+  if (source == ir::none || graph.sources[source].role != ir::Source::Role::buffer) {
+    site.refuse("the running statistic {} must be a buffer", describe(running));
+  }
+  const ProgramScope scope(running);
+  const Value current = current_program().updated(running);
   const Value moved =
       current * (1 - momentum) + cast(reshape_like(observed, current), current.dtype()) * momentum;
-  update->next = graph.id(where(count > 0, moved, current));
+  current_program().update(running, where(count > 0, moved, current));
 }
 
 }  // namespace
+
+void define_normalisation(OpList& ops) {
+  ops.add(
+      {.name = "normalise",
+       .summary = "Each row, centred or not, over the root of its mean square; and that factor.",
+       .attributes = {"centre", "epsilon"},
+       .type = normalise_type,
+       .gradient = normalise_gradient,
+       .cost = per_element(10)},
+      {.decompose = decompose_normalise, .takes_absent_seeds = true});
+  ops.add({.name = "normalise_gradient",
+           .summary = "The gradient of normalise, from its seed and its two outputs.",
+           .min_operands = 3,
+           .attributes = {"centre"},
+           .type = normalise_gradient_type,
+           .cost = per_element(10)},
+          {.decompose = decompose_normalise_gradient});
+}
+
+}  // namespace ops
+
+Value layer_norm(const Operand& x, const Value& scale, const Value& bias,
+                 const NormOptions& options) {
+  return ops::row_norm("layer_norm", x, scale, bias, options, true);
+}
+
+Value rms_norm(const Operand& x, const Value& scale, const NormOptions& options) {
+  return ops::row_norm("rms_norm", x, scale, {}, options, false);
+}
+
+Value group_norm(const Operand& x, std::int64_t groups, const Value& scale, const Value& bias,
+                 double epsilon) {
+  const ops::Site site("group_norm", x);
+  const Value value = site.real(x);
+  const std::int64_t dims = std::ssize(ops::other_axes(site, value));
+  if (groups < 1 || !maybe_equal(value.dim(1) / groups * groups, value.dim(1))) {
+    site.refuse("the channels of {} do not divide into {} groups", ops::describe(value), groups);
+  }
+  Value result = reshape_like(
+      ops::normalised(site, unflatten(value, 1, {groups, -1}), dims, epsilon, true), value);
+  if (scale.defined()) result *= ops::per_channel(site, scale, value, value.dtype());
+  return bias.defined() ? result + ops::per_channel(site, bias, value, value.dtype()) : result;
+}
 
 Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const Value& running_mean,
                  const Value& running_variance, const BatchNormOptions& options) {
   const ops::Site site("batch_norm", x);
   const Value given = site.real(x);
-  if (given.rank() < 2) site.refuse("{} must be [batch, channels, ...]", ops::describe(given));
+  const Ints axes = ops::other_axes(site, given);
+  const bool has_statistics = running_mean.defined();
+  if (has_statistics != running_variance.defined())
+    site.refuse("it needs both running statistics or neither");
   const Value wide = cast(given, ops::accumulator_dtype(given.dtype()));
-  Ints axes = site.axes({}, wide.rank());
-  axes.erase(axes.begin() + 1);
-  const auto per_channel = [&](const Value& vector) {
-    if (!maybe_equal(vector.shape(), Shape{wide.dim(1)})) {
-      site.refuse("{} must have one element for each channel of {}", ops::describe(vector),
-                  ops::describe(given));
-    }
-    return unsqueeze(cast(vector, wide.dtype()), axes);
+  const auto spread = [&](const Value& vector) {
+    return ops::per_channel(site, vector, given, wide.dtype());
   };
-  const Value stored_mean = per_channel(running_mean);
-  const Value stored_variance = per_channel(running_variance);
-  const Value gain = per_channel(scale);
-  const Value offset = per_channel(bias);
 
-  const Value count = size(wide, axes);
-  const Value batch_mean = sum(wide, axes, true) / maximum(count, 1);
-  const Value centred = wide - by_mode(batch_mean, stored_mean);
-  const Value squares = sum(centred * centred, axes, true);
-  track(site, running_mean, batch_mean, count, options.momentum);
-  track(site, running_variance, squares / maximum(count - 1, 1), count, options.momentum);
-  const Value deviation =
-      sqrt(by_mode(squares / maximum(count, 1), stored_variance) + options.epsilon);
-  return cast(centred * (gain / deviation) + offset, given.dtype());
+  Value centred;
+  Value variance;
+  if (options.frozen && has_statistics) {
+    centred = wide - spread(running_mean);
+    variance = spread(running_variance);
+  } else {
+    const auto or_stored = [&](const Value& own, const Value& stored) {
+      return has_statistics ? by_mode(own, spread(stored)) : own;
+    };
+    const Value count = size(wide, axes);
+    const Value batch_mean = sum(wide, axes, true) / maximum(count, 1);
+    centred = wide - or_stored(batch_mean, running_mean);
+    const Value squares = sum(centred * centred, axes, true);
+    variance = or_stored(squares / maximum(count, 1), running_variance);
+    if (has_statistics) {
+      ops::track(site, running_mean, batch_mean, count, options.momentum);
+      ops::track(site, running_variance, squares / maximum(count - 1, 1), count, options.momentum);
+    }
+  }
+  const Value deviation = sqrt(variance + options.epsilon);
+  const Value result = centred * (scale.defined() ? spread(scale) / deviation : 1 / deviation);
+  return cast(bias.defined() ? result + spread(bias) : result, given.dtype());
 }
 
 }  // namespace gradcut

@@ -1,98 +1,174 @@
-// Pooling over a sliding window.
+// Pooling over a sliding window. An average is a convolution of each channel with ones.
+
 #include <cmath>
 
-#include "base/elements.hpp"
-#include "base/layout.hpp"
-#include "ops/define.hpp"
+#include "gradcut/functional.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/window.hpp"
 
 namespace gradcut {
 namespace ops {
 namespace {
 
+/// Only windows that start or end in the padding can miss every element.
+void refuse_empty_windows(const Window& window, std::size_t dim, std::int64_t length,
+                          std::int64_t places, std::int64_t taps) {
+  const std::int64_t step = window.dilation[dim];
+  const auto check = [&](std::int64_t place) {
+    const std::int64_t start = place * window.stride[dim] - window.padding[dim];
+    const std::int64_t skipped = start < 0 ? (step - 1 - start) / step : 0;
+    if (skipped >= taps || start + skipped * step >= length)
+      fail("a window lies wholly in the padding of spatial dim {}", dim);
+    return start < 0;
+  };
+  check(places - 1);
+  for (std::int64_t place = 0; place < places && check(place);) ++place;
+}
+
 Types max_pool_type(const OpSignature& in) {
-  require_dtype(in, 0, Accepts::floats);
+  require_dtype(in, 0, Accepts::numbers);
   const auto& sizes = in.attributes().get<Ints>("window");
   Shape shape = in[0].shape;
-  if (sizes.empty() || shape.size() != sizes.size() + 2) {
-    fail("{} does not have a batch, channels and {}", in.describe(0),
-         counted(sizes.size(), "spatial dim"));
-  }
   const Window window(in.attributes());
-  window.check(sizes.size());
-  for (std::size_t d = 0; d < sizes.size(); ++d) {
-    if (window.padding[d] > sizes[d] / 2) fail("the padding must be half the window at most");
-    shape[d + 2] = window.places(d, shape[d + 2], sizes[d]);
+  window.check(shape.size());
+  if (sizes.size() != shape.size() - 2)
+    fail("{} does not have {}", in.describe(0), counted(sizes.size(), "spatial dim"));
+  if (const Dim positions = element_count({shape.begin() + 1, shape.end() - 1});
+      positions.is_static() && positions.size() > INT32_MAX) {
+    fail("each channel of {} has more than 2^31 elements", in.describe(0));
   }
-  return {{in[0].dtype, shape}, {i64, shape}};
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    const Dim length = shape[d + 1];
+    shape[d + 1] = window.places(d, length, sizes[d]);
+    if (length.is_static())
+      refuse_empty_windows(window, d, length.size(), shape[d + 1].size(), sizes[d]);
+  }
+  return {{in[0].dtype, shape}, {i32, shape}};
 }
 
 void max_pool_kernel(KernelCall& call) {
   const View& x = call.inputs[0];
   const View& out = call.outputs[0];
-  const Window window(call.attributes);
-  const Sizes taps(call.attributes.get<Ints>("window"));
-  const Sizes tap_strides = row_major_strides(taps);
-  const std::span<std::int64_t> winners = call.outputs[1].as<std::int64_t>();
-  for (std::int64_t place = 0; place < std::ssize(winners); ++place) {
-    const auto coordinate = [&](std::size_t d) { return place / out.strides[d] % out.sizes[d]; };
-    double best = 0;
-    std::int64_t winner = -1;
-    for (std::int64_t tap = 0; tap < taps.count(); ++tap) {
-      std::int64_t offset = coordinate(0) * x.strides[0] + coordinate(1) * x.strides[1];
-      std::int64_t position = 0;
-      bool inside = true;
-      for (std::size_t d = 0; inside && d < taps.size(); ++d) {
-        const std::int64_t at = coordinate(d + 2) * window.stride[d] - window.padding[d] +
-                                tap / tap_strides[d] % taps[d] * window.dilation[d];
-        inside = at >= 0 && at < x.sizes[d + 2];
-        offset += at * x.strides[d + 2];
-        position = position * x.sizes[d + 2] + at;
-      }
-      if (!inside) continue;
-      const auto element = load<double>(x, offset);
-      if (winner < 0 || (!(element <= best) && !std::isnan(best))) {
+  const Geometry geometry(call.attributes, x.sizes, out.sizes,
+                          Sizes(call.attributes.get<Ints>("window")));
+  const std::span<std::int32_t> winners = call.outputs[1].as<std::int32_t>();
+  const std::int64_t channels = x.sizes.back();
+  const std::int64_t places = Geometry::count(geometry.places);
+  with_wide_type(x.dtype, [&]<class Wide>(Wide) {
+    for (std::int64_t at = 0; at < std::ssize(winners); ++at) {
+      const std::int64_t first =
+          at / channels / places * x.strides[0] + at % channels * x.strides.back();
+      const Geometry::Triple place = Geometry::unravel(at / channels % places, geometry.places);
+      Wide best = 0;
+      winners[at] = -1;
+      for (std::int64_t tap = 0; tap < Geometry::count(geometry.taps); ++tap) {
+        const std::int64_t position =
+            geometry.position(place, Geometry::unravel(tap, geometry.taps));
+        if (position < 0) continue;
+        const Wide element = load<Wide>(x, first + geometry.offset(x, 1, position));
+        if (winners[at] >= 0 && (element <= best || std::isnan(best))) continue;
         best = element;
-        winner = position;
+        winners[at] = static_cast<std::int32_t>(position);
       }
+      store(out, at, best);
     }
-    if (winner < 0) fail("a window lies wholly in the padding");
-    store(out, place, best);
-    winners[place] = winner;
-  }
+  });
 }
 
 Values max_pool_gradient(const GradientCall& call) {
+  const auto planes = [](const Value& x) { return flatten(x, 1, -2); };
   const Value& x = call.inputs[0];
-  return {reshape_like(scatter(flatten(zeros_like(x), 2), flatten(call.outputs[1], 2),
-                               flatten(call.seeds[0], 2), 2, Combine::add),
+  return {reshape_like(scatter(planes(zeros_like(x)), planes(call.outputs[1]),
+                               planes(call.seeds[0]), 1, Combine::add),
                        x)};
 }
+
+/// A pool's options with an entry for each spatial dim.
+struct Pool {
+  Pool(const Site& site, const Value& x, const Ints& sizes, const PoolOptions& options)
+      : window(per_spatial_dim(site, x, sizes, "window")),
+        stride(per_spatial_dim(site, x, options.stride.empty() ? sizes : options.stride, "stride")),
+        dilation(per_spatial_dim(site, x, options.dilation, "dilation")),
+        padding(padding_for(site, x, options.padding)),
+        overhang(padding.size()) {
+    for (std::size_t d = 0; d < window.size(); ++d) {
+      if (window[d] < 1 || window[d] > 1 << 30)
+        site.refuse("a window cannot have {} elements", window[d]);
+      // Enough for one more window, unless that would start beyond the last element.
+      const std::int64_t room = (window[d] - 1) * dilation[d] - padding[window.size() + d];
+      if (options.ceil_mode) overhang[window.size() + d] = std::min(stride[d] - 1, room);
+    }
+  }
+
+  Attributes attributes(bool with_padding = true) const {
+    Ints total = overhang;
+    for (std::size_t i = 0; with_padding && i < total.size(); ++i) total[i] += padding[i];
+    return {{"dilation", dilation}, {"padding", total}, {"stride", stride}};
+  }
+
+  /// The sum of each window of a value whose channels are last.
+  Value sums(const Site& site, const Value& x, bool with_padding = true) const {
+    Shape shape = to_shape(Sizes(window));
+    shape.insert(shape.end(), 2, 1);
+    const Value ones = ones_like(broadcast(site.value(0), shape) + arange_like(x, -1));
+    Attributes all = attributes(with_padding);
+    all.set("groups", std::int64_t{0});
+    return site.emit("conv", {x, cast(ones, x.dtype())}, all);
+  }
+
+  Ints window;
+  Ints stride;
+  Ints dilation;
+  Ints padding;
+  /// The padding that `ceil_mode` adds.
+  Ints overhang;
+};
 
 }  // namespace
 
 void define_pooling(OpList& ops) {
   ops.add({.name = "max_pool",
-           .summary = "The first largest element of each window, and its position in its channel.",
+           .summary = "The first largest element of each window, and its position; channels last.",
            .attributes = {"dilation", "padding", "stride", "window"},
            .type = max_pool_type,
            .kernel = max_pool_kernel,
            .gradient = max_pool_gradient,
-           .cost = per_element(4)},
-          {.can_fail = true});
+           .cost = per_element(4)});
 }
 
 }  // namespace ops
 
-Value max_pool(const Operand& x, const Ints& window, const PoolOptions& options) {
+std::pair<Value, Value> max_pool_with_indices(const Operand& x, const Ints& window,
+                                              const PoolOptions& options) {
   const ops::Site site("max_pool", x);
   const Value value = site.value(x);
-  const auto list = [&](const char* name, const Ints& given) {
-    return Attributes::Entry(name, ops::per_spatial_dim(site, value, given, name));
-  };
-  return site.emit({value}, {list("window", window),
-                             list("stride", options.stride.empty() ? window : options.stride),
-                             list("padding", options.padding), list("dilation", options.dilation)});
+  const ops::Pool pool(site, value, window, options);
+  Attributes attributes = pool.attributes();
+  attributes.set("window", pool.window);
+  const Values results = site.emit_all("max_pool", {ops::channels_last(value)}, attributes);
+  return {ops::channels_first(results[0]), ops::channels_first(cast(results[1], i64))};
+}
+
+Value max_pool(const Operand& x, const Ints& window, const PoolOptions& options) {
+  return max_pool_with_indices(x, window, options).first;
+}
+
+Value avg_pool(const Operand& x, const Ints& window, const PoolOptions& options) {
+  const ops::Site site("avg_pool", x);
+  const Value value = site.real(x);
+  const ops::Pool pool(site, value, window, options);
+  const Value wide = ops::channels_last(cast(value, ops::accumulator_dtype(value.dtype())));
+  Value counts = site.value(Sizes(pool.window).count(), wide.dtype());
+  const bool is_padded = std::ranges::count(pool.padding, 0) < std::ssize(pool.padding);
+  if (options.ceil_mode || (is_padded && !options.count_padding)) {
+    Value ones = ones_like(sum(wide, {0, -1}, true));
+    const std::int64_t dims = std::ssize(pool.window);
+    for (std::int64_t d = 0; options.count_padding && d < dims; ++d) {
+      ones = pad(ones, d + 1, pool.padding[d], pool.padding[dims + d], PadMode::constant, 1);
+    }
+    counts = pool.sums(site, ones, !options.count_padding);
+  }
+  return ops::channels_first(cast(pool.sums(site, wide) / counts, value.dtype()));
 }
 
 }  // namespace gradcut

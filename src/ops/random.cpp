@@ -1,5 +1,9 @@
 // Random numbers. They depend on the call's key, the op's stream and the element's position alone.
+#include "ops/random.hpp"
+#include <cstring>
+#include <numbers>
 #include "base/philox.hpp"
+#include "gradcut/functional.hpp"
 #include "ops/define.hpp"
 #include "ops/site.hpp"
 
@@ -7,28 +11,35 @@ namespace gradcut {
 namespace ops {
 namespace {
 
-/// The low half of the counter holds the position in its low bits and the stream above them.
-constexpr int position_bits = 40;
-
-Types uniform_type(const OpSignature& in) {
+void check_key_and_stream(const OpSignature& in) {
   if (in[0] != Type{u64, {2}}) fail("the key {} must be u64[2]", in.describe(0));
   const auto stream = in.attributes().get<std::int64_t>("stream");
   if (stream < 0 || (stream >> (64 - position_bits)) != 0) fail("there is no stream {}", stream);
+}
+
+Types uniform_type(const OpSignature& in) {
+  check_key_and_stream(in);
   return {{f32, checked_shape(in)}};
 }
 
-void uniform_kernel(KernelCall& call) {
+/// The `block`-th 128 bits of the op's stream.
+PhiloxWords draw(const KernelCall& call, std::uint64_t block) {
   const auto* key = static_cast<const std::uint64_t*>(call.inputs[0].data);
-  const std::uint64_t seed = key[0];
-  const std::uint64_t call_number = key[call.inputs[0].strides[0]];
-  const auto stream = static_cast<std::uint64_t>(call.attributes.get<std::int64_t>("stream"));
+  return philox(key[0], first_counter(call.attributes) | block, key[call.inputs[0].strides[0]]);
+}
+
+void uniform_kernel(KernelCall& call) {
   const std::span<float> out = call.outputs[0].as<float>();
   for (std::size_t first = 0; first < out.size(); first += 4) {
-    const PhiloxWords words = philox(seed, stream << position_bits | first / 4, call_number);
-    for (std::size_t i = 0; i < 4 && first + i < out.size(); ++i) {
+    const PhiloxWords words = draw(call, first / 4);
+    for (std::size_t i = 0; i < 4 && first + i < out.size(); ++i)
       out[first + i] = static_cast<float>(words[i] >> 8) * 0x1p-24F;
-    }
   }
+}
+
+void next_key_kernel(KernelCall& call) {
+  const PhiloxWords words = draw(call, 0);
+  std::memcpy(call.outputs[0].data, words.data(), sizeof(words));
 }
 
 }  // namespace
@@ -40,6 +51,16 @@ void define_random(OpList& ops) {
            .type = [](const OpSignature& /*in*/) -> Types { return {{u64, {2}}}; },
            .stops_gradient = true},
           {.kind = OpKind::given});
+  ops.add({.name = "next_key",
+           .summary = "Another random key, for the next turn of a loop.",
+           .attributes = {"stream"},
+           .type =
+               [](const OpSignature& in) {
+                 check_key_and_stream(in);
+                 return same_as_first(in);
+               },
+           .kernel = next_key_kernel,
+           .stops_gradient = true});
   ops.add_shaped({.name = "uniform",
                   .summary = "float32 numbers in [0, 1) from Philox, given a key.",
                   .attributes = {"shape", "stream"},
@@ -60,6 +81,28 @@ Value uniform_like(const Operand& x) {
   const ops::Site site("uniform_like", x);
   return site.emit_shaped("uniform", {site.emit("random_key", {})}, site.value(x),
                           {{"stream", site.graph().counters.random_streams++}});
+}
+
+Value normal_like(const Operand& x) {
+  const ops::Site site("normal_like", x);
+  const Value radius = sqrt(-2 * log1p(-uniform_like(x)));  // Box and Muller's transform
+  return radius * cos(2 * std::numbers::pi * uniform_like(x));
+}
+
+Value uniform(const Shape& shape, std::source_location where) {
+  const ops::Site site("uniform", where);
+  return uniform_like(filled(shape, 0));
+}
+
+Value normal(const Shape& shape, std::source_location where) {
+  const ops::Site site("normal", where);
+  return normal_like(filled(shape, 0));
+}
+
+Value bernoulli(const Operand& probability) {
+  const ops::Site site("bernoulli", probability);
+  const Value value = site.real(probability);
+  return uniform_like(value) < value;
 }
 
 Value dropout(const Operand& x, double probability) {

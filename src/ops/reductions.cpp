@@ -69,7 +69,8 @@ Types argmax_type(const OpSignature& in) {
   return {{i64, shape}};
 }
 
-void argmax_kernel(KernelCall& call) {
+template <bool largest>
+void position_kernel(KernelCall& call) {
   const View& x = call.inputs[0];
   const std::size_t axis = axis_of(call.attributes);
   auto out = call.outputs[0].as<std::int64_t>().begin();
@@ -80,7 +81,7 @@ void argmax_kernel(KernelCall& call) {
                            Wide best = load<Wide>(x, at[0]);
                            for (std::int64_t i = 1; i < x.sizes[axis] && !std::isnan(best); ++i) {
                              const Wide element = load<Wide>(x, at[0] + i * x.strides[axis]);
-                             if (element <= best) continue;
+                             if (largest ? element <= best : element >= best) continue;
                              best = element;
                              *out = i;
                            }
@@ -161,7 +162,13 @@ void define_reductions(OpList& ops) {
            .summary = "The index of the first largest element along an axis. NaN is the largest.",
            .attributes = {"axis"},
            .type = argmax_type,
-           .kernel = argmax_kernel,
+           .kernel = position_kernel<true>,
+           .stops_gradient = true});
+  ops.add({.name = "argmin",
+           .summary = "The index of the first smallest element along an axis. NaN is the smallest.",
+           .attributes = {"axis"},
+           .type = argmax_type,
+           .kernel = position_kernel<false>,
            .stops_gradient = true});
   ops.add({.name = "sum_to_like",
            .summary = "Sums the first operand over the dims in which it broadcasts the second.",
@@ -208,6 +215,21 @@ Value argmax(const Operand& x, std::int64_t axis) {
   const ops::Site site("argmax", x);
   const Value value = site.value(x);
   return site.emit({value}, {{"axis", site.axis(axis, value.rank())}});
+}
+
+Value argmin(const Operand& x, std::int64_t axis) {
+  const ops::Site site("argmin", x);
+  const Value value = site.value(x);
+  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}});
+}
+
+Value variance(const Operand& x, const Ints& axes, bool keep_dims, double correction) {
+  const ops::Site site("variance", x);
+  const Value value = site.real(x);
+  const Value wide = cast(value, ops::accumulator_dtype(value.dtype()));
+  const Value centred = wide - mean(wide, axes, true);
+  const Value count = maximum(cast(size(value, axes), wide.dtype()) - correction, 0);
+  return cast(sum(centred * centred, axes, keep_dims) / count, value.dtype());
 }
 
 Value sum_to_like(const Operand& x, const Value& like) {

@@ -80,6 +80,13 @@ Value where(const Operand& condition, const Operand& if_true, const Operand& if_
       {site.value(condition), site.value(if_true, dtype), site.value(if_false, dtype)});
 }
 
+Value clamp(const Operand& x, const Operand& low, const Operand& high) {
+  const ops::Site site("clamp", {&x, &low, &high});
+  const Value value = site.value(x);
+  const Value raised = where(value < low, low, value);
+  return where(raised > high, high, raised);
+}
+
 Value cast(const Operand& x, DType dtype) { return ops::Site("cast", x).value(x, dtype); }
 
 }  // namespace gradcut

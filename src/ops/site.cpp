@@ -5,6 +5,7 @@
 
 #include "base/dims.hpp"
 #include "base/dtypes.hpp"
+#include "ops/evaluate.hpp"
 
 namespace gradcut::ops {
 namespace {
@@ -18,8 +19,10 @@ ir::Graph& graph_of(std::string_view op, std::initializer_list<const Operand*> o
     if (!value->defined()) fail("{} at {}: an operand is undefined", op, ir::location_text(where));
     if (graph == nullptr) graph = &ir::Graph::of(*value);
   }
+  if (graph == nullptr) graph = ir::current_graph();
   if (graph == nullptr) {
-    fail("{} at {}: it needs at least one Value", op, ir::location_text(where));
+    fail("{} at {}: it needs at least one Value, or a trace or ProgramScope around it", op,
+         ir::location_text(where));
   }
   return *graph;
 }
@@ -29,6 +32,13 @@ DType natural_dtype(const Operand& operand) {
   if (const Value* value = std::get_if<Value>(&content)) return value->dtype();
   if (std::holds_alternative<bool>(content)) return boolean;
   return std::holds_alternative<double>(content) ? f32 : i64;
+}
+
+/// A placeholder that has no need to wait.
+bool is_constant_reshape(const ir::Graph& graph, const ir::Node& node) {
+  return graph.constant(node.inputs[0]) != nullptr &&
+         is_static(graph.type(node.outputs[0]).shape) &&
+         (node.is("flatten") || node.is("unflatten") || node.is("squeeze") || node.is("unsqueeze"));
 }
 
 int kind_rank(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
@@ -116,10 +126,25 @@ std::vector<Value> Site::emit_all(std::string_view op, const std::vector<Value>&
   std::vector<ir::ValueId> ids;
   try {
     ids = graph_.ids(operands);
+    for (const ir::ValueId id : ids) graph_.require_defined(id);
   } catch (const Error& error) {
     refuse("{}", error.what());
   }
-  return graph_.handles(graph_.emit(ir::find_record(op), std::move(ids), std::move(attributes)));
+  // An identity is how a constant gets a value of its own, to differentiate with respect to.
+  const bool may_fold = !ids.empty() && op != "identity";
+  Values outputs =
+      graph_.handles(graph_.emit(ir::find_record(op), std::move(ids), std::move(attributes)));
+  if (may_fold && is_constant_reshape(graph_, graph_.nodes.back())) {
+    const Shape shape = outputs[0].shape();
+    graph_.truncate(graph_.nodes.size() - 1);
+    return {emit("reshape", operands, {{"shape", shape}})};
+  }
+  const std::vector<Tensor> folded =
+      may_fold ? fold(graph_, graph_.nodes.back()) : std::vector<Tensor>();
+  if (!folded.empty()) graph_.truncate(graph_.nodes.size() - 1);
+  std::ranges::transform(folded, outputs.begin(),
+                         [&](const Tensor& tensor) { return constant(tensor); });
+  return outputs;
 }
 
 Value Site::emit_shaped(std::string_view op, std::vector<Value> operands, const Value& like,
@@ -147,6 +172,8 @@ std::optional<double> constant_number(const Value& value) {
   return tensor->item();
 }
 
-DType accumulator_dtype(DType dtype) { return is_half(dtype) ? f32 : dtype; }
+DType accumulator_dtype(DType dtype) {
+  return is_half(dtype) || is_byte_float(dtype) ? f32 : dtype;
+}
 
 }  // namespace gradcut::ops

@@ -15,10 +15,12 @@ namespace gradcut::ops {
 /// While it lives, every op that is emitted records the caller's line.
 class Site {
  public:
-  /// At least one of the operands must be a Value.
+  /// The program is that of the first operand that is a Value, or else the current one.
   Site(std::string_view op, std::initializer_list<const Operand*> operands);
   Site(std::string_view op, const Operand& operand) : Site(op, {&operand}) {}
   Site(std::string_view op, const std::vector<Value>& operands, const std::source_location& where);
+
+  Site(std::string_view op, const std::source_location& where) : Site(op, Operand(0, where)) {}
 
   ir::Graph& graph() const { return graph_; }
 
@@ -46,6 +48,8 @@ class Site {
   Value emit_shaped(std::string_view op, std::vector<Value> operands, const Value& like,
                     Attributes attributes = {}) const;
   Value constant(const Tensor& tensor) const;
+  /// The int64 numbers below `count`.
+  Value arange(const Dim& count) const { return emit("iota", {}, {{"shape", Shape{count}}}); }
 
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> text, Args&&... args) const {
@@ -66,7 +70,7 @@ std::string describe(const Value& value);
 /// The number that a value holds, if it is a constant of one element.
 std::optional<double> constant_number(const Value& value);
 
-/// float32 for the 16-bit floats, whose sums would overflow or lose precision; otherwise `dtype`.
+/// float32 for the narrower floats, whose sums would overflow or lose precision; otherwise `dtype`.
 DType accumulator_dtype(DType dtype);
 
 }  // namespace gradcut::ops

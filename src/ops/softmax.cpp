@@ -4,6 +4,7 @@
 
 #include "base/elements.hpp"
 #include "base/layout.hpp"
+#include "gradcut/functional.hpp"
 #include "ops/define.hpp"
 #include "ops/labels.hpp"
 #include "ops/site.hpp"
@@ -160,20 +161,6 @@ Value softmax(const Operand& x, std::int64_t axis) {
 
 Value log_softmax(const Operand& x, std::int64_t axis) {
   return ops::along_last_axis("log_softmax", x, axis);
-}
-
-Value cross_entropy(const Operand& logits, const Operand& labels,
-                    const CrossEntropyOptions& options) {
-  const ops::Site site("cross_entropy", {&logits, &labels});
-  const Value classes = site.value(labels);
-  Value losses = site.emit({site.value(logits), classes}, {{"ignore_label", options.ignore_label}});
-  if (options.reduction == Reduction::none) return losses;
-  const DType wide = ops::accumulator_dtype(losses.dtype());
-  Value total = sum(cast(losses, wide));
-  if (options.reduction == Reduction::mean) {
-    total /= maximum(sum(cast(cast(classes, i64) != options.ignore_label, wide)), 1);
-  }
-  return cast(total, losses.dtype());
 }
 
 }  // namespace gradcut

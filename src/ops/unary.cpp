@@ -52,6 +52,18 @@ void define_functions(OpList& ops) {
   add_elementwise<floats>(
       ops, {"log", "The natural logarithm.", 1, dear, rule([](In g, In x, In) { return g / x; })},
       [](double x) { return std::log(x); });
+  add_elementwise<floats>(ops,
+                          {"expm1", "exp(x) - 1, precise near 0.", 1, dear,
+                           rule([](In g, In x, In) { return g * exp(x); })},
+                          [](double x) { return std::expm1(x); });
+  add_elementwise<floats>(ops,
+                          {"log1p", "log(1 + x), precise near 0.", 1, dear,
+                           rule([](In g, In x, In) { return g / (1 + x); })},
+                          [](double x) { return std::log1p(x); });
+  add_elementwise<floats>(ops, {"atan", "The inverse tangent.", 1, dear, rule([](In g, In x, In) {
+                                  return g / (1 + x * x);
+                                })},
+                          [](double x) { return std::atan(x); });
   add_elementwise<floats>(
       ops, {"sqrt", "The square root.", 1, 5, rule([](In g, In, In y) { return g / (y + y); })},
       [](double x) { return std::sqrt(x); });
@@ -111,6 +123,9 @@ Value ceil(const Operand& x) { return ops::rounding("ceil", x); }
 Value round(const Operand& x) { return ops::rounding("round", x); }
 Value exp(const Operand& x) { return ops::real_function("exp", x); }
 Value log(const Operand& x) { return ops::real_function("log", x); }
+Value expm1(const Operand& x) { return ops::real_function("expm1", x); }
+Value log1p(const Operand& x) { return ops::real_function("log1p", x); }
+Value atan(const Operand& x) { return ops::real_function("atan", x); }
 Value sqrt(const Operand& x) { return ops::real_function("sqrt", x); }
 Value tanh(const Operand& x) { return ops::real_function("tanh", x); }
 Value sigmoid(const Operand& x) { return ops::real_function("sigmoid", x); }

@@ -20,6 +20,8 @@ Shape slice_shape(const OpSignature& in) {
   Dim& dim = shape[checked_axis(in)];
   if (dim.is_static() && is_static(range)) {
     dim = resolve_slice(dim.size(), range[0].size(), range[1].size(), step).count;
+  } else if (step == -1 && range[0] == -1 && range[1] == -to_end) {
+    return shape;
   } else if (step != 1 || range[0] != 0 || (range[1] != to_end && range[1] != dim)) {
     dim = Dim::unknown();
   }
@@ -136,6 +138,23 @@ void add_relative_reshape(OpList& ops, const std::string& name, const std::strin
           {.kind = OpKind::placeholder, .decompose = decompose});
 }
 
+Shape unflattened(const Shape& shape, const Attributes& attributes) {
+  const auto axis = attributes.get<std::int64_t>("axis");
+  Shape dims = attributes.get<Shape>("dims");
+  if (const auto free = std::ranges::find(dims, Dim(-1)); free != dims.end()) {
+    *free = 1;
+    const Dim rest = element_count(dims);
+    *free = rest == 0 ? Dim(-1) : shape[axis] / rest;
+  }
+  if (!maybe_equal(element_count(dims), shape[axis])) {
+    fail("cannot split axis {} of {} into {}", axis, to_string(shape),
+         to_string(attributes.get<Shape>("dims")));
+  }
+  Shape result = shape;
+  result.insert(result.erase(result.begin() + axis), dims.begin(), dims.end());
+  return result;
+}
+
 using MaybeLayout = std::optional<Layout>;
 
 }  // namespace
@@ -195,6 +214,19 @@ void define_views(OpList& ops) {
        }});
   add_relative_reshape(ops, "flatten", "Merges the dims from the first axis to the last.",
                        flattened);
+  ops.add({.name = "unflatten",
+           .summary = "Splits one dim into several.",
+           .attributes = {"axis", "dims"},
+           .type = [](const OpSignature& in) -> Types {
+             checked_axis(in);
+             return {{in[0].dtype, unflattened(in[0].shape, in.attributes())}};
+           },
+           .gradient = reshape_gradient,
+           .cost = per_element(0)},
+          {.kind = OpKind::placeholder,
+           .decompose = [](const Values& operands, const Attributes& attributes) -> Values {
+             return {reshape(operands[0], unflattened(operands[0].shape(), attributes))};
+           }});
   add_relative_reshape(ops, "unsqueeze", "Inserts dims of 1.", unsqueezed);
   add_relative_reshape(ops, "squeeze", "Removes dims of 1.", squeezed);
 }
@@ -237,6 +269,12 @@ Value flatten(const Operand& x, std::int64_t first, std::int64_t last) {
   if (value.rank() == 0) return reshape(value, {1});
   const Ints axes{site.axis(first, value.rank()), site.axis(last, value.rank())};
   return axes[0] == axes[1] ? value : site.emit({value}, {{"axes", axes}});
+}
+
+Value unflatten(const Operand& x, std::int64_t axis, const Shape& dims) {
+  const ops::Site site("unflatten", x);
+  const Value value = site.value(x);
+  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}, {"dims", dims}});
 }
 
 Value unsqueeze(const Operand& x, const Ints& axes) {

@@ -1,26 +1,72 @@
-// A window that slides over the spatial dims of [batch, channels, spatial dims...].
+// A window that slides over 1 to 3 spatial dims. The ops take their channels last, as
+// [batch, spatial dims..., channels], where kernels are fastest. The functions that emit them
+// transpose, and a pass cancels the transposes between one layer and the next.
 #pragma once
+
+#include <array>
 
 #include "gradcut/op_def.hpp"
 #include "ops/site.hpp"
 
 namespace gradcut::ops {
 
-/// The attributes `stride`, `padding` and `dilation`, each with one entry for every spatial dim.
+/// The attributes `stride` and `dilation`, with an entry for each spatial dim, and `padding`, with
+/// those before each dim and then those after. Padding after a dim may be negative.
 struct Window {
   explicit Window(const Attributes& attributes);
 
+  /// Throws unless the attributes suit a value of this rank.
+  void check(std::size_t rank) const;
   /// The number of places that a window of `size` takes along a spatial dim of `length`.
   Dim places(std::size_t dim, const Dim& length, const Dim& size) const;
-  /// Throws unless the attributes suit `dims` spatial dims.
-  void check(std::size_t dims) const;
+  /// The least length with so many places.
+  Dim length_for(std::size_t dim, const Dim& places, const Dim& size) const;
 
   const Ints& stride;
   const Ints& padding;
   const Ints& dilation;
 };
 
+/// Where each tap of each place of a window falls, for kernels. Missing spatial dims are dims of 1.
+struct Geometry {
+  using Triple = std::array<std::int64_t, 3>;
+
+  /// `image` and `result` have a batch first and channels last; `window` starts with the taps.
+  Geometry(const Attributes& attributes, const Sizes& image, const Sizes& result,
+           const Sizes& window);
+
+  static std::int64_t count(const Triple& sizes) { return sizes[0] * sizes[1] * sizes[2]; }
+  static Triple unravel(std::int64_t position, const Triple& sizes) {
+    return {position / sizes[2] / sizes[1], position / sizes[2] % sizes[1], position % sizes[2]};
+  }
+  /// The position in row-major order within one image, or -1 in the padding.
+  std::int64_t position(const Triple& place, const Triple& tap) const {
+    std::int64_t position = 0;
+    for (std::size_t d = 0; d < 3; ++d) {
+      const std::int64_t at = place[d] * stride[d] - before[d] + tap[d] * dilation[d];
+      if (at < 0 || at >= lengths[d]) return -1;
+      position = position * lengths[d] + at;
+    }
+    return position;
+  }
+  /// The offset of a position within one image of a view whose spatial dims start at `first`.
+  std::int64_t offset(const View& view, std::size_t first, std::int64_t position) const;
+
+  std::size_t dims;
+  Triple lengths{1, 1, 1};
+  Triple places{1, 1, 1};
+  Triple taps{1, 1, 1};
+  Triple stride{1, 1, 1};
+  Triple dilation{1, 1, 1};
+  Triple before{0, 0, 0};
+};
+
 /// A list with one entry for each spatial dim of `x`, from one that may have a single entry.
 Ints per_spatial_dim(const Site& site, const Value& x, const Ints& given, std::string_view what);
+/// The same with two entries for each.
+Ints padding_for(const Site& site, const Value& x, const Ints& given);
+
+Value channels_last(const Value& x);
+Value channels_first(const Value& x);
 
 }  // namespace gradcut::ops

@@ -13,7 +13,6 @@ namespace {
 
 using ir::Graph;
 using ir::Source;
-using Values = std::vector<Value>;
 
 bool takes_seed(const Graph& graph, ir::ValueId output) {
   const ir::Node* node = graph.producer(output);
@@ -27,6 +26,18 @@ void require_floats(std::string_view function, const Values& values) {
     if (!is_float(value.dtype())) {
       fail("{} needs floats, not {}", function, ops::describe(value));
     }
+  }
+}
+
+void require_variables(std::string_view function, const Values& xs) {
+  require_floats(function, xs);
+  for (const Value& x : xs) {
+    const Graph& graph = Graph::of(x);
+    graph.require_defined(graph.id(x));
+    if (graph.constant(graph.id(x)) == nullptr) continue;
+    fail(
+        "{}: {} is a constant, and the ops on it have been folded: make it an input, or use grad()",
+        function, ops::describe(x));
   }
 }
 
@@ -103,7 +114,7 @@ Program append_backward(Program program) {
 
 Values gradients(const Value& y, const Values& xs) {
   require_floats("gradients", {y});
-  require_floats("gradients", xs);
+  require_variables("gradients", xs);
   return passes::backprop(Graph::of(y), {y}, {ones_like(y)}, xs);
 }
 
@@ -113,7 +124,7 @@ Value gradient(const Value& y, const Value& x) {
 }
 
 Values vjp(const Values& ys, const Values& xs, const Values& seeds) {
-  require_floats("vjp", xs);
+  require_variables("vjp", xs);
   Values found = passes::backprop(Graph::of(xs[0]), ys, matched("vjp", seeds, ys), xs);
   for (std::size_t i = 0; i < xs.size(); ++i) {
     if (!found[i].defined()) found[i] = zeros_like(xs[i]);

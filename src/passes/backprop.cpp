@@ -2,9 +2,13 @@
 
 #include <algorithm>
 
+#include <map>
 #include "base/dims.hpp"
 #include "gradcut/ops.hpp"
+#include "ir/blocks.hpp"
 #include "ops/site.hpp"
+#include "passes/control_gradient.hpp"
+#include "passes/slice_gradients.hpp"
 
 namespace gradcut::passes {
 namespace {
@@ -12,7 +16,6 @@ namespace {
 using ir::Graph;
 using ir::Node;
 using ir::ValueId;
-using Values = std::vector<Value>;
 
 struct SweepSettings {
   std::uint32_t number = 0;
@@ -49,12 +52,12 @@ class Sweep {
     for (std::size_t i = 0; i < ys.size(); ++i) {
       const ValueId y = graph_.id(ys[i]);
       const ir::OriginScope origin(graph_, origin_for(graph_.producer(y)));
-      if (is_active(y)) receive(y, seeds[i]);
+      if (is_active(y) && seeds[i].defined()) receive(y, seeds[i]);
     }
     for (std::size_t index = end_node_; index-- > settings_.first_node;) {
       const std::vector<ValueId>& outputs = graph_.nodes[index].outputs;
       if (std::ranges::any_of(outputs, [&](ValueId id) { return is_reached(id); })) {
-        visit(Node(graph_.nodes[index]));  // a copy, since emitting moves the nodes
+        visit(index);
       }
     }
     const ir::OriginScope origin(graph_, origin_for(nullptr));
@@ -69,11 +72,17 @@ class Sweep {
     bool active = false;
     /// One of the ys depends on it, though perhaps through ops whose gradient is zero.
     bool reached = false;
+    bool has_slices = false;
     Value gradient;
+
+    bool has_gradient() const { return gradient.defined() || has_slices; }
   };
 
   State& state(ValueId id) { return states_[id - settings_.first_value]; }
-  bool is_active(ValueId id) { return id >= settings_.first_value && state(id).active; }
+  bool is_active(ValueId id) {
+    return id >= settings_.first_value && id - settings_.first_value < states_.size() &&
+           state(id).active;
+  }
   bool is_reached(ValueId id) { return is_active(id) && state(id).reached; }
 
   std::vector<bool> wanted_inputs(const Node& node) {
@@ -109,6 +118,8 @@ class Sweep {
 
   /// The whole gradient of a value, named after it.
   Value finish(ValueId id) {
+    if (std::exchange(state(id).has_slices, false))
+      receive(id, join_slice_gradients(graph_.handle(id), slices_.extract(id).mapped()));
     Value& gradient = state(id).gradient;
     if (!gradient.defined()) gradient = zeros_like(graph_.handle(id));
     const ValueId made = graph_.id(gradient);
@@ -119,7 +130,8 @@ class Sweep {
     return gradient;
   }
 
-  void visit(const Node& node) {
+  void visit(std::size_t index) {
+    const Node node = graph_.nodes[index];  // a copy, since emitting moves the nodes
     GradientCall call{graph_.handles(node.inputs),
                       graph_.handles(node.outputs),
                       {},
@@ -128,13 +140,22 @@ class Sweep {
     if (std::ranges::count(call.wanted, true) == 0) return;
     call.attributes.erase(ir::in_place_attribute);
     const ir::OriginScope origin(graph_, origin_for(&node));
+
     Values parts;
-    const auto has_gradient = [&](ValueId id) { return state(id).gradient.defined(); };
+    const auto has_gradient = [&](ValueId id) { return is_active(id) && state(id).has_gradient(); };
     if (std::ranges::any_of(node.outputs, has_gradient)) {
       for (const ValueId output : node.outputs) {
-        call.seeds.push_back(is_float(graph_.type(output).dtype) ? finish(output) : Value());
+        const bool has_seed = node.op->takes_absent_seeds ? has_gradient(output)
+                                                          : is_float(graph_.type(output).dtype);
+        call.seeds.push_back(has_seed ? finish(output) : Value());
       }
-      parts = apply_rule(node, call);
+      if (node.is("slice")) {
+        state(node.inputs[0]).has_slices = true;
+        slices_[node.inputs[0]].push_back({call.attributes, call.seeds[0]});
+      } else {
+        parts = node.op->kind == ir::OpKind::control ? through_blocks(index, call)
+                                                     : apply_rule(node, call);
+      }
     }
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
       if (!call.wanted[i]) continue;
@@ -143,7 +164,34 @@ class Sweep {
     }
   }
 
+  /// For ops that are about to be emitted.
+  SweepSettings inner_settings() const {
+    return {settings_.number, settings_.branch, static_cast<ValueId>(graph_.values.size()),
+            graph_.nodes.size()};
+  }
+
+  Values through_blocks(std::size_t index, const GradientCall& call) {
+    const SweepSettings inner = inner_settings();
+    return control_gradient(graph_, index, call,
+                            [&](const Values& ys, const Values& seeds, const Values& xs) {
+                              Sweep sweep(graph_, inner, xs);
+                              Values found = sweep.run(ys, seeds);
+                              met_modes_ |= sweep.met_modes_;
+                              return found;
+                            });
+  }
+
+  /// The hook after a piece leaves its seeds for the one before the piece.
+  Values through_hook(const Node& node, GradientCall call) {
+    Values& linked = hook_seeds_[call.attributes.get<std::int64_t>("link")];
+    if (!call.attributes.get<bool>("follows")) return linked = node.op->gradient(call);
+    call.seeds.insert(call.seeds.end(), linked.begin(), linked.end());
+    linked.clear();
+    return node.op->gradient(call);
+  }
+
   Values apply_rule(const Node& node, const GradientCall& call) {
+    if (node.is("gradient_hook")) return through_hook(node, call);
     if (node.op->gradient) {
       Values parts = node.op->gradient(call);
       if (node.op->custom && parts.size() != call.inputs.size()) {
@@ -157,8 +205,7 @@ class Sweep {
            ir::describe(node));
     }
     // Each operand gets a value of its own, so that one which is given twice is not counted twice.
-    const SweepSettings inner{settings_.number, settings_.branch,
-                              static_cast<ValueId>(graph_.values.size()), graph_.nodes.size()};
+    const SweepSettings inner = inner_settings();
     Values operands = call.inputs;
     Values xs;
     for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -179,7 +226,8 @@ class Sweep {
            ops::describe(input));
     }
     const bool cannot_broadcast =
-        node.op->kind == ir::OpKind::elementwise && node.inputs.size() == 1;
+        node.op->kind == ir::OpKind::control ||
+        (node.op->kind == ir::OpKind::elementwise && node.inputs.size() == 1);
     return cannot_broadcast ? part : sum_to_like(part, input);
   }
 
@@ -188,6 +236,8 @@ class Sweep {
   std::vector<ValueId> xs_;
   std::size_t end_node_;
   std::vector<State> states_;
+  std::map<ValueId, std::vector<SliceGradient>> slices_;
+  std::map<std::int64_t, Values> hook_seeds_;
   bool met_modes_ = false;
 };
 

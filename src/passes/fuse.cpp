@@ -46,7 +46,8 @@ class Grouper {
     const Type& type = graph_.type(node.outputs[0]);
     const bool is_matmul = node.is("matmul") && type.dtype == f32;
     const bool joins = is_fusible(graph_, node);
-    if (node.op->kind == ir::OpKind::general) ++heavy_steps_;
+    if (node.op->kind == ir::OpKind::general || node.op->kind == ir::OpKind::control)
+      ++heavy_steps_;
 
     Group merged{{}, is_matmul, true, heavy_steps_};
     for (const std::uint32_t id : feeding_groups(node)) {
@@ -131,9 +132,7 @@ bool fits_lanes(DType dtype) { return dtype == f32 || dtype == boolean || is_hal
 }  // namespace
 
 bool is_fusible(const Graph& graph, const Node& node) {
-  if (node.op->kind != ir::OpKind::elementwise || node.is("mod") || node.is("floor_div")) {
-    return false;
-  }
+  if (node.op->kind != ir::OpKind::elementwise) return false;
   const DType result = graph.type(node.outputs[0]).dtype;
   const DType operand = graph.type(node.inputs.back()).dtype;
   if (node.is("cast") && result == f32) return true;  // converted as it is loaded

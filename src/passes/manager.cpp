@@ -65,11 +65,13 @@ Passes::Passes() {
     list.passes_.push_back(
         {name, [edit](Program& program) { return edit(ir::Graph::of(program)); }});
   };
-  add(joint, "fold_constants", passes::fold_constants);
-  add(joint, "simplify", passes::simplify);
-  add(joint, "common_subexpressions", passes::merge_common_subexpressions);
-  add(joint, "dead_code", ir::remove_dead_nodes);
-  forward = joint;
+  for (PassList* list : {&joint, &forward}) {
+    add(*list, "fold_constants", passes::fold_constants);
+    add(*list, "simplify", passes::simplify);
+    if (list == &joint) add(joint, "sink_transposes", passes::sink_transposes);
+    add(*list, "common_subexpressions", passes::merge_common_subexpressions);
+    add(*list, "dead_code", ir::remove_dead_nodes);
+  }
   add(forward, "fuse", passes::fuse);
   add(forward, "in_place", passes::mark_in_place);
   backward = forward;

@@ -8,6 +8,7 @@
 #include "base/fail.hpp"
 #include "gradcut/autocast.hpp"
 #include "gradcut/ops.hpp"
+#include "ir/blocks.hpp"
 #include "ir/rewrite.hpp"
 
 namespace gradcut {
@@ -16,7 +17,6 @@ namespace {
 using ir::Graph;
 using ir::Node;
 using ir::ValueId;
-using Values = std::vector<Value>;
 
 /// Casts beneath a transposition, where the elements are still contiguous.
 ValueId converted(Graph& graph, ValueId id, DType dtype) {
@@ -78,7 +78,10 @@ class Narrower {
         uses_(ir::use_counts(graph)),
         carries_state_(state_arithmetic(graph)) {}
 
-  Values operator()(const Node& node) {
+  Values operator()(Node& node) {
+    ir::edit_blocks(node, [&](const std::string& /*name*/, Program& block) {
+      block = autocast(std::move(block), options_);
+    });
     std::vector<std::size_t> floats;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       if (node.reads(i) && graph_.type(node.inputs[i]).dtype == f32) floats.push_back(i);
@@ -99,7 +102,8 @@ class Narrower {
     if (options_.deny.contains(name) || carries_state_[node.outputs[0]]) return false;
     if (options_.allow.contains(name)) return true;
     if (node.op->custom || name == "cast" || name == "custom_gradient" || name == "fused" ||
-        name == "adam" || name == "sgd" || name == "stop_gradient") {
+        name == "adam" || name == "gradient_hook" || name == "quantise" ||
+        node.op->kind == ir::OpKind::control || name == "sgd" || name == "stop_gradient") {
       return false;
     }
     bool any_narrow = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <array>
 #include "ir/cost.hpp"
 #include "passes/max_flow.hpp"
 
@@ -129,9 +130,12 @@ class CutProblem {
 }  // namespace
 
 bool is_view_of_first(const Node& node) {
+  constexpr std::array others{"sum_to_like",   "uniform_like",    "custom_gradient",
+                              "gradient_hook", "conv_image_like", "conv_weights_like",
+                              "conv_transpose"};
   return node.op->kind == ir::OpKind::view ||
-         (node.op->kind == ir::OpKind::placeholder && !node.is("sum_to_like") &&
-          !node.is("uniform_like") && !node.is("custom_gradient") && node.reads(0));
+         (node.op->kind == ir::OpKind::placeholder &&
+          std::ranges::count(others, node.op->name) == 0 && node.reads(0));
 }
 
 void drop_region_interiors(const Graph& graph, const std::vector<Phase>& phases,

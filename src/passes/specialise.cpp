@@ -5,6 +5,7 @@
 #include "base/dims.hpp"
 #include "base/fail.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/control.hpp"
 
 namespace gradcut::passes {
 namespace {
@@ -13,7 +14,6 @@ using ir::Graph;
 using ir::Node;
 using ir::Source;
 using ir::ValueId;
-using Values = std::vector<Value>;
 
 /// Finds the number of each symbol, and holds the inputs to their declared shapes.
 class Binder {
@@ -132,14 +132,48 @@ Values decomposition(Graph& graph, const Node& node) {
   return node.op->decompose(graph.handles(node.inputs), node.attributes);
 }
 
+void specialise_nodes(Graph& graph, const Bindings& bindings);
+
+void specialise_blocks(const Graph& graph, Node& node, const Bindings& bindings) {
+  const Node general = node;
+  ir::edit_blocks(node, [&](const std::string& name, Program& program) {
+    Graph& block = Graph::of(program);
+    const std::vector<Type> types = ops::block_input_types(graph, general, name);
+    for (std::size_t i = 0; i < types.size(); ++i)
+      block.values[block.sources[i].value].type = types[i];
+    specialise_nodes(block, bindings);
+  });
+}
+
+void specialise_nodes(Graph& graph, const Bindings& bindings) {
+  Seeds seeds(graph);
+  for (const Source& source : graph.sources) seeds.offer(source.value);
+  ir::rewrite(graph, [&](Node& node) {
+    substitute_attributes(node, bindings);
+    if (node.op->kind == ir::OpKind::control) specialise_blocks(graph, node, bindings);
+    infer_static_types(graph, node, bindings);
+    for (const ValueId output : node.outputs) seeds.offer(output);
+    return node.op->kind == ir::OpKind::placeholder ? decomposition(graph, node) : Values{};
+  });
+  graph.bounds.clear();
+  ir::remove_dead_nodes(graph);  // above all, what was read for its shape alone
+}
+
 }  // namespace
 
 void choose_mode(Graph& graph, Mode mode) {
   if (mode == Mode::eval) graph.updates.clear();
-  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.is("by_mode"); })) {
-    ir::rewrite(graph, [&](const Node& node) {
-      return node.is("by_mode") ? Values{graph.handle(node.inputs[mode == Mode::eval ? 1 : 0])}
-                                : Values{};
+  const auto has_modes = [](const Node& node) {
+    return ir::contains_node(node, [](const Node& any) { return any.is("by_mode"); });
+  };
+  if (std::ranges::any_of(graph.nodes, has_modes)) {
+    ir::rewrite(graph, [&](Node& node) {
+      if (node.is("by_mode")) return Values{graph.handle(node.inputs[mode == Mode::eval ? 1 : 0])};
+      if (has_modes(node))
+        ir::edit_blocks(node, [&](const std::string& /*name*/, Program& block) {
+          choose_mode(Graph::of(block), mode);
+        });
+      return Values{};
     });
   }
   ir::remove_dead_nodes(graph);
@@ -156,17 +190,7 @@ void specialise(Graph& graph, std::span<const Sizes> sizes) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     graph.values[inputs[i]].type.shape = to_shape(sizes[i]);
   }
-  Seeds seeds(graph);
-  for (const Source& source : graph.sources) seeds.offer(source.value);
-
-  ir::rewrite(graph, [&](Node& node) {
-    substitute_attributes(node, binder.bindings);
-    infer_static_types(graph, node, binder.bindings);
-    for (const ValueId output : node.outputs) seeds.offer(output);
-    return node.op->kind == ir::OpKind::placeholder ? decomposition(graph, node) : Values{};
-  });
-  graph.bounds.clear();
-  ir::remove_dead_nodes(graph);  // above all, what was read for its shape alone
+  specialise_nodes(graph, binder.bindings);
   for (const auto [state, next] : graph.updates) {
     if (graph.type(state) != graph.type(next)) {
       fail("cannot update {} {} with {}", printable(graph.name(state)),

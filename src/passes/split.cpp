@@ -8,6 +8,7 @@
 #include "ir/excerpt.hpp"
 #include "ir/print.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/control.hpp"
 #include "passes/save_policy.hpp"
 
 namespace gradcut {
@@ -62,11 +63,14 @@ class Splitter {
     std::set<std::string> missing;
     for (std::size_t index = 0; index < phases_.size(); ++index) {
       if (!cut_.runs_in_backward[index]) continue;
-      for (const auto& entry : joint_.nodes[index].attributes) {
-        if (const Shape* shape = std::get_if<Shape>(&entry.second)) {
-          for (const Dim& dim : *shape) collect_symbols(dim, missing);
+      ir::contains_node(joint_.nodes[index], [&](const Node& node) {
+        for (const auto& entry : node.attributes) {
+          if (const Shape* shape = std::get_if<Shape>(&entry.second)) {
+            for (const Dim& dim : *shape) collect_symbols(dim, missing);
+          }
         }
-      }
+        return false;
+      });
     }
     for (ValueId id = 0; id < joint_.values.size(); ++id) {
       if (!cut_.crosses[id] && !cut_.shape_crosses[id]) continue;
@@ -241,7 +245,19 @@ Split split(const Program& joint, SavePolicy policy) {
          ir::word_for(graph.part, ir::part_names));
   }
   const std::vector<passes::Phase> phases = passes::find_phases(graph);
-  return passes::split(joint, phases, passes::choose_saved(graph, phases, policy));
+  passes::Saveable saveable = passes::choose_saved(graph, phases, policy);
+  // These halves are programs of their own and share no scope, so backward runs a while again.
+  for (ir::ValueId id = 0; id < saveable.size(); ++id) {
+    if (!ops::is_stack(graph, id)) continue;
+    saveable[id] = false;
+    for (const ir::ValueId input : graph.producer(id)->inputs) {
+      const std::uint32_t node = graph.values[input].node;
+      if (node == ir::none || phases[node] != passes::Phase::forward) continue;
+      saveable[input] =
+          graph.constant(input) == nullptr && graph.values[input].keep != Keep::recompute;
+    }
+  }
+  return passes::split(joint, phases, saveable);
 }
 
 std::string to_string(const Crossing& crossing) {

@@ -8,6 +8,7 @@ namespace gradcut::passes {
 bool fold_constants(ir::Graph& graph);
 /// Algebraic identities that hold in floating point too.
 bool simplify(ir::Graph& graph);
+bool sink_transposes(ir::Graph& graph);
 bool merge_common_subexpressions(ir::Graph& graph);
 /// Groups elementwise ops of one shape, and a matmul that feeds them, into `fused` ops.
 bool fuse(ir::Graph& graph);

@@ -131,8 +131,9 @@ class Lowering {
       const Slot slot = plan_.slots[id];
       if (std::ranges::count(schema.shape_only, i) > 0) {
         id = add_slot({none, slot.dtype, row_major(slot.layout.sizes)});
-      } else if (is_mutated(i) || (!is_row_major(slot.layout.sizes, slot.layout.strides) &&
-                                   (node.op->custom || rules_.needs_contiguous(node, i, slot)))) {
+      } else if (is_mutated(i) ||
+                 (!is_row_major(slot.layout.sizes, slot.layout.strides) &&
+                  (node.op->custom || rules_.needs_contiguous(*graph_, node, i)))) {
         id = copied(node.inputs[i]);  // dropped again if nothing else needs the original
       }
       step.inputs.push_back(id);

@@ -9,8 +9,8 @@
 namespace gradcut::plan {
 
 struct LoweringRules {
-  /// Whether a kernel needs an operand of this layout to be copied into row-major order first.
-  std::function<bool(const ir::Node&, std::size_t operand, const Slot&)> needs_contiguous;
+  /// Whether a kernel needs a strided operand to be copied into row-major order first.
+  std::function<bool(const ir::Graph&, const ir::Node&, std::size_t operand)> needs_contiguous;
   /// For checked mode: each view gets a step that can be logged, and any step may fail.
   bool is_checked = false;
 };

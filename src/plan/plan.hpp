@@ -45,6 +45,8 @@ struct Slot {
   BufferId buffer = none;
   DType dtype = f32;
   Layout layout;
+
+  bool operator==(const Slot& other) const = default;
 };
 
 struct Step {

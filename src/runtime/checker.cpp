@@ -205,6 +205,11 @@ void Checker::run(const plan::Plan& plan, const Executable::Step& step,
     log.aliases.push_back({node.op->name, graph.name(node.inputs[0]), graph.name(node.outputs[0])});
     return;
   }
+  if (node.op->kind == ir::OpKind::control) {
+    run_serially(*step.kernel, launch);  // each step of its blocks comes here in turn
+    return;
+  }
+
   Trial trial(plan, step, launch);
   trial.run();
   trial.check_writes(log);

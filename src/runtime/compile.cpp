@@ -12,6 +12,7 @@
 #include "plan/arena.hpp"
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
+#include "runtime/control.hpp"
 #include "runtime/executable.hpp"
 
 namespace gradcut::runtime {
@@ -104,9 +105,9 @@ class Compiler {
       programs[i] =
           finished(std::move(programs[i]), i == 0 ? Part::forward : Part::backward, is_observed);
     }
-    const auto needs_contiguous = [&](const Node& node, std::size_t operand,
-                                      const plan::Slot& slot) {
-      return backend_.needs_contiguous(node, operand, slot);
+    const auto needs_contiguous = [&](const Graph& graph, const Node& node, std::size_t operand) {
+      return node.op->kind == ir::OpKind::control ||
+             backend_.needs_contiguous(graph, node, operand);
     };
     Executable executable;
     executable.plan =
@@ -115,15 +116,42 @@ class Compiler {
     return executable;
   }
 
-  std::unique_ptr<backend::Kernel> prepare(plan::Plan& plan, plan::Step& step) const {
-    const backend::StepView view(plan, step);
+  /// A block is planned like a program. It has been specialised with the op that holds it.
+  void add_blocks(Executable& executable, const plan::Step& step) const {
+    for (const auto& entry : step.node->attributes) {
+      const Block* block = std::get_if<Block>(&entry.second);
+      if (block == nullptr) continue;
+      std::vector<Program> programs;
+      programs.push_back(options_.passes.joint.run(**block));
+      auto nested = std::make_unique<const Executable>(build(std::move(programs), false));
+      if (nested->plan.random_key != ir::none)
+        fail("{}: a block must take its random key as an input", ir::describe(*step.node));
+      executable.workers = std::max(executable.workers, nested->workers);
+      executable.scratch_bytes = std::max(executable.scratch_bytes, nested->scratch_bytes);
+      executable.blocks.push_back({std::move(nested), &step});
+    }
+  }
+
+  std::unique_ptr<backend::Kernel> kernel_for(Executable& executable,
+                                              const plan::Step& step) const {
+    if (step.node->op->kind == ir::OpKind::control) {
+      const std::size_t first_block = executable.blocks.size();
+      add_blocks(executable, step);
+      return make_control(executable, step, first_block);
+    }
+    const backend::StepView view(executable.plan, step);
     std::unique_ptr<backend::Kernel> kernel = backend_.prepare(view);
-    if (kernel == nullptr) kernel = backend::reference::prepare(view);
+    return kernel != nullptr ? std::move(kernel) : backend::reference::prepare(view);
+  }
+
+  std::unique_ptr<backend::Kernel> prepare(Executable& executable, plan::Step& step) const {
+    plan::Plan& plan = executable.plan;
+    std::unique_ptr<backend::Kernel> kernel = kernel_for(executable, step);
     if (kernel->workspace_bytes > 0) {
       step.workspace = plan.add_buffer({plan::Buffer::Kind::arena, kernel->workspace_bytes});
     }
     step.nanoseconds = kernel->nanoseconds;
-    step.tasks = kernel->tasks[0];
+    step.tasks = std::ranges::max(kernel->tasks);
     return kernel;
   }
 
@@ -131,7 +159,7 @@ class Compiler {
     plan::Plan& plan = executable.plan;
     std::vector<std::unique_ptr<backend::Kernel>> kernels;
     kernels.reserve(plan.steps.size());
-    for (plan::Step& step : plan.steps) kernels.push_back(prepare(plan, step));
+    for (plan::Step& step : plan.steps) kernels.push_back(prepare(executable, step));
     // Steps that run side by side hold their buffers at the same time, which a budget cannot spare.
     const bool side_by_side = options_.side_by_side && !options_.memory_budget && !options_.checked;
     const auto threads = static_cast<std::size_t>(options_.threads);

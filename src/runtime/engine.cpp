@@ -43,25 +43,27 @@ std::unique_ptr<backend::Backend> make_backend(const Options& options) {
 /// Takes a tensor from the pool for a port, and has the steps write into it.
 const Tensor& bind_result(Scope& scope, ResultPool& pool, std::size_t number, const Port& port) {
   const Tensor& tensor = pool.tensor(number, port, scope.device);
-  if (port.buffer != none) scope.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+  if (port.buffer != none)
+    scope.frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
   return tensor;
 }
 
 }  // namespace
 
 void ReturnScope::operator()(Scope* scope) const noexcept {
-  engine->cache().give_back(std::unique_ptr<Scope>(scope));
+  engine->plans()->cache.give_back(std::unique_ptr<Scope>(scope));
 }
 
-Engine::Engine(Program program, Options options)
-    : options_(resolved(std::move(options))),
-      backend_(make_backend(options_)),
-      program_(std::move(program)),
-      cache_(options_) {
+Plans::Plans(Options given)
+    : options(resolved(std::move(given))), backend(make_backend(options)), cache(options) {
+  if (options.checked) checker = std::make_unique<Checker>(*options.checked);
+}
+
+Engine::Engine(Program program, std::shared_ptr<Plans> plans)
+    : plans_(std::move(plans)), program_(std::move(program)) {
   // Values of the program that was moved in could still append to it.
   if (Graph::of(program_).weak_from_this().use_count() > 1) program_ = Program(program_);
   verify(program_);
-  if (options_.checked) checker_ = std::make_unique<Checker>(*options_.checked);
   inputs_.nests = Graph::of(program_).input_nests;
   for (const Value& input : program_.inputs()) {
     inputs_.names.push_back(input.name());
@@ -75,15 +77,16 @@ std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs)
     fail("the input {} must be {}, but got {}", printable(inputs_.names[i]),
          to_string(input_types_[i]), type_text(*inputs[i]));
   }
-  return cache_.find_or_compile(kind, inputs, [this, kind](std::span<const Sizes> sizes) {
-    std::unique_ptr<Variant>& variant = variants_[static_cast<std::size_t>(kind)];
+  return plans_->cache.find_or_compile(kind, inputs, [this, kind](std::span<const Sizes> sizes) {
+    std::unique_ptr<Variant>& variant = plans_->variants[static_cast<std::size_t>(kind)];
     if (variant == nullptr) {
       Program base = program();
       for (ir::Source& source : Graph::of(base).sources)
         source.tensor = {};  // plans keep no state alive
-      variant = std::make_unique<Variant>(std::move(base), kind, options_.hooks);
+      variant = std::make_unique<Variant>(std::move(base), kind, plans_->options.hooks);
     }
-    return compile(variant->program, sizes, kind == CallKind::forward, options_, *backend_);
+    return compile(variant->program, sizes, kind == CallKind::forward, plans_->options,
+                   *plans_->backend);
   });
 }
 
@@ -95,8 +98,9 @@ std::shared_ptr<const Executable> Engine::executable(CallKind kind, const Argume
 
 Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
   const Slots slots(inputs, inputs_, "input", false);
-  lease = Lease(cache_.take(plan_for(kind, slots)).release(), {shared_from_this()});
+  lease = Lease(plans_->cache.take(plan_for(kind, slots)).release(), {shared_from_this()});
   Scope& scope = *lease;
+  scope.surroundings.checker = plans_->checker.get();
   const plan::Plan& plan = scope.executable->plan;
 
   const std::shared_ptr<ResultBlock> block = scope.outputs.block(variant(kind).outputs);
@@ -105,8 +109,9 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
     if (plan.outputs[i].read_by_backward) scope.hold(plan.outputs[i], block->tensors[i]);
   }
   const auto run = [&] {
-    if (plan.random_key != none) scope.random_key = {options_.seed, random_calls++};
-    interpret(scope, Half::forward, checker());
+    if (plan.random_key != none)
+      scope.random_key = {plans_->options.seed, (*plans_->random_calls)++};
+    interpret(scope.frame, Half::forward);
   };
   if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
     const std::shared_lock lock(state_mutex_);
@@ -200,7 +205,7 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   {
     const std::shared_lock lock(state_mutex_);
     scope.check_held();
-    interpret(scope, Half::backward, checker());
+    interpret(scope.frame, Half::backward);
     scope.check_held();  // for a write by another thread meanwhile
   }
   if (retain == Retain::yes) {

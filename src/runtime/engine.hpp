@@ -15,9 +15,25 @@
 
 namespace gradcut::runtime {
 
+/// All of an engine that does not depend on the tensors that are bound, so that engines of programs
+/// with the same structure can share it.
+struct Plans {
+  explicit Plans(Options given);
+
+  Options options;
+  std::unique_ptr<backend::Backend> backend;
+  std::unique_ptr<Checker> checker;
+  /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
+  std::array<std::unique_ptr<Variant>, 3> variants;
+  PlanCache cache;
+  /// All traces of one compiled function count together, so that none repeats another's numbers.
+  std::shared_ptr<std::atomic<std::uint64_t>> random_calls =
+      std::make_shared<std::atomic<std::uint64_t>>(0);
+};
+
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
-  Engine(Program program, Options options);
+  Engine(Program program, std::shared_ptr<Plans> plans);
 
   /// Runs the forward stages. The lease holds what backward needs, if the call is a `forward`.
   Results call(CallKind kind, const Arguments& inputs, Lease& lease);
@@ -30,23 +46,18 @@ class Engine : public std::enable_shared_from_this<Engine> {
   void set_state(const std::string& name, const Tensor& tensor);
   Program program() const;
 
-  const Options& options() const { return options_; }
-  PlanCache& cache() { return cache_; }
-  /// Null unless checked mode is on.
-  Checker* checker() { return checker_.get(); }
-
-  std::atomic<std::uint64_t> random_calls = 0;
+  const std::shared_ptr<Plans>& plans() const { return plans_; }
 
  private:
   std::shared_ptr<CachedPlan> plan_for(CallKind kind, const Slots& inputs);
-  const Variant& variant(CallKind kind) const { return *variants_[static_cast<std::size_t>(kind)]; }
+  const Variant& variant(CallKind kind) const {
+    return *plans_->variants[static_cast<std::size_t>(kind)];
+  }
   void require_state(const plan::Plan& plan) const;
   void bind_sources(Scope& scope, const Slots& inputs, const UpdatedState* updated) const;
   void bind_seeds(Scope& scope, const Arguments& seeds) const;
 
-  Options options_;
-  std::unique_ptr<backend::Backend> backend_;
-  std::unique_ptr<Checker> checker_;
+  std::shared_ptr<Plans> plans_;
   SlotNames inputs_;
   std::vector<Type> input_types_;
 
@@ -56,10 +67,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Program program_;
   /// By kind of call, until other tensors are bound.
   std::array<std::optional<UpdatedState>, 3> updated_;
-
-  /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
-  std::array<std::unique_ptr<Variant>, 3> variants_;
-  PlanCache cache_;
 };
 
 }  // namespace gradcut::runtime

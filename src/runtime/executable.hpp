@@ -23,11 +23,18 @@ struct Executable {
     std::size_t operand_count;
   };
 
+  /// The plan of a block that a step runs. Its arena is the start of that step's workspace.
+  struct Nested {
+    std::unique_ptr<const Executable> executable;
+    const plan::Step* owner;
+  };
+
   plan::Plan plan;
+  std::vector<Nested> blocks;
   /// In the order that they run, so the plan's `stage_starts` index them.
   std::vector<Step> steps;
   std::vector<Operand> operands;
-  /// The most threads that any stage uses, and the scratch memory of each.
+  /// The most threads that any stage uses, in a block too, and the scratch memory of each.
   std::size_t workers = 1;
   std::size_t scratch_bytes = 0;
 };

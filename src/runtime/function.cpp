@@ -45,7 +45,8 @@ std::size_t PlanInfo::stages() const { return executable_->plan.stage_count(); }
 std::string to_string(const PlanInfo& plan) { return to_string(plan.executable_->plan); }
 
 Function::Function(Program program, Options options)
-    : engine_(std::make_shared<runtime::Engine>(std::move(program), std::move(options))) {}
+    : engine_(std::make_shared<runtime::Engine>(
+          std::move(program), std::make_shared<runtime::Plans>(std::move(options)))) {}
 
 runtime::Engine& Function::engine() const {
   if (engine_ == nullptr) fail("the Function has been moved from");
@@ -78,23 +79,23 @@ void Function::set_state(const std::string& name, const Tensor& tensor) {
 }
 
 Program Function::program() const { return engine().program(); }
-const Options& Function::options() const { return engine().options(); }
-std::uint64_t Function::random_calls() const { return engine().random_calls; }
-void Function::set_random_calls(std::uint64_t calls) { engine().random_calls = calls; }
+const Options& Function::options() const { return engine().plans()->options; }
+std::uint64_t Function::random_calls() const { return *engine().plans()->random_calls; }
+void Function::set_random_calls(std::uint64_t calls) { *engine().plans()->random_calls = calls; }
 
 PlanInfo Function::plan(CallKind kind, const Arguments& inputs) const {
   return PlanInfo(engine().executable(kind, inputs));
 }
 
-Statistics Function::statistics() const { return engine().cache().statistics(); }
+Statistics Function::statistics() const { return engine().plans()->cache.statistics(); }
 
 CheckLog Function::check_log() const {
-  const runtime::Checker* checker = engine().checker();
+  const runtime::Checker* checker = engine().plans()->checker.get();
   return checker == nullptr ? CheckLog() : checker->log();
 }
 
 void Function::reset_check_log() {
-  if (runtime::Checker* checker = engine().checker()) checker->reset_log();
+  if (runtime::Checker* checker = engine().plans()->checker.get()) checker->reset_log();
 }
 
 }  // namespace gradcut

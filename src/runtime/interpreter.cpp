@@ -11,19 +11,19 @@ using backend::Kernel;
 using backend::Launch;
 using Step = Executable::Step;
 
-void resolve_operands(Scope& scope, const Step& step) {
-  const std::vector<Executable::Operand>& operands = scope.executable->operands;
+void resolve_operands(Frame& frame, const Step& step) {
+  const std::vector<Executable::Operand>& operands = frame.executable.operands;
   for (std::size_t i = step.first_operand; i < step.first_operand + step.operand_count; ++i) {
     const auto [buffer, offset] = operands[i];
-    scope.operands[i] = buffer == ir::none ? nullptr : scope.buffers[buffer] + offset;
+    frame.operands[i] = buffer == ir::none ? nullptr : frame.buffers[buffer] + offset;
   }
 }
 
-Launch launch_for(const Scope& scope, const Step& step, std::size_t worker) {
+Launch launch_for(Frame& frame, const Step& step, std::size_t worker) {
   const plan::BufferId workspace = step.planned->workspace;
-  return {scope.operands.data() + step.first_operand,
-          workspace == ir::none ? nullptr : scope.buffers[workspace],
-          scope.scratch.get() + worker * scope.executable->scratch_bytes};
+  return {frame.operands.data() + step.first_operand,
+          workspace == ir::none ? nullptr : frame.buffers[workspace],
+          frame.surroundings.scratch + worker * frame.surroundings.scratch_stride, &frame};
 }
 
 template <class Run>
@@ -36,7 +36,7 @@ void naming_the_op(const Step& step, const Run& run) {
 }
 
 /// The tasks of all the steps share one fork and join for each phase.
-void run_in_parallel(const Scope& scope, std::span<const Step> steps) {
+void run_in_parallel(Frame& frame, std::span<const Step> steps) {
   for (std::size_t phase = 0; phase < Kernel::phases; ++phase) {
     std::size_t tasks = 0;
     for (const Step& step : steps) tasks += step.kernel->tasks[phase];
@@ -44,10 +44,10 @@ void run_in_parallel(const Scope& scope, std::span<const Step> steps) {
       const Step* step = steps.data();
       while (task >= step->kernel->tasks[phase]) task -= step++->kernel->tasks[phase];
       naming_the_op(*step,
-                    [&] { step->kernel->run(launch_for(scope, *step, worker), phase, task); });
+                    [&] { step->kernel->run(launch_for(frame, *step, worker), phase, task); });
     };
     if (tasks == 1) run(0, 0);
-    if (tasks > 1) backend::run_tasks(scope.executable->workers, tasks, run);
+    if (tasks > 1) backend::run_tasks(frame.executable.workers, tasks, run);
   }
 }
 
@@ -59,22 +59,23 @@ void run_serially(const Kernel& kernel, const Launch& launch) {
   }
 }
 
-void interpret(Scope& scope, Half half, Checker* checker) {
-  const Executable& executable = *scope.executable;
+void interpret(Frame& frame, Half half) {
+  Checker* const checker = frame.surroundings.checker;
+  const Executable& executable = frame.executable;
   const plan::Plan& plan = executable.plan;
   const bool is_forward = half == Half::forward;
   const std::size_t end = is_forward ? plan.first_backward_stage : plan.stage_count();
   for (std::size_t stage = is_forward ? 0 : plan.first_backward_stage; stage < end; ++stage) {
     const std::span steps(executable.steps.data() + plan.stage_starts[stage],
                           executable.steps.data() + plan.stage_starts[stage + 1]);
-    for (const Step& step : steps) resolve_operands(scope, step);
+    for (const Step& step : steps) resolve_operands(frame, step);
     const Step& first = steps.front();
     if (checker != nullptr) {
-      naming_the_op(first, [&] { checker->run(plan, first, launch_for(scope, first, 0)); });
-    } else if (executable.workers == 1 || (steps.size() == 1 && first.kernel->tasks[0] == 1)) {
-      naming_the_op(first, [&] { run_serially(*first.kernel, launch_for(scope, first, 0)); });
+      naming_the_op(first, [&] { checker->run(plan, first, launch_for(frame, first, 0)); });
+    } else if (executable.workers == 1 || (steps.size() == 1 && first.kernel->is_serial())) {
+      naming_the_op(first, [&] { run_serially(*first.kernel, launch_for(frame, first, 0)); });
     } else {
-      run_in_parallel(scope, steps);
+      run_in_parallel(frame, steps);
     }
   }
 }

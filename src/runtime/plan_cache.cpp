@@ -70,6 +70,7 @@ void PlanCache::give_back(std::unique_ptr<Scope> scope) noexcept {
   scope->held.clear();
   const std::shared_ptr<CachedPlan> plan = std::move(scope->home);
   const std::scoped_lock lock(mutex_);
+  statistics_.scope_bytes += scope->count_growth();
   --statistics_.scopes_leased;
   ++statistics_.scopes_idle;
   idle_bytes_ += scope->bytes();

@@ -13,35 +13,38 @@ using Kind = plan::Buffer::Kind;
 Scope::Scope(std::shared_ptr<const Executable> shared, Device where)
     : executable(std::move(shared)),
       device(where),
-      operands(executable->operands.size()),
+      arena(allocate(executable->plan.arena_bytes)),
       scratch(allocate(executable->workers * executable->scratch_bytes)),
-      arena_(allocate(executable->plan.arena_bytes)),
+      surroundings{scratch.get(), executable->scratch_bytes},
+      frame(*executable, arena.get(), surroundings),
       bytes_(executable->plan.arena_bytes + executable->workers * executable->scratch_bytes),
       staging_(executable->plan.sources.size() + executable->plan.seeds.size()) {
   const plan::Plan& plan = executable->plan;
   // Kernels compute on the lanes past the end of a short row too, which should not be subnormal.
   std::memset(scratch.get(), 0, executable->workers * executable->scratch_bytes);
-  buffers.reserve(plan.buffers.size());
   for (const plan::Buffer& buffer : plan.buffers) {
-    void* data = buffer.data;
-    if (buffer.kind == Kind::arena) data = arena_.get() + buffer.offset;
-    if (buffer.kind == Kind::random_key) data = random_key.data();
     if (buffer.kind == Kind::result) bytes_ = checked_add(bytes_, buffer.bytes);
-    buffers.push_back(static_cast<std::byte*>(data));
   }
+  if (plan.random_key != ir::none)
+    frame.buffers[plan.random_key] = reinterpret_cast<std::byte*>(random_key.data());
+}
+
+std::size_t Scope::count_growth() {
+  const std::size_t before = std::exchange(stack_bytes_, frame.stack_bytes());
+  return stack_bytes_ - before;
 }
 
 Tensor& Scope::staged(const plan::Port& port, std::size_t number) {
   Tensor& tensor = staging_[number];
   if (!tensor.defined()) tensor = uninitialised(port.dtype, port.sizes, device);
-  buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+  frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
   return tensor;
 }
 
 const Tensor* Scope::bind(const plan::Port& port, std::size_t number, const Tensor& tensor,
                           bool copy) {
   if (!copy && tensor.is_contiguous() && storage_of(tensor).device() == device) {
-    buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+    frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
     return nullptr;
   }
   const Tensor& own = staged(port, number);
@@ -76,7 +79,7 @@ void Scope::for_each_saved(const Copy& copy) {
         buffer.last_stage < plan.first_backward_stage) {
       continue;
     }
-    copy(arena_.get() + buffer.offset, offset, buffer.bytes);
+    copy(arena.get() + buffer.offset, offset, buffer.bytes);
     offset += buffer.bytes;
   }
 }

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/memory.hpp"
-#include "runtime/executable.hpp"
+#include "runtime/frame.hpp"
 #include "runtime/results.hpp"
 
 namespace gradcut::runtime {
@@ -34,14 +34,16 @@ struct Scope {
   void put_saved_back();
 
   /// What the scope's memory comes to, for the bound on idle scopes.
-  std::size_t bytes() const { return bytes_; }
+  std::size_t bytes() const { return bytes_ + stack_bytes_; }
+  /// Counts the stacks of loops anew, and returns how much they have grown.
+  std::size_t count_growth();
 
   std::shared_ptr<const Executable> executable;
   Device device;
-  /// The first byte of each buffer of the plan, and of each operand of each step.
-  std::vector<std::byte*> buffers;
-  std::vector<void*> operands;
+  Memory arena;
   Memory scratch;
+  Surroundings surroundings;
+  Frame frame;
   std::array<std::uint64_t, 2> random_key{};
   ResultPool outputs;
   ResultPool gradients;
@@ -62,9 +64,9 @@ struct Scope {
   template <class Copy>
   void for_each_saved(const Copy& copy);
 
-  Memory arena_;
   Memory aside_;
   std::size_t bytes_;
+  std::size_t stack_bytes_ = 0;
   /// By port number: sources, then seeds.
   std::vector<Tensor> staging_;
 };

@@ -8,8 +8,6 @@
 namespace gradcut {
 namespace {
 
-using Values = std::vector<Value>;
-
 /// Appends the update of each parameter to a program.
 class UpdateBuilder {
  public:
@@ -118,6 +116,13 @@ Program training_step(Program program, const std::string& loss, const Optimiser&
   }
   std::visit(UpdateBuilder(program, parameters, found), optimiser);
   return program;
+}
+
+Program training_step(Program program, const Optimiser& optimiser) {
+  if (program.outputs().empty())
+    throw Error("there is nothing to train: the program has no output");
+  const std::string loss = program.outputs()[0].name();
+  return training_step(std::move(program), loss, optimiser);
 }
 
 Updater::Updater(const Function& model, const Optimiser& optimiser, Options options)

@@ -18,6 +18,19 @@ inline std::int64_t offset_at(const Sizes& sizes, std::span<const std::int64_t> 
   return offset;
 }
 
+/// A tensor as [outer, length, inner] around one axis.
+struct Lines {
+  Lines(const Sizes& sizes, std::size_t axis) : length(sizes[axis]) {
+    for (std::size_t d = 0; d < sizes.size(); ++d) {
+      if (d != axis) (d < axis ? outer : inner) *= sizes[d];
+    }
+  }
+
+  std::int64_t outer = 1;
+  std::int64_t length;
+  std::int64_t inner = 1;
+};
+
 /// A stack of matrices: some outer dims, then rows and columns.
 struct Grid {
   struct Operand {

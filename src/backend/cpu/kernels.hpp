@@ -1,4 +1,5 @@
-// The families of cpu kernels. Each factory is given only steps that it can run.
+// The families of cpu kernels. A factory is given no step with an empty operand. It may return
+// null, which leaves the step to the op's plain kernel.
 #pragma once
 
 #include <memory>
@@ -18,6 +19,22 @@ Factory make_matmul;
 Factory make_reduction;
 /// softmax, log_softmax, cross_entropy and its gradient.
 Factory make_softmax;
+/// normalise and its gradient.
+Factory make_normalise;
+/// conv and conv_image.
+Factory make_conv;
+Factory make_conv_weights;
+Factory make_max_pool;
+/// argmax, argmin and top_k.
+Factory make_ranking;
+Factory make_cumsum;
+/// concat and slice_update.
+Factory make_assembly;
+/// gather and take_along_axis.
+Factory make_gather;
+/// index_add and scatter.
+Factory make_scatter;
+Factory make_uniform;
 Factory make_adam;
 
 }  // namespace gradcut::backend::cpu

@@ -1,6 +1,7 @@
 // What the cpu back end knows of the processor.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -20,6 +21,11 @@ struct Machine {
 
   /// How many tasks to divide work of this length into. Short work stays on the calling thread.
   std::size_t tasks_for(double nanoseconds) const;
+  /// The same for work that comes in so many indivisible units.
+  std::size_t tasks_for(double nanoseconds, std::int64_t units) const {
+    return std::min(tasks_for(nanoseconds),
+                    static_cast<std::size_t>(std::max<std::int64_t>(units, 1)));
+  }
 
   Isa isa;
   std::size_t threads;

@@ -50,8 +50,8 @@ class ReferenceBackend final : public Backend {
     return false;
   }
   bool wants_float32(const ir::Node& /*node*/) const override { return false; }
-  bool needs_contiguous(const ir::Node& /*node*/, std::size_t /*operand*/,
-                        const plan::Slot& /*slot*/) const override {
+  bool needs_contiguous(const ir::Graph& /*graph*/, const ir::Node& /*node*/,
+                        std::size_t /*operand*/) const override {
     return false;
   }
   std::unique_ptr<Kernel> prepare(const StepView& step) const override {

@@ -209,8 +209,8 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
   float* const packed_a = packed_b + panels * tile_columns * depth;
 
   const bool b_has_rows = b.column_stride == 1;
-  const bool b_in_place =
-      b_has_rows && (block.rows <= tile_rows || is_compact(depth, b.row_stride));
+  const bool b_in_place = b_has_rows && (block.rows <= tile_rows || b.row_stride == tile_columns ||
+                                         is_compact(depth, b.row_stride));
   const Index whole_panels = b_has_rows && !b_in_place ? block.columns / tile_columns : 0;
   pack_rows(b, depth, whole_panels, packed_b);
   const bool pack_a = a.row_stride == 1 && panels > 1 && !is_compact(depth, a.column_stride);
@@ -219,8 +219,8 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
   for (Index panel = 0; panel < panels; ++panel) {
     const Index column = panel * tile_columns;
     const Index columns = std::min(tile_columns, block.columns - column);
-    Tile tile{a,        packed_b + column * depth, tile_columns, nullptr, block.c_stride, depth,
-              first > 0};
+    Tile tile{a,     packed_b + column * depth,    tile_columns, nullptr, block.c_stride,
+              depth, first > 0 || block.accumulate};
     if (b_in_place && columns % lanes == 0) {
       tile.b = b.at(0, column);
       tile.b_stride = b.row_stride;

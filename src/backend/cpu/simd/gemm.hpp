@@ -32,6 +32,8 @@ struct GemmBlock {
   std::int64_t depth_step;
   /// Room for depth_step x (rows + columns), each rounded up to whole tiles.
   float* scratch;
+  /// Adds to c.
+  bool accumulate = false;
 };
 
 struct GemmKernels {

@@ -8,6 +8,7 @@
 #include "backend/cpu/simd/targets.hpp"
 #include "base/elements.hpp"
 #include "base/float_format.hpp"
+#include "ops/floored.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/lanes.cpp"
@@ -70,6 +71,13 @@ HWY_INLINE Vector add(Vector a, Vector b) { return hn::Add(a, b); }
 HWY_INLINE Vector subtract(Vector a, Vector b) { return hn::Sub(a, b); }
 HWY_INLINE Vector multiply(Vector a, Vector b) { return hn::Mul(a, b); }
 HWY_INLINE Vector divide(Vector a, Vector b) { return hn::Div(a, b); }
+// These two must be exact, which takes fmod.
+HWY_INLINE Vector floor_div(Vector a, Vector b) {
+  return math::each_lane(ops::floored_quotient<double>, a, b);
+}
+HWY_INLINE Vector mod(Vector a, Vector b) {
+  return math::each_lane(ops::floored_remainder<double>, a, b);
+}
 HWY_INLINE Vector equal(Vector a, Vector b) { return truth(hn::Eq(a, b)); }
 HWY_INLINE Vector not_equal(Vector a, Vector b) {
   return hn::IfThenZeroElse(hn::Eq(a, b), splat(1));
@@ -108,14 +116,13 @@ HWY_INLINE Vector to_f16(Vector x) { return hn::PromoteTo(Tag(), hn::DemoteTo(ha
 #else
 HWY_INLINE Vector load_f16(const std::uint16_t* from) {
   HWY_ALIGN float wide[lanes];
-  for (Index i = 0; i < lanes; ++i)
-    wide[i] = static_cast<float>(decode_float(from[i], float16_format));
+  for (Index i = 0; i < lanes; ++i) wide[i] = static_cast<float>(decode_float(from[i], f16));
   return math::load(wide);
 }
 HWY_INLINE void store_f16(Vector x, std::uint16_t* to) {
   HWY_ALIGN float wide[lanes];
   math::store(x, wide);
-  for (Index i = 0; i < lanes; ++i) to[i] = encode_float(wide[i], float16_format);
+  for (Index i = 0; i < lanes; ++i) to[i] = encode_float(wide[i], f16);
 }
 HWY_INLINE Vector to_f16(Vector x) {
   std::uint16_t codes[lanes];
@@ -136,6 +143,9 @@ LaneOp find(std::string_view op) {
       {"round", map<round, 1>},
       {"exp", map<math::exp, 1>},
       {"log", map<math::log, 1>},
+      {"expm1", map<math::expm1, 1>},
+      {"log1p", map<math::log1p, 1>},
+      {"atan", map<math::atan, 1>},
       {"sqrt", map<sqrt, 1>},
       {"tanh", map<math::tanh, 1>},
       {"sigmoid", map<math::sigmoid, 1>},
@@ -149,6 +159,8 @@ LaneOp find(std::string_view op) {
       {"sub", map<subtract, 2>},
       {"mul", map<multiply, 2>},
       {"div", map<divide, 2>},
+      {"floor_div", map<floor_div, 2>},
+      {"mod", map<mod, 2>},
       {"pow", map<math::pow, 2>},
       {"maximum", map<math::larger, 2>},
       {"minimum", map<math::smaller, 2>},

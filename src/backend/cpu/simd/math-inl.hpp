@@ -165,7 +165,60 @@ HWY_INLINE Vector sin(Vector x) {
 HWY_INLINE Vector cos(Vector x) {
   return repair_large(x, hn::Cos(Tag(), small_part(x)), exact_cos);
 }
+#if HWY_HAVE_FLOAT64 && HWY_TARGET != HWY_SCALAR
+/// exp(b log |a|) in double, which leaves a float's worth of digits. Zeros, infinities, NaN and
+/// fractional powers of negative numbers go to the C library.
+HWY_INLINE Vector pow(Vector a, Vector b) {
+  const hn::Repartition<double, Tag> wide;
+  const hn::Half<Tag> half;
+  const auto is_odd = hn::Ne(hn::Floor(hn::Mul(b, splat(0.5F))), hn::Mul(b, splat(0.5F)));
+  const auto is_real =
+      hn::Or(hn::Gt(a, splat(0)), hn::And(hn::Lt(a, splat(0)), hn::Eq(hn::Floor(b), b)));
+  const auto is_ordinary = hn::And(is_real, hn::And(hn::IsFinite(a), hn::IsFinite(b)));
+  const Vector base = hn::IfThenElse(is_ordinary, hn::Abs(a), splat(1));
+  const Vector exponent = hn::IfThenElseZero(is_ordinary, b);
+  const auto power = [&](auto x, auto y) HWY_ATTR {
+    const auto product = hn::Mul(hn::PromoteTo(wide, y), hn::Log(wide, hn::PromoteTo(wide, x)));
+    return hn::DemoteTo(
+        half, hn::Exp(wide, hn::Min(hn::Max(product, hn::Set(wide, -200)), hn::Set(wide, 200))));
+  };
+  const Vector size =
+      hn::Combine(Tag(), power(hn::UpperHalf(half, base), hn::UpperHalf(half, exponent)),
+                  power(hn::LowerHalf(half, base), hn::LowerHalf(half, exponent)));
+  const Vector result = hn::IfThenElse(is_odd, hn::CopySign(size, a), size);
+  return hn::AllTrue(Tag(), is_ordinary)
+             ? result
+             : hn::IfThenElse(is_ordinary, result, each_lane(exact_pow, a, b));
+}
+#else
 HWY_INLINE Vector pow(Vector a, Vector b) { return each_lane(exact_pow, a, b); }
+#endif
+
+/// Near 0, the reduction of `exp` with the 1 taken off first.
+HWY_INLINE Vector expm1(Vector x) {
+  const auto is_near = hn::Lt(hn::Abs(x), splat(16));
+  const Vector near = hn::IfThenElseZero(is_near, x);
+  const Vector shifted =
+      hn::MulAdd(near, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
+  const Vector small = reduced_expm1(near, hn::Sub(shifted, splat(0x1.8p23F + 127)));
+  const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), shifted)));
+  return hn::CopySign(hn::IfThenElse(is_near, hn::MulAdd(small, scale, hn::Sub(scale, splat(1))),
+                                     hn::Sub(exp(x), splat(1))),
+                      x);
+}
+
+/// log(u) for the rounded u = 1 + x, plus what the rounding lost over u.
+HWY_INLINE Vector log1p(Vector x) {
+  const Vector u = hn::Add(x, splat(1));
+  const Vector lost = hn::Div(hn::Sub(x, hn::Sub(u, splat(1))), u);
+  return hn::CopySign(hn::Add(log(u), hn::IfThenElseZero(hn::IsFinite(lost), lost)), x);
+}
+
+HWY_INLINE Vector atan(Vector x) {
+  const Vector size = hn::Abs(x);
+  const Vector bounded = hn::IfThenElse(hn::Gt(size, splat(1e30F)), splat(1e30F), size);
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySign(hn::Atan(Tag(), bounded), x));
+}
 
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE::math
 HWY_AFTER_NAMESPACE();

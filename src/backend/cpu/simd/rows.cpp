@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/simd/targets.hpp"
+#include "base/philox.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/rows.cpp"
@@ -162,6 +163,159 @@ void adam(const AdamFactors& given, const std::array<const float*, 4>& in,
   }
 }
 
+float dot(const float* a, const float* b, Index count, float shift) {
+  const auto term = [&](Vector x, Vector y, Vector total) HWY_ATTR {
+    return hn::MulAdd(hn::Sub(x, splat(shift)), hn::Sub(y, splat(shift)), total);
+  };
+  Vector even = splat(0);
+  Vector odd = splat(0);
+  Index i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    even = term(load(a + i), load(b + i), even);
+    odd = term(load(a + i + lanes), load(b + i + lanes), odd);
+  }
+  for (; i < count; i += lanes)
+    even = term(math::load_some(a + i, count - i, shift), math::load_some(b + i, count - i, shift),
+                even);
+  return combine_lanes<Fold::sum>(hn::Add(even, odd));
+}
+
+void residual(const float* x, const float* y, Index count, float shift, float slope, float scale,
+              float* out) {
+  Index i = 0;
+  for (; i + lanes <= count; i += lanes) {
+    store(hn::Mul(hn::NegMulAdd(load(y + i), splat(slope), hn::Sub(load(x + i), splat(shift))),
+                  splat(scale)),
+          out + i);
+  }
+  for (; i < count; ++i) out[i] = (x[i] - shift - y[i] * slope) * scale;
+}
+
+void running_sums(const float* x, Index rows, Index stride, Index count, float* out) {
+  Index whole = 0;
+#if HWY_HAVE_FLOAT64
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  constexpr Index width = hn::MaxLanes(wide);
+  whole = count / width * width;
+  HWY_ALIGN double totals[RowKernels::widest_running_sum];
+  std::fill_n(totals, whole, 0);
+  for (Index row = 0; row < rows && whole > 0; ++row) {
+    for (Index i = 0; i < whole; i += width) {
+      const auto total = hn::Add(hn::Load(wide, totals + i),
+                                 hn::PromoteTo(wide, hn::LoadU(narrow, x + row * stride + i)));
+      hn::Store(total, wide, totals + i);
+      hn::StoreU(hn::DemoteTo(narrow, total), narrow, out + row * stride + i);
+    }
+  }
+#endif
+  for (Index i = whole; i < count; ++i) {
+    double total = 0;
+    for (Index row = 0; row < rows; ++row)
+      out[row * stride + i] = static_cast<float>(total += x[row * stride + i]);
+  }
+}
+
+template <int Vectors>
+HWY_INLINE void products_strip(std::span<const RunPair> pairs, Index at, float* out,
+                               bool accumulate) {
+  Vector totals[Vectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v) totals[v] = splat(0);
+  for (const RunPair& pair : pairs) {
+#pragma GCC unroll 4
+    for (int v = 0; v < Vectors; ++v)
+      totals[v] = hn::MulAdd(load(pair.first + at + v * lanes), load(pair.second + at + v * lanes),
+                             totals[v]);
+  }
+#pragma GCC unroll 4
+  for (int v = 0; v < Vectors; ++v)
+    store(accumulate ? hn::Add(load(out + at + v * lanes), totals[v]) : totals[v],
+          out + at + v * lanes);
+}
+
+void sum_of_products(std::span<const RunPair> pairs, Index count, float* out, bool accumulate) {
+  Index i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) products_strip<4>(pairs, i, out, accumulate);
+  for (; i + lanes <= count; i += lanes) products_strip<1>(pairs, i, out, accumulate);
+  for (; i < count; ++i) {
+    float total = 0;
+    for (const RunPair& pair : pairs) total += pair.first[i] * pair.second[i];
+    out[i] = accumulate ? out[i] + total : total;
+  }
+}
+
+template <class D>
+HWY_INLINE void largest_in_lanes(D d, const float* image, std::span<const std::int32_t> positions,
+                                 Index channels, float* out, std::int32_t* winners) {
+  const hn::RebindToSigned<D> ints;
+  auto best = hn::LoadU(d, image + positions[0] * channels);
+  auto winner = hn::Set(ints, positions[0]);
+  for (const std::int32_t position : positions.subspan(1)) {
+    const auto x = hn::LoadU(d, image + position * channels);
+    const auto stays = hn::Or(hn::Le(x, best), hn::IsNaN(best));
+    best = hn::IfThenElse(stays, best, x);
+    winner = hn::IfThenElse(hn::RebindMask(ints, stays), winner, hn::Set(ints, position));
+  }
+  hn::StoreU(best, d, out);
+  hn::StoreU(winner, ints, winners);
+}
+
+void largest_at(const float* image, std::span<const std::int32_t> positions, Index channels,
+                float* out, std::int32_t* winners) {
+  Index i = 0;
+  for (; i + lanes <= channels; i += lanes)
+    largest_in_lanes(Tag(), image + i, positions, channels, out + i, winners + i);
+  for (; i < channels; ++i)
+    largest_in_lanes(hn::CappedTag<float, 1>(), image + i, positions, channels, out + i,
+                     winners + i);
+}
+
+#if HWY_TARGET == HWY_SCALAR
+void uniform(std::uint64_t key, std::uint64_t low, std::uint64_t high, Index count, float* out) {
+  for (Index i = 0; i < count; ++i)
+    out[i] = static_cast<float>(philox(key, low + i / 4, high)[i % 4] >> 8) * 0x1p-24F;
+}
+#else
+/// `philox` of base/philox.hpp, with a counter in each lane.
+void uniform(std::uint64_t key, std::uint64_t low, std::uint64_t high, Index count, float* out) {
+  const hn::RebindToUnsigned<Tag> d;
+  using Words = hn::Vec<decltype(d)>;
+  const auto word = [&](std::uint64_t bits)
+                        HWY_ATTR { return hn::Set(d, static_cast<std::uint32_t>(bits)); };
+  const auto upper_product = [&](Words x, std::uint32_t factor) HWY_ATTR {
+    const hn::Repartition<std::uint64_t, decltype(d)> pairs;
+    const auto odd =
+        hn::MulEven(hn::BitCast(d, hn::ShiftRight<32>(hn::BitCast(pairs, x))), word(factor));
+    return hn::OddEven(hn::BitCast(d, odd),
+                       hn::BitCast(d, hn::ShiftRight<32>(hn::MulEven(x, word(factor)))));
+  };
+  const auto unit = [&](Words x) HWY_ATTR {
+    return hn::Mul(hn::ConvertTo(Tag(), hn::BitCast(math::IntTag(), hn::ShiftRight<8>(x))),
+                   splat(0x1p-24F));
+  };
+  for (Index done = 0; done < count; done += 4 * lanes, low += lanes) {
+    Words w[4] = {hn::Add(word(low), hn::Iota(d, 0)), word(low >> 32), word(high),
+                  word(high >> 32)};
+    for (std::uint64_t round = 0; round < 10; ++round) {
+      const Words first = hn::Xor(hn::Xor(upper_product(w[2], philox_factors[1]), w[1]),
+                                  word(key + round * philox_steps[0]));
+      const Words third = hn::Xor(hn::Xor(upper_product(w[0], philox_factors[0]), w[3]),
+                                  word((key >> 32) + round * philox_steps[1]));
+      w[1] = hn::Mul(w[2], word(philox_factors[1]));
+      w[3] = hn::Mul(w[0], word(philox_factors[0]));
+      w[0] = first;
+      w[2] = third;
+    }
+    HWY_ALIGN float last[4 * lanes];
+    const bool is_whole = done + 4 * lanes <= count;
+    hn::StoreInterleaved4(unit(w[0]), unit(w[1]), unit(w[2]), unit(w[3]), Tag(),
+                          is_whole ? out + done : last);
+    if (!is_whole) std::copy_n(last, count - done, out + done);
+  }
+}
+#endif
+
 template <Fold fold>
 constexpr FoldKernels fold_kernels{along<fold>, across<fold>};
 
@@ -169,7 +323,13 @@ constexpr RowKernels table{
     {fold_kernels<Fold::sum>, fold_kernels<Fold::max>, fold_kernels<Fold::min>},
     exponentials,
     affine,
-    adam};
+    adam,
+    dot,
+    residual,
+    running_sums,
+    sum_of_products,
+    largest_at,
+    uniform};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

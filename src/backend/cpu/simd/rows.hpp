@@ -1,9 +1,11 @@
-// Vector loops over contiguous runs of float32: reductions, softmax and Adam.
+// Vector loops over contiguous runs of float32: reductions, softmax, norms, windows, random numbers
+// and Adam.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
+#include <span>
 #include "backend/cpu/machine.hpp"
 
 namespace gradcut::backend::cpu {
@@ -36,6 +38,11 @@ struct AdamFactors {
   float step_size;
 };
 
+struct RunPair {
+  const float* first;
+  const float* second;
+};
+
 struct RowKernels {
   std::array<FoldKernels, 3> folds;
   /// Writes exp(x - shift) to `out`, unless that is null.
@@ -46,6 +53,24 @@ struct RowKernels {
   /// `in` is weight, gradient, mean and square; `out` is weight, mean and square.
   void (*adam)(const AdamFactors& factors, const std::array<const float*, 4>& in,
                const std::array<float*, 3>& out, std::int64_t count);
+  /// The sum of (a - shift) * (b - shift).
+  float (*dot)(const float* a, const float* b, std::int64_t count, float shift);
+  /// out = (x - shift - y * slope) * scale.
+  void (*residual)(const float* x, const float* y, std::int64_t count, float shift, float slope,
+                   float scale, float* out);
+  /// The running sums down `rows` runs that lie `stride` apart, in both `x` and `out`.
+  void (*running_sums)(const float* x, std::int64_t rows, std::int64_t stride, std::int64_t count,
+                       float* out);
+  static constexpr std::int64_t widest_running_sum = 256;
+  /// The sum over pairs of runs of their products, element by element; or `out` plus that.
+  void (*sum_of_products)(std::span<const RunPair> pairs, std::int64_t count, float* out,
+                          bool accumulate);
+  /// For each channel of an image, the first largest element at these positions, and its position.
+  void (*largest_at)(const float* image, std::span<const std::int32_t> positions,
+                     std::int64_t channels, float* out, std::int32_t* winners);
+  /// Numbers in [0, 1), four from each counter from `low` on. `low` is a multiple of 64.
+  void (*uniform)(std::uint64_t key, std::uint64_t low, std::uint64_t high, std::int64_t count,
+                  float* out);
 };
 
 const RowKernels& row_kernels(Isa isa);

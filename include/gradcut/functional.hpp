@@ -1,0 +1,135 @@
+// The layers of neural networks as plain functions. Weights have PyTorch's layouts, and images are
+// [batch, channels, spatial dims...]. An undefined weight or bias is left out.
+#pragma once
+
+#include <optional>
+
+#include "gradcut/ops.hpp"
+
+namespace gradcut {
+
+/// x weight^T + bias.
+Value linear(const Operand& x, const Value& weight, const Value& bias = {});
+
+enum class Gelu : std::uint8_t { erf, tanh };
+Value gelu(const Operand& x, Gelu form = Gelu::erf);
+Value silu(const Operand& x);
+Value mish(const Operand& x);
+/// `slope` may be a parameter, which makes it PReLU.
+Value leaky_relu(const Operand& x, const Operand& slope = 0.01);
+Value elu(const Operand& x, double alpha = 1);
+Value selu(const Operand& x);
+Value softplus(const Operand& x);
+Value log_sigmoid(const Operand& x);
+Value relu6(const Operand& x);
+Value hard_sigmoid(const Operand& x);
+Value hard_swish(const Operand& x);
+/// The first half of an axis times the sigmoid of the second.
+Value glu(const Operand& x, std::int64_t axis = -1);
+/// A row that is all minus infinity gives zeros.
+Value softmax(const Operand& x, std::int64_t axis = -1);
+Value log_softmax(const Operand& x, std::int64_t axis = -1);
+
+/// In training, zeroes each element with this probability and scales the rest to keep the mean.
+Value dropout(const Operand& x, double probability);
+
+// Windows slide over 1 to 3 spatial dims. Each list has an entry for every spatial dim, or one for
+// all. Padding may also have two for each: all that go before, then all that go after.
+
+struct ConvOptions {
+  Ints stride = {1};
+  Ints padding = {0};
+  Ints dilation = {1};
+  std::int64_t groups = 1;
+  /// For the transposed form alone: lengthens the result at its end.
+  Ints output_padding = {0};
+};
+/// `weight` is [outputs, channels / groups, window...].
+Value conv(const Operand& x, const Value& weight, const Value& bias = {},
+           const ConvOptions& options = {});
+/// `weight` is [channels, outputs / groups, window...].
+Value conv_transpose(const Operand& x, const Value& weight, const Value& bias = {},
+                     const ConvOptions& options = {});
+
+struct PoolOptions {
+  /// By default the window's size.
+  Ints stride = {};
+  Ints padding = {0};
+  Ints dilation = {1};
+  /// Keeps a last window that hangs over the end.
+  bool ceil_mode = false;
+  /// Whether an average counts the padding as zeros.
+  bool count_padding = true;
+};
+/// The first largest element gets the gradient.
+Value max_pool(const Operand& x, const Ints& window, const PoolOptions& options = {});
+/// Also gives each winner's int64 position within its channel.
+std::pair<Value, Value> max_pool_with_indices(const Operand& x, const Ints& window,
+                                              const PoolOptions& options = {});
+Value avg_pool(const Operand& x, const Ints& window, const PoolOptions& options = {});
+/// Averages over windows that give spatial dims of these sizes.
+Value adaptive_avg_pool(const Operand& x, const Ints& sizes);
+
+enum class Interpolation : std::uint8_t { nearest, linear };
+struct ResizeOptions {
+  Interpolation mode = Interpolation::nearest;
+  /// For `linear`: the first and last elements keep their values.
+  bool align_corners = false;
+};
+/// Samples `x` at spatial dims of these sizes.
+Value resize(const Operand& x, const Shape& sizes, const ResizeOptions& options = {});
+/// Makes each spatial dim so many times as long.
+Value upsample(const Operand& x, const Ints& factors, const ResizeOptions& options = {});
+
+struct BatchNormOptions {
+  double momentum = 0.1;
+  double epsilon = 1e-5;
+  /// Behaves as in eval, in training too.
+  bool frozen = false;
+};
+/// Normalises each channel. In training it uses the batch's statistics and updates the two buffers,
+/// the variance with its unbiased estimate; in eval it uses the buffers. Without buffers it always
+/// uses the batch's.
+Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const Value& running_mean,
+                 const Value& running_variance, const BatchNormOptions& options = {});
+
+struct NormOptions {
+  double epsilon = 1e-5;
+  /// How many of the last dims are normalised together.
+  std::int64_t dims = 1;
+};
+Value layer_norm(const Operand& x, const Value& scale = {}, const Value& bias = {},
+                 const NormOptions& options = {});
+/// Divides by the root of the mean square.
+Value rms_norm(const Operand& x, const Value& scale = {}, const NormOptions& options = {});
+/// Normalises each group of channels of each example. `scale` and `bias` go by channel.
+Value group_norm(const Operand& x, std::int64_t groups, const Value& scale = {},
+                 const Value& bias = {}, double epsilon = 1e-5);
+
+struct AttentionOptions {
+  /// Booleans that are true where a query may look, or floats that are added to the scores.
+  Value mask = {};
+  /// Query i looks at keys 0 to i.
+  bool causal = false;
+  /// By default one over the square root of the last dim of the queries.
+  std::optional<double> scale = {};
+  /// Of the attention weights.
+  double dropout = 0;
+};
+/// softmax(q k^T scale + mask) v over the last two dims. A fully masked query gives zeros. With
+/// four dims or more, keys and values may have fewer heads (dim -3): each serves a group of
+/// queries.
+Value attention(const Operand& query, const Value& key, const Value& value,
+                const AttentionOptions& options = {});
+
+struct RotaryOptions {
+  double base = 10000;
+  /// Turns the pairs (0, 1), (2, 3) and so on. By default the two halves are paired.
+  bool interleaved = false;
+  /// They must broadcast to `x` without its last dim. By default 0, 1, 2 and so on.
+  Value positions = {};
+};
+/// Rotary position embedding of [..., positions, width].
+Value rotary(const Operand& x, const RotaryOptions& options = {});
+
+}  // namespace gradcut

@@ -1,0 +1,51 @@
+// Losses. A target must have its prediction's shape: it is never broadcast.
+#pragma once
+
+#include "gradcut/ops.hpp"
+
+namespace gradcut {
+
+/// `batch_mean` divides the sum by the first dim.
+enum class Reduction : std::uint8_t { mean, sum, none, batch_mean };
+
+struct CrossEntropyOptions {
+  /// Rows with this label add nothing to the loss, and do not count toward the mean.
+  std::int64_t ignore_label = -100;
+  Reduction reduction = Reduction::mean;
+  /// One for each class. With integer labels, the mean divides by the sum of their weights.
+  Value weights = {};
+  /// The share of each label that is spread over all classes.
+  double smoothing = 0;
+  /// The axis of the classes.
+  std::int64_t axis = -1;
+};
+/// Integer labels have the other dims of `logits`. Float ones are probabilities, and have all.
+Value cross_entropy(const Operand& logits, const Operand& labels,
+                    const CrossEntropyOptions& options = {});
+
+struct BinaryCrossEntropyOptions {
+  Reduction reduction = Reduction::mean;
+  /// They multiply the losses, and the terms of the positive class. Both broadcast.
+  Value weights = {};
+  Value positive_weights = {};
+};
+Value binary_cross_entropy_with_logits(const Operand& logits, const Operand& targets,
+                                       const BinaryCrossEntropyOptions& options = {});
+
+Value mse_loss(const Operand& prediction, const Operand& target,
+               Reduction reduction = Reduction::mean);
+Value l1_loss(const Operand& prediction, const Operand& target,
+              Reduction reduction = Reduction::mean);
+/// Half the squared error up to `delta`, and linear beyond.
+Value huber_loss(const Operand& prediction, const Operand& target, double delta = 1,
+                 Reduction reduction = Reduction::mean);
+
+struct KlOptions {
+  Reduction reduction = Reduction::batch_mean;
+  /// The target holds logarithms too.
+  bool log_target = false;
+};
+/// The Kullback-Leibler divergence: target (log target - log_prediction).
+Value kl_div(const Operand& log_prediction, const Operand& target, const KlOptions& options = {});
+
+}  // namespace gradcut

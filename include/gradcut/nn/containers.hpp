@@ -1,0 +1,95 @@
+#pragma once
+
+#include <cstddef>
+#include <iterator>
+
+#include "gradcut/nn/module.hpp"
+
+namespace gradcut::nn {
+
+/// What the three containers share. Iterating gives the modules.
+class Container : public Layer {
+ public:
+  class Iterator {
+   public:
+    using difference_type = std::ptrdiff_t;
+    using value_type = Module;
+
+    explicit Iterator(const Child* child = nullptr) : child_(child) {}
+    Module& operator*() const { return *child_->module; }
+    Iterator& operator++() { return *this = Iterator(child_ + 1); }
+    Iterator operator++(int) { return Iterator(child_++); }
+    bool operator==(const Iterator& other) const = default;
+
+   private:
+    const Child* child_;
+  };
+
+  std::size_t size() const { return children_.size(); }
+  bool empty() const { return children_.empty(); }
+  Iterator begin() const { return Iterator(children_.data()); }
+  Iterator end() const { return Iterator(children_.data() + size()); }
+  std::vector<std::string> keys() const;
+  bool contains(const std::string& key) const;
+  bool contains(const Module& module) const;
+
+ protected:
+  /// A negative index counts from the end.
+  std::size_t position(std::int64_t index) const;
+  Module& at(std::size_t position) const { return *children_[position].module; }
+  void erase_at(std::size_t position, bool renumber);
+  /// Adds the modules of Python's `start:stop:step` to another container, under their keys or anew.
+  void share(Container& other, std::int64_t start, std::int64_t stop, std::int64_t step,
+             bool renumber) const;
+  /// The least number that is no key yet, from the size on.
+  std::string next_key() const;
+};
+
+/// Modules under the keys 0, 1, 2 and so on. Wherever one is added, a shared_ptr to one may stand.
+class ModuleList : public Container {
+ public:
+  ModuleList() = default;
+  template <class... Modules>
+  explicit ModuleList(Modules... modules) {
+    (push_back(std::move(modules)), ...);
+  }
+
+  template <class T>
+  auto& push_back(T module) {
+    return add(next_key(), std::move(module));
+  }
+  /// Those after it move up.
+  void erase(std::int64_t index) { erase_at(position(index), true); }
+  Module& operator[](std::int64_t index) const { return at(position(index)); }
+  /// It shares the modules.
+  ModuleList slice(std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
+};
+
+/// Calls its modules in order, each on the first output of the one before.
+class Sequential : public ModuleList {
+ public:
+  Sequential() = default;
+  template <class... Modules>
+  explicit Sequential(Modules... modules) {
+    (push_back(std::move(modules)), ...);
+  }
+
+  /// It shares the modules, which keep their keys.
+  Sequential slice(std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
+
+ protected:
+  Value forward(Value x) override;
+};
+
+/// Modules under names, in the order that they were inserted.
+class ModuleDict : public Container {
+ public:
+  template <class T>
+  auto& insert(const std::string& key, T module) {
+    return add(key, std::move(module));
+  }
+  void erase(const std::string& key);
+  Module& operator[](const std::string& key) const { return child(key); }
+};
+
+}  // namespace gradcut::nn

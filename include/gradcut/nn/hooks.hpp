@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "gradcut/value.hpp"
+
+namespace gradcut::nn {
+
+class Module;
+namespace detail {
+struct HookList;
+struct ModuleAccess;
+}  // namespace detail
+
+/// A hook stays until this is called, whatever becomes of the handle.
+class HookHandle {
+ public:
+  void remove() const;
+
+ private:
+  friend class ModuleHooks;
+  std::weak_ptr<detail::HookList> list_;
+  std::uint64_t number_ = 0;
+};
+
+/// Hooks are called while a module is traced, the global ones first and then in the order added.
+/// They may replace the Values that they are given. The ops that a backward hook emits run in
+/// backward, on the gradients of floating-point inputs and outputs.
+class ModuleHooks {
+ public:
+  ModuleHooks();
+  ModuleHooks(const ModuleHooks&) = delete;
+  ModuleHooks& operator=(const ModuleHooks&) = delete;
+
+  HookHandle before_forward(std::function<void(Module&, Values& inputs)> hook);
+  HookHandle after_forward(
+      std::function<void(Module&, const Values& inputs, Values& outputs)> hook);
+  HookHandle before_backward(std::function<void(Module&, Values& seeds)> hook);
+  HookHandle after_backward(
+      std::function<void(Module&, Values& gradients, const Values& seeds)> hook);
+
+ private:
+  friend struct detail::ModuleAccess;
+  /// `hook` gets the Values that it may edit, and those that it may only read.
+  HookHandle add(int moment, std::function<void(Module&, Values&, const Values&)> hook);
+
+  std::shared_ptr<detail::HookList> list_;
+};
+
+/// Those of every module.
+ModuleHooks& global_hooks();
+
+}  // namespace gradcut::nn

@@ -1,0 +1,97 @@
+// Normalising layers.
+#pragma once
+
+#include <optional>
+
+#include "gradcut/attributes.hpp"
+#include "gradcut/nn/module.hpp"
+
+namespace gradcut::nn {
+
+struct BatchNormLayerOptions {
+  double momentum = 0.1;
+  double epsilon = 1e-5;
+  /// It has a weight and a bias.
+  bool affine = true;
+  bool track_running_stats = true;
+};
+/// For any number of spatial dims.
+class BatchNorm : public Layer {
+ public:
+  /// `channels` may be `lazy`.
+  explicit BatchNorm(std::int64_t channels, const BatchNormLayerOptions& options = {});
+
+  Parameter& weight;
+  Parameter& bias;
+  Parameter& running_mean;
+  Parameter& running_var;
+  Parameter& num_batches_tracked;
+
+ protected:
+  void initialise(const Values& inputs) override;
+  Value forward(Value x) override;
+
+ private:
+  void size_for(std::int64_t channels);
+
+  BatchNormLayerOptions options_;
+};
+
+struct NormLayerOptions {
+  /// By default 1e-5, and in RMSNorm the precision of the input's dtype.
+  std::optional<double> epsilon = {};
+  /// It has a weight, and unless it is an RMSNorm or `bias` is off, a bias.
+  bool affine = true;
+  bool bias = true;
+};
+
+/// Normalises the last dims, which have these sizes.
+class LayerNorm : public Layer {
+ public:
+  explicit LayerNorm(const Ints& sizes, const NormLayerOptions& options = {});
+  explicit LayerNorm(std::int64_t width, const NormLayerOptions& options = {})
+      : LayerNorm(Ints{width}, options) {}
+
+  Parameter& weight;
+  Parameter& bias;
+
+ protected:
+  Value forward(Value x) override;
+
+ private:
+  std::int64_t dims_;
+  double epsilon_;
+};
+
+class RMSNorm : public Layer {
+ public:
+  explicit RMSNorm(const Ints& sizes, const NormLayerOptions& options = {});
+  explicit RMSNorm(std::int64_t width, const NormLayerOptions& options = {})
+      : RMSNorm(Ints{width}, options) {}
+
+  Parameter& weight;
+
+ protected:
+  Value forward(Value x) override;
+
+ private:
+  std::int64_t dims_;
+  std::optional<double> epsilon_;
+};
+
+class GroupNorm : public Layer {
+ public:
+  GroupNorm(std::int64_t groups, std::int64_t channels, const NormLayerOptions& options = {});
+
+  Parameter& weight;
+  Parameter& bias;
+
+ protected:
+  Value forward(Value x) override;
+
+ private:
+  std::int64_t groups_;
+  double epsilon_;
+};
+
+}  // namespace gradcut::nn

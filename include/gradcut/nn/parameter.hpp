@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+
+#include "gradcut/value.hpp"
+
+namespace gradcut::nn {
+
+class Module;
+namespace detail {
+struct ModuleAccess;
+struct ParameterState;
+}  // namespace detail
+
+/// A tensor of a module: a parameter or a buffer. While a program is built it can be used as a
+/// Value.
+class Parameter {
+ public:
+  Parameter(const Parameter&) = delete;
+  Parameter& operator=(const Parameter&) = delete;
+  ~Parameter();
+
+  /// Declares it in the current program, unless it is there. One that is absent, such as a bias
+  /// that was not asked for, gives an undefined Value.
+  operator Value() const;
+
+  /// Programs share it, so that writing to it needs no new trace. Undefined if absent or lazy.
+  Tensor tensor() const;
+  /// Takes another tensor, of any shape.
+  void set(const Tensor& tensor);
+  /// From now on the two are one parameter, with the other's tensor.
+  void tie(const Parameter& other);
+  void freeze(bool frozen = true);
+
+  bool is_frozen() const;
+  /// It is still waiting for its module's first input.
+  bool is_lazy() const;
+
+ private:
+  friend struct detail::ModuleAccess;
+  Parameter(Module* owner, std::shared_ptr<detail::ParameterState> state);
+
+  Module* owner_;
+  std::shared_ptr<detail::ParameterState> state_;
+};
+
+/// Restarts the random numbers that layers draw their first weights from. All threads share them.
+void seed(std::uint64_t value);
+Tensor draw_uniform(const Sizes& sizes, double bound);
+Tensor draw_normal(const Sizes& sizes, double deviation = 1);
+
+}  // namespace gradcut::nn

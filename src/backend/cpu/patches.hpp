@@ -1,0 +1,113 @@
+// A sliding window as a matrix: a row for each place, and a column for each tap and channel. The
+// matrix is never stored whole. Kernels gather a block of it at a time.
+#pragma once
+
+#include <vector>
+
+#include "ops/window.hpp"
+
+namespace gradcut::backend::cpu {
+
+/// Places of a target that read a source through the same taps. Positions count whole pixels.
+struct Sweep {
+  using Index = std::int64_t;
+  using Triple = ops::Geometry::Triple;
+
+  struct Tap {
+    Triple shift;
+    /// Its position in the window.
+    Index number;
+  };
+  struct Place {
+    Index image;
+    Triple at;
+  };
+
+  Index rows() const { return images * ops::Geometry::count(places); }
+  Index first_position(const Place& place) const {
+    return place.image * ops::Geometry::count(source);
+  }
+  /// Within its image; -1 in the padding.
+  Index source_position(const Place& place, const Tap& tap) const {
+    Index position = 0;
+    for (std::size_t d = 0; d < 3; ++d) {
+      const Index at = place.at[d] * source_step[d] + tap.shift[d];
+      if (at < 0 || at >= source[d]) return -1;
+      position = position * source[d] + at;
+    }
+    return position;
+  }
+  Index target_position(const Place& place) const {
+    Index position = place.image;
+    for (std::size_t d = 0; d < 3; ++d)
+      position = position * target[d] + place.at[d] * target_step[d] + target_start[d];
+    return position;
+  }
+
+  /// Calls `visit(row, place)`.
+  template <class Visit>
+  void for_each_row(Index first, Index end, const Visit& visit) const {
+    const Index per_image = ops::Geometry::count(places);
+    Place place{first / per_image, ops::Geometry::unravel(first % per_image, places)};
+    for (Index row = first; row < end; ++row) {
+      visit(row, place);
+      std::size_t d = 3;
+      while (d > 0 && ++place.at[d - 1] == places[d - 1]) place.at[--d] = 0;
+      if (d == 0) ++place.image;
+    }
+  }
+
+  Index images;
+  Triple places;
+  Triple source;
+  Triple source_step;
+  Triple target;
+  Triple target_step{1, 1, 1};
+  Triple target_start{0, 0, 0};
+  /// In the order of their positions in the source.
+  std::vector<Tap> taps = {};
+};
+
+/// From the image to the result.
+Sweep forward_sweep(const ops::Geometry& geometry, std::int64_t images);
+/// From the result back to the image. Under a stride, only some taps reach each place, so there is
+/// a sweep for each remainder of the stride and no product with a zero is computed.
+std::vector<Sweep> backward_sweeps(const ops::Geometry& geometry, std::int64_t images);
+
+/// Some columns of a sweep's matrix, for one group of channels.
+class Patches {
+ public:
+  using Index = std::int64_t;
+
+  /// Each pixel of the source has `pixel` channels, of which a group has `channels`.
+  Patches(const Sweep& sweep, Index pixel, Index channels, Index first_column, Index columns);
+  /// Writes these rows, one after the other. `source` points at the group's first channel.
+  void gather(const Sweep& sweep, const float* source, Index first_row, Index rows,
+              float* to) const;
+
+  Index first_column() const { return first_column_; }
+  Index columns() const { return columns_; }
+
+ private:
+  /// Neighbouring columns that are neighbours in the source.
+  struct Run {
+    Index tap;
+    Index channel;
+    Index length;
+    /// From where the first tap's first channel is.
+    Index offset;
+  };
+
+  Index pixel_;
+  Index first_column_;
+  Index columns_;
+  /// One for each tap, and the same merged, for places with no tap in the padding.
+  std::vector<Run> runs_;
+  std::vector<Run> merged_;
+};
+
+/// Cuts a sweep's matrix into nearly equal ranges of at most `widest` columns.
+std::vector<Patches> cut_patches(const Sweep& sweep, std::int64_t pixel, std::int64_t channels,
+                                 std::int64_t widest);
+
+}  // namespace gradcut::backend::cpu

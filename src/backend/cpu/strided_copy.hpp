@@ -1,0 +1,42 @@
+// A copy between two layouts that tasks can share.
+#pragma once
+
+#include "backend/cpu/machine.hpp"
+#include "base/elements.hpp"
+#include "base/layout.hpp"
+
+namespace gradcut::backend::cpu {
+
+class StridedCopy {
+ public:
+  /// The offset of `to` counts, since it is a part of an output. That of `from` does not.
+  StridedCopy(DType dtype, const Layout& from, const Layout& to)
+      : dtype_(dtype), sizes_(to.sizes), strides_{from.strides, to.strides}, offset_(to.offset) {
+    coalesce(sizes_, strides_);
+    if (!sizes_.empty()) return;
+    sizes_ = strides_[0] = strides_[1] = {1};
+  }
+
+  double nanoseconds() const {
+    return static_cast<double>(sizes_.count()) *
+           (strides_[0].back() > 1 ? 1 : 0.15 + 8.0 / static_cast<double>(sizes_.back()));
+  }
+
+  void run(void* from, void* to, std::size_t tasks, std::size_t task) const {
+    const Share share(sizes_[0], tasks, task);
+    View source{from, dtype_, sizes_, strides_[0]};
+    View target{to, dtype_, sizes_, strides_[1]};
+    source.data = address(source, share.begin * strides_[0][0]);
+    target.data = address(target, offset_ + share.begin * strides_[1][0]);
+    source.sizes[0] = target.sizes[0] = share.end - share.begin;
+    copy_elements(source, target);
+  }
+
+ private:
+  DType dtype_;
+  Sizes sizes_;
+  std::array<Sizes, 2> strides_;
+  std::int64_t offset_;
+};
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,141 @@
+// Losses, as functions that emit primitives. Their sums are taken in float32 at least.
+
+#include "gradcut/losses.hpp"
+
+#include "gradcut/functional.hpp"
+#include "ops/define.hpp"
+#include "ops/site.hpp"
+
+namespace gradcut {
+namespace {
+
+/// `count`, if it is defined, is what a mean divides by. Where it is zero, so is the loss.
+Value reduced(const Value& losses, Reduction reduction, const Value& count = {}) {
+  if (reduction == Reduction::none) return losses;
+  Value total = sum(cast(losses, ops::accumulator_dtype(losses.dtype())));
+  if (reduction == Reduction::mean)
+    total /= count.defined() ? where(count == 0, 1, count) : size(losses);
+  if (reduction == Reduction::batch_mean && losses.rank() > 0) total /= size(losses, {0});
+  return cast(total, losses.dtype());
+}
+
+/// A prediction and its target, in one floating-point dtype.
+std::pair<Value, Value> matched(const ops::Site& site, const Operand& prediction,
+                                const Operand& target) {
+  const Value first = site.real(prediction);
+  const DType dtype = site.common_dtype(first, target);
+  const Value second = site.value(target, dtype);
+  if (!std::holds_alternative<Value>(target.content())) return {first, second};
+  if (!maybe_equal(first.shape(), second.shape())) {
+    site.refuse("{} and its target {} must have the same shape", ops::describe(first),
+                ops::describe(second));
+  }
+  // Where a dim is symbolic, this has the call refuse a target that would broadcast.
+  return {cast(first, dtype), broadcast_like(reshape_like(second, first), second)};
+}
+
+template <class Formula>
+Value error_loss(std::string_view op, const Operand& prediction, const Operand& target,
+                 Reduction reduction, const Formula& formula) {
+  const ops::Site site(op, {&prediction, &target});
+  const auto [first, second] = matched(site, prediction, target);
+  return reduced(formula(first - second), reduction);
+}
+
+/// Zero where the weight is, even if the logarithm is minus infinity.
+Value weighted(const Value& weight, const Value& logarithm) {
+  return weight * where((weight == 0) & (logarithm - logarithm != 0), 0, logarithm);
+}
+
+Value from_probabilities(const ops::Site& site, const Value& logits, const Value& labels,
+                         const Value& weights, const CrossEntropyOptions& options) {
+  auto [scores, shares] = matched(site, logits, labels);
+  if (options.smoothing > 0)
+    shares = shares * (1 - options.smoothing) +
+             options.smoothing / cast(size(scores, {-1}), scores.dtype());
+  if (weights.defined()) shares *= weights;
+  return reduced(-sum(weighted(shares, log_softmax(scores)), {-1}), options.reduction);
+}
+
+Value from_labels(const ops::Site& site, const Value& logits, const Value& labels,
+                  const Value& weights, const CrossEntropyOptions& options) {
+  Value losses = site.emit({logits, labels}, {{"ignore_label", options.ignore_label}});
+  const Value counts = cast(labels, i64) != options.ignore_label;
+  Value shares = counts;
+  if (weights.defined()) {
+    shares = where(counts, gather(weights, where(counts, cast(labels, i64), 0)), 0);
+    losses *= shares;
+  }
+  if (options.smoothing > 0) {
+    const Value logarithms = log_softmax(logits);
+    const Value spread = mean(weights.defined() ? logarithms * weights : logarithms, {-1});
+    losses = losses * (1 - options.smoothing) - where(counts, spread, 0) * options.smoothing;
+  }
+  return reduced(losses, options.reduction,
+                 sum(cast(shares, ops::accumulator_dtype(losses.dtype()))));
+}
+
+}  // namespace
+
+Value cross_entropy(const Operand& logits, const Operand& labels,
+                    const CrossEntropyOptions& options) {
+  const ops::Site site("cross_entropy", {&logits, &labels});
+  if (!(options.smoothing >= 0 && options.smoothing <= 1))
+    site.refuse("the smoothing must be from 0 to 1, not {}", options.smoothing);
+  const auto classes_last = [&](const Value& x) {
+    Ints order = site.axes({}, x.rank());
+    const auto classes = order.begin() + site.axis(options.axis, x.rank());
+    std::rotate(classes, classes + 1, order.end());
+    return std::ranges::is_sorted(order) ? x : permute(x, order);
+  };
+  const Value scores = classes_last(site.value(logits));
+  const Value targets = site.value(labels);
+  Value weights = options.weights;
+  if (weights.defined()) {
+    if (!maybe_equal(weights.shape(), Shape{scores.dim(-1)}))
+      site.refuse("the weights {} must have one element for each class of {}",
+                  ops::describe(weights), ops::describe(scores));
+    weights = cast(weights, scores.dtype());
+  }
+  return is_float(targets.dtype()) && targets.rank() == scores.rank()
+             ? from_probabilities(site, scores, classes_last(targets), weights, options)
+             : from_labels(site, scores, targets, weights, options);
+}
+
+Value binary_cross_entropy_with_logits(const Operand& logits, const Operand& targets,
+                                       const BinaryCrossEntropyOptions& options) {
+  const ops::Site site("binary_cross_entropy_with_logits", {&logits, &targets});
+  const auto [x, y] = matched(site, logits, targets);
+  const Value positive = options.positive_weights.defined() ? y * options.positive_weights : y;
+  const Value losses = (1 - y) * softplus(x) + positive * softplus(-x);
+  return reduced(options.weights.defined() ? losses * options.weights : losses, options.reduction);
+}
+
+Value mse_loss(const Operand& prediction, const Operand& target, Reduction reduction) {
+  return error_loss("mse_loss", prediction, target, reduction,
+                    [](const Value& error) { return error * error; });
+}
+
+Value l1_loss(const Operand& prediction, const Operand& target, Reduction reduction) {
+  return error_loss("l1_loss", prediction, target, reduction,
+                    [](const Value& error) { return abs(error); });
+}
+
+Value huber_loss(const Operand& prediction, const Operand& target, double delta,
+                 Reduction reduction) {
+  if (!(delta > 0))
+    ops::Site("huber_loss", {&prediction, &target}).refuse("delta must be above 0, not {}", delta);
+  return error_loss("huber_loss", prediction, target, reduction, [&](const Value& error) {
+    return where(abs(error) < delta, 0.5 * (error * error), (abs(error) - 0.5 * delta) * delta);
+  });
+}
+
+Value kl_div(const Operand& log_prediction, const Operand& target, const KlOptions& options) {
+  const ops::Site site("kl_div", {&log_prediction, &target});
+  const auto [logarithms, given] = matched(site, log_prediction, target);
+  const Value shares = options.log_target ? exp(given) : given;
+  const Value own = options.log_target ? given : log(where(given == 0, 1, given));
+  return reduced(weighted(shares, own - logarithms), options.reduction);
+}
+
+}  // namespace gradcut

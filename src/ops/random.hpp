@@ -1,0 +1,15 @@
+// The counters of the random ops, which every back end must use alike.
+#pragma once
+
+#include "gradcut/attributes.hpp"
+
+namespace gradcut::ops {
+
+/// The low half of a counter holds the position in its low bits and the stream above them.
+inline constexpr int position_bits = 40;
+
+inline std::uint64_t first_counter(const Attributes& attributes) {
+  return static_cast<std::uint64_t>(attributes.get<std::int64_t>("stream")) << position_bits;
+}
+
+}  // namespace gradcut::ops

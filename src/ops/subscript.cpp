@@ -1,0 +1,98 @@
+// Square brackets on a Value. As in PyTorch, positions and slices are taken first, as views. Then
+// the tensors broadcast together and pick elements. Their dims stand where the tensors stood if
+// those were neighbours, and otherwise in front.
+
+#include "ops/define.hpp"
+#include "ops/site.hpp"
+
+namespace gradcut {
+namespace {
+
+struct Pick {
+  std::int64_t axis;
+  Value indices;
+};
+
+bool is_mark(const Index& index, IndexMark mark) {
+  const IndexMark* found = std::get_if<IndexMark>(&index.content());
+  return found != nullptr && *found == mark;
+}
+
+Value at_position(const ops::Site& site, const Value& x, std::int64_t axis, const Dim& position) {
+  const Dim length = x.dim(axis);
+  if (length.is_static() && position.is_static() &&
+      (position.size() >= length.size() || position.size() < -length.size())) {
+    site.refuse("the index {} is out of range for axis {} of {}", position.size(), axis,
+                ops::describe(x));
+  }
+  if (!length.is_static() || !position.is_static())
+    return gather(x, position, axis);  // the call checks it
+  return squeeze(slice(x, axis, position, position == -1 ? Dim(to_end) : position + 1), {axis});
+}
+
+Value sliced_by(const Value& x, std::int64_t axis, const Slice& range) {
+  const bool backwards = range.step < 0;
+  return slice(x, axis, range.start.value_or(backwards ? -1 : 0),
+               range.stop.value_or(backwards ? -to_end : to_end), range.step);
+}
+
+Value picked(const ops::Site& site, Value x, const std::vector<Pick>& picks) {
+  if (picks.size() == 1) return gather(x, picks[0].indices, picks[0].axis);
+  Value flat;
+  for (const auto& [axis, indices] : picks) {
+    // Looking an index up checks its range, and takes a negative one from the end.
+    const Value position = gather(arange_like(x, axis), indices);
+    flat = flat.defined() ? flat * size(x, {axis}) + position : position;
+  }
+  const std::int64_t count = std::ssize(picks);
+  std::int64_t first = picks.front().axis;
+  if (picks.back().axis - first >= count) {
+    Ints order = site.axes({}, x.rank());
+    std::ranges::stable_partition(
+        order, [&](std::int64_t axis) { return std::ranges::count(picks, axis, &Pick::axis) > 0; });
+    x = permute(x, order);
+    first = 0;
+  }
+  return gather(flatten(x, first, first + count - 1), flat, first);
+}
+
+}  // namespace
+
+Value Value::operator[](const Index& index) const {
+  return operator[](std::initializer_list<Index>{index});
+}
+
+Value Value::operator[](std::initializer_list<Index> indices) const {
+  if (indices.size() == 0) return *this;
+  const ops::Site site("index", Operand(*this, indices.begin()->where()));
+  const auto marks = [&](IndexMark mark) {
+    return std::ranges::count_if(indices, [&](const Index& index) { return is_mark(index, mark); });
+  };
+  const std::int64_t skipped =
+      static_cast<std::int64_t>(rank()) - (std::ssize(indices) - marks(new_axis) - marks(ellipsis));
+  if (marks(ellipsis) > 1) site.refuse("there can be only one ellipsis");
+  if (skipped < 0) site.refuse("there are too many indices for {}", ops::describe(*this));
+
+  Value x = *this;
+  std::vector<Pick> picks;
+  std::int64_t axis = 0;
+  for (const Index& index : indices) {
+    if (const Dim* position = std::get_if<Dim>(&index.content())) {
+      x = at_position(site, x, axis, *position);
+      continue;
+    }
+    if (const Slice* range = std::get_if<Slice>(&index.content())) x = sliced_by(x, axis, *range);
+    if (const Value* value = std::get_if<Value>(&index.content())) {
+      if (value->dtype() == boolean) {
+        site.refuse("the mask {} would give a shape that depends on data: use where()",
+                    ops::describe(*value));
+      }
+      picks.push_back({axis, *value});
+    }
+    if (is_mark(index, new_axis)) x = unsqueeze(x, {axis});
+    axis += is_mark(index, ellipsis) ? skipped : 1;
+  }
+  return picks.empty() ? x : picked(site, x, picks);
+}
+
+}  // namespace gradcut

@@ -1,0 +1,143 @@
+// Moves each transpose past the ops that work as well in either layout, until it meets its inverse.
+// That keeps a convolutional network's channels last from end to end. A sum in another layout is
+// taken in another order, which is why this is no part of `simplify`.
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/dims.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/rewrite.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+
+Ints inverse_of(const Ints& order) {
+  Ints inverse(order.size());
+  for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
+
+/// False if only dims of 1 change places.
+bool moves_elements(const Shape& shape, Ints order) {
+  std::erase_if(order, [&](std::int64_t axis) { return shape[axis] == 1; });
+  return !std::ranges::is_sorted(order);
+}
+
+class Sinker {
+ public:
+  explicit Sinker(Graph& graph) : graph_(graph) {}
+
+  /// Undefined if the node stays.
+  Value operator()(const Node& node) const {
+    if (node.inputs.empty() || !is_static(graph_.type(node.outputs[0]).shape)) return {};
+    if (node.is("permute"))
+      return order_of(node.inputs[0]).empty()
+                 ? Value()
+                 : permuted(graph_.handle(node.inputs[0]), node.attributes.get<Ints>("order"));
+    if (node.op->kind == ir::OpKind::elementwise && !node.is("copy")) return elementwise(node);
+    if (node.is("sum") || node.is("max") || node.is("min")) return reduction(node);
+    return node.is("concat") || node.is("slice") || node.is("slice_update") ? along_axis(node)
+                                                                            : Value();
+  }
+
+ private:
+  /// Empty unless the value is a transpose of three dims or more. A matrix product takes the
+  /// transposes of matrices for nothing.
+  Ints order_of(ValueId id) const {
+    const Node* node = graph_.producer(id);
+    if (node == nullptr || !node->is("permute") || !is_static(graph_.type(id).shape)) return {};
+    const auto& order = node->attributes.get<Ints>("order");
+    return order.size() > 2 && moves_elements(graph_.type(node->inputs[0]).shape, order) ? order
+                                                                                         : Ints();
+  }
+
+  /// A transpose that is merged with the one beneath it, or is a reshape if it can be.
+  Value permuted(Value x, Ints order) const {
+    if (const Node* inner = graph_.producer(graph_.id(x));
+        inner != nullptr && inner->is("permute")) {
+      for (std::int64_t& axis : order) axis = inner->attributes.get<Ints>("order")[axis];
+      x = graph_.handle(inner->inputs[0]);
+    }
+    if (moves_elements(x.shape(), order)) return permute(x, order);
+    Shape shape;
+    for (const std::int64_t axis : order) shape.push_back(x.dim(axis));
+    return reshape(x, shape);
+  }
+
+  /// The order that at least half of the operands which matter are transposed by, if any.
+  Ints common_order(const std::vector<ValueId>& operands) const {
+    std::vector<Ints> orders;
+    for (const ValueId id : operands) {
+      const Node* node = graph_.producer(id);
+      if (node == nullptr || !node->is("broadcast")) orders.push_back(order_of(id));
+    }
+    for (const Ints& order : orders) {
+      if (!order.empty() && 2 * std::ranges::count(orders, order) >= std::ssize(orders))
+        return order;
+    }
+    return {};
+  }
+
+  /// The node on its operands as they were before the transpose.
+  Value beneath(const Node& node, const Ints& order, const Attributes& attributes) const {
+    std::vector<ValueId> operands;
+    for (const Value& operand : graph_.handles(node.inputs)) {
+      Shape shape = operand.shape();
+      shape.insert(shape.begin(), order.size() - shape.size(), 1);
+      operands.push_back(graph_.id(
+          operand.rank() == 0 ? operand : permuted(reshape(operand, shape), inverse_of(order))));
+    }
+    return permuted(graph_.handle(graph_.emit(*node.op, operands, attributes)[0]), order);
+  }
+
+  Value elementwise(const Node& node) const {
+    std::vector<ValueId> whole = node.inputs;
+    std::erase_if(whole, [&](ValueId id) {
+      return graph_.type(id).shape != graph_.type(node.outputs[0]).shape;
+    });
+    const Ints order = common_order(whole);
+    return order.empty() ? Value() : beneath(node, order, node.attributes);
+  }
+
+  Value reduction(const Node& node) const {
+    const Ints order = order_of(node.inputs[0]);
+    if (order.empty()) return {};
+    Ints axes = node.attributes.get<Ints>("axes");
+    for (std::int64_t& axis : axes) axis = order[axis];
+    std::ranges::sort(axes);
+    const Value kept = beneath(node, order, {{"axes", axes}, {"keep_dims", true}});
+    return reshape(kept, Shape(graph_.type(node.outputs[0]).shape));
+  }
+
+  Value along_axis(const Node& node) const {
+    const Ints order = common_order(node.inputs);
+    if (order.empty()) return {};
+    Attributes attributes = node.attributes;
+    attributes.set("axis", order[attributes.get<std::int64_t>("axis")]);
+    return beneath(node, order, attributes);
+  }
+
+  Graph& graph_;
+};
+
+}  // namespace
+
+bool sink_transposes(Graph& graph) {
+  const auto is_candidate = [&](const Node& node) {
+    return node.is("permute") && graph.type(node.outputs[0]).shape.size() > 2;
+  };
+  if (std::ranges::none_of(graph.nodes, is_candidate)) return false;
+  const Sinker sinker(graph);
+  return ir::rewrite(graph, [&](const Node& node) {
+    const Value moved = sinker(node);
+    return moved.defined() ? Values{moved} : Values{};
+  });
+}
+
+}  // namespace gradcut::passes

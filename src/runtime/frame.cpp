@@ -1,0 +1,41 @@
+#include "runtime/frame.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+
+namespace gradcut::runtime {
+
+std::byte* Stack::push(std::size_t item_bytes) {
+  if (const std::size_t needed = checked_mul(turns_ + 1, item_bytes); needed > capacity_) {
+    Memory larger = allocate(checked_mul<std::size_t>(needed, 2));
+    std::copy_n(memory_.get(), turns_ * item_bytes, larger.get());
+    memory_ = std::move(larger);
+    capacity_ = 2 * needed;
+  }
+  return item(turns_++, item_bytes);
+}
+
+Frame::Frame(const Executable& plan, std::byte* arena, const Surroundings& shared)
+    : executable(plan), surroundings(shared), operands(plan.operands.size()) {
+  buffers.reserve(plan.plan.buffers.size());
+  for (const plan::Buffer& buffer : plan.plan.buffers) {
+    buffers.push_back(buffer.kind == plan::Buffer::Kind::arena
+                          ? arena + buffer.offset
+                          : static_cast<std::byte*>(buffer.data));
+  }
+  blocks.reserve(plan.blocks.size());
+  for (const auto& [nested, owner] : plan.blocks) {
+    blocks.emplace_back(*nested, owner->workspace == ir::none ? arena : buffers[owner->workspace],
+                        shared);
+  }
+}
+
+std::size_t Frame::stack_bytes() const {
+  std::size_t bytes = 0;
+  for (const auto& entry : stacks) bytes += entry.second.capacity();
+  for (const Frame& block : blocks) bytes += block.stack_bytes();
+  return bytes;
+}
+
+}  // namespace gradcut::runtime

@@ -1,0 +1,54 @@
+// Where the buffers of one plan lie in one scope. The plan of each nested block has a frame too.
+#pragma once
+
+#include <map>
+
+#include "base/memory.hpp"
+#include "runtime/executable.hpp"
+
+namespace gradcut::runtime {
+
+class Checker;
+
+/// The turns that a `while` has saved of one value. It keeps its memory from call to call.
+class Stack {
+ public:
+  void clear() { turns_ = 0; }
+  /// Room for one more item. Earlier items may move.
+  std::byte* push(std::size_t item_bytes);
+  std::byte* item(std::size_t turn, std::size_t item_bytes) const {
+    return memory_.get() + turn * item_bytes;
+  }
+  std::size_t turns() const { return turns_; }
+  std::size_t capacity() const { return capacity_; }
+
+ private:
+  Memory memory_;
+  std::size_t capacity_ = 0;
+  std::size_t turns_ = 0;
+};
+
+/// What all frames of a scope share.
+struct Surroundings {
+  std::byte* scratch = nullptr;
+  /// From one worker's scratch to the next's.
+  std::size_t scratch_stride = 0;
+  /// Null unless checked mode is on.
+  Checker* checker = nullptr;
+};
+
+struct Frame {
+  Frame(const Executable& plan, std::byte* arena, const Surroundings& shared);
+  std::size_t stack_bytes() const;
+
+  const Executable& executable;
+  const Surroundings& surroundings;
+  /// The first byte of each buffer of the plan, and of each operand of each step.
+  std::vector<std::byte*> buffers;
+  std::vector<void*> operands;
+  std::vector<Frame> blocks;
+  /// By the buffer, of no bytes, that stands for each in the plan.
+  std::map<plan::BufferId, Stack> stacks;
+};
+
+}  // namespace gradcut::runtime

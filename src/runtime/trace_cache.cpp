@@ -1,0 +1,129 @@
+// A compiled function keeps two lists, each with the most recently used first: its traces, which
+// bind tensors and can go out of date, and the plans of each structure, which cannot.
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "gradcut/detail/tracing.hpp"
+#include "ir/structure.hpp"
+#include "runtime/engine.hpp"
+
+namespace gradcut::detail {
+namespace {
+
+/// By identity.
+using Watched = std::map<std::uint64_t, Revision>;
+thread_local Watched* watching = nullptr;
+
+class Watch {
+ public:
+  Watch() : outer_(std::exchange(watching, &revisions)) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { watching = outer_; }
+
+  Watched revisions;
+
+ private:
+  Watched* outer_;
+};
+
+struct Trace {
+  std::string key;
+  std::shared_ptr<runtime::Engine> engine;
+  std::vector<std::pair<Revision, std::uint64_t>> seen = {};
+
+  bool is_stale() const {
+    return std::ranges::any_of(
+        seen, [](const auto& entry) { return entry.first.changes() != entry.second; });
+  }
+};
+
+struct Structure {
+  /// Without its tensors.
+  Program program;
+  std::shared_ptr<runtime::Plans> plans;
+};
+
+}  // namespace
+
+Revision::Revision() : state_(std::make_shared<State>()) {
+  static std::atomic<std::uint64_t> made = 0;
+  state_->identity = ++made;
+}
+
+void Revision::watch() const {
+  if (watching != nullptr) watching->emplace(identity(), *this);
+}
+
+struct TraceCache::State {
+  std::shared_ptr<runtime::Plans> plans_for(const Program& program) {
+    const auto found = std::ranges::find_if(structures, [&](const Structure& known) {
+      return ir::same_structure(ir::Graph::of(known.program), ir::Graph::of(program));
+    });
+    if (found != structures.end()) {
+      structures.splice(structures.begin(), structures, found);
+      return found->plans;
+    }
+    auto plans = std::make_shared<runtime::Plans>(options);
+    if (!structures.empty()) plans->random_calls = structures.front().plans->random_calls;
+    structures.push_front({program, plans});
+    for (ir::Source& source : ir::Graph::of(structures.front().program).sources) source.tensor = {};
+    if (structures.size() > options.max_plans) structures.pop_back();
+    return plans;
+  }
+
+  Options options;
+  std::recursive_mutex mutex = {};
+  std::list<Trace> traces = {};
+  std::list<Structure> structures = {};
+};
+
+TraceCache::TraceCache(Options options) : state_(std::make_shared<State>()) {
+  state_->options = std::move(options);
+}
+
+Function TraceCache::find_or_trace(const std::string& key,
+                                   const std::function<void(Program&)>& build) const {
+  const std::scoped_lock lock(state_->mutex);
+  std::list<Trace>& traces = state_->traces;
+  if (const auto found = std::ranges::find(traces, key, &Trace::key);
+      found != traces.end() && !found->is_stale()) {
+    traces.splice(traces.begin(), traces, found);
+    return Function(found->engine);
+  }
+  traces.remove_if([](const Trace& trace) { return trace.is_stale(); });
+
+  Program program;
+  const Watch watch;
+  {
+    const ProgramScope scope(program);
+    build(program);
+  }
+  std::shared_ptr<runtime::Plans> plans = state_->plans_for(program);
+  Trace trace{key, std::make_shared<runtime::Engine>(std::move(program), std::move(plans))};
+  // The counts are taken now, since a lazy module changes while it is traced.
+  for (const auto& entry : watch.revisions)
+    trace.seen.emplace_back(entry.second, entry.second.changes());
+  traces.push_front(std::move(trace));
+  if (traces.size() > state_->options.max_plans) traces.pop_back();
+  return Function(traces.front().engine);
+}
+
+Statistics TraceCache::statistics() const {
+  const std::scoped_lock lock(state_->mutex);
+  Statistics total;
+  for (const Structure& structure : state_->structures) {
+    const Statistics part = structure.plans->cache.statistics();
+    for (const auto field :
+         {&Statistics::plans, &Statistics::hits, &Statistics::misses, &Statistics::evictions,
+          &Statistics::scopes_created, &Statistics::scopes_leased, &Statistics::scopes_idle,
+          &Statistics::scope_bytes}) {
+      total.*field += part.*field;
+    }
+  }
+  return total;
+}
+
+}  // namespace gradcut::detail
