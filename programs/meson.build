@@ -1,15 +1,26 @@
 program_deps = [gradcut_dep, fmt_dep]
 program_include = include_directories('.')
 
+workloads = static_library(
+  'workloads',
+  'tool/workloads.cpp',
+  include_directories: program_include,
+  dependencies: gradcut_dep,
+)
+
 gradcut_tool = executable(
   'gradcut',
-  files('tool/bench.cpp', 'tool/dump.cpp', 'tool/main.cpp', 'tool/workloads.cpp'),
+  files('tool/bench.cpp', 'tool/dump.cpp', 'tool/main.cpp'),
+  link_with: workloads,
   include_directories: program_include,
   cpp_args: '-DGRADCUT_VERSION="@0@"'.format(meson.project_version()),
   dependencies: program_deps + [dependency('CLI11', include_type: 'system')],
 )
 
-fashion_mnist = executable('fashion_mnist', 'examples/fashion_mnist.cpp', dependencies: gradcut_dep)
+examples = []
+foreach name : ['convolution', 'custom_op', 'fashion_mnist', 'gpt', 'host_loss', 'physics']
+  examples += executable(name, 'examples' / name + '.cpp', dependencies: gradcut_dep)
+endforeach
 
 executable(
   'runtime_benchmarks',

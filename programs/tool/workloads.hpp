@@ -1,14 +1,17 @@
 // The benchmark workloads, built through the public API as a user would.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <vector>
 
+#include "gradcut/nn/module.hpp"
 #include "gradcut/program.hpp"
 
 namespace tool {
 
 struct Workload {
+  std::shared_ptr<gradcut::nn::Module> model;
   /// The forward program, whose output is `loss`.
   gradcut::Program program;
   /// One fixed batch of random data.

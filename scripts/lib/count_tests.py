@@ -17,7 +17,7 @@ def main() -> int:
         for line in log.read_text().splitlines():
             test = json.loads(line)
             summary = SUMMARY.search(test["stdout"] or "")
-            good, bad = map(int, summary.groups()) if summary else (0, 0)
+            good, bad = map(int, summary.groups()) if summary else (int(test["result"] == "OK"), 0)
             passed += good
             # A crash, or a sanitizer's report at exit, fails a program without failing a case.
             failed += max(bad, test["result"] != "OK")

@@ -36,6 +36,9 @@ need_venv() {
   echo "$*" >"$venv/requirements"
 }
 
+# The frameworks that we are timed and checked against. They take a few gigabytes.
+need_peers() { need_venv peers torch jax safetensors; }
+
 # configure FOLDER [MESON OPTION...]
 configure() {
   need_packages "${build_packages[@]}"

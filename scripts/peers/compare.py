@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-WORKLOADS = ["tiny", "mlp"]
+WORKLOADS = ["tiny", "mlp", "cnn", "gpt", "lstm", "pinn"]
 
 # So that the peers' steps pay for no page faults.
 PEER_ENVIRONMENT = {
@@ -56,7 +56,7 @@ def measure(options: argparse.Namespace, workload: str) -> dict[str, list[float]
     torch = Peer("torch_worker.py", workload)
     jax = Peer("jax_worker.py", workload)
     peers = {f"PyTorch {torch.version}": torch, f"JAX {jax.version}": jax}
-    if options.torch_compile:
+    if options.torch_compile and workload != "pinn":  # it cannot differentiate twice
         peers["torch.compile"] = Peer("torch_worker.py", workload, "compile")
     times: dict[str, list[float]] = {name: [] for name in ["gradcut", *peers]}
     for number in range(1, options.rounds + 1):
@@ -71,7 +71,7 @@ def measure(options: argparse.Namespace, workload: str) -> dict[str, list[float]
 
 
 def print_table(results: dict[str, dict[str, list[float]]]) -> None:
-    names = list(next(iter(results.values())))
+    names = list(max(results.values(), key=len))
     print("Milliseconds a step, as the median of the rounds.")
     print("The ratio is the faster peer's time over ours; its range is over the rounds.\n")
     print("| " + " | ".join(["Workload", *names, "Ratio", "Range"]) + " |")
@@ -79,10 +79,13 @@ def print_table(results: dict[str, dict[str, list[float]]]) -> None:
     ratios = []
     for workload, times in results.items():
         medians = {name: statistics.median(rounds) for name, rounds in times.items()}
-        faster = min(names[1:], key=medians.__getitem__)
+        faster = min(list(times)[1:], key=medians.__getitem__)
         ratios.append(medians[faster] / medians["gradcut"])
         by_round = [a / b for a, b in zip(times[faster], times["gradcut"], strict=True)]
-        cells = [f"`{workload}`", *(f"{median:.3g}" for median in medians.values())]
+        cells = [
+            f"`{workload}`",
+            *(f"{medians[name]:.3g}" if name in times else "" for name in names),
+        ]
         cells += [f"{ratios[-1]:.2f}", f"{min(by_round):.2f} to {max(by_round):.2f}"]
         print("| " + " | ".join(cells) + " |")
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}")

@@ -49,12 +49,94 @@ def mlp() -> Workload:
     def loss(weights: Tree, batch: Tree) -> Array:
         return cross_entropy(perceptron(weights, batch[0], jax.nn.relu), batch[1])
 
-    labels = jnp.asarray(random.integers(10, size=128))
-    return layers(784, 512, 512, 10), (normal(128, 784), labels), loss
+    return layers(784, 512, 512, 10), (normal(128, 784), labels_of(10, 128)), loss
+
+
+def labels_of(classes: int, *shape: int) -> Array:
+    return jnp.asarray(random.integers(classes, size=shape))
+
+
+def norm_weights(width: int) -> Tree:
+    return jnp.ones(width), jnp.zeros(width)
+
+
+def normalised(weights: Tree, x: Array, axes: tuple[int, ...]) -> Array:
+    centred = x - x.mean(axes, keepdims=True)
+    factor = jax.lax.rsqrt((centred**2).mean(axes, keepdims=True) + 1e-5)
+    return centred * factor * weights[0] + weights[1]
+
+
+def cnn() -> Workload:
+    """Channels last. It keeps no running statistics, which only favours it."""
+
+    def loss(weights: Tree, batch: Tree) -> Array:
+        x = batch[0]
+        for window, norm in weights[0]:
+            layout = ("NHWC", "HWIO", "NHWC")
+            x = jax.lax.conv_general_dilated(x, window, (1, 1), "SAME", dimension_numbers=layout)
+            x = jax.nn.relu(normalised(norm, x, (0, 1, 2)))
+            x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).max((2, 4))
+        return cross_entropy(perceptron(weights[1], x.reshape(len(x), -1), jax.nn.relu), batch[1])
+
+    stages = [(normal(3, 3, a, b) / 10, norm_weights(b)) for a, b in [(1, 32), (32, 64)]]
+    return (stages, layers(3136, 128, 10)), (normal(64, 28, 28, 1), labels_of(10, 64)), loss
+
+
+def gpt() -> Workload:
+    def gelu(x: Array) -> Array:
+        return jax.nn.gelu(x, approximate=False)
+
+    def loss(weights: Tree, batch: Tree) -> Array:
+        tokens, positions, blocks, last_norm, head = weights
+        x = tokens[batch[0]] + positions
+        for norm1, qkv, out, norm2, hidden in blocks:
+            heads = perceptron(qkv, normalised(norm1, x, (-1,)), gelu).reshape(16, 64, 12, 32)
+            mixed = jax.nn.dot_product_attention(*jnp.split(heads, 3, 2), is_causal=True)
+            x += perceptron(out, mixed.reshape(x.shape), gelu)
+            x += perceptron(hidden, normalised(norm2, x, (-1,)), gelu)
+        return cross_entropy(normalised(last_norm, x, (-1,)) @ head, batch[1])
+
+    def block() -> Tree:
+        attention = layers(128, 384), layers(128, 128)
+        return norm_weights(128), *attention, norm_weights(128), layers(128, 512, 128)
+
+    blocks, head = [block() for _ in range(4)], layers(128, 256)[0][0]
+    weights = normal(256, 128), normal(64, 128), blocks, norm_weights(128), head
+    return weights, (labels_of(256, 16, 64), labels_of(256, 16, 64)), loss
+
+
+def lstm() -> Workload:
+    def loss(weights: Tree, batch: Tree) -> Array:
+        def turn(state: Tree, item: Array) -> tuple[Tree, None]:
+            gates = perceptron(weights[0], jnp.concatenate([item, state[0]], 1), jnp.tanh)
+            i, f, g, o = jnp.split(gates, 4, 1)
+            c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+            return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+
+        zeros = jnp.zeros((32, 128))
+        (h, _), _ = jax.lax.scan(turn, (zeros, zeros), batch[0].swapaxes(0, 1))
+        return cross_entropy(perceptron(weights[1], h, jnp.tanh), batch[1])
+
+    return (layers(156, 512), layers(128, 10)), (normal(32, 28, 28), labels_of(10, 32)), loss
+
+
+def pinn() -> Workload:
+    def loss(weights: Tree, points: Array) -> Array:
+        def u(points: Array) -> Array:
+            return perceptron(weights, points, jnp.tanh)[:, 0]
+
+        slopes = jax.grad(lambda points: u(points).sum())
+        u_x, u_t = slopes(points).T
+        u_xx = jax.grad(lambda points: slopes(points)[:, 0].sum())(points)[:, 0]
+        return ((u_t + u(points) * u_x - 0.01 * u_xx) ** 2).mean()
+
+    return layers(2, 64, 64, 64, 1), jnp.asarray(random.random((1024, 2)), jnp.float32), loss
 
 
 def main() -> None:
-    weights, batch, loss = {"tiny": tiny, "mlp": mlp}[sys.argv[1]]()
+    weights, batch, loss = {make.__name__: make for make in [tiny, mlp, cnn, gpt, lstm, pinn]}[
+        sys.argv[1]
+    ]()
 
     def step(state: Tree, batch: Tree) -> tuple[Tree, Array]:
         weights, means, squares, count = state
