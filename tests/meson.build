@@ -10,6 +10,8 @@ support = static_library(
   files(
     'support/op_cases.cpp',
     'support/op_inputs.cpp',
+    'support/op_layer_cases.cpp',
+    'support/programs.cpp',
     'support/random_programs.cpp',
     'support/support.cpp',
   ),
@@ -29,7 +31,15 @@ test_files = [
   'backend/cpu',
   'base/dim',
   'base/tensor',
+  'cli/examples',
   'cli/tool',
+  'docs/reference',
+  'frontend/control',
+  'frontend/hooks',
+  'frontend/modules',
+  'frontend/number_formats',
+  'frontend/operators',
+  'frontend/trace',
   'io/program_file',
   'io/tensor_files',
   'ir/program',
@@ -69,8 +79,11 @@ foreach file : test_files
       override_options: quick_build,
     ),
     suite: suite,
-    env: {'GRADCUT_TOOL': gradcut_tool.full_path(), 'GRADCUT_DEMO': fashion_mnist.full_path()},
-    depends: suite == 'cli' ? [gradcut_tool, fashion_mnist] : [],
+    env: {
+      'GRADCUT_PROGRAMS': meson.project_build_root() / 'programs',
+      'GRADCUT_SOURCE': meson.project_source_root(),
+    },
+    depends: suite == 'cli' ? [gradcut_tool] + examples : [],
     timeout: 1800,
   )
 endforeach
@@ -79,9 +92,13 @@ doc_examples = custom_target(
   input: files(
     '../README.md',
     '../docs/calls.md',
+    '../docs/control.md',
+    '../docs/dtypes.md',
     '../docs/memory.md',
+    '../docs/modules.md',
     '../docs/passes.md',
     '../docs/programs.md',
+    '../docs/tutorial.md',
   ),
   output: 'doc_examples.cpp',
   command: [find_program('python3'), files('docs/extract.py'), '@OUTPUT@', '@INPUT@'],
@@ -108,3 +125,23 @@ op_timing = executable(
   link_with: support,
 )
 benchmark('op_timing', op_timing, timeout: 900)
+
+# The other half of `scripts/test --oracle`.
+executable(
+  'oracle_runner',
+  files('oracle/cases.cpp', 'oracle/runner.cpp'),
+  include_directories: test_include,
+  dependencies: gradcut_dep,
+  link_with: workloads,
+  override_options: quick_build,
+  build_by_default: false,
+)
+
+test(
+  'truth',
+  find_program('python3'),
+  args: [files('frontend/truth_test.py'), meson.project_source_root() / 'include']
+  + meson.get_compiler('cpp').cmd_array(),
+  suite: 'frontend',
+  timeout: 300,
+)

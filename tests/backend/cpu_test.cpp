@@ -57,19 +57,26 @@ TEST_CASE("vector functions stay within their stated error over the whole float 
   };
   const gc::Tensor x = whole_range();
   // Near their zeros, sine and cosine are held to an absolute error.
-  for (const Function& function : std::vector<Function>{{"exp", gc::exp, 2},
-                                                        {"log", gc::log, 3},
-                                                        {"tanh", gc::tanh, 3},
-                                                        {"sigmoid", gc::sigmoid, 3},
-                                                        {"erf", gc::erf, 3},
-                                                        {"sin", gc::sin, 3, 0.5},
-                                                        {"cos", gc::cos, 3, 0.5},
-                                                        {"sqrt", gc::sqrt, 0.5},
-                                                        {"floor", gc::floor, 0},
-                                                        {"ceil", gc::ceil, 0},
-                                                        {"round", gc::round, 0},
-                                                        {"sign", gc::sign, 0},
-                                                        {"abs", gc::abs, 0}}) {
+  for (const Function& function :
+       std::vector<Function>{{"exp", gc::exp, 2},
+                             {"log", gc::log, 3},
+                             {"expm1", gc::expm1, 3},
+                             {"log1p", gc::log1p, 3},
+                             {"atan", gc::atan, 3},
+                             {"cube", [](const gc::Operand& v) { return gc::pow(v, 3); }, 1},
+                             {"root", [](const gc::Operand& v) { return gc::pow(v, -0.25); }, 1},
+                             {"power", [](const gc::Operand& v) { return gc::pow(1.5, v); }, 1},
+                             {"tanh", gc::tanh, 3},
+                             {"sigmoid", gc::sigmoid, 3},
+                             {"erf", gc::erf, 3},
+                             {"sin", gc::sin, 3, 0.5},
+                             {"cos", gc::cos, 3, 0.5},
+                             {"sqrt", gc::sqrt, 0.5},
+                             {"floor", gc::floor, 0},
+                             {"ceil", gc::ceil, 0},
+                             {"round", gc::round, 0},
+                             {"sign", gc::sign, 0},
+                             {"abs", gc::abs, 0}}) {
     const Body body = [&](const Values& v) { return function.op(v[0]); };
     const gc::Tensor exact = evaluate({x.to(gc::f64)}, body, reference());
     for (const std::string& isa : gc::instruction_sets()) {
@@ -140,4 +147,57 @@ TEST_CASE("an instruction set or device that the machine lacks is refused by nam
               {"avx1024", "baseline"});
   check_error([] { gc::Device("tpu"); }, {"unknown device tpu"});
   check_error([] { gc::Function(gc::Program(), {.threads = -1}); }, {"threads", "-1"});
+}
+
+TEST_CASE("convolutions that span many blocks, panels and chunks match reference") {
+  struct Problem {
+    gc::Sizes image;
+    gc::Sizes weights;
+    gc::ConvOptions options;
+  };
+  gc::Random random(0);
+  for (const Problem& problem :
+       std::vector<Problem>{{{1, 50, 6, 5}, {210, 50, 3, 3}, {.stride = {2, 1}, .padding = {1}}},
+                            {{3, 3, 41, 37},
+                             {9, 3, 5, 4},
+                             {.stride = {1, 3}, .padding = {4, 1}, .dilation = {2, 1}}},
+                            {{3, 37, 23, 29}, {37, 1, 3, 3}, {.padding = {1}, .groups = 37}},
+                            {{2, 4, 3}, {8, 1, 1}, {.stride = {5}, .padding = {2}, .groups = 4}}}) {
+    const Tensors inputs{random.normal(problem.image), random.normal(problem.weights, 0.1)};
+    const Body body = [&](const Values& v) {
+      return gc::sin(gc::conv(v[0], v[1], {}, problem.options));
+    };
+    const gc::Results expected = gradients_of(inputs, body, reference());
+    for (const std::string& isa : gc::instruction_sets()) {
+      INFO(to_string(problem.weights), " on ", isa);
+      const gc::Results found = gradients_of(
+          inputs, body, {.threads = 1, .instruction_set = isa, .checked = gc::CheckOptions{}});
+      const gc::Results threaded =
+          gradients_of(inputs, body, {.threads = 7, .instruction_set = isa});
+      for (std::size_t i = 0; i < 2; ++i) {
+        CHECK(distance(found[i], expected[i]) < 5e-6);
+        CHECK(same_bits(threaded[i], found[i]));
+      }
+    }
+  }
+}
+
+TEST_CASE("a convolutional network keeps its channels last, and may be told not to") {
+  namespace nn = gc::nn;
+  nn::Sequential net(nn::Conv2d(1, 8, 3), nn::BatchNorm(8), nn::ReLU(), nn::MaxPool({2}),
+                     nn::Conv2d(8, 8, 3), nn::AdaptiveAvgPool({1}));
+  const gc::Tensor x = gc::Random(0).normal({2, 1, 12, 12});
+  const gc::Program program = gc::trace(net, x);
+  const auto transposed_copies = [&](const gc::Function& f) {
+    const std::string plan = to_string(f.plan(gc::CallKind::forward, {x}));
+    return contains(plan, "f32[2,8,10,10]") || contains(plan, "f32[2,8,5,5]");
+  };
+  gc::Options options;
+  options.passes.remove("sink_transposes");
+  const gc::Function plain(program, options);
+  const gc::Function fast(program);
+  CHECK(transposed_copies(plain));
+  CHECK_FALSE(transposed_copies(fast));
+  CHECK(distance(fast.forward({x}).tape.backward()[0], plain.forward({x}).tape.backward()[0]) <
+        1e-6);
 }

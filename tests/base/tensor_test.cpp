@@ -45,11 +45,10 @@ TEST_CASE("floats become integers by truncation and saturate, and integers wrap"
 
 TEST_CASE(
     "every 16-bit float survives a round trip, and every midpoint goes to the even neighbour") {
-  for (const gc::FloatFormat format : {gc::float16_format, gc::bfloat16_format}) {
-    const auto infinity =
-        static_cast<std::uint16_t>(((1 << format.exponent_bits) - 1) << format.fraction_bits);
+  for (const gc::DType format : {gc::f16, gc::bf16}) {
+    const int infinity = format == gc::f16 ? 0x7C00 : 0x7F80;
     int wrong = 0;
-    for (std::uint16_t code = 0; code < infinity; ++code) {
+    for (int code = 0; code < infinity; ++code) {
       const auto encodes = [&](double value, int expected) {
         wrong += gc::encode_float(value, format) != expected ? 1 : 0;
       };
@@ -66,9 +65,9 @@ TEST_CASE(
     CHECK(wrong == 0);
     CHECK(std::isnan(gc::decode_float(gc::encode_float(NAN, format), format)));
   }
-  CHECK(gc::decode_float(0x7BFF, gc::float16_format) == 65504);
-  CHECK(gc::decode_float(0x0001, gc::float16_format) == 0x1p-24);
-  CHECK(gc::decode_float(0x3F80, gc::bfloat16_format) == 1);
+  CHECK(gc::decode_float(0x7BFF, gc::f16) == 65504);
+  CHECK(gc::decode_float(0x0001, gc::f16) == 0x1p-24);
+  CHECK(gc::decode_float(0x3F80, gc::bf16) == 1);
 }
 
 TEST_CASE("Philox gives its published known answers") {

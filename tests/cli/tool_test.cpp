@@ -1,45 +1,10 @@
 // The programs, as a user runs them.
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdlib>
-
 #include "io/json.hpp"
-#include "support/support.hpp"
+#include "support/programs.hpp"
 
 namespace {
 
-struct Outcome {
-  int status;
-  std::string out;
-  std::string err;
-};
-
-/// `variable` holds the program's path.
-Outcome run(const char* variable, Names arguments) {
-  const char* const program = std::getenv(variable);
-  REQUIRE_MESSAGE(program != nullptr, "run this through meson test");
-  const TemporaryFolder folder;
-  arguments.insert(arguments.begin(), program);
-  std::vector<char*> argv;
-  for (std::string& argument : arguments) argv.push_back(argument.data());
-  argv.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, 1, (folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_addopen(&actions, 2, (folder / "err").c_str(), O_WRONLY | O_CREAT, 0600);
-  pid_t child = 0;
-  REQUIRE(posix_spawn(&child, argv[0], &actions, nullptr, argv.data(), environ) == 0);
-  posix_spawn_file_actions_destroy(&actions);
-  int status = 0;
-  waitpid(child, &status, 0);
-  REQUIRE(WIFEXITED(status));
-  return {WEXITSTATUS(status), folder.read("out"), folder.read("err")};
-}
-
-Outcome tool(const Names& arguments) { return run("GRADCUT_TOOL", arguments); }
+Outcome tool(const Names& arguments) { return run_program("gradcut", arguments); }
 
 gc::Program layer() {
   gc::Program program;
@@ -120,13 +85,13 @@ TEST_CASE("bench prints one line of JSON") {
 
 TEST_CASE("the demo learns Fashion-MNIST, and saves a model that the tool reads") {
   const TemporaryFolder folder;
-  const Outcome outcome =
-      run("GRADCUT_DEMO", {"/usr/share/datasets/fashion-mnist", "5", folder / "model.json"});
+  const Outcome outcome = run_program(
+      "fashion_mnist", {"/usr/share/datasets/fashion-mnist", "5", folder / "model.json"});
   REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
   const std::string last = outcome.out.substr(outcome.out.rfind("test accuracy "));
   CHECK(last.ends_with("%\n"));
   CHECK(std::stod(last.substr(14)) >= 87);
   CHECK(contains(tool({"dump", folder / "model.json", "--part", "backward"}).out,
                  "gradient fc1.weight.grad"));
-  CHECK(run("GRADCUT_DEMO", {folder / "absent"}).status == 1);
+  CHECK(run_program("fashion_mnist", {folder / "absent"}).status == 1);
 }

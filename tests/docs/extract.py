@@ -11,6 +11,8 @@ PRELUDE = """#include <cmath>
 #include <iostream>
 
 #include "support/support.hpp"
+
+namespace nn = gc::nn;
 """
 
 

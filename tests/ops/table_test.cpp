@@ -79,7 +79,7 @@ TEST_CASE("every op has a case in which it really occurs") {
       const Inputs inputs =
           op_case.instance({3, 5, 4}, op_case.dtypes[0], Strides::dense, symbolic);
       const auto count = [&](const gc::Program& program) {
-        occurrences += count_ops(program, op_case.op());
+        occurrences += contains(to_string(program), " = " + op_case.op() + "(") ? 1 : 0;
       };
       count(inputs.program);
       count(gc::append_backward(inputs.program));
@@ -100,6 +100,7 @@ TEST_CASE("every op has a summary, a way to run and a gradient decision") {
     CAPTURE(name);
     const gc::ir::OpRecord& op = gc::ir::find_record(name);
     CHECK_FALSE(op.summary.empty());
+    if (op.kind == gc::ir::OpKind::control) continue;  // the interpreter and autodiff know these
     CHECK((op.kernel || op.view || op.decompose || op.kind == gc::ir::OpKind::given));
     CHECK((op.gradient || op.stops_gradient || op.decompose));
   }
@@ -152,7 +153,7 @@ TEST_CASE("first and second derivatives match float64 finite differences") {
         const gc::GradcheckReport report = gc::gradcheck(program, inputs.tensors);
         CHECK_MESSAGE(report.passed, op_case.name, ", order ", order, ": ", report.message);
         const gc::Value y = program.value("y");
-        if (order == 2 || !gc::is_float(y.dtype())) break;
+        if (order == op_case.orders || !gc::is_float(y.dtype())) break;
         // Squared, so that the seed depends on the inputs too.
         const gc::Value square = y * y;
         program.clear_outputs();

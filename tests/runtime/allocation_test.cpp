@@ -101,3 +101,17 @@ TEST_CASE("warm forward and backward calls of random programs make no allocation
           }) == 0);
   }
 }
+
+TEST_CASE("warm calls of layers and loops make no allocation") {
+  namespace nn = gc::nn;
+  nn::Sequential net(nn::Conv1d(2, 4, 3, {.stride = {2}}), nn::MaxPool({2}), nn::LayerNorm(3),
+                     nn::LSTM(3, 5));
+  const auto shrunk = [&](const gc::Value& x) {
+    const auto is_large = [](const Values& carry) { return gc::norm(carry[0]) > 0.01; };
+    return gc::while_loop({net(x)}, is_large,
+                          [](const Values& carry) { return Values{gc::tanh(carry[0]) / 2}; })[0];
+  };
+  const gc::Tensor x = gc::Random(0).normal({2, 2, 13});
+  const gc::Function f(gc::trace(shrunk, x), {.threads = 1});
+  CHECK(warm_allocations([&] { f.forward({x}).tape.backward(); }) == 0);
+}

@@ -1,20 +1,7 @@
-#include "support/op_cases.hpp"
+#include "support/op_case_lists.hpp"
 
 namespace op_cases {
 namespace {
-
-namespace gc = gradcut;
-using gc::Value;
-using Cases = std::vector<Case>;
-using In = Inputs&;
-using Values = std::vector<Value>;
-using DTypes = std::vector<gc::DType>;
-
-DTypes reals() { return {gc::f32, gc::f64, gc::bf16, gc::f16}; }
-DTypes integers() { return {gc::i32, gc::i64}; }
-DTypes numbers() { return {gc::f32, gc::f64, gc::bf16, gc::f16, gc::i32, gc::i64}; }
-DTypes bits() { return {gc::boolean, gc::u8, gc::i32, gc::i64}; }
-DTypes everything() { return {gc::f32, gc::f64, gc::bf16, gc::i32, gc::i64, gc::boolean}; }
 
 void add_elementwise(Cases& cases) {
   using Unary = Value (*)(const gc::Operand&);
@@ -42,6 +29,9 @@ void add_elementwise(Cases& cases) {
   unary("round", reals(), gc::round);
   unary("exp", reals(), gc::exp);
   unary("log", reals(), gc::log, 0.1);
+  unary("expm1", reals(), gc::expm1);
+  unary("log1p", reals(), gc::log1p, -0.9);
+  unary("atan", reals(), gc::atan);
   unary("sqrt", reals(), gc::sqrt, 0.1);
   unary("tanh", reals(), gc::tanh);
   unary("sigmoid", reals(), gc::sigmoid);
@@ -100,6 +90,21 @@ void add_structure(Cases& cases) {
                    }});
   matrix("identity", everything(), [](In, X x) { return x.named("a").named("b"); });
   matrix("stop_gradient", reals(), [](In, X x) { return x * gc::stop_gradient(gc::floor(x)); });
+  matrix("straight_through", reals(), [](In, X x) { return gc::straight_through(x + x, 2 * x); });
+  matrix("narrow", {gc::f32},
+         [](In, X x) { return gc::cast(x, gc::bf16, {.rounding = gc::Rounding::toward_zero}); });
+  matrix("quantise", {gc::f32, gc::f16},
+         [](In, X x) { return gc::dequantise(gc::quantise(x, gc::i4, 0.25, 1), 0.25, 1); });
+  matrix("unflatten", numbers(), [](In, X x) { return gc::unflatten(x, 1, {1, -1}); });
+  matrix("concat in a pad", numbers(),
+         [](In, X x) { return gc::pad(x, 1, 2, -1, gc::PadMode::constant, 3); });
+  matrix("concat in the gradient of a split", reals(), [](In in, X x) {
+    const Values parts = gc::split(x, {1, 0, in.n - 1}, 1);
+    return parts[0] * parts[2];
+  });
+  matrix("gather in a reflecting pad", numbers(),
+         [](In, X x) { return gc::pad(x, 1, 3, 2, gc::PadMode::reflect); });
+  matrix("where in a triangle", everything(), [](In, X x) { return gc::triu(x, -1); });
   matrix("by_mode", reals(), [](In, X x) { return gc::by_mode(x * x, gc::exp(x)); });
   matrix("custom_gradient", reals(), [](In, X x) {
     return gc::with_gradient(
@@ -162,6 +167,16 @@ void add_reductions(Cases& cases) {
   cases.push_back(
       {"sum in a norm", reals(), [](In in) { return gc::norm(in.any({in.m, in.n}), {0}); }});
   cases.push_back({"argmax", numbers(), [](In in) { return gc::argmax(in.any({in.m, in.n})); }});
+  for (const std::int64_t axis : {0, 2}) {
+    const auto cube = [](In in) { return in.any({3, in.m, in.n}); };
+    const std::string along = " along " + std::to_string(axis);
+    cases.push_back(
+        {"argmin" + along, numbers(), [=](In in) { return gc::argmin(cube(in), axis); }});
+    cases.push_back({"cumsum" + along, numbers(),
+                     [=](In in) { return gc::cumsum(cube(in), axis, axis == 0); }});
+    cases.push_back({"top_k" + along, numbers(),
+                     [=](In in) { return gc::top_k(cube(in), 2, axis, axis == 0).first; }});
+  }
   cases.push_back({"product_of_others", {gc::f32, gc::f64}, [](In in) {
                      return gc::apply("product_of_others",
                                       {in.any({in.n}, 0.9, 1.1), in.indices({in.n}, 0, 2)})[0];
@@ -187,6 +202,10 @@ void add_matmuls(Cases& cases) {
   matmul("matmul of batches by one matrix", [](In in) { return Shapes{{2, in.m, 7}, {7, in.n}}; });
   matmul("matmul of batches of rows", [](In in) { return Shapes{{3, 1, in.k}, {3, in.k, in.n}}; });
   matmul("matmul by a vector", [](In in) { return Shapes{{in.m, in.k}, {in.k}}; });
+  cases.push_back({"matmul in an einsum", {gc::f32, gc::f64}, [](In in) {
+                     return gc::einsum("bik,kjj,b->ji", {in.any({2, in.m, in.k}),
+                                                         in.any({in.k, 3, 3}), in.any({2})});
+                   }});
   matmul("matmul of a vector", [](In in) { return Shapes{{in.k}, {in.k, in.n}}; });
 }
 
@@ -203,6 +222,11 @@ void add_indexing(Cases& cases) {
                      const Value table = in.any({in.m + 1, in.k});
                      return gc::take_along_axis(table, in.indices({in.m, in.n}, -in.k, in.k), 1);
                    }});
+  cases.push_back({"gather by two tensors", reals(), [](In in) {
+                     const Values x{in.any({in.k, 2, in.n}), in.indices({in.m, 1}, -in.k, in.k),
+                                    in.indices({3}, 0, in.n)};
+                     return x[0][{x[1], gc::all, x[2]}];
+                   }});
   for (const auto combine : {gc::Combine::replace, gc::Combine::add, gc::Combine::multiply}) {
     cases.push_back({"scatter of kind " + std::to_string(static_cast<int>(combine)),
                      {gc::f32, gc::f64, gc::i32},
@@ -214,59 +238,13 @@ void add_indexing(Cases& cases) {
   }
 }
 
-void add_layers(Cases& cases) {
-  cases.push_back({"softmax", reals(), [](In in) { return gc::softmax(in.any({in.m, in.n})); }});
-  cases.push_back({"softmax over the first dim", reals(),
-                   [](In in) { return gc::softmax(in.any({in.m, 2, in.n}), 0); }});
-  cases.push_back({"softmax in attention", {gc::f32, gc::f64}, [](In in) {
-                     const Values x{in.any({2, in.m, 4}), in.any({2, in.n, 4}),
-                                    in.any({2, in.n, 3}), in.truths({in.m, in.n})};
-                     return gc::attention(x[0], x[1], x[2], {.mask = x[3], .causal = true});
-                   }});
-  cases.push_back(
-      {"log_softmax", reals(), [](In in) { return gc::log_softmax(in.any({in.m, in.n})); }});
-  cases.push_back({"cross_entropy", reals(), [](In in) {
-                     const Value logits = in.any({in.m, 2, in.n});
-                     return gc::cross_entropy(logits, in.indices({in.m, 2}, -1, in.n),
-                                              {-1, gc::Reduction::none});
-                   }});
-  cases.push_back({"cross_entropy_gradient", reals(), [](In in) {
-                     const Value logits = in.any({in.m, in.n});
-                     return gc::cross_entropy(logits, in.indices({in.m}, 0, in.n),
-                                              {.ignore_label = 1});
-                   }});
-  cases.push_back({"max_pool", reals(), [](In in) {
-                     return gc::max_pool(in.any({in.m, 2, 5, in.n}), {3, 2},
-                                         {.stride = {2}, .padding = {1, 0}});
-                   }});
-  cases.push_back({"by_mode in batch_norm", {gc::f32, gc::f64}, [](In in) {
-                     const Values x{in.any({in.m + 2, in.n, 2}), in.any({in.n}), in.any({in.n})};
-                     const Value mean = in.program.buffer("mean", gc::zeros({in.n}, x[0].dtype()));
-                     return gc::batch_norm(
-                         x[0], x[1], x[2], mean,
-                         in.program.buffer("variance", gc::ones({in.n}, x[0].dtype())));
-                   }});
-  cases.push_back({"sgd", reals(), [](In in) {
-                     const gc::Sizes sizes{in.m, in.n};
-                     return gc::stack(gc::apply("sgd", {in.any(sizes), in.any(sizes), in.any(sizes),
-                                                        in.setting(0.1), in.setting(0.9)}));
-                   }});
-  cases.push_back({"adam", reals(), [](In in) {
-                     const gc::Sizes sizes{in.m, in.n};
-                     return gc::stack(
-                         gc::apply("adam", {in.any(sizes), in.any(sizes), in.any(sizes),
-                                            in.positive(sizes), in.setting(3), in.setting(0.1),
-                                            in.setting(0.9), in.setting(0.99), in.setting(1e-8)}));
-                   }});
-}
-
 }  // namespace
 
 const std::vector<Case>& all() {
   static const Cases table = [] {
     Cases cases;
-    for (const auto add :
-         {add_elementwise, add_structure, add_reductions, add_matmuls, add_indexing, add_layers})
+    for (const auto add : {add_elementwise, add_structure, add_reductions, add_matmuls,
+                           add_indexing, add_layers, add_windows, add_blocks})
       add(cases);
     return cases;
   }();

@@ -56,6 +56,8 @@ struct Case {
   std::string name;
   std::vector<gradcut::DType> dtypes;
   std::function<gradcut::Value(Inputs&)> build;
+  /// The highest derivative that is checked.
+  int orders = 2;
 
   std::string op() const { return name.substr(0, name.find(' ')); }
   /// With `symbolic`, the inputs' dims are unknown until the call. The output is `y`.

@@ -26,7 +26,7 @@ struct Numbers {
 std::ostream& operator<<(std::ostream& out, const Numbers& numbers);
 
 using Names = std::vector<std::string>;
-using Values = std::vector<gc::Value>;
+using gc::Values;
 using Tensors = std::vector<gc::Tensor>;
 
 gc::Tensor floats(std::initializer_list<float> values);
