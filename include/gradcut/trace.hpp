@@ -90,9 +90,10 @@ template <class F>
 auto value_and_grad(F&& f, Options options = {}) {
   return compile(
       [f = detail::hold(std::forward<F>(f))](auto&& x, auto&&... rest) mutable {
+        const std::size_t first_op = detail::ops_so_far(rest...);
         decltype(auto) variable = detail::as_variable(x);
         Value y = f(variable, rest...);
-        auto found = detail::gradient_for(y, variable);
+        auto found = detail::gradient_for(y, variable, first_op);
         return std::pair(std::move(y), std::move(found));
       },
       std::move(options));
@@ -103,9 +104,10 @@ template <class F>
 auto grad(F&& f, Options options = {}) {
   return compile(
       [f = detail::hold(std::forward<F>(f))](auto&& x, auto&&... rest) mutable {
+        const std::size_t first_op = detail::ops_so_far(rest...);
         decltype(auto) variable = detail::as_variable(x);
         const Value y = f(variable, rest...);
-        return detail::gradient_for(y, variable);
+        return detail::gradient_for(y, variable, first_op);
       },
       std::move(options));
 }

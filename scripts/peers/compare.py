@@ -71,7 +71,7 @@ def measure(options: argparse.Namespace, workload: str) -> dict[str, list[float]
 
 
 def print_table(results: dict[str, dict[str, list[float]]]) -> None:
-    names = list(max(results.values(), key=len))
+    names = list(dict.fromkeys(name for times in results.values() for name in times))
     print("Milliseconds a step, as the median of the rounds.")
     print("The ratio is the faster peer's time over ours; its range is over the rounds.\n")
     print("| " + " | ".join(["Workload", *names, "Ratio", "Range"]) + " |")

@@ -121,10 +121,11 @@ Value BlockBuilder::key_parameter() {
 }
 
 void BlockBuilder::refuse_effects() const {
-  for (const auto [state, next] : graph_.updates) {
-    if (!is_inner(next)) continue;
-    fail("{} is updated inside a block, by {}: return its next value and update it outside",
-         printable(graph_.name(state)), describe(*graph_.producer(next)));
+  for (std::size_t i = 0; i < graph_.updates.size(); ++i) {
+    const auto [state, next] = graph_.updates[i];
+    if (i < outer_updates_.size() && outer_updates_[i].next == next) continue;
+    fail("{} is updated inside a block: return its next value and update it outside",
+         printable(graph_.name(state)));
   }
   for (const Result& result : std::span(graph_.results).subspan(outer_results_)) {
     if (is_inner(result.value))

@@ -16,11 +16,11 @@ std::vector<std::string> Container::keys() const {
 }
 
 bool Container::contains(const std::string& key) const {
-  return std::ranges::count(children_, key, &Child::name) > 0;
+  return std::ranges::count(entries(), key, &Child::name) > 0;
 }
 
 bool Container::contains(const Module& module) const {
-  return std::ranges::any_of(children_,
+  return std::ranges::any_of(entries(),
                              [&](const Child& entry) { return entry.module.get() == &module; });
 }
 
@@ -45,7 +45,6 @@ void Container::share(Container& other, std::int64_t start, std::int64_t stop, s
                       bool renumber) const {
   std::vector<std::int64_t> positions(size());
   std::iota(positions.begin(), positions.end(), 0);
-  revision_.watch();
   for (const std::int64_t i :
        tensor(positions).slice(0, start, stop, step).to_vector<std::int64_t>()) {
     other.adopt(renumber ? other.next_key() : children_[i].name, children_[i].module);

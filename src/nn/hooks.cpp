@@ -65,7 +65,7 @@ std::vector<detail::Hook> detail::hooks_of(Module& module, Moment moment) {
   for (const ModuleHooks* owner : {&global_hooks(), &module.hooks()}) {
     HookList& list = ModuleAccess::list(*owner);
     const std::scoped_lock lock(list.mutex);
-    list.revision.watch();
+    list.revision.watch(true);
     for (const HookList::Entry& entry : list.entries) {
       if (entry.moment == moment) hooks.push_back(entry.hook);
     }

@@ -92,6 +92,16 @@ void Module::adopt(const std::string& name, const std::shared_ptr<Module>& modul
   module->revision_.change();
 }
 
+const std::vector<Module::Child>& Module::entries() const {
+  revision_.watch();
+  return children_;
+}
+
+bool Module::is_training() const {
+  revision_.watch();
+  return is_training_;
+}
+
 void Module::release(Module& child) {
   if (child.parent_ != this) return;
   child.parent_ = nullptr;
@@ -114,7 +124,7 @@ Parameter& Module::add_lazy_buffer(const std::string& name) {
 std::vector<Named<Module>> Module::children() const {
   std::vector<Named<Module>> found;
   std::set<const Module*> seen;
-  for (const auto& [name, module] : children_) {
+  for (const auto& [name, module] : entries()) {
     if (seen.insert(module.get()).second) found.push_back({name, *module});
   }
   return found;
@@ -138,7 +148,7 @@ std::vector<Named<Parameter>> Module::buffers(Recurse recurse) const {
 
 Module& Module::child(const std::string& name) const {
   const std::size_t dot = name.find('.');
-  const auto found = std::ranges::find(children_, name.substr(0, dot), &Child::name);
+  const auto found = std::ranges::find(entries(), name.substr(0, dot), &Child::name);
   if (found == children_.end()) refuse_member(*this, "child", name.substr(0, dot), children());
   return dot == std::string::npos ? *found->module : found->module->child(name.substr(dot + 1));
 }

@@ -26,7 +26,7 @@ std::string type_name(const Module& module) {
 
 void ModuleAccess::walk(const Module& module, const std::string& path, const VisitModule& visit) {
   visit(path, module);
-  for (const auto& [name, child] : module.children_) walk(*child, dotted(path, name), visit);
+  for (const auto& [name, child] : module.entries()) walk(*child, dotted(path, name), visit);
 }
 
 void ModuleAccess::for_each_slot(const Module& module, const std::string& path,

@@ -53,7 +53,10 @@ Parameter::operator Value() const {
 }
 
 Tensor Parameter::tensor() const { return state_->tensor; }
-bool Parameter::is_frozen() const { return state_->is_frozen; }
+bool Parameter::is_frozen() const {
+  state_->revision.watch();
+  return state_->is_frozen;
+}
 bool Parameter::is_lazy() const { return state_->is_lazy; }
 
 void Parameter::set(const Tensor& tensor) {

@@ -92,8 +92,11 @@ Value pad(const Operand& x, std::int64_t axis, const Dim& before, const Dim& aft
     const Value positions = site.arange(count) + first;
     if (mode != PadMode::constant)
       return gather(value, folded_back(positions, length, mode), along);
-    // The gather is read for its shape alone.
-    return broadcast_like(site.value(fill, value.dtype()), gather(value, positions, along));
+    // This sum is read for its shape alone.
+    Shape spread(value.rank() - along, 1);
+    spread[0] = count;
+    const Value like = cast(sum(value, {along}, true), i64) + reshape(positions, spread);
+    return broadcast_like(site.value(fill, value.dtype()), like);
   };
   Values parts{value};
   if (before != 0 && !is_negative(before)) parts.insert(parts.begin(), border(before, 0 - before));

@@ -1,4 +1,4 @@
-// Images at another size, as gathers and products along one spatial dim after another.
+// Images at another size, as gathers and sums along one spatial dim after another.
 
 #include <numeric>
 #include "gradcut/functional.hpp"
@@ -74,8 +74,9 @@ Value adaptive_avg_pool(const Operand& x, const Ints& sizes) {
     const Value start = floor_div(site.arange(count) * length, count);
     const Value stop = floor_div((site.arange(count) + 1) * length + (count - 1), count);
     const Value positions = unsqueeze(arange_like(value, axis), {1});
-    const Value members = cast((positions >= start) & (positions < stop), value.dtype());
-    value = transpose(matmul(transpose(value, axis, -1), members) / (stop - start), axis, -1);
+    const Value members = where((positions >= start) & (positions < stop),
+                                unsqueeze(transpose(value, axis, -1), {-1}), 0);
+    value = transpose(sum(members, {-2}) / (stop - start), axis, -1);
   }
   return value;
 }

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/elements.hpp"
+#include "base/storage.hpp"
 #include "ops/define.hpp"
 #include "ops/site.hpp"
 
@@ -106,6 +108,30 @@ void define_markers(OpList& ops) {
           {.kind = OpKind::placeholder, .decompose = first_operand});
 }
 
+/// The last op's result as a constant, if it is a small iota or a small broadcast of a constant.
+Value stored_if_small(const Site& site, const Value& made) {
+  constexpr std::int64_t most_elements = 1024;
+  ir::Graph& graph = site.graph();
+  const ir::Node* node = graph.producer(graph.id(made));
+  if (node == nullptr || node != &graph.nodes.back() || !is_static(made.shape()) ||
+      element_count(made.shape()).size() > most_elements)
+    return made;
+  const Tensor* repeated = node->is("broadcast") ? graph.constant(node->inputs[0]) : nullptr;
+  if (repeated == nullptr && !node->is("iota")) return made;
+  const Tensor tensor = uninitialised(made.dtype(), to_sizes(made.shape()));
+  View view = view_of(tensor);
+  if (repeated != nullptr) {
+    copy_elements({data_of(*repeated), view.dtype, view.sizes,
+                   broadcast_strides(repeated->sizes(), repeated->strides(), view.sizes)},
+                  view);
+  } else {
+    KernelCall call{{}, {&view, 1}, node->attributes, {}};
+    node->op->kernel(call);
+  }
+  graph.truncate(graph.nodes.size() - 1);
+  return site.constant(tensor);
+}
+
 Value filled_like(std::string_view name, const Operand& x, int number) {
   const Site site(name, x);
   const Value like = site.value(x);
@@ -168,11 +194,15 @@ Value constant(const Tensor& tensor, std::source_location where) {
 
 Value filled(const Shape& shape, const Operand& value, DType dtype) {
   const ops::Site site("filled", value);
-  return broadcast(site.value(value, dtype), shape);
+  const Value filling = site.value(value, dtype);
+  return surely_equal(filling.shape(), shape)
+             ? filling
+             : ops::stored_if_small(site, broadcast(filling, shape));
 }
 
 Value arange(const Dim& count, std::source_location where) {
-  return ops::Site("arange", where).arange(count);
+  const ops::Site site("arange", where);
+  return ops::stored_if_small(site, site.arange(count));
 }
 
 Value size(const Operand& x, const Ints& axes) {

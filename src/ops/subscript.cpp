@@ -87,6 +87,10 @@ Value Value::operator[](std::initializer_list<Index> indices) const {
         site.refuse("the mask {} would give a shape that depends on data: use where()",
                     ops::describe(*value));
       }
+      if (value->rank() == 0) {
+        x = gather(x, *value, axis);
+        continue;
+      }
       picks.push_back({axis, *value});
     }
     if (is_mark(index, new_axis)) x = unsqueeze(x, {axis});

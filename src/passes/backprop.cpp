@@ -243,14 +243,16 @@ class Sweep {
 
 }  // namespace
 
-Values backprop(Graph& graph, const Values& ys, const Values& seeds, const Values& xs) {
+Values backprop(Graph& graph, const Values& ys, const Values& seeds, const Values& xs,
+                std::size_t first_node) {
   const std::uint32_t number = ++graph.counters.sweeps;
-  Sweep training(graph, {.number = number, .branch = 0}, xs);
+  Sweep training(graph, {.number = number, .branch = 0, .first_node = first_node}, xs);
   Values gradients = training.run(ys, seeds);
   if (!training.met_modes()) return gradients;
 
   // One sweep for each mode, so that neither meets the other's infinities or pays for its ops.
-  const Values evaluating = Sweep(graph, {.number = number, .branch = 1}, xs).run(ys, seeds);
+  const Values evaluating =
+      Sweep(graph, {.number = number, .branch = 1, .first_node = first_node}, xs).run(ys, seeds);
   ir::Origin joining;
   joining.sweep = number;
   const ir::OriginScope origin(graph, std::make_shared<const ir::Origin>(joining));

@@ -146,6 +146,7 @@ Values with_gradient(const Values& inputs, const std::function<Values(const Valu
   call.inputs = declare(*block, "input", inputs);
   call.seeds = declare(*block, "seed", operands);
   for (const Value& input : inputs) call.wanted.push_back(is_float(input.dtype()));
+  const ProgramScope scope(*block);
   const Values found = backward(call);
   if (found.size() != inputs.size()) {
     site.refuse("the gradient returned {} for {}", counted(found.size(), "value"),

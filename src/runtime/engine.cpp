@@ -110,16 +110,16 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
   }
   const auto run = [&] {
     if (plan.random_key != none)
-      scope.random_key = {plans_->options.seed, (*plans_->random_calls)++};
+      scope.random_key = {plans_->options.seed, plans_->family->random_calls++};
     interpret(scope.frame, Half::forward);
   };
   if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
-    const std::shared_lock lock(state_mutex_);
+    const std::shared_lock lock(plans_->family->state_mutex);
     require_state(plan);
     bind_sources(scope, slots, nullptr);
     run();
   } else {
-    const std::unique_lock lock(state_mutex_);
+    const std::unique_lock lock(plans_->family->state_mutex);
     require_state(plan);
     std::optional<UpdatedState>& updated = updated_[static_cast<std::size_t>(kind)];
     if (!updated) updated.emplace(plan, Graph::of(program_).sources);
@@ -203,7 +203,7 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   // From here on the saved values get overwritten, so an error uses the tape up too.
   Lease running = std::move(lease);
   {
-    const std::shared_lock lock(state_mutex_);
+    const std::shared_lock lock(plans_->family->state_mutex);
     scope.check_held();
     interpret(scope.frame, Half::backward);
     scope.check_held();  // for a write by another thread meanwhile
@@ -216,18 +216,18 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
 }
 
 Tensor Engine::state(const std::string& name) const {
-  const std::shared_lock lock(state_mutex_);
+  const std::shared_lock lock(plans_->family->state_mutex);
   return program_.state(name);
 }
 
 void Engine::set_state(const std::string& name, const Tensor& tensor) {
-  const std::unique_lock lock(state_mutex_);
+  const std::unique_lock lock(plans_->family->state_mutex);
   program_.set_state(name, tensor);
   updated_ = {};
 }
 
 Program Engine::program() const {
-  const std::shared_lock lock(state_mutex_);
+  const std::shared_lock lock(plans_->family->state_mutex);
   return program_;
 }
 

@@ -15,6 +15,14 @@
 
 namespace gradcut::runtime {
 
+/// What all traces of one compiled function share, since they bind the same tensors and must not
+/// repeat each other's random numbers.
+struct Family {
+  std::atomic<std::uint64_t> random_calls = 0;
+  /// Calls that update state hold this alone; others share it.
+  std::shared_mutex state_mutex;
+};
+
 /// All of an engine that does not depend on the tensors that are bound, so that engines of programs
 /// with the same structure can share it.
 struct Plans {
@@ -26,9 +34,7 @@ struct Plans {
   /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
   std::array<std::unique_ptr<Variant>, 3> variants;
   PlanCache cache;
-  /// All traces of one compiled function count together, so that none repeats another's numbers.
-  std::shared_ptr<std::atomic<std::uint64_t>> random_calls =
-      std::make_shared<std::atomic<std::uint64_t>>(0);
+  std::shared_ptr<Family> family = std::make_shared<Family>();
 };
 
 class Engine : public std::enable_shared_from_this<Engine> {
@@ -61,8 +67,6 @@ class Engine : public std::enable_shared_from_this<Engine> {
   SlotNames inputs_;
   std::vector<Type> input_types_;
 
-  /// Calls that update state hold this alone; others share it.
-  mutable std::shared_mutex state_mutex_;
   /// Its sources hold the tensors that are bound now.
   Program program_;
   /// By kind of call, until other tensors are bound.

@@ -80,8 +80,10 @@ void Function::set_state(const std::string& name, const Tensor& tensor) {
 
 Program Function::program() const { return engine().program(); }
 const Options& Function::options() const { return engine().plans()->options; }
-std::uint64_t Function::random_calls() const { return *engine().plans()->random_calls; }
-void Function::set_random_calls(std::uint64_t calls) { *engine().plans()->random_calls = calls; }
+std::uint64_t Function::random_calls() const { return engine().plans()->family->random_calls; }
+void Function::set_random_calls(std::uint64_t calls) {
+  engine().plans()->family->random_calls = calls;
+}
 
 PlanInfo Function::plan(CallKind kind, const Arguments& inputs) const {
   return PlanInfo(engine().executable(kind, inputs));

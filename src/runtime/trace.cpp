@@ -5,6 +5,7 @@
 #include "base/fail.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/graph.hpp"
+#include "passes/backprop.hpp"
 
 namespace gradcut::detail {
 
@@ -98,13 +99,25 @@ Values as_variable(const Values& xs) {
   return variables;
 }
 
-Value gradient_for(const Value& y, const Value& x) { return gradient(y, x); }
-Values gradient_for(const Value& y, const Values& xs) { return vjp({y}, xs, {ones_like(y)}); }
+std::size_t ops_in(const Value* value) {
+  const ir::Graph* graph =
+      value != nullptr && value->defined() ? &ir::Graph::of(*value) : ir::current_graph();
+  return graph == nullptr ? 0 : graph->nodes.size();
+}
 
-NamedValues gradient_for(const Value& y, const NamedValues& xs) {
+Value gradient_for(const Value& y, const Value& x, std::size_t /*first_op*/) {
+  return gradient(y, x);
+}
+Values gradient_for(const Value& y, const Values& xs, std::size_t /*first_op*/) {
+  return vjp({y}, xs, {ones_like(y)});
+}
+
+NamedValues gradient_for(const Value& y, const NamedValues& xs, std::size_t first_op) {
   Values variables;
   for (const auto& entry : xs) variables.push_back(entry.second);
-  const Values found = variables.empty() ? Values() : gradients(y, variables);
+  if (!is_float(y.dtype()))
+    fail("grad needs a function that returns floats, not {}", to_string(y.type()));
+  const Values found = passes::backprop(ir::Graph::of(y), {y}, {ones_like(y)}, variables, first_op);
   NamedValues named;
   auto next = found.begin();
   for (const auto& entry : xs) {

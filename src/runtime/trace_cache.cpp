@@ -12,8 +12,8 @@
 namespace gradcut::detail {
 namespace {
 
-/// By identity.
-using Watched = std::map<std::uint64_t, Revision>;
+/// By identity, with the count of changes that a strict one had when it was first read.
+using Watched = std::map<std::uint64_t, std::pair<Revision, std::optional<std::uint64_t>>>;
 thread_local Watched* watching = nullptr;
 
 class Watch {
@@ -53,8 +53,9 @@ Revision::Revision() : state_(std::make_shared<State>()) {
   state_->identity = ++made;
 }
 
-void Revision::watch() const {
-  if (watching != nullptr) watching->emplace(identity(), *this);
+void Revision::watch(bool strict) const {
+  if (watching != nullptr)
+    watching->try_emplace(identity(), *this, strict ? std::optional(changes()) : std::nullopt);
 }
 
 struct TraceCache::State {
@@ -67,7 +68,7 @@ struct TraceCache::State {
       return found->plans;
     }
     auto plans = std::make_shared<runtime::Plans>(options);
-    if (!structures.empty()) plans->random_calls = structures.front().plans->random_calls;
+    if (!structures.empty()) plans->family = structures.front().plans->family;
     structures.push_front({program, plans});
     for (ir::Source& source : ir::Graph::of(structures.front().program).sources) source.tensor = {};
     if (structures.size() > options.max_plans) structures.pop_back();
@@ -103,9 +104,8 @@ Function TraceCache::find_or_trace(const std::string& key,
   }
   std::shared_ptr<runtime::Plans> plans = state_->plans_for(program);
   Trace trace{key, std::make_shared<runtime::Engine>(std::move(program), std::move(plans))};
-  // The counts are taken now, since a lazy module changes while it is traced.
-  for (const auto& entry : watch.revisions)
-    trace.seen.emplace_back(entry.second, entry.second.changes());
+  for (const auto& [identity, watched] : watch.revisions)
+    trace.seen.emplace_back(watched.first, watched.second.value_or(watched.first.changes()));
   traces.push_front(std::move(trace));
   if (traces.size() > state_->options.max_plans) traces.pop_back();
   return Function(traces.front().engine);

@@ -258,3 +258,15 @@ TEST_CASE("misuse of a block is a clear error, and leaves the program usable") {
   program.output("y", gc::cond(truth, same, same));
   CHECK(Numbers(gc::Function(program).run({gc::zeros({2, 2})})[0]) == Numbers{1, 1, 1, 1});
 }
+
+TEST_CASE("an update in a branch is refused even if its value comes from outside") {
+  gc::Program program;
+  const Value best = program.buffer("best", gc::scalar(1.0F));
+  const Value loss = program.input("loss", gc::f32, {});
+  check_error(
+      [&] {
+        gc::cond(
+            loss < best, [&] { return program.update(best, loss), loss; }, [&] { return loss; });
+      },
+      {"best is updated inside a block"});
+}

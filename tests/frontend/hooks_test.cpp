@@ -92,3 +92,15 @@ TEST_CASE("a backward hook must keep the types") {
   layer.hooks().before_backward([](nn::Module&, Values& seeds) { seeds[0] = gc::sum(seeds[0]); });
   check_error([&] { slope(layer); }, {"must return (f32[1]), not (f32[])"});
 }
+
+TEST_CASE("a hook that removes itself acts once") {
+  nn::Lambda layer = times(2);
+  nn::HookHandle handle;
+  handle = layer.hooks().after_forward([&](nn::Module&, const Values&, Values& outputs) {
+    outputs[0] *= 5;
+    handle.remove();
+  });
+  const auto f = gc::compile(layer);
+  CHECK(f(floats({1})).item() == 10);
+  CHECK(f(floats({1})).item() == 2);
+}

@@ -291,3 +291,14 @@ TEST_CASE("layers take dims that are unknown until the call, and pass a gradient
                        nn::ConvTranspose2d(4, 2, 2), nn::Upsample({2})),
         {2, 2, 6, 7}, {any, 2, any, any});
 }
+
+TEST_CASE("a trace that only iterates over a container depends on it too") {
+  nn::ModuleList list;
+  const auto f = gc::compile([&](Value x) {
+    for (nn::Module& module : list) x = module(x);
+    return x;
+  });
+  CHECK(f(floats({-1})).item() == -1);
+  list.push_back(nn::ReLU());
+  CHECK(f(floats({-1})).item() == 0);
+}

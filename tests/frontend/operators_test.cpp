@@ -110,6 +110,8 @@ TEST_CASE("an expression of constants folds and emits no op, and host code can b
       gc::sum(gc::flatten(gc::matmul(table, gc::transpose(table)))[Slice(1)] * 2) + table[{1, 0}];
   CHECK(count_ops(program, "constant") == program.ops().size());
   CHECK(folded.known().item() == 97);
+  const gc::ProgramScope scope(program);
+  CHECK(gc::sum(gc::arange(4) + gc::filled({4}, 1)).known().item() == 10);
   CHECK_FALSE((folded + program.input("x", gc::f32, {})).known().defined());
   check_error([&] { gc::gradient(folded, table); }, {"is a constant"});
 }
@@ -238,4 +240,23 @@ TEST_CASE("random ops have their distributions, and are new at each call") {
   const gc::Tensor first = draw();
   CHECK(distance(first, floats({0, 1, 0.5, 0.3})) < 0.015);
   CHECK_FALSE(same_bits(first, draw()));
+}
+
+TEST_CASE("a tensor index of rank 0 is a position") {
+  const auto f =
+      gc::compile([](const Value& v, const Value& i, const Value& j) { return v[{i, all, j}]; });
+  CHECK(Numbers(f(counting({2, 3, 4}), gc::scalar(1), ints({0, 3}))) ==
+        Numbers{12, 15, 16, 19, 20, 23});
+}
+
+TEST_CASE("the forward half of a pad with a symbolic dim runs by itself") {
+  const auto f = [](const Value& x) { return gc::pow(gc::pad(x, 1, 1, 1), 2); };
+  const gc::Split halves =
+      gc::split(gc::append_backward(gc::trace(f, gc::Type{gc::f32, {"n", 1}})));
+  CHECK(Numbers(gc::Function(halves.forward).run({floats({3}, {1, 1})})[0]) == Numbers{0, 9, 0});
+}
+
+TEST_CASE("an infinity stays in its own window of an adaptive pool") {
+  CHECK(of([](const Value& x) { return gc::adaptive_avg_pool(x, {2}); },
+           floats({INFINITY, 1, 1, 1}, {1, 1, 4})) == Numbers{INFINITY, 1});
 }

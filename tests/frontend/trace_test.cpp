@@ -104,3 +104,34 @@ TEST_CASE("many threads may call one compiled module") {
   }
   for (const gc::Tensor& result : results) CHECK(same_bits(result, results[0]));
 }
+
+TEST_CASE("grad of a module counts only the ops of its own function") {
+  nn::Linear layer(1, 1, {.bias = false});
+  const auto slopes = gc::grad(
+      [](nn::Linear& model, const Value& x, const Value& target) { return model(x) - target; });
+  CHECK(gc::compile([&](const Value& x) { return slopes(layer, x, layer(x)); })(floats({3}))
+            .at("weight")
+            .item() == 3);
+}
+
+TEST_CASE("the traces of one compiled function take turns to update a module") {
+  nn::BatchNorm norm(1);
+  const auto f = gc::compile(norm);
+  const auto calls = [&](std::int64_t batch) {
+    for (int i = 0; i < 500; ++i) f(gc::ones({batch, 1}));
+  };
+  std::thread other(calls, 2);
+  calls(3);
+  other.join();
+  CHECK(norm.num_batches_tracked.tensor().item() == 1000);
+}
+
+TEST_CASE("a gradient rule may make values of its own") {
+  const auto rule = [](const gc::GradientCall& call) {
+    return Values{call.seeds[0] * gc::arange(2)};
+  };
+  const auto f = [&](const Value& x) {
+    return gc::with_gradient({x}, [](const Values& in) { return in; }, rule)[0];
+  };
+  CHECK(Numbers(gc::grad(f)(floats({5, 5}))) == Numbers{0, 1});
+}

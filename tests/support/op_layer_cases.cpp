@@ -108,7 +108,7 @@ void add_windows(Cases& cases) {
   cases.push_back({"gather in upsampling", {gc::f32, gc::f64}, [=](In in) {
                      return gc::upsample(image(in, 1, {2}), {3, 2}, {gc::Interpolation::linear});
                    }});
-  cases.push_back({"matmul in an adaptive pool", {gc::f32, gc::f64}, [=](In in) {
+  cases.push_back({"sum in an adaptive pool", {gc::f32, gc::f64}, [=](In in) {
                      return gc::adaptive_avg_pool(image(in, 1, {5}), {2});
                    }});
 }

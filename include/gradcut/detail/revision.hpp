@@ -16,8 +16,9 @@ class Revision {
   std::uint64_t changes() const { return state_->changes; }
   /// No other Revision of the process has it.
   std::uint64_t identity() const { return state_->identity; }
-  /// Tells the trace that this thread is making, if any, that it depends on this.
-  void watch() const;
+  /// Tells the trace that this thread is making, if any, that it depends on this. Changes during
+  /// the trace, such as a lazy module's, are a part of it, unless it asks to be `strict`.
+  void watch(bool strict = false) const;
 
  private:
   struct State {

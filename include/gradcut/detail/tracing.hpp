@@ -133,17 +133,29 @@ T& as_variable(T& module) {
   return module;
 }
 
-Value gradient_for(const Value& y, const Value& x);
-Values gradient_for(const Value& y, const Values& xs);
-NamedValues gradient_for(const Value& y, const NamedValues& xs);
+/// A module's parameters cannot be copied, so only the ops from here on count for them.
+std::size_t ops_in(const Value* value);
+inline std::size_t ops_so_far() { return ops_in(nullptr); }
+template <class First, class... Rest>
+std::size_t ops_so_far(const First& first, const Rest&... rest) {
+  if constexpr (OneOf<First, Value>) return ops_in(&first);
+  if constexpr (OneOf<First, Values>)
+    return first.empty() ? ops_so_far(rest...) : ops_in(first.data());
+  return ops_so_far(rest...);
+}
+
+Value gradient_for(const Value& y, const Value& x, std::size_t first_op);
+Values gradient_for(const Value& y, const Values& xs, std::size_t first_op);
+NamedValues gradient_for(const Value& y, const NamedValues& xs, std::size_t first_op);
 template <IsModule T>
-NamedValues gradient_for(const Value& y, T& module) {
+NamedValues gradient_for(const Value& y, T& module, std::size_t first_op) {
   const ProgramScope scope(y);
   NamedValues xs;
   for (const auto& [name, parameter] : module.parameters()) {
-    if (!parameter.is_frozen() && !parameter.is_lazy()) xs[name] = parameter;
+    if (!parameter.is_frozen() && !parameter.is_lazy() && is_float(parameter.tensor().dtype()))
+      xs[name] = parameter;
   }
-  return gradient_for(y, xs);
+  return gradient_for(y, xs, first_op);
 }
 
 /// The traces of one compiled function. Copies share them, and many threads may use it at once.

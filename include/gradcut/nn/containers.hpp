@@ -25,10 +25,10 @@ class Container : public Layer {
     const Child* child_;
   };
 
-  std::size_t size() const { return children_.size(); }
-  bool empty() const { return children_.empty(); }
-  Iterator begin() const { return Iterator(children_.data()); }
-  Iterator end() const { return Iterator(children_.data() + size()); }
+  std::size_t size() const { return entries().size(); }
+  bool empty() const { return entries().empty(); }
+  Iterator begin() const { return Iterator(entries().data()); }
+  Iterator end() const { return Iterator(entries().data() + size()); }
   std::vector<std::string> keys() const;
   bool contains(const std::string& key) const;
   bool contains(const Module& module) const;
@@ -36,7 +36,7 @@ class Container : public Layer {
  protected:
   /// A negative index counts from the end.
   std::size_t position(std::int64_t index) const;
-  Module& at(std::size_t position) const { return *children_[position].module; }
+  Module& at(std::size_t position) const { return *entries()[position].module; }
   void erase_at(std::size_t position, bool renumber);
   /// Adds the modules of Python's `start:stop:step` to another container, under their keys or anew.
   void share(Container& other, std::int64_t start, std::int64_t stop, std::int64_t step,

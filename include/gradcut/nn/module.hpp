@@ -87,7 +87,7 @@ class Module {
   /// Converts the floating-point tensors.
   void to(DType dtype);
 
-  bool is_training() const { return is_training_; }
+  bool is_training() const;
   ModuleHooks& hooks() { return hooks_; }
   /// Call its `change()` after altering a setting of your own, so that compiled functions trace
   /// anew.
@@ -132,6 +132,8 @@ class Module {
     std::unique_ptr<Parameter> parameter;
   };
 
+  /// The children, for a reader whose trace depends on them.
+  const std::vector<Child>& entries() const;
   void adopt(const std::string& name, const std::shared_ptr<Module>& module);
   void release(Module& child);
 
