@@ -10,7 +10,16 @@ workloads = static_library(
 
 gradcut_tool = executable(
   'gradcut',
-  files('tool/bench.cpp', 'tool/dump.cpp', 'tool/main.cpp'),
+  files(
+    'tool/bench.cpp',
+    'tool/convert.cpp',
+    'tool/dump.cpp',
+    'tool/inspect.cpp',
+    'tool/main.cpp',
+    'tool/model.cpp',
+    'tool/run.cpp',
+    'tool/tensor_files.cpp',
+  ),
   link_with: workloads,
   include_directories: program_include,
   cpp_args: '-DGRADCUT_VERSION="@0@"'.format(meson.project_version()),
@@ -18,7 +27,7 @@ gradcut_tool = executable(
 )
 
 examples = []
-foreach name : ['convolution', 'custom_op', 'fashion_mnist', 'gpt', 'host_loss', 'physics']
+foreach name : ['convolution', 'custom_op', 'fashion_mnist', 'fine_tune', 'gpt', 'host_loss', 'physics']
   examples += executable(name, 'examples' / name + '.cpp', dependencies: gradcut_dep)
 endforeach
 

@@ -8,6 +8,8 @@ test_include = [include_directories('.'), private_include, program_include]
 support = static_library(
   'support',
   files(
+    'support/exported_cases.cpp',
+    'support/models.cpp',
     'support/op_cases.cpp',
     'support/op_inputs.cpp',
     'support/op_layer_cases.cpp',
@@ -32,6 +34,7 @@ test_files = [
   'base/dim',
   'base/tensor',
   'cli/examples',
+  'cli/models',
   'cli/tool',
   'docs/reference',
   'frontend/control',
@@ -40,9 +43,14 @@ test_files = [
   'frontend/number_formats',
   'frontend/operators',
   'frontend/trace',
+  'io/numpy',
   'io/program_file',
   'io/tensor_files',
   'ir/program',
+  'onnx/export',
+  'onnx/files',
+  'onnx/import',
+  'onnx/training',
   'ops/table',
   'ops/values',
   'passes/autocast',
@@ -94,8 +102,10 @@ doc_examples = custom_target(
     '../docs/calls.md',
     '../docs/control.md',
     '../docs/dtypes.md',
+    '../docs/fine_tuning.md',
     '../docs/memory.md',
     '../docs/modules.md',
+    '../docs/onnx.md',
     '../docs/passes.md',
     '../docs/programs.md',
     '../docs/tutorial.md',
@@ -133,6 +143,26 @@ executable(
   include_directories: test_include,
   dependencies: gradcut_dep,
   link_with: workloads,
+  override_options: quick_build,
+  build_by_default: false,
+)
+
+executable(
+  'oracle_exports',
+  'oracle/exports.cpp',
+  include_directories: test_include,
+  dependencies: test_deps,
+  link_with: support,
+  override_options: quick_build,
+  build_by_default: false,
+)
+
+# For `scripts/conformance`.
+executable(
+  'differences',
+  'conformance/differences.cpp',
+  include_directories: test_include,
+  dependencies: test_deps,
   override_options: quick_build,
   build_by_default: false,
 )

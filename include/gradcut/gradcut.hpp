@@ -11,6 +11,7 @@
 #include "gradcut/io.hpp"
 #include "gradcut/losses.hpp"
 #include "gradcut/nn.hpp"
+#include "gradcut/onnx.hpp"
 #include "gradcut/op_def.hpp"
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"

@@ -10,11 +10,23 @@
 namespace gradcut {
 
 /// Writes a program as JSON. Its parameters, buffers and large constants go beside it, in a file of
-/// the same name that ends in `.safetensors`.
+/// the same name that ends in `.safetensors`. A path that ends in `.onnx` exports it instead.
 void save(const Program& program, const std::string& path);
-/// Reads what `save` wrote, and verifies it. Custom ops must have been registered.
+/// Reads what `save` wrote, and verifies it. Custom ops must have been registered. A path that ends
+/// in `.onnx` is imported; `onnx::import_model` has the options for that.
 Program load(const std::string& path);
 
+/// One tensor, as NumPy's `.npy` or ONNX's `.pb`, by the end of the path.
+void save_tensor(const Tensor& tensor, const std::string& path);
+Tensor load_tensor(const std::string& path);
+
+enum class Compress : std::uint8_t { no, yes };
+/// Named tensors, as `.npz` or `.safetensors`, by the end of the path. Only `.npz` is compressed.
+void save_tensors(const std::map<std::string, Tensor>& tensors, const std::string& path,
+                  Compress compress = Compress::no);
+std::map<std::string, Tensor> load_tensors(const std::string& path);
+
+/// These take any path.
 void save_safetensors(const std::map<std::string, Tensor>& tensors, const std::string& path);
 std::map<std::string, Tensor> load_safetensors(const std::string& path);
 

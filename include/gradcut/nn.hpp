@@ -6,4 +6,5 @@
 #include "gradcut/nn/layers.hpp"
 #include "gradcut/nn/module.hpp"
 #include "gradcut/nn/norms.hpp"
+#include "gradcut/nn/program_module.hpp"
 #include "gradcut/nn/sequences.hpp"

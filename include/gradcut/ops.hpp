@@ -100,6 +100,9 @@ Value erf(const Operand& x);
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
 /// Returns `x` itself if it has the dtype. Floats become integers by truncation, and saturate.
 Value cast(const Operand& x, DType dtype);
+/// The same bits as another dtype of the same width.
+Value bit_cast(const Operand& x, DType dtype);
+
 struct CastOptions {
   /// The numbers are divided by it first.
   double scale = 1;
@@ -227,7 +230,7 @@ Value one_hot(const Operand& indices, const Dim& classes);
 Value gather(const Operand& x, const Operand& indices, std::int64_t axis = 0);
 /// Picks single elements: `indices` has the rank of `x` and the shape of the result.
 Value take_along_axis(const Operand& x, const Operand& indices, std::int64_t axis);
-enum class Combine : std::uint8_t { replace, add, multiply };
+enum class Combine : std::uint8_t { replace, add, multiply, max, min };
 /// `x` with `updates` combined into the elements that `take_along_axis` would pick.
 /// Where indices repeat, `replace` keeps the last.
 Value scatter(const Operand& x, const Operand& indices, const Operand& updates, std::int64_t axis,

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <map>
 #include "gradcut/program.hpp"
 
 namespace gradcut {
@@ -54,6 +55,12 @@ struct Passes {
   PassList forward;
   PassList backward;
 };
+
+/// Appends the ops of a plain program to the current one, and returns its outputs. `state` has a
+/// value for each parameter and buffer, and the program's updates go to those. Unless `training`,
+/// the ops are those of eval.
+Values inline_program(const Program& program, const Values& inputs,
+                      const std::map<std::string, Value>& state, bool training = true);
 
 /// The usual way to write a pass. Shows each op, in order, to a rule that returns nothing to keep
 /// it, or a value for each of its outputs to replace it. New ops go in its place.

@@ -3,12 +3,37 @@
 
 #include <string>
 
-#include "gradcut/options.hpp"
+#include "tool/model.hpp"
 
 namespace tool {
 
 /// `part` is forward, joint or backward, or empty for the program as it is in the file.
-void dump(const std::string& path, const std::string& part);
+void dump(const ModelRequest& model, const std::string& part);
+void inspect(const ModelRequest& model);
+
+struct ConvertRequest {
+  ModelRequest model;
+  std::string output;
+  std::string part;
+  std::optional<std::int64_t> opset;
+};
+void convert(const ConvertRequest& request);
+
+struct CallRequest {
+  ModelRequest model;
+  std::string inputs;
+  std::string output;
+  std::optional<std::uint64_t> random_seed;
+  gradcut::Options options;
+};
+void run(const CallRequest& request);
+
+struct GradRequest {
+  CallRequest call;
+  std::string seeds;
+  std::vector<std::string> wrt;
+};
+void grad(const GradRequest& request);
 
 struct BenchRequest {
   std::string workload;

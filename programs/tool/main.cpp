@@ -1,4 +1,5 @@
 // The command line. It exits with 0 on success, 1 for bad input and 2 for bad usage.
+#include <charconv>
 #include <cstdio>
 #include <exception>
 #include <iostream>
@@ -10,19 +11,103 @@
 
 namespace {
 
-int run(int argc, char** argv) {
+CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& list,
+                      const std::string& help) {
+  return command.add_option(name, list, help)->delimiter(',')->allow_extra_args(false);
+}
+
+void add_part(CLI::App& command, std::string& part) {
+  command.add_option("--part", part, "By default, the program as it is in the file")
+      ->check(CLI::IsMember({"forward", "joint", "backward"}));
+}
+
+void add_model(CLI::App& command, tool::ModelRequest& model) {
+  command.add_option("MODEL", model.path, "An .onnx file, or a program saved as JSON")->required();
+  gradcut::onnx::ImportOptions& options = model.options;
+  command.add_flag("--training", options.training, "Batch norms use the batch, and dropout drops");
+  const auto set_dims = [&options](const std::vector<std::string>& settings) {
+    for (const std::string& setting : settings) {
+      const std::size_t sign = setting.rfind('=');
+      std::int64_t& size = options.dims[setting.substr(0, sign)];
+      const char* const end = setting.data() + setting.size();
+      const auto read = std::from_chars(setting.data() + sign + 1, end, size);
+      if (sign == std::string::npos || read.ec != std::errc() || read.ptr != end || size < 0)
+        throw CLI::ValidationError("--dim", "expected NAME=NUMBER, not " + setting);
+    }
+  };
+  for (CLI::Option* option :
+       {add_list(command, "--train", options.train,
+                 "Train these initialisers too; * stands for anything"),
+        add_list(command, "--freeze", options.freeze, "Do not train these"),
+        add_list(command, "--outputs", options.outputs,
+                 "Return these values, which may be inner ones"),
+        command.add_flag("--tie", options.tie, "Tie weights that are each other's transpose"),
+        command.add_flag_callback(
+            "--no-untie", [&options] { options.untie = false; },
+            "Keep weights shared that Identity nodes copy"),
+        command.add_flag("--free-batch", options.free_batch,
+                         "Take any batch size, though the file has one baked in"),
+        command
+            .add_option_function<std::vector<std::string>>(
+                "--dim", set_dims, "Numbers for symbolic dims, as NAME=NUMBER")
+            ->delimiter(',')
+            ->allow_extra_args(false)}) {
+    option->group("Importing ONNX");
+  }
+}
+
+void add_call(CLI::App& command, tool::CallRequest& call) {
+  add_model(command, call.model);
+  command.add_option("--inputs", call.inputs,
+                     ".npz or .safetensors by name, or a folder of input_N.pb");
+  command.add_option("--output", call.output, ".npz or .safetensors, or FOLDER/ for output_N.pb")
+      ->required();
+  command.add_option("--random-seed", call.random_seed, "For a model that draws random numbers");
+  command.add_option("--threads", call.options.threads, "By default, all cores");
+}
+
+int parse_and_run(int argc, char** argv) {
   CLI::App app("Differentiates, splits and runs static graphs.", "gradcut");
   app.set_version_flag("--version", GRADCUT_VERSION);
 
-  std::string path;
-  std::string part;
+  tool::GradRequest call;
+  CLI::App* run = app.add_subcommand("run", "Compute a model's outputs");
+  add_call(*run, call.call);
+  run->footer("Example: gradcut run model.onnx --inputs batch.npz --output result.npz");
+  run->callback([&] { tool::run(call.call); });
+
+  CLI::App* grad = app.add_subcommand("grad", "Compute gradients, each under its value's name");
+  add_call(*grad, call.call);
+  grad->add_option("--seeds", call.seeds, "The gradient of each output, by name; by default ones");
+  add_list(*grad, "--wrt", call.wrt, "Inputs or initialisers; by default all that is trained");
+  grad->footer(
+      "Example: gradcut grad model.onnx --inputs batch.npz --output gradients.npz --wrt "
+      "fc.weight,image");
+  grad->callback([&] { tool::grad(call); });
+
+  tool::ConvertRequest job;
+  CLI::App* convert =
+      app.add_subcommand("convert", "Write a model, its joint form or a half as ONNX or JSON");
+  add_model(*convert, job.model);
+  convert->add_option("OUT", job.output, "ONNX if it ends in .onnx, and otherwise JSON")
+      ->required();
+  add_part(*convert, job.part);
+  convert->add_option("--opset", job.opset, "By default 18, or the least that has the dtypes");
+  convert->footer("Example: gradcut convert model.onnx backward.onnx --part backward");
+  convert->callback([&] { tool::convert(job); });
+
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "List inputs, outputs, and what will be trained");
+  add_model(*inspect, job.model);
+  inspect->footer("Example: gradcut inspect model.onnx --freeze 'encoder.*'");
+  inspect->callback([&] { tool::inspect(job.model); });
+
   CLI::App* dump =
       app.add_subcommand("dump", "Print a program, its joint form, or one of its halves");
-  dump->add_option("FILE", path, "A program saved as JSON")->required();
-  dump->add_option("--part", part, "By default, the program as it is in the file")
-      ->check(CLI::IsMember({"forward", "joint", "backward"}));
+  add_model(*dump, job.model);
+  add_part(*dump, job.part);
   dump->footer("Example: gradcut dump model.json --part backward");
-  dump->callback([&] { tool::dump(path, part); });
+  dump->callback([&] { tool::dump(job.model, job.part); });
 
   tool::BenchRequest request;
   CLI::App* bench = app.add_subcommand("bench", "Time a training step of a standard workload");
@@ -57,7 +142,7 @@ int run(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return run(argc, argv);
+    return parse_and_run(argc, argv);
   } catch (const std::exception& error) {
     std::cerr << "gradcut: " << error.what() << '\n';
     return 1;

@@ -4,7 +4,7 @@
 cache_dir="${XDG_CACHE_HOME:-$HOME/.cache}/gradcut"
 
 build_packages=(g++ meson ninja-build pkg-config python3 doctest-dev libboost-graph-dev libcli11-dev
-  libfmt-dev libhwy-dev libtbb-dev nlohmann-json3-dev zlib1g-dev)
+  libfmt-dev libhwy-dev libprotozero-dev libtbb-dev nlohmann-json3-dev zlib1g-dev)
 
 # Installs the Debian packages that are missing, and says which.
 need_packages() {
@@ -37,7 +37,9 @@ need_venv() {
 }
 
 # The frameworks that we are timed and checked against. They take a few gigabytes.
-need_peers() { need_venv peers torch jax safetensors; }
+need_peers() {
+  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime
+}
 
 # configure FOLDER [MESON OPTION...]
 configure() {

@@ -4,21 +4,10 @@
 
 #include "base/arithmetic.hpp"
 #include "base/dims.hpp"
+#include "base/polynomial.hpp"
 
 namespace gradcut {
 namespace detail {
-
-/// A factor that cannot be multiplied out: a symbol, or a quotient that is not exact.
-struct Atom {
-  std::string text;
-  std::string symbol;
-  std::vector<Dim> quotient;  // the dividend and the divisor, where it is no symbol
-
-  bool operator<(const Atom& other) const { return text < other.text; }
-};
-
-/// The coefficient of each product of atoms. The empty product is the constant term.
-using Terms = std::map<std::vector<Atom>, std::int64_t>;
 
 struct Polynomial {
   Terms terms;
@@ -40,34 +29,18 @@ namespace {
 
 using detail::Atom;
 using detail::DimAccess;
+using detail::from_terms;
 using detail::Terms;
+using detail::terms_of;
 
 /// A dim whose formula grows past this becomes unknown, which is always safe.
 constexpr std::size_t longest_formula = 1000;
-
-Terms terms_of(const Dim& dim) {
-  if (dim.is_static()) return {{{}, dim.size()}};
-  return DimAccess::polynomial(dim)->terms;
-}
 
 std::string term_text(const std::vector<Atom>& atoms, std::int64_t coefficient) {
   if (atoms.empty()) return std::to_string(coefficient);
   std::string product = join(atoms, "*", [](const Atom& atom) { return atom.text; });
   if (coefficient == 1) return product;
   return coefficient == -1 ? "-" + product : fmt::format("{}*{}", coefficient, product);
-}
-
-Dim from_terms(Terms terms) {
-  std::erase_if(terms, [](const auto& term) { return term.second == 0; });
-  if (terms.empty()) return 0;
-  if (terms.rbegin()->first.empty()) return terms.begin()->second;
-  std::string text;
-  for (const auto& [atoms, coefficient] : terms) {  // the constant is first, and is written last
-    const bool needs_sign = !text.empty() && text[0] != '-';
-    text.insert(0, term_text(atoms, coefficient) + (needs_sign ? "+" : ""));
-  }
-  if (text.size() > longest_formula) return Dim::unknown();
-  return DimAccess::make({std::move(terms), std::move(text)});
 }
 
 /// Symbols that are not identifiers stand in backticks, with a backtick doubled.
@@ -101,6 +74,24 @@ std::optional<Dim> divide_exactly(const Terms& dividend, const Terms& divisor) {
 }
 
 }  // namespace
+
+Terms detail::terms_of(const Dim& dim) {
+  if (dim.is_static()) return {{{}, dim.size()}};
+  return DimAccess::polynomial(dim)->terms;
+}
+
+Dim detail::from_terms(Terms terms) {
+  std::erase_if(terms, [](const auto& term) { return term.second == 0; });
+  if (terms.empty()) return 0;
+  if (terms.rbegin()->first.empty()) return terms.begin()->second;
+  std::string text;
+  for (const auto& [atoms, coefficient] : terms) {  // the constant is first, and is written last
+    const bool needs_sign = !text.empty() && text[0] != '-';
+    text.insert(0, term_text(atoms, coefficient) + (needs_sign ? "+" : ""));
+  }
+  if (text.size() > longest_formula) return Dim::unknown();
+  return DimAccess::make({std::move(terms), std::move(text)});
+}
 
 Dim::Dim(const std::string& symbol) {
   constexpr std::size_t longest_symbol = 250;
@@ -160,7 +151,9 @@ Dim operator/(const Dim& a, const Dim& b) {
   const auto operand = [](const Dim& dim) {
     return dim.is_static() || as_symbol(dim) ? to_string(dim) : "(" + to_string(dim) + ")";
   };
-  return from_terms({{{Atom{fmt::format("({}/{})", operand(a), operand(b)), "", {a, b}}}, 1}});
+  return from_terms(
+      {{{Atom{fmt::format("({}/{})", operand(a), operand(b)), "", {a, b}, Atom::Kind::quotient}},
+        1}});
 }
 
 bool operator==(const Dim& a, const Dim& b) {
@@ -187,7 +180,7 @@ void collect_symbols(const Dim& dim, std::set<std::string>& symbols) {
   for (const auto& term : polynomial->terms) {
     for (const Atom& atom : term.first) {
       if (!atom.symbol.empty()) symbols.insert(atom.symbol);
-      for (const Dim& part : atom.quotient) collect_symbols(part, symbols);
+      for (const Dim& part : atom.operands) collect_symbols(part, symbols);
     }
   }
 }
@@ -196,11 +189,9 @@ Dim substitute(const Dim& dim, const Bindings& bindings) {
   const detail::Polynomial* polynomial = DimAccess::polynomial(dim);
   if (polynomial == nullptr) return dim;
   const auto value_of = [&](const Atom& atom) -> Dim {
-    if (atom.symbol.empty()) {
-      return substitute(atom.quotient[0], bindings) / substitute(atom.quotient[1], bindings);
-    }
+    if (atom.symbol.empty()) return detail::combine(atom.kind, substitute(atom.operands, bindings));
     const auto bound = bindings.find(atom.symbol);
-    return bound == bindings.end() ? Dim(atom.symbol) : Dim(bound->second);
+    return bound == bindings.end() ? Dim(atom.symbol) : bound->second;
   };
   Dim sum = 0;
   for (const auto& [atoms, coefficient] : polynomial->terms) {

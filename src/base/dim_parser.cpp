@@ -1,4 +1,4 @@
-// Reads a dim as `to_string` writes it: `2*batch+1`, `(height/2)`, `?`.
+// Reads a dim as `to_string` writes it: `2*batch+1`, `(height/2)`, `min(n,8)`, `?`.
 #include <charconv>
 
 #include "base/dims.hpp"
@@ -69,11 +69,21 @@ class DimParser {
         rest_.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789"));
     if (word.empty()) refuse();
     rest_.remove_prefix(word.size());
+    if (take('(')) return choice(word);
     if (word[0] > '9') return Dim(std::string(word));
     std::int64_t number = 0;
     const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
     if (error != std::errc() || end != rest_.data()) refuse();
     return number;
+  }
+
+  Dim choice(std::string_view name) {
+    if (name != "min" && name != "max" && name != "broadcast") refuse();
+    const auto choose = name == "broadcast" ? broadcast_dim : (name == "min" ? min_dim : max_dim);
+    Dim chosen = sum();
+    while (take(',')) chosen = choose(chosen, sum());
+    if (!take(')')) refuse();
+    return chosen;
   }
 
   Dim quoted_symbol() {

@@ -12,14 +12,20 @@
 
 namespace gradcut {
 
-/// The numbers that symbols have in one call.
-using Bindings = std::map<std::string, std::int64_t>;
+/// What symbols stand for: in a call, numbers.
+using Bindings = std::map<std::string, Dim>;
 
 /// The symbol's name, if the dim is one symbol and nothing more.
 std::optional<std::string> as_symbol(const Dim& dim);
 void collect_symbols(const Dim& dim, std::set<std::string>& symbols);
 /// Replaces the symbols that are bound and keeps the others.
 Dim substitute(const Dim& dim, const Bindings& bindings);
+/// The least and the most that a dim can be, if no symbol is less than `least_symbol`.
+std::pair<double, double> limits_of(const Dim& dim, double least_symbol = 0);
+Dim min_dim(const Dim& a, const Dim& b);
+Dim max_dim(const Dim& a, const Dim& b);
+/// What two dims that are not static broadcast to.
+Dim broadcast_dim(const Dim& a, const Dim& b);
 /// The inverse of `to_string`.
 Dim parse_dim(std::string_view text);
 

@@ -63,7 +63,7 @@ std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
     if (*dim == 1 || (!dim->is_static() && other.is_static() && other != 1)) {
       *dim = other;
     } else if (!dim->is_static() && !other.is_static()) {
-      if (*dim != other) *dim = Dim::unknown();
+      if (*dim != other) *dim = broadcast_dim(*dim, other);
     } else if (other != 1 && !maybe_equal(*dim, other)) {
       return std::nullopt;
     }

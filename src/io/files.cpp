@@ -1,9 +1,11 @@
 #include "io/files.hpp"
 
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 #include <utility>
 
@@ -40,6 +42,19 @@ std::string InputFile::read(std::size_t offset, std::size_t bytes) {
   std::string text(std::min(bytes, size_), '\0');
   read(offset, bytes, text.data());
   return text;
+}
+
+std::shared_ptr<const char> InputFile::map() {
+  void* const memory = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file_.get()), 0);
+  if (memory == MAP_FAILED) fail("{}", last_cause());
+  return {static_cast<const char*>(memory),
+          [memory, size = size_](const char* /*first*/) { munmap(memory, size); }};
+}
+
+std::string extension_of(const std::string& path) {
+  std::string extension = std::filesystem::path(path).extension();
+  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return extension;
 }
 
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {

@@ -24,6 +24,8 @@ class InputFile {
   /// Throws if the file ends first.
   void read(std::size_t offset, std::size_t bytes, void* to);
   std::string read(std::size_t offset, std::size_t bytes);
+  /// All of the file, read-only, for as long as the pointer lives.
+  std::shared_ptr<const char> map();
 
  private:
   std::unique_ptr<std::FILE, CloseFile> file_;
@@ -50,6 +52,9 @@ class OutputFile {
   std::string temporary_;
   std::unique_ptr<std::FILE, CloseFile> file_;
 };
+
+/// In lower case, with its dot.
+std::string extension_of(const std::string& path);
 
 /// Runs `read`, and puts the path before the message of any Error.
 template <class Read>

@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "gradcut/program.hpp"
 #include "gradcut/type.hpp"
 #include "io/json.hpp"
 
@@ -12,6 +13,9 @@ namespace gradcut::io {
 
 inline constexpr std::string_view program_format = "gradcut.program";
 inline constexpr std::int64_t program_version = 1;
+
+Program load_json(const std::string& path);
+void save_json(const Program& program, const std::string& path);
 
 /// `model.json` has its tensors in `model.safetensors`. The name is never read from the file, so no
 /// file can point outside its folder.

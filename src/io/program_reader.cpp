@@ -185,11 +185,15 @@ class GraphReader {
   }
 
   void read_source(const Json& json) {
-    allow_fields(json, {"name", "dtype", "shape", "keep", "role", "frozen", "of", "unset"});
+    allow_fields(
+        json, {"name", "dtype", "shape", "keep", "role", "frozen", "of", "unset", "fixed", "hint"});
     graph_.attach({.value = declare(json),
                    .role = enum_field<ir::Source::Role>(json, "role", ir::source_roles),
                    .frozen = flag_field(json, "frozen"),
-                   .of = text_field(json, "of")});
+                   .of = text_field(json, "of"),
+                   .hint = text_field(json, "hint")});
+    if (ir::Source& source = graph_.sources.back(); !source.is_state() && flag_field(json, "fixed"))
+      source.tensor = weights_.get(graph_.name(source.value));
     if (const ir::Source& source = graph_.sources.back();
         source.is_state() && !flag_field(json, "unset")) {
       const std::string& name = graph_.name(source.value);
@@ -304,7 +308,7 @@ Program read_program(const std::string& path) {
 }  // namespace
 }  // namespace io
 
-Program load(const std::string& path) {
+Program io::load_json(const std::string& path) {
   return io::reading(path, [&] { return io::read_program(path); });
 }
 

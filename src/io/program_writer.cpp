@@ -88,6 +88,8 @@ class ProgramWriter {
     set_unless_default(json, "frozen", source.frozen);
     set_unless_default(json, "of", source.of);
     set_unless_default(json, "unset", source.is_state() && !source.tensor.defined());
+    set_unless_default(json, "fixed", !source.is_state() && source.tensor.defined());
+    set_unless_default(json, "hint", source.hint);
     if (source.tensor.defined()) weights[graph.name(source.value)] = source.tensor;
     return json;
   }
@@ -168,7 +170,7 @@ std::string laid_out(const Json& program) {
 }  // namespace
 }  // namespace io
 
-void save(const Program& program, const std::string& path) {
+void io::save_json(const Program& program, const std::string& path) {
   verify(program);
   io::ProgramWriter writer(ir::Graph::of(program));
   const std::string text = io::laid_out(writer.graph_to_json(ir::Graph::of(program)));

@@ -66,9 +66,12 @@ struct Source {
   ValueId value = none;
   Role role = Role::input;
   bool frozen = false;
+  /// State's tensor. For an input, the only one that a call may pass, since shapes depend on it.
   Tensor tensor = {};
   /// For a seed, the name of its output.
   std::string of = {};
+  /// Advice for an error about an input's first dim.
+  std::string hint = {};
 
   bool is_state() const { return role == Role::parameter || role == Role::buffer; }
 };

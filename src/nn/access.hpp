@@ -58,6 +58,9 @@ struct ModuleAccess {
   static void require_free(const Module& module, const std::string& name);
   static void set_owner(Parameter& parameter, Module* owner) { parameter.owner_ = owner; }
   static ParameterState& state(const Parameter& parameter) { return *parameter.state_; }
+  static void adopt(Module& parent, const std::string& name, const std::shared_ptr<Module>& child) {
+    parent.adopt(name, child);
+  }
   static void swap(ModuleHooks& a, ModuleHooks& b) { a.list_.swap(b.list_); }
   static HookList& list(const ModuleHooks& hooks) { return *hooks.list_; }
 };

@@ -1,6 +1,7 @@
 // Reading and writing a table through a tensor of indices.
 #include <cstring>
 
+#include <cmath>
 #include "ops/elementwise.hpp"
 #include "ops/positions.hpp"
 #include "ops/products.hpp"
@@ -70,7 +71,7 @@ void read_kernel(KernelCall& call) {
                        });
 }
 
-constexpr std::array<std::string_view, 3> combine_names{"replace", "add", "multiply"};
+constexpr std::array<std::string_view, 5> combine_names{"replace", "add", "multiply", "max", "min"};
 
 Combine combine_of(const Attributes& attributes) {
   if (attributes.find("combine") == nullptr) return Combine::add;
@@ -78,7 +79,7 @@ Combine combine_of(const Attributes& attributes) {
   for (std::size_t i = 0; i < combine_names.size(); ++i) {
     if (combine_names[i] == name) return static_cast<Combine>(i);
   }
-  fail("cannot combine by {}: choose replace, add or multiply", printable(name));
+  fail("cannot combine by {}: choose replace, add, multiply, max or min", printable(name));
 }
 
 template <Picks picks>
@@ -101,13 +102,18 @@ void write_kernel(KernelCall& call) {
     const View wide{call.workspace.data(), dtype_of<Wide>(), out.sizes, out.strides};
     copy_elements(call.inputs[0], wide);
     const std::span<Wide> table = wide.as<Wide>();
-    for_each_pick<picks>(out, call.inputs[1], updates, axis_of(call.attributes),
-                         [&](std::int64_t to, std::int64_t from) {
-                           auto next = wrapping(load<Wide>(updates, from));
-                           if (combine == Combine::add) next += wrapping(table[to]);
-                           if (combine == Combine::multiply) next *= wrapping(table[to]);
-                           table[to] = static_cast<Wide>(next);
-                         });
+    for_each_pick<picks>(
+        out, call.inputs[1], updates, axis_of(call.attributes),
+        [&](std::int64_t to, std::int64_t from) {
+          auto next = wrapping(load<Wide>(updates, from));
+          if (combine == Combine::add) next += wrapping(table[to]);
+          if (combine == Combine::multiply) next *= wrapping(table[to]);
+          const auto given = static_cast<Wide>(next);
+          const bool loses =
+              (combine == Combine::max && (given <= table[to] || std::isnan(table[to]))) ||
+              (combine == Combine::min && (given >= table[to] || std::isnan(table[to])));
+          if (!loses) table[to] = given;
+        });
     copy_elements(wide, out);
   });
 }
@@ -138,12 +144,26 @@ Values multiply_gradient(const GradientCall& call) {
   return {call.seeds[0] * part(0, table), {}, pick(call.seeds[0]) * part(1, updates)};
 }
 
+/// Those that tie for an element share its gradient equally.
+Values extreme_gradient(const GradientCall& call) {
+  const Value& result = call.outputs[0];
+  const auto pick = [&](const Value& x) {
+    return take_along_axis(x, call.inputs[1], signed_axis(call));
+  };
+  const Value stays = cast(call.inputs[0] == result, result.dtype());
+  const Value wins = cast(call.inputs[2] == pick(result), result.dtype());
+  const Value share =
+      call.seeds[0] / scatter(stays, call.inputs[1], wins, signed_axis(call), Combine::add);
+  return {share * stays, {}, pick(share) * wins};
+}
+
 Values scatter_gradient(const GradientCall& call) {
   const Value& g = call.seeds[0];
   const Value& indices = call.inputs[1];
   const std::int64_t axis = signed_axis(call);
   const Combine combine = combine_of(call.attributes);
   if (combine == Combine::multiply) return multiply_gradient(call);
+  if (combine == Combine::max || combine == Combine::min) return extreme_gradient(call);
   const Value picked = take_along_axis(g, indices, axis);
   if (combine == Combine::add) return {g, {}, picked};
   const Value order = iota_like(indices);

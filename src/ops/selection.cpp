@@ -63,6 +63,22 @@ void define_selection(OpList& ops) {
              return {cast(call.seeds[0], call.inputs[0].dtype())};
            }},
           {.kind = OpKind::elementwise});
+  ops.add({.name = "bit_cast",
+           .summary = "The same bits as another dtype of the same width.",
+           .attributes = {"to"},
+           .type = [](const OpSignature& in) -> Types {
+             const auto to = in.attributes().get<DType>("to");
+             if (element_bits(to) != element_bits(in[0].dtype))
+               fail("{} and {} differ in width", in.describe(0), to_string(to));
+             return {{to, in[0].shape}};
+           },
+           .kernel =
+               [](KernelCall& call) {
+                 View from = call.inputs[0];
+                 from.dtype = call.outputs[0].dtype == boolean ? u8 : call.outputs[0].dtype;
+                 copy_elements(from, call.outputs[0]);
+               },
+           .stops_gradient = true});
   ops.add({.name = "copy",
            .summary = "The same elements, contiguous in memory of their own.",
            .type = same_as_first,
@@ -78,6 +94,11 @@ Value where(const Operand& condition, const Operand& if_true, const Operand& if_
   const DType dtype = site.common_dtype(if_true, if_false);
   return site.emit(
       {site.value(condition), site.value(if_true, dtype), site.value(if_false, dtype)});
+}
+
+Value bit_cast(const Operand& x, DType dtype) {
+  const ops::Site site("bit_cast", x);
+  return site.emit({site.value(x)}, {{"to", dtype}});
 }
 
 Value clamp(const Operand& x, const Operand& low, const Operand& high) {

@@ -102,7 +102,7 @@ class Narrower {
     if (options_.deny.contains(name) || carries_state_[node.outputs[0]]) return false;
     if (options_.allow.contains(name)) return true;
     if (node.op->custom || name == "cast" || name == "custom_gradient" || name == "fused" ||
-        name == "adam" || name == "gradient_hook" || name == "quantise" ||
+        name == "adam" || name == "bit_cast" || name == "gradient_hook" || name == "quantise" ||
         node.op->kind == ir::OpKind::control || name == "sgd" || name == "stop_gradient") {
       return false;
     }

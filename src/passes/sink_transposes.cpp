@@ -29,6 +29,8 @@ bool moves_elements(const Shape& shape, Ints order) {
   return !std::ranges::is_sorted(order);
 }
 
+bool has_indices(const Node& node) { return node.is("gather") || node.is("index_add"); }
+
 class Sinker {
  public:
   explicit Sinker(Graph& graph) : graph_(graph) {}
@@ -42,6 +44,8 @@ class Sinker {
                  : permuted(graph_.handle(node.inputs[0]), node.attributes.get<Ints>("order"));
     if (node.op->kind == ir::OpKind::elementwise && !node.is("copy")) return elementwise(node);
     if (node.is("sum") || node.is("max") || node.is("min")) return reduction(node);
+    if (node.is("gather") || node.is("index_add"))
+      return graph_.type(node.inputs[1]).shape.size() == 1 ? along_axis(node) : Value();
     return node.is("concat") || node.is("slice") || node.is("slice_update") ? along_axis(node)
                                                                             : Value();
   }
@@ -88,6 +92,10 @@ class Sinker {
   Value beneath(const Node& node, const Ints& order, const Attributes& attributes) const {
     std::vector<ValueId> operands;
     for (const Value& operand : graph_.handles(node.inputs)) {
+      if (operands.size() == 1 && has_indices(node)) {
+        operands.push_back(graph_.id(operand));
+        continue;
+      }
       Shape shape = operand.shape();
       shape.insert(shape.begin(), order.size() - shape.size(), 1);
       operands.push_back(graph_.id(
@@ -116,7 +124,9 @@ class Sinker {
   }
 
   Value along_axis(const Node& node) const {
-    const Ints order = common_order(node.inputs);
+    std::vector<ValueId> operands = node.inputs;
+    if (has_indices(node)) operands.erase(operands.begin() + 1);
+    const Ints order = common_order(operands);
     if (order.empty()) return {};
     Attributes attributes = node.attributes;
     attributes.set("axis", order[attributes.get<std::int64_t>("axis")]);

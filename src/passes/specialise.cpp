@@ -46,6 +46,9 @@ class Binder {
                            to_string(expected)));
       }
       std::string reason;
+      if (const std::string& hint = graph_.sources[graph_.values[input].source].hint;
+          axis == 0 && !hint.empty())
+        reason = ": " + hint;
       if (!declared[axis].is_static()) {
         reason = fmt::format(": {} is {}", to_string(declared[axis]), to_string(expected));
       }

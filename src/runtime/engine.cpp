@@ -68,11 +68,19 @@ Engine::Engine(Program program, std::shared_ptr<Plans> plans)
   for (const Value& input : program_.inputs()) {
     inputs_.names.push_back(input.name());
     input_types_.push_back(input.type());
+    const Graph& graph = Graph::of(program_);
+    fixed_inputs_.push_back(graph.sources[graph.values[graph.id(input)].source].tensor);
   }
 }
 
 std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs) {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (fixed_inputs_[i].defined() && !identical(fixed_inputs_[i], *inputs[i])) {
+      fail(
+          "the input {} decides a shape, and this program is for {}, not {}: import the model "
+          "again",
+          printable(inputs_.names[i]), to_string(fixed_inputs_[i]), to_string(*inputs[i]));
+    }
     if (inputs[i]->dtype() == input_types_[i].dtype) continue;
     fail("the input {} must be {}, but got {}", printable(inputs_.names[i]),
          to_string(input_types_[i]), type_text(*inputs[i]));

@@ -66,6 +66,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::shared_ptr<Plans> plans_;
   SlotNames inputs_;
   std::vector<Type> input_types_;
+  std::vector<Tensor> fixed_inputs_;
 
   /// Its sources hold the tensors that are bound now.
   Program program_;

@@ -18,8 +18,9 @@ TEST_CASE("arithmetic on dims stays symbolic, in one canonical form") {
 
 TEST_CASE("a dim is read back from its text") {
   const gc::Dim odd("past `length` + 1");
-  for (const gc::Dim& dim : {gc::Dim(7), gc::Dim::unknown(), odd, -2 * odd * "n" + 5,
-                             (odd - 3) / (gc::Dim("n") / 2), gc::Dim("n") / -3}) {
+  for (const gc::Dim& dim :
+       {gc::Dim(7), gc::Dim::unknown(), odd, -2 * odd * "n" + 5, (odd - 3) / (gc::Dim("n") / 2),
+        gc::Dim("n") / -3, 2 * min_dim(max_dim(odd - 4, 0), "n"), broadcast_dim("n", odd)}) {
     CHECK(gc::parse_dim(to_string(dim)) == dim);
   }
   for (const char* text : {"", "2n", "a+", "(a", "`a", "a b", "99999999999999999999"}) {
@@ -33,6 +34,16 @@ TEST_CASE("symbolic shapes follow through ops") {
   CHECK(to_string(gc::reshape(x, {-1, "width"}).type()) == "f32[3*batch,width]");
   CHECK(to_string(gc::concat({x, x}, 2).type()) == "f32[batch,3,2*width]");
   CHECK(to_string(gc::max_pool(x, {2}).type()) == "f32[batch,3,((width-2)/2)+1]");
-  CHECK(to_string((x + program.input("y", gc::f32, {"other", 1, 5})).type()) == "f32[?,3,5]");
+  CHECK(to_string((x + program.input("y", gc::f32, {"other", 1, 5})).type()) ==
+        "f32[broadcast(batch,other),3,5]");
   check_error([&] { gc::reshape(x, {gc::Dim::unknown()}); }, {"unknown dim"});
+}
+
+TEST_CASE("a choice among dims keeps only those that can win") {
+  const gc::Dim n("n");
+  CHECK(min_dim(n, n + 1) == n);
+  CHECK(max_dim(n / 2, 0) == n / 2);
+  CHECK(to_string(min_dim(min_dim(n, 8), min_dim(n, 5))) == "min(5,n)");
+  CHECK(substitute(max_dim(n - 4, 0), {{"n", 3}}) == 0);
+  CHECK(substitute(broadcast_dim(n, "m"), {{"n", 1}, {"m", 0}}) == 0);
 }

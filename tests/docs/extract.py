@@ -13,6 +13,7 @@ PRELUDE = """#include <cmath>
 #include "support/support.hpp"
 
 namespace nn = gc::nn;
+namespace onnx = gc::onnx;
 """
 
 
@@ -25,6 +26,7 @@ def main() -> None:
             body = re.sub(r"^(#include|namespace) .*", "", block[1], flags=re.MULTILINE)
             parts.append(
                 f'TEST_CASE("the example at {page.name}:{line} runs") {{\n'
+                'const TemporaryFolder folder;\nstd::filesystem::current_path(folder / "");\n'
                 f'const auto example = [] {{\n#line {line} "{page}"\n{body}}};\n'
                 "CHECK_NOTHROW(example());\n}\n"
             )

@@ -1,4 +1,5 @@
-// The op reference is generated from the registry. GRADCUT_UPDATE_DOCS=1 has this test rewrite it.
+// The lists of ops and of ONNX operators are generated. GRADCUT_UPDATE_DOCS=1 has this test rewrite
+// them.
 #include <cstdlib>
 #include <fstream>
 #include <iterator>
@@ -39,11 +40,35 @@ std::string op_reference() {
   return text;
 }
 
+std::string operator_table() {
+  std::string text =
+      "# ONNX operators\n\n"
+      "These run, in every version from opset 7 to " +
+      std::to_string(gc::onnx::releases().back().opset) +
+      ". An operator that is not listed is refused by name.\n"
+      "[ONNX](onnx.md) has the limits that all share. This page is generated from the importer's "
+      "table by\n"
+      "`GRADCUT_UPDATE_DOCS=1 scripts/test docs`.\n\n"
+      "| Operator | Runs | Differentiable | Limits |\n|---|---|---|---|\n";
+  for (const gc::onnx::OperatorInfo& op : gc::onnx::operators())
+    text += fmt::format("| {} | yes | {} | {} |\n", op.name, op.is_differentiable ? "yes" : "no",
+                        op.limits);
+  return text;
+}
+
+std::string page(const std::string& name, const std::string& generated) {
+  const std::string path = source_path(name);
+  if (std::getenv("GRADCUT_UPDATE_DOCS") != nullptr) std::ofstream(path) << generated;
+  std::ifstream file(path);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
 }  // namespace
 
 TEST_CASE("docs/ops.md is what the registry gives") {
-  const std::string path = source_path("docs/ops.md");
-  if (std::getenv("GRADCUT_UPDATE_DOCS") != nullptr) std::ofstream(path) << op_reference();
-  std::ifstream file(path);
-  CHECK(std::string(std::istreambuf_iterator<char>(file), {}) == op_reference());
+  CHECK(page("docs/ops.md", op_reference()) == op_reference());
+}
+
+TEST_CASE("docs/operators.md is what the importer gives") {
+  CHECK(page("docs/operators.md", operator_table()) == operator_table());
 }

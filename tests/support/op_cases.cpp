@@ -95,6 +95,7 @@ void add_structure(Cases& cases) {
          [](In, X x) { return gc::cast(x, gc::bf16, {.rounding = gc::Rounding::toward_zero}); });
   matrix("quantise", {gc::f32, gc::f16},
          [](In, X x) { return gc::dequantise(gc::quantise(x, gc::i4, 0.25, 1), 0.25, 1); });
+  matrix("bit_cast", {gc::f32}, [](In, X x) { return gc::bit_cast(x, gc::i32); });
   matrix("unflatten", numbers(), [](In, X x) { return gc::unflatten(x, 1, {1, -1}); });
   matrix("concat in a pad", numbers(),
          [](In, X x) { return gc::pad(x, 1, 2, -1, gc::PadMode::constant, 3); });
@@ -227,7 +228,8 @@ void add_indexing(Cases& cases) {
                                     in.indices({3}, 0, in.n)};
                      return x[0][{x[1], gc::all, x[2]}];
                    }});
-  for (const auto combine : {gc::Combine::replace, gc::Combine::add, gc::Combine::multiply}) {
+  for (const auto combine : {gc::Combine::replace, gc::Combine::add, gc::Combine::multiply,
+                             gc::Combine::max, gc::Combine::min}) {
     cases.push_back({"scatter of kind " + std::to_string(static_cast<int>(combine)),
                      {gc::f32, gc::f64, gc::i32},
                      [=](In in) {

@@ -107,8 +107,9 @@ class Module {
   /// The module may be a member of others too.
   template <std::derived_from<Module> T>
   T& add(const std::string& name, std::shared_ptr<T> module) {
-    adopt(name, module);
-    return *module;
+    T& added = *module;
+    adopt(name, std::shared_ptr<Module>(std::move(module)));
+    return added;
   }
   /// With an undefined tensor it is absent: it has no name, and is in no list.
   Parameter& add_parameter(const std::string& name, const Tensor& initial);

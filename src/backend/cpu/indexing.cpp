@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include <cmath>
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
@@ -165,6 +166,12 @@ class ScatterKernel final : public ElementKernel {
       for_each_pick(launch, task, [&](Index to, Index from) { out[to] += updates[from]; });
     } else if (combine_ == "multiply") {
       for_each_pick(launch, task, [&](Index to, Index from) { out[to] *= updates[from]; });
+    } else if (combine_ != "replace") {
+      const float sign = combine_ == "max" ? 1 : -1;
+      for_each_pick(launch, task, [&](Index to, Index from) {
+        if (!(sign * updates[from] <= sign * out[to]) && !std::isnan(out[to]))
+          out[to] = updates[from];
+      });
     } else {
       for_each_pick(launch, task, [&](Index to, Index from) { out[to] = updates[from]; });
     }

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "gradcut/nn/module.hpp"
+#include "gradcut/program.hpp"
+
+namespace gradcut::nn {
+
+/// A program, such as an imported model, as a module. It shares the program's tensors, and its tree
+/// follows the dots in their names. Its inputs and outputs are the program's, in order.
+class ProgramModule : public Module {
+ public:
+  explicit ProgramModule(Program program);
+
+ protected:
+  Values forward_many(const Values& inputs) override;
+
+ private:
+  Program program_;
+  /// By their names in the program.
+  std::map<std::string, Parameter*> state_;
+};
+
+}  // namespace gradcut::nn

@@ -1,0 +1,87 @@
+// From a model to a Program, and back.
+#pragma once
+
+#include <map>
+
+#include "gradcut/onnx/model.hpp"
+#include "gradcut/program.hpp"
+
+namespace gradcut::onnx {
+
+struct ImportOptions {
+  /// Names of initialisers, in which `*` stands for anything. `freeze` wins over `train`, and both
+  /// over the defaults.
+  std::vector<std::string> train = {};
+  std::vector<std::string> freeze = {};
+  /// In training calls, batch norms use the batch and update their statistics, and dropout drops.
+  /// Otherwise the model behaves as it was exported.
+  bool training = false;
+  /// Makes one parameter of each pair that are each other's transpose.
+  bool tie = false;
+  /// Gives a parameter of its own to each Identity of an initialiser.
+  bool untie = true;
+  /// Makes the first dim of the inputs the symbol `batch`, though the file has a size baked in.
+  bool free_batch = false;
+  /// The values to return, which may be inner ones. By default the graph's outputs.
+  std::vector<std::string> outputs = {};
+  /// Numbers for symbolic dims.
+  std::map<std::string, std::int64_t> dims = {};
+  /// Tensors by name. One for an initialiser replaces it. One for an input gives that its shape.
+  /// Where an input's elements decide a shape, the program takes only the example's.
+  std::map<std::string, Tensor> examples = {};
+  /// Stores and computes all floats of 16 bits and more in this dtype.
+  std::optional<DType> floats = {};
+};
+
+/// What became of an initialiser.
+struct Initialiser {
+  enum class Role : std::uint8_t { trained, frozen, buffer, constant, tied };
+
+  std::string name;
+  Type type;
+  Role role = Role::constant;
+  /// Why it is not trained, or that it was untied.
+  std::string reason;
+};
+
+struct Imported {
+  Program program;
+  std::vector<Initialiser> initialisers;
+  /// Each Identity that became a tensor of its own, and the initialiser that it copies.
+  std::vector<std::pair<std::string, std::string>> untied;
+  /// Parameters that are each other's transpose, and so may be one weight.
+  std::vector<std::pair<std::string, std::string>> transposed;
+  /// To free the batch, the graph has to run once for each chunk of the exported size, which is
+  /// slower.
+  bool runs_in_chunks = false;
+};
+
+/// The program has tensors of its own. One error lists all operators that are not supported.
+Imported import_model(const Model& model, const ImportOptions& options = {});
+
+/// Writes the parameters and buffers of a program that was imported from `model` into that model.
+/// Tied weights are written to both places, and an untied one that has changed replaces its
+/// Identity.
+void store_weights(const Program& program, Model& model);
+
+struct ExportOptions {
+  /// By default 18, or the least that has the program's dtypes.
+  std::optional<std::int64_t> opset = {};
+  /// Exports a plain program as in training, with an output `<name>.next` for each update. A joint
+  /// program and its halves always are.
+  bool training = false;
+};
+/// A program that draws random numbers gets one more input, `random_key`: the seed and the number
+/// of the call, as u64[2].
+Model export_program(const Program& program, const ExportOptions& options = {});
+
+/// A standard operator that can be imported.
+struct OperatorInfo {
+  std::string name;
+  bool is_differentiable;
+  std::string limits;
+};
+/// By name.
+std::vector<OperatorInfo> operators();
+
+}  // namespace gradcut::onnx

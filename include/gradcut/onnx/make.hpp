@@ -1,0 +1,77 @@
+// Building a model by hand. Each helper throws for arguments that would make an invalid one.
+#pragma once
+
+#include <concepts>
+#include <span>
+
+#include "gradcut/onnx/model.hpp"
+
+namespace gradcut::onnx {
+
+/// A release of ONNX, and the newest versions that it has.
+struct Release {
+  std::string_view name;
+  std::int64_t ir_version;
+  std::int64_t opset;
+  std::int64_t ml_opset;
+};
+/// The oldest first.
+std::span<const Release> releases();
+/// That of the first release with all of these. Domains that are not ONNX's own do not count.
+std::int64_t least_ir_version(const std::vector<Opset>& opsets);
+
+StoredTensor make_tensor(const std::string& name, const Tensor& tensor);
+StoredTensor make_tensor(const std::string& name, const std::vector<std::string>& strings,
+                         const Ints& dims);
+/// `indices` are int64 and rise.
+SparseTensor make_sparse_tensor(const std::string& name, const Tensor& values,
+                                const Tensor& indices, const Ints& dims);
+
+/// Without a shape, the rank is not known.
+TypeInfo tensor_type(DType dtype, const std::optional<Shape>& shape);
+TypeInfo sequence_type(TypeInfo items);
+/// The keys are integers or, without a dtype, strings.
+TypeInfo map_type(std::optional<DType> keys, TypeInfo values);
+TypeInfo optional_type(TypeInfo held);
+ValueInfo make_value_info(const std::string& name, TypeInfo type);
+ValueInfo make_value_info(const std::string& name, DType dtype, const Shape& shape);
+
+Attribute make_attribute(const std::string& name, const Ints& values);
+Attribute make_attribute(const std::string& name, const std::vector<float>& values);
+Attribute make_attribute(const std::string& name, const std::vector<std::string>& values);
+Attribute make_attribute(const std::string& name, const std::vector<Tensor>& values);
+Attribute make_attribute(const std::string& name, const std::vector<Graph>& values);
+Attribute make_attribute(const std::string& name, const std::vector<SparseTensor>& values);
+Attribute make_attribute(const std::string& name, const std::vector<TypeInfo>& values);
+Attribute make_attribute(const std::string& name, const std::string& value);
+Attribute make_attribute(const std::string& name, const Tensor& value);
+Attribute make_attribute(const std::string& name, const Graph& value);
+Attribute make_attribute(const std::string& name, const SparseTensor& value);
+Attribute make_attribute(const std::string& name, const TypeInfo& value);
+template <class T>
+  requires std::is_arithmetic_v<T>
+Attribute make_attribute(const std::string& name, T value) {
+  using Element = std::conditional_t<std::integral<T>, std::int64_t, float>;
+  Attribute attribute = make_attribute(name, std::vector{static_cast<Element>(value)});
+  attribute.kind = std::integral<T> ? Attribute::Kind::integer : Attribute::Kind::real;
+  return attribute;
+}
+/// For a node of a function: it takes the value of the function's attribute `reference`.
+Attribute make_reference(const std::string& name, Attribute::Kind kind,
+                         const std::string& reference);
+
+Node make_node(const std::string& op, std::vector<std::string> inputs,
+               std::vector<std::string> outputs, std::vector<Attribute> attributes = {},
+               const std::string& name = "", const std::string& domain = "");
+/// Each value is defined once, and before its use. It may also read those of an outer graph.
+Graph make_graph(const std::string& name, std::vector<Node> nodes, std::vector<ValueInfo> inputs,
+                 std::vector<ValueInfo> outputs, std::vector<StoredTensor> initialisers = {});
+LocalFunction make_function(const std::string& domain, const std::string& name,
+                            std::vector<std::string> inputs, std::vector<std::string> outputs,
+                            std::vector<Node> nodes, std::vector<Opset> opsets,
+                            std::vector<std::string> attributes = {},
+                            std::vector<Attribute> defaults = {});
+/// It gets the least IR version that it can have.
+Model make_model(Graph graph, std::vector<Opset> opsets, std::vector<LocalFunction> functions = {});
+
+}  // namespace gradcut::onnx

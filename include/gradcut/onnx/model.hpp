@@ -1,0 +1,213 @@
+// An ONNX file as plain data, with a struct for each message of the specification. Each keeps the
+// fields that it has no member for in `unknown`, so that a model is written back whole.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "gradcut/attributes.hpp"
+
+namespace gradcut::onnx {
+
+/// ONNX's number for a dtype.
+std::int32_t element_code(DType dtype);
+/// Nothing for strings, complex numbers and codes that are not known.
+std::optional<DType> dtype_for(std::int32_t element_code);
+
+struct Property {
+  std::string key;
+  std::string value;
+  std::string unknown = {};
+};
+using Properties = std::vector<Property>;
+
+/// Bytes that something else keeps alive, such as a mapped file.
+struct Bytes {
+  std::shared_ptr<const void> owner;
+  std::string_view view;
+};
+
+struct StoredTensor {
+  std::string name;
+  std::int32_t element = 0;
+  Ints dims;
+  /// The elements are here, or else in the one list that suits their type.
+  std::optional<Bytes> raw;
+  std::vector<float> floats;
+  std::vector<double> doubles;
+  std::vector<std::int32_t> int32s;
+  Ints int64s;
+  std::vector<std::uint64_t> uint64s;
+  std::vector<std::string> strings;
+  /// Not empty if `raw` came from a file beside the model.
+  Properties external;
+  std::string doc;
+  Properties metadata;
+  std::string unknown;
+};
+
+struct SparseTensor {
+  /// It has the name.
+  StoredTensor values;
+  /// Positions in row-major order, or a row of coordinates for each value.
+  StoredTensor indices;
+  Ints dims;
+  std::string unknown;
+};
+
+/// A number, a symbol, or neither.
+struct Dimension {
+  std::optional<std::int64_t> size;
+  std::string symbol;
+  std::string unknown;
+};
+
+struct TypeInfo {
+  enum class Kind : std::uint8_t { none, tensor, sparse_tensor, sequence, map, optional };
+
+  Kind kind = Kind::none;
+  /// Of a tensor's elements, or a map's keys.
+  std::int32_t element = 0;
+  /// Absent if the rank is not known.
+  std::optional<std::vector<Dimension>> shape;
+  /// One entry: what a sequence, a map or an optional holds.
+  std::vector<TypeInfo> inner;
+  std::string unknown;
+};
+
+struct ValueInfo {
+  std::string name;
+  std::optional<TypeInfo> type;
+  std::string doc;
+  Properties metadata;
+  std::string unknown;
+};
+
+struct Graph;
+
+struct Attribute {
+  /// The numbers are ONNX's.
+  enum class Kind : std::uint8_t {
+    undefined,
+    real,
+    integer,
+    string,
+    tensor,
+    graph,
+    reals,
+    integers,
+    strings,
+    tensors,
+    graphs,
+    sparse_tensor,
+    sparse_tensors,
+    type,
+    types
+  };
+
+  std::string name;
+  Kind kind = Kind::undefined;
+  /// Its value is in the one list that suits its kind. A single value is a list of one.
+  std::vector<float> reals;
+  Ints integers;
+  std::vector<std::string> strings;
+  std::vector<StoredTensor> tensors;
+  std::vector<Graph> graphs;
+  std::vector<SparseTensor> sparse_tensors;
+  std::vector<TypeInfo> types;
+  /// Within a function: the function's own attribute that gives the value.
+  std::string reference;
+  std::string doc;
+  std::string unknown;
+};
+
+struct Node {
+  std::string op;
+  /// An empty name stands for an optional value that is left out.
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<Attribute> attributes;
+  std::string name;
+  std::string domain;
+  std::string overload;
+  std::string doc;
+  Properties metadata;
+  std::string unknown;
+};
+
+struct Graph {
+  std::string name;
+  std::vector<Node> nodes;
+  std::vector<ValueInfo> inputs;
+  std::vector<ValueInfo> outputs;
+  std::vector<StoredTensor> initialisers;
+  std::vector<SparseTensor> sparse_initialisers;
+  std::vector<ValueInfo> value_infos;
+  std::string doc;
+  Properties metadata;
+  std::string unknown;
+};
+
+struct Opset {
+  /// Empty for the standard operators.
+  std::string domain;
+  std::int64_t version = 0;
+  std::string unknown = {};
+};
+
+struct LocalFunction {
+  std::string domain;
+  std::string name;
+  std::string overload;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<Node> nodes;
+  /// The names of its attributes that have no default, and those that have one.
+  std::vector<std::string> attributes;
+  std::vector<Attribute> defaults;
+  std::vector<Opset> opsets;
+  std::vector<ValueInfo> value_infos;
+  std::string doc;
+  Properties metadata;
+  std::string unknown;
+};
+
+struct Model {
+  std::int64_t ir_version = 0;
+  std::vector<Opset> opsets;
+  Graph graph;
+  std::vector<LocalFunction> functions;
+  std::string producer;
+  std::string producer_version;
+  std::string domain;
+  std::int64_t version = 0;
+  std::string doc;
+  Properties metadata;
+  std::string unknown;
+};
+
+/// The file and its external data are mapped, so they must not be written over while the model
+/// lives; `write_model` replaces them safely. External data must lie within the model's folder.
+Model read_model(const std::string& path);
+
+/// By default, tensors of 1 kB and more go into `<path>.data` if any came from external data, or if
+/// the model would pass protobuf's limit of 2 GB.
+enum class ExternalData : std::uint8_t { automatic, always, never };
+void write_model(const Model& model, const std::string& path,
+                 ExternalData external = ExternalData::automatic);
+
+Tensor to_tensor(const StoredTensor& stored);
+Tensor to_tensor(const SparseTensor& sparse);
+
+void strip_doc_strings(Model& model);
+
+/// As in `f32[batch,3]` or `map(i64, sequence(string[?]))`.
+std::string to_string(const TypeInfo& type);
+/// A line for each input, initialiser, node and output.
+std::string to_string(const Graph& graph);
+std::string to_string(const Model& model);
+
+}  // namespace gradcut::onnx

@@ -1,0 +1,23 @@
+#include "tool/commands.hpp"
+
+namespace tool {
+
+namespace gc = gradcut;
+
+void convert(const ConvertRequest& request) {
+  const ModelFile file(request.model);
+  gc::onnx::Imported imported = file.open();
+  report_import(imported);
+  const gc::Program program =
+      part_of(std::move(imported.program), request.part, request.model.path).program;
+  if (is_onnx_path(request.output)) {
+    gc::onnx::write_model(gc::onnx::export_program(program, {request.opset, file.trains(program)}),
+                          request.output);
+  } else if (request.opset) {
+    throw gc::Error("--opset needs an output that ends in .onnx, not " + request.output);
+  } else {
+    gc::save(program, request.output);
+  }
+}
+
+}  // namespace tool

@@ -1,0 +1,145 @@
+#include "tool/model.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <set>
+
+namespace tool {
+
+namespace gc = gradcut;
+using Role = gc::onnx::Initialiser::Role;
+
+namespace {
+
+/// What `import_model` tells of initialisers, for a program of ours.
+std::vector<gc::onnx::Initialiser> state_of(const gc::Program& program) {
+  std::vector<gc::onnx::Initialiser> state;
+  for (const gc::Value& value : program.parameters())
+    state.push_back({value.name(), value.type(),
+                     program.is_frozen(value.name()) ? Role::frozen : Role::trained, ""});
+  for (const gc::Value& value : program.buffers())
+    state.push_back({value.name(), value.type(), Role::buffer, ""});
+  return state;
+}
+
+}  // namespace
+
+bool is_onnx_path(const std::string& path) {
+  const std::string extension = std::filesystem::path(path).extension();
+  return std::ranges::equal(extension, std::string_view(".onnx"), {},
+                            [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
+}
+
+ModelFile::ModelFile(ModelRequest request) : request_(std::move(request)) {
+  if (is_onnx_path(request_.path)) {
+    model_ = gc::onnx::read_model(request_.path);
+    return;
+  }
+  const gc::onnx::ImportOptions& given = request_.options;
+  if (!given.train.empty() || !given.freeze.empty() || !given.dims.empty() ||
+      !given.outputs.empty() || given.tie || !given.untie || given.free_batch) {
+    throw gc::Error(
+        fmt::format("{} is not an .onnx file, so of the import options only --training applies",
+                    request_.path));
+  }
+  program_ = gc::load(request_.path);
+}
+
+std::vector<std::string> ModelFile::input_names() const {
+  std::vector<std::string> names;
+  if (!model_) {
+    for (const gc::Value& input : program_.inputs()) names.push_back(input.name());
+    return names;
+  }
+  std::set<std::string> initialised;
+  for (const auto& tensor : model_->graph.initialisers) initialised.insert(tensor.name);
+  for (const auto& tensor : model_->graph.sparse_initialisers)
+    initialised.insert(tensor.values.name);
+  for (const auto& input : model_->graph.inputs) {
+    const gc::onnx::TypeInfo type = input.type.value_or(gc::onnx::TypeInfo());
+    const bool has_numbers =
+        type.kind == gc::onnx::TypeInfo::Kind::tensor && gc::onnx::dtype_for(type.element);
+    if (!initialised.contains(input.name)) names.push_back(has_numbers ? input.name : "");
+  }
+  return names;
+}
+
+gc::onnx::Imported ModelFile::open(const Tensors& given,
+                                   const std::vector<std::string>& trained) const {
+  const std::vector<std::string> inputs = input_names();
+  const auto is_input = [&](const std::string& name) {
+    return std::ranges::count(inputs, name) > 0;
+  };
+  try {
+    if (!model_) {
+      gc::Program program = program_;
+      for (const auto& [name, tensor] : given) {
+        if (!is_input(name)) program.set_state(name, tensor);
+      }
+      return {program, state_of(program), {}, {}};
+    }
+    gc::onnx::ImportOptions options = request_.options;
+    options.examples = given;
+    std::ranges::remove_copy_if(trained, std::back_inserter(options.train), is_input);
+    return gc::onnx::import_model(*model_, options);
+  } catch (const gc::Error& error) {
+    throw gc::Error(fmt::format("{}: {}", request_.path, error.what()));
+  }
+}
+
+bool ModelFile::trains(const gc::Program& program) const {
+  // An import has two modes only where the file itself is in training mode.
+  return request_.options.training || program.part() != gc::Part::plain ||
+         (is_onnx() && has_op(program, "by_mode"));
+}
+
+void report_import(const gc::onnx::Imported& imported) {
+  if (const auto& untied = imported.untied; !untied.empty()) {
+    fmt::print(stderr,
+               "gradcut: untied {} from {}{}: the exporter had merged equal weights; --no-untie "
+               "keeps them shared\n",
+               untied[0].first, untied[0].second,
+               untied.size() > 1 ? fmt::format(", and {} more", untied.size() - 1) : "");
+  }
+  if (imported.runs_in_chunks)
+    fmt::print(stderr,
+               "gradcut: the model runs once for each chunk of its exported batch size; one "
+               "exported with a symbolic batch is faster\n");
+  for (const auto& [first, second] : imported.transposed) {
+    const bool is_tied =
+        std::ranges::find(imported.initialisers, second, &gc::onnx::Initialiser::name)->role ==
+        Role::tied;
+    if (!is_tied)
+      fmt::print(stderr,
+                 "gradcut: {} is the transpose of {}; if they are one weight, --tie ties them\n",
+                 second, first);
+  }
+}
+
+bool has_op(const gc::Program& program, const std::string& name) {
+  const auto is_in_block = [&](const gc::Attributes::Entry& entry) {
+    const gc::Block* block = std::get_if<gc::Block>(&entry.second);
+    return block != nullptr && has_op(**block, name);
+  };
+  return std::ranges::any_of(program.ops(), [&](const gc::Op& op) {
+    return op.name == name || std::ranges::any_of(op.attributes, is_in_block);
+  });
+}
+
+ProgramPart part_of(gc::Program program, const std::string& part, const std::string& path) {
+  const bool is_half = program.part() == gc::Part::forward || program.part() == gc::Part::backward;
+  if (part.empty() ||
+      (is_half && part == (program.part() == gc::Part::forward ? "forward" : "backward")))
+    return {std::move(program)};
+  if (is_half)
+    throw gc::Error(fmt::format("{} holds one half of a split, so it has no {} part", path, part));
+  if (program.part() == gc::Part::plain) program = gc::append_backward(std::move(program));
+  if (part == "joint") return {std::move(program)};
+  gc::Split halves = gc::split(program);
+  return {std::move(part == "forward" ? halves.forward : halves.backward),
+          std::move(halves.crossing)};
+}
+
+}  // namespace tool

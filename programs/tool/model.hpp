@@ -1,0 +1,57 @@
+// The MODEL that most commands take: an ONNX file, or a program saved as JSON.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradcut/gradcut.hpp"
+
+namespace tool {
+
+using Tensors = std::map<std::string, gradcut::Tensor>;
+
+struct ModelRequest {
+  std::string path;
+  /// Only `training` applies to JSON too.
+  gradcut::onnx::ImportOptions options;
+};
+
+class ModelFile {
+ public:
+  explicit ModelFile(ModelRequest request);
+
+  bool is_onnx() const { return model_.has_value(); }
+  /// Those that a call supplies, in order. One that no tensor of numbers can fill has an empty
+  /// name.
+  std::vector<std::string> input_names() const;
+  /// `given` holds inputs, and tensors that replace state. Initialisers in `trained` become
+  /// parameters.
+  gradcut::onnx::Imported open(const Tensors& given = {},
+                               const std::vector<std::string>& trained = {}) const;
+  /// Whether a program that was opened from it is to run in training mode.
+  bool trains(const gradcut::Program& program) const;
+
+ private:
+  ModelRequest request_;
+  std::optional<gradcut::onnx::Model> model_;
+  gradcut::Program program_;
+};
+
+bool is_onnx_path(const std::string& path);
+/// Tells of the weights that were untied, those that could be tied and a slow batch, on standard
+/// error.
+void report_import(const gradcut::onnx::Imported& imported);
+/// Whether the program, or a block within it, has an op of this name.
+bool has_op(const gradcut::Program& program, const std::string& name);
+
+struct ProgramPart {
+  gradcut::Program program;
+  /// If it had to be split.
+  std::optional<gradcut::Crossing> crossing = {};
+};
+/// `part` is forward, joint or backward, or empty for the program as it is.
+ProgramPart part_of(gradcut::Program program, const std::string& part, const std::string& path);
+
+}  // namespace tool

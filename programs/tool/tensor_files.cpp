@@ -1,0 +1,45 @@
+#include "tool/tensor_files.hpp"
+
+#include <fmt/core.h>
+
+#include <filesystem>
+
+namespace tool {
+
+namespace fs = std::filesystem;
+namespace gc = gradcut;
+
+Tensors read_inputs(const std::string& path, const std::vector<std::string>& names) {
+  if (path.empty()) return {};
+  if (!fs::is_directory(path)) return gc::load_tensors(path);
+  const auto file = [&](std::size_t number) {
+    return fs::path(path) / fmt::format("input_{}.pb", number);
+  };
+  if (fs::exists(file(names.size())))
+    throw gc::Error(fmt::format("{} is one too many: the model takes {}",
+                                file(names.size()).string(), names.size()));
+  Tensors tensors;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (!names[i].empty()) tensors[names[i]] = gc::load_tensor(file(i));
+  }
+  return tensors;
+}
+
+void check_output_path(const std::string& path) {
+  if (path.ends_with('/') || fs::path(path).has_extension()) return;
+  throw gc::Error(fmt::format(
+      "cannot tell the format of {}: it must end in .npz, .safetensors, or / for a folder", path));
+}
+
+void write_outputs(const std::vector<std::pair<std::string, gc::Tensor>>& tensors,
+                   const std::string& path) {
+  if (!path.ends_with('/')) {
+    gc::save_tensors({tensors.begin(), tensors.end()}, path);
+    return;
+  }
+  fs::create_directories(path);
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    gc::save_tensor(tensors[i].second, fmt::format("{}output_{}.pb", path, i));
+}
+
+}  // namespace tool

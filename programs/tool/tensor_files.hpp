@@ -1,0 +1,17 @@
+// The tool's IN, SEEDS and OUT: a file of named tensors, or a folder of numbered ones.
+#pragma once
+
+#include "tool/model.hpp"
+
+namespace tool {
+
+/// A folder has `input_N.pb` for the Nth of `names`, unless that name is empty.
+Tensors read_inputs(const std::string& path, const std::vector<std::string>& names);
+
+/// Throws unless `write_outputs` knows the format.
+void check_output_path(const std::string& path);
+/// A path that ends in `/` gets `output_N.pb`.
+void write_outputs(const std::vector<std::pair<std::string, gradcut::Tensor>>& tensors,
+                   const std::string& path);
+
+}  // namespace tool

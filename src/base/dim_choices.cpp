@@ -1,0 +1,102 @@
+// Dims that are one of several others: the least, the greatest, or the one that is not 1. Their
+// operands are kept as a set, so that choosing again and again does not make a formula grow.
+
+#include <algorithm>
+#include <limits>
+
+#include <cmath>
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+#include "base/polynomial.hpp"
+
+namespace gradcut {
+namespace {
+
+using detail::Atom;
+using Kind = Atom::Kind;
+using Limits = std::pair<double, double>;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+Limits product_of(const Limits& a, const Limits& b) {
+  const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
+  return std::minmax({times(a.first, b.first), times(a.first, b.second), times(a.second, b.first),
+                      times(a.second, b.second)});
+}
+
+Limits limits_of_atom(const Atom& atom, double least_symbol) {
+  if (atom.kind == Kind::symbol) return {least_symbol, infinity};
+  Limits limits = limits_of(atom.operands[0], least_symbol);
+  for (std::size_t i = 1; i < atom.operands.size(); ++i) {
+    const auto [low, high] = limits_of(atom.operands[i], least_symbol);
+    if (atom.kind == Kind::quotient) {
+      if (low < 0) return {-infinity, infinity};
+      limits = {std::floor(limits.first / (limits.first < 0 ? std::max(low, 1.0) : high)),
+                std::floor(std::max(limits.second, 0.0) / std::max(low, 1.0))};
+    } else {
+      limits.first =
+          atom.kind == Kind::max ? std::max(limits.first, low) : std::min(limits.first, low);
+      limits.second =
+          atom.kind == Kind::min ? std::min(limits.second, high) : std::max(limits.second, high);
+    }
+  }
+  return limits;
+}
+
+/// Whether `a` makes no difference beside `b`.
+bool gives_way(Kind kind, const Dim& a, const Dim& b) {
+  if (kind == Kind::broadcast) return a == 1 || a == b || (b.is_static() && b != 1);
+  if (a.is_static() && b.is_static())
+    return kind == Kind::min ? a.size() >= b.size() : a.size() <= b.size();
+  const auto [low, high] = limits_of(a - b);
+  return kind == Kind::min ? low >= 0 : high <= 0;
+}
+
+std::vector<Dim> choices_in(Kind kind, const Dim& dim) {
+  const detail::Terms terms = detail::terms_of(dim);
+  const auto& [atoms, coefficient] = *terms.begin();
+  const bool is_same_choice =
+      terms.size() == 1 && coefficient == 1 && atoms.size() == 1 && atoms[0].kind == kind;
+  return is_same_choice ? atoms[0].operands : std::vector{dim};
+}
+
+}  // namespace
+
+Dim detail::combine(Kind kind, const std::vector<Dim>& operands) {
+  if (std::ranges::any_of(operands, &Dim::is_unknown)) return Dim::unknown();
+  if (kind == Kind::quotient) return operands[0] / operands[1];
+  std::vector<Dim> kept;
+  for (const Dim& operand : operands) {
+    for (const Dim& choice : choices_in(kind, operand)) {
+      if (std::ranges::any_of(kept,
+                              [&](const Dim& other) { return gives_way(kind, choice, other); }))
+        continue;
+      std::erase_if(kept, [&](const Dim& other) { return gives_way(kind, other, choice); });
+      kept.push_back(choice);
+    }
+  }
+  if (kept.size() == 1) return kept[0];
+  const auto text_of = [](const Dim& dim) { return to_string(dim); };
+  std::ranges::sort(kept, {}, text_of);
+  const char* const name =
+      kind == Kind::broadcast ? "broadcast" : (kind == Kind::min ? "min" : "max");
+  return from_terms(
+      {{{Atom{fmt::format("{}({})", name, join(kept, ",", text_of)), "", kept, kind}}, 1}});
+}
+
+Limits limits_of(const Dim& dim, double least_symbol) {
+  if (dim.is_unknown()) return {-infinity, infinity};
+  Limits total{0, 0};
+  for (const auto& [atoms, coefficient] : detail::terms_of(dim)) {
+    Limits term(coefficient, coefficient);
+    for (const Atom& atom : atoms) term = product_of(term, limits_of_atom(atom, least_symbol));
+    total = {total.first + term.first, total.second + term.second};
+  }
+  return total;
+}
+
+Dim min_dim(const Dim& a, const Dim& b) { return detail::combine(Kind::min, {a, b}); }
+Dim max_dim(const Dim& a, const Dim& b) { return detail::combine(Kind::max, {a, b}); }
+Dim broadcast_dim(const Dim& a, const Dim& b) { return detail::combine(Kind::broadcast, {a, b}); }
+
+}  // namespace gradcut

@@ -1,0 +1,111 @@
+#include "io/npy.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "base/dtypes.hpp"
+#include "base/fail.hpp"
+#include "base/storage.hpp"
+
+namespace gradcut::io {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+/// As in `f4`. Empty for a dtype that NumPy lacks.
+std::string code_of(DType dtype) {
+  if (dtype == bf16 || is_byte_float(dtype) || is_sub_byte_integer(dtype)) return "";
+  return to_string(dtype).substr(0, 1) + std::to_string(element_bytes(dtype));
+}
+
+/// What follows a key of the header, up to the header's end.
+std::string_view value_of(std::string_view header, const std::string& key) {
+  const std::size_t at = std::min(header.find('\'' + key + '\''), header.find('"' + key + '"'));
+  const std::size_t start =
+      at == std::string_view::npos ? at : header.find_first_not_of(" :", at + key.size() + 2);
+  if (start == std::string_view::npos) fail("its header has no {}", key);
+  return header.substr(start);
+}
+
+Sizes sizes_in(std::string_view text) {
+  const std::size_t end = text.find(')');
+  if (text[0] != '(' || end == std::string_view::npos) fail("its shape is not a tuple");
+  Sizes sizes;
+  // Python 2 wrote an L after a long.
+  for (std::size_t at = 1; (at = text.find_first_not_of(" ,L", at)) < end;) {
+    std::int64_t size = 0;
+    const auto [next, error] = std::from_chars(&text[at], &text[end], size);
+    if (error != std::errc()) fail("cannot read its shape {}", printable(text.substr(0, end + 1)));
+    sizes.push_back(size);
+    at = next - text.data();
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Tensor parse_npy(std::string_view bytes) {
+  if (!bytes.starts_with(magic))
+    fail("it is not an .npy file: it does not start with NumPy's signature");
+  constexpr std::size_t length_at = magic.size() + 2;
+  if (bytes.size() < length_at + 4) fail("the file is truncated: it ends within its header");
+  const int version = static_cast<unsigned char>(bytes[magic.size()]);
+  if (version < 1 || version > 3)
+    fail("it has version {} of the .npy format, but 1 to 3 are known", version);
+  std::uint32_t length = 0;
+  const std::size_t length_bytes = version == 1 ? 2 : 4;
+  std::memcpy(&length, &bytes[length_at], length_bytes);
+  bytes.remove_prefix(length_at + length_bytes);
+  if (length > bytes.size()) fail("the file is truncated: it ends within its header");
+  const std::string_view header = bytes.substr(0, length);
+  bytes.remove_prefix(length);
+
+  std::string_view descr = value_of(header, "descr");
+  if (descr[0] == '[') fail("it holds records: save each field as an array of its own");
+  descr = descr.substr(1, descr.find(descr[0], 1) - 1);
+  const std::string_view code =
+      descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
+  const auto* dtype = std::ranges::find(all_dtypes, code, code_of);
+  if (code.empty() || dtype == all_dtypes.end())
+    fail("its dtype is {}, but only booleans, integers and floats of up to 64 bits are read",
+         printable(descr));
+  const std::string_view order = value_of(header, "fortran_order");
+  if (!order.starts_with("True") && !order.starts_with("False"))
+    fail("its fortran_order is neither True nor False");
+  const bool is_fortran = order[0] == 'T';
+  Sizes sizes = sizes_in(value_of(header, "shape"));
+  if (const std::size_t needed = packed_byte_count(*dtype, sizes); needed != bytes.size()) {
+    fail("the file is {}: {}{} takes {} bytes, but it has {}",
+         needed > bytes.size() ? "truncated" : "too long", to_string(*dtype), to_string(sizes),
+         needed, bytes.size());
+  }
+
+  if (is_fortran) std::reverse(&sizes[0], &sizes[0] + sizes.size());
+  Tensor tensor = from_bytes(bytes, *dtype, sizes);
+  auto* const first = static_cast<std::byte*>(data_of(tensor));
+  const std::size_t width = element_bytes(*dtype);
+  for (std::size_t at = 0; descr[0] == '>' && at < bytes.size(); at += width)
+    std::reverse(first + at, first + at + width);
+  for (std::int64_t axis = 0; is_fortran && axis < std::ssize(sizes) / 2; ++axis)
+    tensor = tensor.transpose(axis, -1 - axis);
+  return tensor.contiguous();
+}
+
+std::string to_npy(const Tensor& tensor) {
+  const std::string code = code_of(tensor.dtype());
+  if (code.empty())
+    fail("NumPy has no {}: convert it, or use safetensors or .pb", to_string(tensor.dtype()));
+  std::string header = fmt::format(
+      "{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}", code[1] == '1' ? '|' : '<',
+      code, join(tensor.sizes(), ", ", [](std::int64_t size) { return std::to_string(size); }),
+      tensor.rank() == 1 ? "," : "");
+  constexpr std::size_t lead = magic.size() + 4;
+  header.append(63 - (lead + header.size()) % 64, ' ') += '\n';
+  return std::string(magic) +
+         std::string{'\1', '\0', static_cast<char>(header.size()),
+                     static_cast<char>(header.size() >> 8)} +
+         header + to_bytes(tensor);
+}
+
+}  // namespace gradcut::io

@@ -1,0 +1,34 @@
+// Freeing a batch size that an exporter has baked in. It may hide in any constant, so there are two
+// ways. If the batch stays a dim of its own in every value, the numbers that stand for it in shapes
+// are replaced. Otherwise the graph is left as it is, and runs once for each chunk of that size.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.hpp"
+
+namespace gradcut::onnx {
+
+inline constexpr const char* batch_symbol = "batch";
+
+struct Batch {
+  enum class Way : std::uint8_t { as_declared, replaced, in_chunks };
+
+  /// Whether a number that the file gives for a value's dim is the baked batch size.
+  bool stands_for(const Dim& number, const Dim& dim) const {
+    return way == Way::replaced && number == baked && dim == Dim(batch_symbol);
+  }
+  /// A Reshape's target, with the batch where it has that size.
+  Shape in_target(const Shape& from, Shape target) const;
+  /// Throws if an op merges, splits, picks from or pins the batch dim. It may be summed over.
+  void require_apart(const Program& program) const;
+
+  Way way = Way::as_declared;
+  std::int64_t baked = 1;
+};
+
+/// Runs `body` on each chunk of the inputs, and joins its results along their first dims.
+Values in_chunks(const Values& inputs, std::int64_t chunk,
+                 const std::function<Values(const Values&)>& body);
+
+}  // namespace gradcut::onnx

@@ -1,0 +1,62 @@
+// Matrix products and determinants.
+
+#include "io/onnx/import/call.hpp"
+
+namespace gradcut::onnx {
+namespace {
+
+Values gemm(Call& call) {
+  const auto matrix = [&](std::size_t input, std::string_view flag) {
+    if (call[input].rank() != 2)
+      fail("its input {} must be a matrix, not {}", input, gradcut::to_string(call[input].type()));
+    return call.flag(flag) ? transpose(call[input]) : call[input];
+  };
+  const auto scaled = [](const Value& x, double factor) {
+    return factor == 1 ? x : cast(x * factor, x.dtype());
+  };
+  const Value a = matrix(0, "transA");
+  const Value product = scaled(matmul(a, matrix(1, "transB")), call.real("alpha", 1));
+  const double beta = call.real("beta", 1);
+  return {call.has(2) && beta != 0 ? product + scaled(call[2], beta) : product};
+}
+
+Values grouped_matmul(Call& call) {
+  const Value weights = gather(call.flag("transB") ? transpose(call[1]) : call[1], call[2]);
+  const Value products = squeeze(matmul(unsqueeze(call[0], {1, 2}), weights), {2});
+  return {call.has(3) ? products + gather(call[3], call[2]) : products};
+}
+
+/// Bird's algorithm. It never divides, so the gradient is right for a singular matrix too. Its
+/// terms cancel more and more as the matrix grows.
+Values determinant(Call& call) {
+  constexpr std::int64_t largest = 16;
+  const Value a = cast(call[0], f64);
+  const std::int64_t n = number_of(a.dim(-1));
+  if (a.dim(-2) != n || n < 1 || n > largest)
+    fail("it takes square matrices of 1 to {} rows, not {}", largest,
+         gradcut::to_string(call[0].type()));
+  const Value is_diagonal = arange(n) == unsqueeze(arange(n), {1});
+  Value x = a;
+  for (std::int64_t turn = 1; turn < n; ++turn) {
+    const Value diagonal = sum(where(is_diagonal, x, 0), {-1}, true);
+    const Value later = pad(cumsum(diagonal, -2, true), -2, -1, 1);
+    x = -matmul(where(is_diagonal, -later, triu(x)), a);
+  }
+  return {cast(x[{ellipsis, 0, 0}], call[0].dtype())};
+}
+
+}  // namespace
+
+void add_algebra(Operators& table) {
+  table.push_back({"MatMul", 2, [](Call& call) -> Values { return {matmul(call[0], call[1])}; }});
+  table.push_back({"Gemm", 3, gemm, Operator::widens});
+  table.push_back(
+      {"Einsum", any_inputs,
+       [](Call& call) -> Values { return {einsum(call.text("equation"), call.from(0))}; },
+       Operator::widens});
+  table.push_back(
+      {"GroupedMatMul", 4, grouped_matmul, Operator::widens, "it copies the weights for each row"});
+  table.push_back({"Det", 1, determinant, Operator::plain, "up to 16 rows"});
+}
+
+}  // namespace gradcut::onnx

@@ -1,0 +1,204 @@
+#include "io/onnx/import/weights.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <functional>
+#include "base/dtypes.hpp"
+#include "base/elements.hpp"
+#include "base/fail.hpp"
+#include "base/storage.hpp"
+#include "io/onnx/import/uses.hpp"
+#include "io/onnx/roles.hpp"
+#include "io/onnx/walk.hpp"
+
+namespace gradcut::onnx {
+namespace {
+
+using Role = Initialiser::Role;
+
+bool is_trainable(DType dtype) { return is_float(dtype) && !is_byte_float(dtype); }
+
+bool fits_any(const std::vector<std::string>& patterns, std::string_view name) {
+  return std::ranges::any_of(patterns,
+                             [&](const std::string& pattern) { return matches(pattern, name); });
+}
+
+/// The numbers in a tensor, if there are two at most.
+std::optional<std::set<double>> few_values(const Tensor& tensor) {
+  std::set<double> values;
+  for (std::int64_t i = 0; i < tensor.count(); ++i) {
+    const auto element = load<double>(view_of(tensor), i);
+    values.insert(std::isnan(element) ? HUGE_VAL : element);
+    if (values.size() > 2) return std::nullopt;
+  }
+  return values;
+}
+
+/// Why a float that is used as data is no parameter; empty if it is one.
+std::string_view objection_to(const std::string& name, const Tensor& tensor) {
+  const bool is_made_up =
+      fits_any({"*::*", "/*", "val_*", "_v_*", "*onstant*", "const*", "scalar*"}, name);
+  const std::optional<std::set<double>> values = few_values(tensor);
+  if (values && !values->empty()) {
+    const double largest = std::max(-*values->begin(), *values->rbegin());
+    if (tensor.count() > 1 &&
+        (largest >= 1e4 || (*values == std::set{0.0, 1.0} && tensor.count() > 3)))
+      return "a mask";
+  }
+  if (fits_any({"*weight", "*bias"}, name)) return "";
+  if (tensor.rank() == 0 || (tensor.count() == 1 && is_made_up)) return "a scalar";
+  if (values && is_made_up) return "a constant that the exporter made";
+  return fits_any({"*mask*", "*mean", "*std", "*running_var", "*inv_freq", "pe", "*.pe"}, name)
+             ? "a buffer, by its name"
+             : "";
+}
+
+Initialiser classify(const std::string& name, const Tensor& tensor, Use use,
+                     const StatedRoles& stated, const ImportOptions& options) {
+  Initialiser found{name, {tensor.dtype(), to_shape(tensor.sizes())}, Role::constant, ""};
+  if (!is_trainable(tensor.dtype())) {
+    found.reason = is_float(tensor.dtype()) ? "a quantised float" : "not a float";
+    if (std::ranges::count(options.train, name) > 0)
+      fail("cannot train {} {}: it is {}", printable(name), type_text(tensor), found.reason);
+    return found;
+  }
+  if (use == Use::setting) found.reason = "a setting of an operator";
+  if (use == Use::data) found.reason = objection_to(name, tensor);
+  if (use == Use::statistic) {
+    found.role = Role::buffer;
+    found.reason = "a running statistic";
+  }
+  if (const auto role = stated.find(name); role != stated.end()) {
+    found.role = role->second;
+    found.reason = found.role == Role::trained ? "" : "as the file's metadata says";
+  }
+  // A pattern such as `*` should not make parameters of statistics; only their own names do.
+  const bool is_asked_for = found.role == Role::buffer ? std::ranges::count(options.train, name) > 0
+                                                       : fits_any(options.train, name);
+  if (!found.reason.empty() && !is_asked_for) return found;
+  const bool is_frozen = fits_any(options.freeze, name);
+  return {name, found.type, is_frozen ? Role::frozen : Role::trained,
+          is_frozen ? "frozen on request" : ""};
+}
+
+/// A matrix of one number, or a symmetric one, says nothing about where it came from.
+bool are_transposes(const Tensor& a, const Tensor& b) {
+  if (a.rank() != 2 || a.dtype() != b.dtype() || b.sizes() != Sizes{a.sizes()[1], a.sizes()[0]} ||
+      a.count() == 0)
+    return false;
+  if (!identical(a.slice(0, 0, 1), b.slice(1, 0, 1).transpose()) || !identical(a, b.transpose()))
+    return false;
+  const std::optional<std::set<double>> values = few_values(a);
+  return a.count() == 1 || ((!values || values->size() > 1) && !identical(a, b));
+}
+
+void find_transposes(Weights& weights, bool ties) {
+  const auto is_free = [](const Initialiser& entry) {
+    return entry.role == Role::trained || entry.role == Role::frozen;
+  };
+  for (auto second = weights.initialisers.begin(); second != weights.initialisers.end(); ++second) {
+    if (!is_free(*second) || second->type.shape.size() != 2 || second->reason.starts_with("untied"))
+      continue;
+    const auto first =
+        std::find_if(weights.initialisers.begin(), second, [&](const Initialiser& other) {
+          return is_free(other) &&
+                 are_transposes(weights.tensors[other.name], weights.tensors[second->name]);
+        });
+    if (first == second) continue;
+    weights.transposed.emplace_back(first->name, second->name);
+    if (!ties) continue;
+    second->role = Role::tied;
+    second->reason = "the transpose of " + first->name;
+  }
+}
+
+void refuse_idle_patterns(const std::vector<std::string>& patterns,
+                          const std::vector<std::string>& names) {
+  for (const std::string& pattern : patterns) {
+    if (pattern == "*" ||
+        std::ranges::any_of(names, [&](const std::string& name) { return matches(pattern, name); }))
+      continue;
+    fail("no initialiser is named like {}{}", printable(pattern), suggestion(pattern, names));
+  }
+}
+
+}  // namespace
+
+bool matches(std::string_view pattern, std::string_view name) {
+  std::size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == name;
+  if (!name.starts_with(pattern.substr(0, star))) return false;
+  for (std::size_t at = star; star != std::string_view::npos; star = pattern.find('*')) {
+    name.remove_prefix(at);
+    pattern.remove_prefix(star + 1);
+    const std::string_view piece = pattern.substr(0, pattern.find('*'));
+    if ((at = name.find(piece)) == std::string_view::npos) return false;
+    at += piece.size();
+  }
+  return name.ends_with(pattern);
+}
+
+DType converted(DType dtype, const ImportOptions& options) {
+  return is_trainable(dtype) ? options.floats.value_or(dtype) : dtype;
+}
+
+Weights sort_weights(const Model& model, const NodeList& nodes,
+                     const std::vector<std::string>& outputs, const ImportOptions& options) {
+  std::vector<std::string> names;
+  std::map<std::string, std::function<Tensor()>> loaders;
+  const auto add = [&](const std::string& name, std::function<Tensor()> loader) {
+    names.push_back(name);
+    if (!loaders.emplace(name, std::move(loader)).second)
+      fail("two initialisers are named {}", printable(name));
+  };
+  std::set<std::string> floats;
+  for (const StoredTensor& stored : model.graph.initialisers) {
+    add(stored.name, [&stored] { return to_tensor(stored); });
+    if (is_trainable(dtype_for(stored.element).value_or(i64))) floats.insert(stored.name);
+  }
+  for (const SparseTensor& sparse : model.graph.sparse_initialisers)
+    add(sparse.values.name, [&sparse] { return to_tensor(sparse); });
+
+  std::map<std::string, std::string> copy_of;
+  Weights weights;
+  std::set<std::string>& copies = weights.copies;
+  for (const Node* node : nodes) {
+    if (!options.untie || node->op != "Identity" || !is_standard(node->domain) ||
+        node->inputs.size() != 1 || node->outputs.size() != 1)
+      continue;
+    if (!floats.contains(node->inputs[0]) || std::ranges::count(outputs, node->outputs[0]) > 0)
+      continue;
+    copy_of[node->outputs[0]] =
+        copy_of.contains(node->inputs[0]) ? copy_of[node->inputs[0]] : node->inputs[0];
+    add(node->outputs[0], loaders[node->inputs[0]]);
+    floats.insert(node->outputs[0]);
+    copies.insert(node->outputs[0]);
+  }
+  refuse_idle_patterns(options.train, names);
+  refuse_idle_patterns(options.freeze, names);
+
+  const StatedRoles stated = stated_roles(model.metadata);
+  std::map<std::string, Use> uses = find_uses(model, nodes, outputs, copies);
+  for (const std::string& name : names) {
+    if (uses[name] == Use::none && std::ranges::count(options.train, name) == 0) continue;
+    Tensor tensor = loaders[name]();
+    if (const auto example = options.examples.find(name); example != options.examples.end()) {
+      const Tensor& given = example->second;
+      if (given.dtype() != tensor.dtype() || given.sizes() != tensor.sizes())
+        fail("the initialiser {} is {}, so {} cannot replace it", printable(name),
+             type_text(tensor), type_text(given));
+      tensor = given.clone();
+    }
+    tensor = weights.tensors[name] = tensor.to(converted(tensor.dtype(), options));
+    Initialiser& entry =
+        weights.initialisers.emplace_back(classify(name, tensor, uses[name], stated, options));
+    if (!copies.contains(name)) continue;
+    if (entry.role != Role::constant) weights.untied.emplace_back(name, copy_of[name]);
+    if (entry.reason.empty()) entry.reason = "untied from " + copy_of[name];
+  }
+  find_transposes(weights, options.tie);
+  return weights;
+}
+
+}  // namespace gradcut::onnx

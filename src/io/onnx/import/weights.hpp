@@ -1,0 +1,26 @@
+// Deciding what each initialiser is: a weight to train, a statistic, or a constant.
+#pragma once
+
+#include "io/onnx/import/survey.hpp"
+
+namespace gradcut::onnx {
+
+struct Weights {
+  /// Those that the nodes use, in the file's order, with the untied ones last.
+  std::vector<Initialiser> initialisers;
+  std::map<std::string, Tensor> tensors;
+  /// The outputs of the Identity nodes that are initialisers now.
+  std::set<std::string> copies;
+  std::vector<std::pair<std::string, std::string>> untied;
+  std::vector<std::pair<std::string, std::string>> transposed;
+};
+
+Weights sort_weights(const Model& model, const NodeList& nodes,
+                     const std::vector<std::string>& outputs, const ImportOptions& options);
+
+/// Whether a name fits a pattern, in which `*` stands for anything.
+bool matches(std::string_view pattern, std::string_view name);
+/// The dtype that the options give a tensor of the file.
+DType converted(DType dtype, const ImportOptions& options);
+
+}  // namespace gradcut::onnx

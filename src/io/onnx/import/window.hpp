@@ -1,0 +1,27 @@
+// The attributes that convolutions and pools share.
+#pragma once
+
+#include "io/onnx/import/call.hpp"
+
+namespace gradcut::onnx {
+
+struct WindowAttributes {
+  /// The window's size comes from `weights` if those are defined.
+  WindowAttributes(const Call& call, const Value& x, const Value& weights);
+
+  /// Adds the padding that `auto_pad` asks for. Where that is no number, `x` is padded with `fill`.
+  void pad_automatically(Value& x, std::optional<double> fill);
+  std::int64_t span(std::size_t dim) const { return (window[dim] - 1) * dilation[dim] + 1; }
+
+  std::size_t dims;
+  Ints window;
+  Ints stride;
+  Ints dilation;
+  Ints padding;
+  std::string auto_pad;
+};
+
+/// As the node's attributes say, on operands of your own.
+Value convolve(const Call& call, Value x, const Value& weights, const Value& bias);
+
+}  // namespace gradcut::onnx

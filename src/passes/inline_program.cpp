@@ -1,0 +1,104 @@
+// One program as a part of another.
+
+#include "base/dims.hpp"
+#include "gradcut/ops.hpp"
+#include "gradcut/passes.hpp"
+#include "ir/blocks.hpp"
+#include "ops/site.hpp"
+#include "passes/specialise.hpp"
+
+namespace gradcut {
+namespace {
+
+using ir::Graph;
+
+/// Fits a copy of a program to its place in the outer one.
+struct Adapter {
+  void adapt(Graph& graph, bool is_block) const {
+    for (ir::ValueInfo& value : graph.values)
+      value.type.shape = substitute(value.type.shape, bindings);
+    for (ir::Node& node : graph.nodes) {
+      for (const Attributes before = node.attributes; const auto& [name, attribute] : before) {
+        if (const Shape* shape = std::get_if<Shape>(&attribute))
+          node.attributes.set(name, substitute(*shape, bindings));
+        if (!node.op->custom && (name == "stream" || name == "link"))
+          node.attributes.set(name, std::get<std::int64_t>(attribute) + first_stream);
+        if (const Block* block = std::get_if<Block>(&attribute)) {
+          auto copy = std::make_shared<Program>(**block);
+          adapt(Graph::of(*copy), true);
+          node.attributes.set(name, Block(std::move(copy)));
+        }
+      }
+      ir::Origin origin = *node.origin;
+      origin.module =
+          outer.module + (outer.module.empty() || origin.module.empty() ? "" : ".") + origin.module;
+      if (origin.region != 0) origin.region += counters.regions;
+      if (origin.sweep != 0) origin.sweep += counters.sweeps;
+      if (outer.region != 0 && !is_block) origin.region = outer.region;
+      node.origin = std::make_shared<const ir::Origin>(std::move(origin));
+    }
+  }
+
+  Bindings bindings;
+  const ir::BuilderState& outer;
+  ir::Counters counters;
+  std::int64_t first_stream;
+};
+
+}  // namespace
+
+Values inline_program(const Program& program, const Values& inputs,
+                      const std::map<std::string, Value>& state, bool training) {
+  Graph& into = Graph::of(current_program());
+  Program copy = program;
+  Graph& graph = Graph::of(copy);
+  if (graph.part != Part::plain) fail("only a plain program can be a part of another");
+  if (const std::size_t wanted = copy.inputs().size(); wanted != inputs.size())
+    fail("the inner program takes {}, not {}", counted(wanted, "input"), inputs.size());
+  if (!training) passes::choose_mode(graph, passes::Mode::eval);
+
+  Adapter adapter{{}, into.builder, into.counters, into.counters.random_streams};
+  Values operands;
+  auto next_input = inputs.begin();
+  for (const ir::Source& source : graph.sources) {
+    const std::string& name = graph.name(source.value);
+    if (source.is_state() && !state.contains(name))
+      fail("the inner program needs a value for {}", printable(name));
+    const Value& given = operands.emplace_back(source.is_state() ? state.at(name) : *next_input++);
+    const Type& type = graph.type(source.value);
+    if (!maybe_equal(type, given.type()))
+      fail("the inner program takes {} {}, not {}", printable(name), to_string(type),
+           ops::describe(given));
+    if (!source.is_state() && source.tensor.defined())
+      fail("the input {} decides a shape, so its program cannot be a part of another",
+           printable(name));
+    for (std::int64_t axis = 0; axis < std::ssize(type.shape); ++axis) {
+      const Dim& dim = type.shape[axis];
+      if (const std::optional<std::string> symbol = as_symbol(dim))
+        adapter.bindings.emplace(*symbol, given.dim(axis));
+      // The call checks a dim that the inner program relies on.
+      if (dim.is_static() && !given.dim(axis).is_static())
+        operands.back() = unflatten(given, axis, {dim});
+    }
+  }
+  adapter.adapt(graph, false);
+  into.counters.random_streams += graph.counters.random_streams;
+  into.counters.regions += graph.counters.regions;
+  into.counters.sweeps += graph.counters.sweeps;
+
+  // A second use builds on the updates of the first.
+  for (const ir::Update& update : graph.updates) {
+    Value& operand = operands[graph.values[update.state].source];
+    operand = current_program().updated(operand);
+  }
+  const std::vector<ir::ValueId> mapped = ir::replay_block(graph, into, operands);
+  for (const auto [own, next] : graph.updates)
+    current_program().update(state.at(graph.name(own)), into.handle(mapped[next]));
+  Values outputs;
+  outputs.reserve(graph.results.size());
+  for (const ir::Result& result : graph.results)
+    outputs.push_back(into.handle(mapped[result.value]));
+  return outputs;
+}
+
+}  // namespace gradcut
