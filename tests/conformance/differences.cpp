@@ -14,14 +14,14 @@ namespace gc = gradcut;
 namespace {
 
 /// The cases are full of ties, zeros and infinities, where there is no derivative.
-gc::Tensor nudged(const gc::Tensor& tensor, gc::Random& random) {
+gc::Tensor nudged(const gc::Tensor& tensor, double sign, gc::Random& random) {
   gc::Tensor moved = tensor.clone();
   const std::vector<double> noise =
       random.uniform({tensor.count()}, 0.001, 0.02, gc::f64).to_vector<double>();
   const gc::Writer<double> elements = moved.write<double>();
   for (std::size_t i = 0; i < noise.size(); ++i) {
     const double x = std::isfinite(elements[i]) ? elements[i] : 0.5;
-    elements[i] = x + (std::abs(x) > 0.1 ? -std::copysign(noise[i], x) : noise[i]);
+    elements[i] = x + (std::abs(x) > 0.1 ? sign * std::copysign(noise[i], x) : noise[i]);
   }
   return moved;
 }
@@ -34,7 +34,7 @@ bool rounds(const gc::ir::Graph& graph) {
   });
 }
 
-std::string check(const std::string& model_path, const std::string& folder) {
+std::string check(const std::string& model_path, const std::string& folder, double sign) {
   const gc::onnx::Model model = gc::onnx::read_model(model_path);
   if (std::ranges::count(model.graph.nodes, "BitCast", &gc::onnx::Node::op) > 0)
     return "skipped: it reads the bits of a float";
@@ -60,7 +60,7 @@ std::string check(const std::string& model_path, const std::string& folder) {
     const bool decides_shape = graph.sources[graph.values[graph.id(input)].source].tensor.defined();
     const bool varies = input.dtype() == gc::f64 && !decides_shape;
     program.freeze(input.name(), !varies);
-    inputs.push_back(varies ? nudged(given, random) : given);
+    inputs.push_back(varies ? nudged(given, sign, random) : given);
     has_variable |= varies && given.count() > 0;
   }
   const gc::Values outputs = program.outputs();
@@ -83,7 +83,10 @@ int main(int argc, char** argv) {
     return 2;
   }
   try {
-    std::cout << check(argv[1], argv[2]) << '\n';
+    // Inputs move toward zero, or away from it if that leaves the operator's domain.
+    const std::string verdict = check(argv[1], argv[2], -1);
+    std::cout << (verdict.find("nan,") == std::string::npos ? verdict : check(argv[1], argv[2], 1))
+              << '\n';
   } catch (const std::exception& error) {
     std::cout << "failed: " << error.what() << '\n';
   }

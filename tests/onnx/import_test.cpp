@@ -60,6 +60,10 @@ TEST_CASE("operators follow their model's opset") {
                          {make_attribute("mode", "linear")}, 10)) == Numbers{0, 2, 4, 4});
   CHECK(Numbers(run_node("Resize", {floats({0, 4}), {}, floats({2})},
                          {make_attribute("mode", "linear")}, 13)) == Numbers{0, 1, 3, 4});
+  CHECK(Numbers(run_node("Pad", {row, ints({-5, 2})})) == Numbers{0});
+  CHECK(Numbers(run_node("Gemm", {row, gc::ones({4, 1})}, {}, 29)) == Numbers{10});
+  CHECK(Numbers(run_node("ScatterElements", {row, ints({0, 0}), floats({3, 5})},
+                         {make_attribute("reduction", "mean")}, 29)) == Numbers{3, 2, 3, 4});
   const onnx::Attribute to = make_attribute("to", onnx::element_code(gc::f8e4m3fnuz));
   CHECK(Numbers(run_node("Cast", {floats({INFINITY})}, {to}, 19)) == Numbers{NAN});
   CHECK(Numbers(run_node("Cast", {floats({INFINITY})}, {to}, 24)) == Numbers{240});

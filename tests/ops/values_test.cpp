@@ -240,3 +240,12 @@ TEST_CASE("a bad operand fails at the line that built it, with the op and the ty
   gc::Program other;
   check_error([&] { x + other.input("z", gc::f32, {}); }, {"z belongs to another program"});
 }
+
+TEST_CASE("a loss near zero keeps its digits") {
+  for (const gc::Options& options : all_devices()) {
+    const auto loss = [](const Values& in) { return gc::cross_entropy(in[0], in[1]); };
+    CHECK(evaluate({floats({-18, 0, -18}, {1, 3}), ints({1})}, loss, options).item() /
+              3.0459959e-8 ==
+          doctest::Approx(1));
+  }
+}

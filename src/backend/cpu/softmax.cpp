@@ -57,8 +57,10 @@ class SoftmaxKernel final : public Kernel {
   }
 
  private:
-  static float reciprocal(float total) { return total == 0 ? 0 : 1 / total; }
-  static float logarithm(float total) { return total == 0 ? 0 : std::log(total); }
+  static float reciprocal(double total) { return total == 0 ? 0 : static_cast<float>(1 / total); }
+  static float logarithm(double total) {
+    return total == 0 ? 0 : static_cast<float>(std::log(total));
+  }
 
   void normalise(const float* logits, float* out) const {
     const auto [shift, total] =

@@ -101,22 +101,29 @@ RowExponentials exponentials(const float* row, Index count, float* out) {
   double total = 0;
   for (Index done = 0; done < count;) {
     const Index end = std::min(count, done + run);
+    // The largest terms are summed apart, or they would swallow a small loss.
     Vector sum = splat(0);
+    Vector ones = splat(0);
+    const auto add = [&](Vector e) HWY_ATTR {
+      const auto is_one = hn::Eq(e, splat(1));
+      sum = hn::Add(sum, hn::IfThenZeroElse(is_one, e));
+      ones = hn::Add(ones, hn::IfThenElseZero(is_one, e));
+    };
     for (; done + lanes <= end; done += lanes) {
       const Vector e = math::exp(hn::Sub(load(row + done), splat(shift)));
       if (out != nullptr) store(e, out + done);
-      sum = hn::Add(sum, e);
+      add(e);
     }
     if (done < end) {
       const Vector x = math::load_some(row + done, end - done, -infinity);
       const Vector e = math::exp(hn::Sub(x, splat(shift)));
       if (out != nullptr) math::store_some(e, end - done, out + done);
-      sum = hn::Add(sum, e);
+      add(e);
       done = end;
     }
-    total += combine_lanes<Fold::sum>(sum);
+    total += double{combine_lanes<Fold::sum>(sum)} + combine_lanes<Fold::sum>(ones);
   }
-  return {shift, static_cast<float>(total)};
+  return {shift, total};
 }
 
 void affine(const float* x, Index count, float shift, float scale, float offset, float* out) {

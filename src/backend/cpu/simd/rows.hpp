@@ -24,7 +24,7 @@ struct FoldKernels {
 struct RowExponentials {
   float shift;
   /// Zero only for a row that is all minus infinity.
-  float total;
+  double total;
 };
 
 /// One step of Adam with its bias corrections folded into two factors.

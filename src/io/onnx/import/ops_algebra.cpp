@@ -7,9 +7,9 @@ namespace {
 
 Values gemm(Call& call) {
   const auto matrix = [&](std::size_t input, std::string_view flag) {
-    if (call[input].rank() != 2)
+    if (call[input].rank() != 2 && (input == 1 || call.opset < 29))
       fail("its input {} must be a matrix, not {}", input, gradcut::to_string(call[input].type()));
-    return call.flag(flag) ? transpose(call[input]) : call[input];
+    return call.flag(flag) && call[input].rank() > 1 ? transpose(call[input]) : call[input];
   };
   const auto scaled = [](const Value& x, double factor) {
     return factor == 1 ? x : cast(x * factor, x.dtype());

@@ -7,10 +7,20 @@
 namespace gradcut::onnx {
 namespace {
 
-Combine combine_of(const Call& call) {
-  const std::vector<std::string> words{"none", "add", "mul", "max", "min"};
-  return static_cast<Combine>(std::ranges::find(words, call.choice("reduction", words)) -
-                              words.begin());
+Value scattered(const Call& call, const Value& x, const Value& places, const Value& updates,
+                std::int64_t axis) {
+  const std::vector<std::string> words{"none", "add", "mul", "max", "min", "mean"};
+  const std::string word = call.choice("reduction", words);
+  if (word != "mean")
+    return scatter(x, places, updates, axis,
+                   static_cast<Combine>(std::ranges::find(words, word) - words.begin()));
+  const DType wide = is_float(x.dtype()) ? f64 : i64;
+  const auto total = [&](const Value& first, const Value& more) {
+    return scatter(cast(first, wide), places, cast(more, wide), axis, Combine::add);
+  };
+  const Value counts = total(ones_like(x), ones_like(updates));
+  return cast(wide == f64 ? total(x, updates) / counts : floor_div(total(x, updates), counts),
+              x.dtype());
 }
 
 /// `data` with the dims that the tuples of `indices` address merged into one, and each tuple's
@@ -44,11 +54,11 @@ Values scatter_nd(Call& call) {
   const Value updates =
       flatten(unsqueeze(call[2], {0}), 0, static_cast<std::int64_t>(positions.rank()));
   const Value places = broadcast_like(along(flatten(positions), 0, updates.rank()), updates);
-  return {reshape_like(scatter(rows, places, updates, 0, combine_of(call)), call[0])};
+  return {reshape_like(scattered(call, rows, places, updates, 0), call[0])};
 }
 
 Values scatter_elements(Call& call) {
-  return {scatter(call[0], call[1], call[2], call.integer("axis", 0), combine_of(call))};
+  return {scattered(call, call[0], call[1], call[2], call.integer("axis", 0))};
 }
 
 Values tensor_scatter(Call& call) {

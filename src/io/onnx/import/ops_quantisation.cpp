@@ -19,7 +19,7 @@ Value cast_to(const Call& call, Value x, DType to) {
   if (call.opset < 24 && (to == f8e4m3fnuz || to == f8e5m2fnuz) && is_float(x.dtype()) &&
       !is_byte_float(x.dtype()))
     x = where(abs(x) == infinity, NAN, x);
-  // Out of range is undefined. ONNX's own implementation wraps.
+  // Out of range is undefined. ONNX's own cases wrap.
   if (is_sub_byte_integer(to)) x = cast(x, i64);
   return cast(x, to, options);
 }
@@ -63,7 +63,7 @@ Values dynamic_quantise(Call& call) {
   const Value x = call[0];
   const Value low = minimum(min(x), 0);
   const Value span = maximum(max(x), 0) - low;
-  const Value scale = where(span == 0, 1, span) / 255;
+  const Value scale = where(span == 0, 1, span / 255);
   const Value zero = round(clamp(-low / scale, 0, 255));
   return {quantise(x, u8, scale, zero), scale, cast(zero, u8)};
 }

@@ -110,14 +110,21 @@ Values slice_axes(Call& call) {
 }
 
 /// An amount whose sign is not known pads by its positive part and crops by its negative one.
-Value padded(Value x, std::int64_t axis, const Dim& before, const Dim& after, PadMode mode,
+Value padded(const Value& x, std::int64_t axis, const Dim& before, const Dim& after, PadMode mode,
              const Value& fill) {
   const Dim length = x.dim(axis) + before + after;
   const Dim start = max_dim(0 - before, 0);
   const Dim cut = max_dim(0 - after, 0);
-  if (start != 0 || cut != 0)
-    x = with_dim(slice(x, axis, start, x.dim(axis) - cut), axis, x.dim(axis) - start - cut);
-  return with_dim(pad(x, axis, max_dim(before, 0), max_dim(after, 0), mode, fill), axis, length);
+  const auto cropped = [&](const Value& y) {
+    if (start == 0 && cut == 0) return y;
+    return with_dim(slice(y, axis, start, cut == 0 ? Dim(to_end) : y.dim(axis) - cut), axis,
+                    y.dim(axis) - start - cut);
+  };
+  const auto grown = [&](const Value& y) {
+    return pad(y, axis, max_dim(before, 0), max_dim(after, 0), mode, fill);
+  };
+  // A crop may reach into the other end's constant, but what is cropped is not mirrored.
+  return with_dim(mode == PadMode::constant ? cropped(grown(x)) : grown(cropped(x)), axis, length);
 }
 
 Values pad_axes(Call& call) {
