@@ -85,6 +85,7 @@ sources = files(
   'io/onnx/import/weights.cpp',
   'io/onnx/import/window.cpp',
   'io/onnx/make.cpp',
+  'io/onnx/merged_weights.cpp',
   'io/onnx/model_files.cpp',
   'io/onnx/print.cpp',
   'io/onnx/roles.cpp',

@@ -5,6 +5,9 @@ namespace tool {
 namespace gc = gradcut;
 
 void convert(const ConvertRequest& request) {
+  if (!is_onnx_path(request.output) && !request.output.ends_with(".json"))
+    throw gc::Error("cannot tell the format of " + request.output +
+                    ": it must end in .onnx or .json");
   const ModelFile file(request.model);
   gc::onnx::Imported imported = file.open();
   report_import(imported);

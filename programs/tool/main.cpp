@@ -89,8 +89,7 @@ int parse_and_run(int argc, char** argv) {
   CLI::App* convert =
       app.add_subcommand("convert", "Write a model, its joint form or a half as ONNX or JSON");
   add_model(*convert, job.model);
-  convert->add_option("OUT", job.output, "ONNX if it ends in .onnx, and otherwise JSON")
-      ->required();
+  convert->add_option("OUT", job.output, "It ends in .onnx or .json")->required();
   add_part(*convert, job.part);
   convert->add_option("--opset", job.opset, "By default 18, or the least that has the dtypes");
   convert->footer("Example: gradcut convert model.onnx backward.onnx --part backward");

@@ -103,6 +103,14 @@ void report_import(const gc::onnx::Imported& imported) {
                untied[0].first, untied[0].second,
                untied.size() > 1 ? fmt::format(", and {} more", untied.size() - 1) : "");
   }
+  if (const auto shared = std::ranges::count_if(imported.initialisers, [](const auto& entry) {
+        return entry.reason.starts_with("shared");
+      })) {
+    fmt::print(stderr,
+               "gradcut: several nodes share {} of the weights; if the exporter merged equal ones, "
+               "export the model with other values\n",
+               shared);
+  }
   if (imported.runs_in_chunks)
     fmt::print(stderr,
                "gradcut: the model runs once for each chunk of its exported batch size; one "

@@ -21,7 +21,7 @@ struct Job {
     const Names names = file.input_names();
     inputs = read_inputs(request.inputs, names);
     for (const std::string& name : names) {
-      if (name.empty() || inputs.contains(name)) continue;
+      if (std::ranges::count(names, "") > 0 || inputs.contains(name)) continue;
       std::string held;
       for (const auto& entry : inputs) held += (held.empty() ? ", which has " : ", ") + entry.first;
       throw gc::Error(fmt::format("the input {} is missing from {}{}", name,

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <filesystem>
 
 namespace tool {
@@ -19,8 +20,12 @@ Tensors read_inputs(const std::string& path, const std::vector<std::string>& nam
     throw gc::Error(fmt::format("{} is one too many: the model takes {}",
                                 file(names.size()).string(), names.size()));
   Tensors tensors;
+  if (std::ranges::count(names, "") > 0) return tensors;
   for (std::size_t i = 0; i < names.size(); ++i) {
-    if (!names[i].empty()) tensors[names[i]] = gc::load_tensor(file(i));
+    const std::string own = gc::onnx::read_tensor(file(i)).name;
+    const std::string& name = std::ranges::count(names, own) > 0 ? own : names[i];
+    if (!tensors.emplace(name, gc::load_tensor(file(i))).second)
+      throw gc::Error(fmt::format("two files in {} are for the input {}", path, name));
   }
   return tensors;
 }
@@ -39,7 +44,8 @@ void write_outputs(const std::vector<std::pair<std::string, gc::Tensor>>& tensor
   }
   fs::create_directories(path);
   for (std::size_t i = 0; i < tensors.size(); ++i)
-    gc::save_tensor(tensors[i].second, fmt::format("{}output_{}.pb", path, i));
+    gc::onnx::write_tensor(gc::onnx::make_tensor(tensors[i].first, tensors[i].second),
+                           fmt::format("{}output_{}.pb", path, i));
 }
 
 }  // namespace tool

@@ -5,7 +5,8 @@
 
 namespace tool {
 
-/// A folder has `input_N.pb` for the Nth of `names`, unless that name is empty.
+/// A folder has `input_N.pb` for the Nth of `names`, unless it has another of them as its own name.
+/// None is read if a name is empty.
 Tensors read_inputs(const std::string& path, const std::vector<std::string>& names);
 
 /// Throws unless `write_outputs` knows the format.

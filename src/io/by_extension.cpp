@@ -4,7 +4,6 @@
 #include "gradcut/onnx.hpp"
 #include "io/files.hpp"
 #include "io/npy.hpp"
-#include "io/onnx/wire.hpp"
 #include "io/program_format.hpp"
 #include "io/zip.hpp"
 
@@ -55,9 +54,11 @@ Program load(const std::string& path) {
 }
 
 void save_tensor(const Tensor& tensor, const std::string& path) {
-  const std::string bytes = is_first(path, npy_suffix, ".pb")
-                                ? io::to_npy(tensor)
-                                : onnx::serialise(onnx::make_tensor("", tensor));
+  if (!is_first(path, npy_suffix, ".pb")) {
+    onnx::write_tensor(onnx::make_tensor("", tensor), path);
+    return;
+  }
+  const std::string bytes = io::to_npy(tensor);
   io::OutputFile file(path);
   file.write(bytes);
   file.commit();

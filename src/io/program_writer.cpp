@@ -1,3 +1,4 @@
+#include <filesystem>
 #include "base/elements.hpp"
 #include "base/storage.hpp"
 #include "gradcut/io.hpp"
@@ -174,11 +175,20 @@ void io::save_json(const Program& program, const std::string& path) {
   verify(program);
   io::ProgramWriter writer(ir::Graph::of(program));
   const std::string text = io::laid_out(writer.graph_to_json(ir::Graph::of(program)));
+  const std::string weights_path = io::weights_path(path);
+  if (std::error_code ignored; !writer.weights.empty() &&
+                               std::filesystem::exists(weights_path, ignored) &&
+                               !std::filesystem::exists(path, ignored)) {
+    fail(
+        "cannot save {}: its weights would replace {}, which is not a part of it: choose another "
+        "name",
+        path, weights_path);
+  }
   // Both files are complete on the disk before either replaces an old one.
   io::OutputFile json(path);
   json.write(text);
   json.finish();
-  if (!writer.weights.empty()) save_safetensors(writer.weights, io::weights_path(path));
+  if (!writer.weights.empty()) save_safetensors(writer.weights, weights_path);
   json.commit();
 }
 

@@ -11,11 +11,11 @@ namespace gradcut::nn {
 
 ProgramModule::ProgramModule(Program program) : program_(std::move(program)) {
   std::map<std::string, Module*> holders{{"", this}};
-  std::set<std::string> taken;
+  std::set<std::pair<std::string, std::string>> taken;
   // A part of a name that a member cannot have is changed until it can.
   const auto free_name = [&](const std::string& path, std::string part) {
     std::ranges::replace(part, '@', '_');
-    while (part.empty() || !taken.insert(path + "." + part).second) part += '_';
+    while (part.empty() || !taken.emplace(path, part).second) part += '_';
     return part;
   };
   for (const bool is_buffer : {false, true}) {

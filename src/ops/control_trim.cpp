@@ -21,7 +21,8 @@ std::vector<Use> input_uses(const Graph& block, const Flags& results) {
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (results[i]) uses[block.results[i].value] = Use::elements;
   }
-  for (auto node = block.nodes.rbegin(); node != block.nodes.rend(); ++node) {
+  for (std::size_t index = block.nodes.size(); index-- > 0;) {
+    const ir::Node* node = &block.nodes[index];
     if (std::ranges::all_of(node->outputs, [&](ir::ValueId id) { return uses[id] == Use::none; }))
       continue;
     const std::vector<std::size_t> shape_only = node->schema().shape_only;

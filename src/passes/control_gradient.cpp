@@ -78,8 +78,9 @@ class LoopPaths {
     while (std::exchange(grew_, false)) {
       for (const Node& node : body_.nodes)
         for_each_edge(node, [&](ValueId in, ValueId out) { spread(active_, in, out); });
-      for (auto node = body_.nodes.rbegin(); node != body_.nodes.rend(); ++node)
-        for_each_edge(*node, [&](ValueId in, ValueId out) { spread(reached_, out, in); });
+      for (std::size_t index = body_.nodes.size(); index-- > 0;)
+        for_each_edge(body_.nodes[index],
+                      [&](ValueId in, ValueId out) { spread(reached_, out, in); });
       for (std::size_t i = 0; i < loop.carries; ++i) {
         spread(active_, result(i), input(i));
         spread(reached_, input(i), result(i));

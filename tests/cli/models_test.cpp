@@ -55,6 +55,7 @@ TEST_CASE_FIXTURE(Layer, "run takes files by name and folders by number") {
   gc::save_tensor(floats({0, 1}, {1, 2}), folder / "input_0.pb");
   CHECK(call("run").status == 0);
   CHECK(Numbers(gc::load_tensor(output + "output_0.pb")) == Numbers{10, 12});
+  CHECK(onnx::read_tensor(output + "output_1.pb").name == "best");
   CHECK(to_string(gc::load_tensor(output + "output_1.pb")) == "i64[1,1] {1}");
 }
 
@@ -101,6 +102,10 @@ TEST_CASE_FIXTURE(Layer, "convert goes both ways, and writes each part") {
     REQUIRE(run_program("gradcut", more).status == 0);
     model = folder / name;
   };
+  folder.write("theirs.safetensors", "precious");
+  CHECK(contains(run_program("gradcut", {"convert", model, folder / "theirs.json"}).err,
+                 "theirs.safetensors"));
+  CHECK(folder.read("theirs.safetensors") == "precious");
   convert("ours.json");
   CHECK(Numbers(results("grad")["w"]) == Numbers{2, 2, 4, 4});
   check_refused("run", {"--free-batch"}, "not an .onnx file");

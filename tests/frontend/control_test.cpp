@@ -237,7 +237,7 @@ TEST_CASE("a loop that trains saves nothing in eval") {
 TEST_CASE("misuse of a block is a clear error, and leaves the program usable") {
   gc::Program program;
   const Value x = program.input("x", gc::f32, {2, 2});
-  const Value truth = gc::sum(x) > 0;
+  Value truth = gc::sum(x) > 0;
   const auto same = [&] { return x + 1; };
   const auto always = [&](const Values&) { return truth; };
   check_error([&] { gc::cond(x > 0, same, same); }, {"cond at control_test.cpp", "one boolean"});
@@ -262,7 +262,7 @@ TEST_CASE("misuse of a block is a clear error, and leaves the program usable") {
 TEST_CASE("an update in a branch is refused even if its value comes from outside") {
   gc::Program program;
   const Value best = program.buffer("best", gc::scalar(1.0F));
-  const Value loss = program.input("loss", gc::f32, {});
+  Value loss = program.input("loss", gc::f32, {});
   check_error(
       [&] {
         gc::cond(

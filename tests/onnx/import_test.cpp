@@ -64,6 +64,7 @@ TEST_CASE("operators follow their model's opset") {
   CHECK(Numbers(run_node("Gemm", {row, gc::ones({4, 1})}, {}, 29)) == Numbers{10});
   CHECK(Numbers(run_node("ScatterElements", {row, ints({0, 0}), floats({3, 5})},
                          {make_attribute("reduction", "mean")}, 29)) == Numbers{3, 2, 3, 4});
+  CHECK(run_node("Resize", {gc::ones({10}), {}, floats({0.7})}).count() == 7);
   const onnx::Attribute to = make_attribute("to", onnx::element_code(gc::f8e4m3fnuz));
   CHECK(Numbers(run_node("Cast", {floats({INFINITY})}, {to}, 19)) == Numbers{NAN});
   CHECK(Numbers(run_node("Cast", {floats({INFINITY})}, {to}, 24)) == Numbers{240});

@@ -68,6 +68,40 @@ TEST_CASE("parameters that were merged behind an Identity are untied") {
   CHECK(function_of(model).run()[0].item() == -5);
 }
 
+TEST_CASE("zeros and ones that were merged without an Identity are untied too") {
+  onnx::Model model = model_of(
+      {make_node("BatchNormalization", {"x", "bn.weight", "bn.bias", "bn.bias", "bn.weight"}, {"y"},
+                 {make_attribute("epsilon", 0.0)})},
+      {{"x", gc::f32, {2, 1}}}, {"y"}, {{"bn.weight", floats({1})}, {"bn.bias", floats({0})}});
+  CHECK(trained(model) == Names{"bn.weight", "bn.bias"});
+  check_error([&] { onnx::import_model(model, {.training = true, .untie = false}); },
+              {"cannot update bn.bias"});
+  const gc::Program program = onnx::import_model(model, {.training = true}).program;
+  const gc::Tensor x = floats({1, 3}, {2, 1});
+  descend(program, {x});
+  CHECK(program.state("bn.bias").item() == -2);
+  onnx::store_weights(program, model);
+  CHECK(distance(function_of(model).run({x})[0], floats({-1.2, 0.8}, {2, 1})) < 1e-6);
+}
+
+TEST_CASE("freezing one of a tied pair freezes both, and a replaced weight reaches its copies") {
+  const onnx::Model model = model_of(
+      {make_node("Identity", {"w"}, {"copy"}), make_node("Sum", {"w", "w_t", "copy"}, {"y"})}, {},
+      {"y"}, {{"w", floats({1, 2}, {1, 2})}, {"w_t", floats({1, 2}, {2, 1})}});
+  CHECK(trained(model, {.freeze = {"w_t"}, .tie = true}) == Names{"copy"});
+  CHECK(Numbers(function_of(model, {.tie = true, .examples = {{"w", floats({10, 20}, {1, 2})}}})
+                    .run()[0]) == Numbers{30, 50, 40, 60});
+}
+
+TEST_CASE("freeing a batch never mixes its rows") {
+  const onnx::Model model =
+      model_of({make_node("Reshape", {"x", "to"}, {"h"}),
+                make_node("ReduceSum", {"h", "first"}, {"y"}, {make_attribute("keepdims", 0)})},
+               {{"x", gc::f32, {1, 2}}}, {"y"}, {{"to", ints({1, 1, 2})}, {"first", ints({0})}});
+  CHECK(Numbers(function_of(model, {.free_batch = true}).run({floats({1, 2, 3, 4}, {2, 2})})[0]) ==
+        Numbers{1, 2, 3, 4});
+}
+
 TEST_CASE("scalars, masks and shape tables are not trained, unless a pattern says so") {
   const onnx::Model model = model_of(
       {make_node("Gemm", {"x", "fc.weight", "fc.bias"}, {"a"}),

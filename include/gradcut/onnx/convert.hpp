@@ -18,7 +18,8 @@ struct ImportOptions {
   bool training = false;
   /// Makes one parameter of each pair that are each other's transpose.
   bool tie = false;
-  /// Gives a parameter of its own to each Identity of an initialiser.
+  /// Gives a parameter of its own to each Identity of an initialiser, and to each use of a weight
+  /// or a bias that is a vector of zeros or of ones.
   bool untie = true;
   /// Makes the first dim of the inputs the symbol `batch`, though the file has a size baked in.
   bool free_batch = false;
@@ -40,7 +41,7 @@ struct Initialiser {
   std::string name;
   Type type;
   Role role = Role::constant;
-  /// Why it is not trained, or that it was untied.
+  /// Why it is not trained, or that it was untied or is shared.
   std::string reason;
 };
 
@@ -57,7 +58,7 @@ struct Imported {
 };
 
 /// The program has tensors of its own. One error lists all operators that are not supported.
-Imported import_model(const Model& model, const ImportOptions& options = {});
+Imported import_model(const Model& given, const ImportOptions& options = {});
 
 /// Writes the parameters and buffers of a program that was imported from `model` into that model.
 /// Tied weights are written to both places, and an untied one that has changed replaces its

@@ -199,6 +199,10 @@ enum class ExternalData : std::uint8_t { automatic, always, never };
 void write_model(const Model& model, const std::string& path,
                  ExternalData external = ExternalData::automatic);
 
+/// A `.pb` file of one tensor, with its name.
+StoredTensor read_tensor(const std::string& path);
+void write_tensor(const StoredTensor& tensor, const std::string& path);
+
 Tensor to_tensor(const StoredTensor& stored);
 Tensor to_tensor(const SparseTensor& sparse);
 

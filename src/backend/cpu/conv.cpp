@@ -33,9 +33,9 @@ struct Problem {
     const View view{nullptr, f32, weights.sizes, weights.strides};
     for (Index tap = 0; tap < ops::Geometry::count(geometry.taps); ++tap)
       tap_offsets.push_back(geometry.offset(view, 0, tap));
+    const auto per_tap = source_pixel / groups * target_pixel;
     for (const Sweep& sweep : sweeps)
-      products += static_cast<double>(sweep.rows() * std::ssize(sweep.taps) *
-                                      (source_pixel / groups * target_pixel));
+      products += static_cast<double>(sweep.rows() * std::ssize(sweep.taps) * per_tap);
   }
 
   bool is_depthwise() const { return source_pixel == groups && target_pixel == groups; }

@@ -151,6 +151,14 @@ StoredTensor read_tensor(const std::string& path) {
   });
 }
 
+void write_tensor(const StoredTensor& tensor, const std::string& path) {
+  StoredTensor whole = tensor;
+  if (whole.raw) whole.external.clear();
+  io::OutputFile file(path);
+  file.write(serialise(whole));
+  file.commit();
+}
+
 void write_model(const Model& model, const std::string& path, ExternalData external) {
   const bool has_data_file = external == ExternalData::automatic ? wants_external_data(model)
                                                                  : external == ExternalData::always;

@@ -18,12 +18,12 @@ std::string tensor_text(const StoredTensor& tensor) {
   constexpr std::int64_t most_shown = 8;
   const bool is_small =
       tensor.dims.empty() || (tensor.dims.size() == 1 && tensor.dims[0] <= most_shown);
+  std::string type = element_name(tensor.element) + dims_text(tensor.dims);
   try {
-    if (is_small) return gradcut::to_string(to_tensor(tensor));
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): strings and broken tensors show their type
+    return is_small ? gradcut::to_string(to_tensor(tensor)) : type;
+  } catch (const Error&) {
+    return type;  // of strings, or broken
   }
-  return element_name(tensor.element) + dims_text(tensor.dims);
 }
 
 std::string sparse_text(const SparseTensor& tensor) {

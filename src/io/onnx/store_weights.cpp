@@ -2,9 +2,11 @@
 
 #include <set>
 
+#include <algorithm>
 #include "base/fail.hpp"
 #include "base/storage.hpp"
 #include "gradcut/onnx.hpp"
+#include "io/onnx/merged_weights.hpp"
 #include "io/onnx/tensors.hpp"
 #include "io/onnx/walk.hpp"
 #include "ir/graph.hpp"
@@ -30,7 +32,8 @@ Tensor fitted(const Tensor& weight, const Tensor& old, const std::string& name) 
   if (weight.sizes() != old.sizes())
     fail("cannot store {}: the program has {}, but the model {}", printable(name),
          type_text(weight), type_text(old));
-  return weight.to(old.dtype());
+  // One that has not changed keeps the digits that a narrower import lost.
+  return identical(old.to(weight.dtype()), weight) ? old : weight.to(old.dtype());
 }
 
 void add_initialiser(Model& model, const std::string& name, const Tensor& tensor) {
@@ -43,7 +46,13 @@ void add_initialiser(Model& model, const std::string& name, const Tensor& tensor
 
 void store_weights(const Program& program, Model& model) {
   const ir::Graph& graph = ir::Graph::of(program);
-  Model edited = model;
+  Model edited = with_merged_weights_apart(model);
+  const auto is_in_program = [&](const Node& copy) {
+    return graph.find(copy.outputs[0]) != ir::none;
+  };
+  if (std::none_of(edited.graph.nodes.begin(),
+                   edited.graph.nodes.end() - std::ssize(model.graph.nodes), is_in_program))
+    edited = model;
   std::map<std::string, Tensor> stored;
   for (StoredTensor& initialiser : edited.graph.initialisers) {
     const Tensor weight = weight_named(graph, initialiser.name);

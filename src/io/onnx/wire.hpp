@@ -12,7 +12,4 @@ StoredTensor parse_tensor(const Bytes& bytes);
 std::string serialise(const Model& model);
 std::string serialise(const StoredTensor& tensor);
 
-/// A `.pb` file, with its external data.
-StoredTensor read_tensor(const std::string& path);
-
 }  // namespace gradcut::onnx

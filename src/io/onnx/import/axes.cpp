@@ -29,9 +29,16 @@ Dim place_of(const Dim& index, const Dim& length, std::int64_t low) {
   Dim place = is_negative ? index + length : index;
   if (!is_negative && !is_at_most(0, index))
     place = index + length * min_dim(max_dim(0 - index, 0), 1);
-  // A table of a fixed size, such as one of positions, is taken to be long enough.
-  if (length.is_static() && !index.is_static() && (is_negative || is_at_most(0, index)))
+  // A table of a fixed size, such as one of positions, bounds the symbol, which keeps formulas
+  // short.
+  if (const std::optional<std::string> symbol = as_symbol(index);
+      symbol && length.is_static() && low == 0) {
+    const auto& bounds = ir::Graph::of(current_program()).bounds;
+    current_program().bound(
+        *symbol, 0,
+        bounds.contains(*symbol) ? std::min(bounds.at(*symbol).max, length.size()) : length.size());
     return place;
+  }
   return greater(lesser(place, length + low), low);
 }
 

@@ -34,8 +34,24 @@ void try_other_size(Program program, std::int64_t size) {
   }
 }
 
-bool keeps_batch_apart(const ir::Graph& graph) {
+bool works_along_batch(const ir::Graph& graph, const ir::Node& node) {
+  if (node.inputs.empty() || graph.type(node.inputs[0]).shape.empty()) return false;
+  const Shape& shape = graph.type(node.inputs[0]).shape;
+  if (const auto* axis = std::get_if<std::int64_t>(node.attributes.find("axis")))
+    return mentions_batch(shape[*axis]);
+  if (node.attributes.find("keep_dims") != nullptr)
+    return std::ranges::any_of(node.attributes.get<Ints>("axes"),
+                               [&](std::int64_t axis) { return mentions_batch(shape[axis]); });
+  return (node.is("softmax") || node.is("log_softmax") || node.is("normalise") ||
+          node.is("matmul")) &&
+         mentions_batch(shape.back());
+}
+
+bool keeps_batch_apart(const ir::Graph& graph, const Batch& batch) {
   const auto keeps = [&](const ir::Node& node) {
+    if (!batch.was_symbolic && !batch.mixers.contains(node.origin) &&
+        works_along_batch(graph, node))
+      return false;
     const bool takes_batch =
         std::ranges::any_of(node.inputs, [&](ir::ValueId id) { return has_batch(graph.type(id)); });
     const bool may_drop_it =
@@ -43,9 +59,9 @@ bool keeps_batch_apart(const ir::Graph& graph) {
     const auto is_fine = [&](ir::ValueId id) {
       return has_it_apart(graph.type(id)) || (may_drop_it && !has_batch(graph.type(id)));
     };
-    const auto block_keeps = [](const Attributes::Entry& entry) {
+    const auto block_keeps = [&](const Attributes::Entry& entry) {
       const Block* block = std::get_if<Block>(&entry.second);
-      return block == nullptr || keeps_batch_apart(ir::Graph::of(**block));
+      return block == nullptr || keeps_batch_apart(ir::Graph::of(**block), batch);
     };
     return std::ranges::all_of(node.outputs, is_fine) &&
            std::ranges::all_of(node.attributes, block_keeps);
@@ -68,8 +84,8 @@ Shape Batch::in_target(const Shape& from, Shape target) const {
 }
 
 void Batch::require_apart(const Program& program) const {
-  if (!keeps_batch_apart(ir::Graph::of(program)))
-    fail("it merges the batch with other dims, or picks from it");
+  if (!keeps_batch_apart(ir::Graph::of(program), *this))
+    fail("it merges the batch with other dims, or works along it");
   try_other_size(program, 2 * baked + 1);
 }
 

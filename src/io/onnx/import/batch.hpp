@@ -5,6 +5,7 @@
 
 #include <functional>
 
+#include <set>
 #include "ir/graph.hpp"
 
 namespace gradcut::onnx {
@@ -20,11 +21,15 @@ struct Batch {
   }
   /// A Reshape's target, with the batch where it has that size.
   Shape in_target(const Shape& from, Shape target) const;
-  /// Throws if an op merges, splits, picks from or pins the batch dim. It may be summed over.
+  /// Throws if an op merges, splits, picks from or pins the batch dim. Only the ops of `mixers` may
+  /// work along it, unless the file left it symbolic.
   void require_apart(const Program& program) const;
 
   Way way = Way::as_declared;
   std::int64_t baked = 1;
+  bool was_symbolic = false;
+  /// Those of the nodes that are meant to work on a whole batch: batch norms and losses.
+  std::set<std::shared_ptr<const ir::Origin>> mixers = {};
 };
 
 /// Runs `body` on each chunk of the inputs, and joins its results along their first dims.

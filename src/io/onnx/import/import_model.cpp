@@ -5,6 +5,7 @@
 #include "base/storage.hpp"
 #include "io/onnx/import/importer.hpp"
 #include "io/onnx/import/weights.hpp"
+#include "io/onnx/merged_weights.hpp"
 #include "io/onnx/walk.hpp"
 #include "ir/rewrite.hpp"
 
@@ -171,6 +172,7 @@ class Interface {
       // The batch is the first input's first dim, and that of each other input that has the same.
       if (!batch_ && shape[0].is_static())
         importer_.batch.baked = std::max<std::int64_t>(shape[0].size(), 1);
+      if (!batch_) importer_.batch.was_symbolic = !shape[0].is_static();
       if (!batch_) batch_ = shape[0];
       is_freed = options_.free_batch && shape[0] == batch_;
       if (is_freed) shape[0] = Dim(batch_symbol);
@@ -259,7 +261,8 @@ Imported import_nodes(const Model& model, const ImportOptions& options, NodeList
 
 }  // namespace
 
-Imported import_model(const Model& model, const ImportOptions& options) {
+Imported import_model(const Model& given, const ImportOptions& options) {
+  const Model model = options.untie ? with_merged_weights_apart(given) : given;
   if (options.floats && (!is_float(*options.floats) || element_bits(*options.floats) < 16))
     fail("a model cannot be computed in {}", gradcut::to_string(*options.floats));
   const std::vector<std::string> outputs =

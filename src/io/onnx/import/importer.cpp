@@ -124,6 +124,8 @@ void Importer::run(const Node& node, Scope& scope) {
   if (const auto hint = hints.find(&node); hint != hints.end()) place += " [" + hint->second + "]";
   const ir::OriginScope origin(graph_, std::make_shared<const ir::Origin>(
                                            ir::Origin{graph_.builder.module, place, "", 0, 0}));
+  if (node.op == "BatchNormalization" || node.op.ends_with("Loss"))
+    batch.mixers.insert(graph_.builder.origin);
   try {
     std::vector<Entry> inputs;
     for (const std::string& name : node.inputs) {

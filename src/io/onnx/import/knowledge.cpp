@@ -65,7 +65,7 @@ Tensor Knowledge::tensor(const Value& value) {
     fail(
         "it needs {}, which depends on the dim {} in a way that has no formula: import the model "
         "with numbers for its dims, or with example inputs",
-        printable(value.name()), printable(*symbols.begin()));
+        printable(value.name()), join(symbols, " or ", printable));
   }
 
   ir::Excerpt excerpt(graph_, Part::plain);

@@ -166,7 +166,8 @@ void add_control(Operators& table) {
                    "branches of different shapes need a condition that is known"});
   table.push_back({"Loop", any_inputs,
                    [](Call& call) -> Values { return {LoopImport(call).run()}; }, Operator::plain,
-                   "stacked outputs need a number of turns that is known; first derivatives only "
+                   "it carries no sequences; stacked outputs need a number of turns that is known; "
+                   "first derivatives only "
                    "where it is not"});
   table.push_back({"Scan", any_inputs, scan_node, Operator::plain, "no `sequence_lens`"});
 }

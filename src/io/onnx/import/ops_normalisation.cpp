@@ -32,6 +32,11 @@ Values batch_normalisation(Call& call) {
     return {finish(
         batch_norm(x, call[1], call[2], call[3], call[4], {.epsilon = epsilon, .frozen = true}))};
 
+  for (std::size_t input = 3; input < 5; ++input) {
+    if (std::ranges::count(call.node.inputs, call.node.inputs[input]) > 1)
+      fail("it cannot update {}, which is another of its inputs too: untie it",
+           printable(call.node.inputs[input]));
+  }
   Ints axes = all_axes(x.rank());
   axes.erase(axes.begin() + 1);
   const auto spread = [&](std::size_t input) {

@@ -132,7 +132,9 @@ Dim scaled_length(const Dim& length, double scale) {
   constexpr double finest = 256;
   if (!length.is_static() && scale * finest == std::floor(scale * finest))
     return length * static_cast<std::int64_t>(scale * finest) / static_cast<std::int64_t>(finest);
-  return static_cast<std::int64_t>(std::min(static_cast<double>(number_of(length)) * scale, 1e18));
+  // In float32, as runtimes do: there 10 times 0.7 is 7.
+  return static_cast<std::int64_t>(
+      std::min(static_cast<float>(static_cast<double>(number_of(length)) * scale), 1e18F));
 }
 
 void keep_aspect_ratio(const Value& x, bool shrinks_to_fit, std::vector<Change>& changes) {

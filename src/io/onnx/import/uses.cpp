@@ -44,8 +44,9 @@ class UseFinder {
   explicit UseFinder(const Model& model) : model_(model) {}
 
   void follow(const NodeList& nodes, Uses& uses, const std::set<std::string>& cut = {}) {
-    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-      if ((*node)->outputs.size() != 1 || !cut.contains((*node)->outputs[0])) follow(**node, uses);
+    for (std::size_t index = nodes.size(); index-- > 0;) {
+      const Node& node = *nodes[index];
+      if (node.outputs.size() != 1 || !cut.contains(node.outputs[0])) follow(node, uses);
     }
   }
 

@@ -46,7 +46,7 @@ std::string_view objection_to(const std::string& name, const Tensor& tensor) {
         (largest >= 1e4 || (*values == std::set{0.0, 1.0} && tensor.count() > 3)))
       return "a mask";
   }
-  if (fits_any({"*weight", "*bias"}, name)) return "";
+  if (fits_any({"*weight", "*bias", "*token"}, name)) return "";
   if (tensor.rank() == 0 || (tensor.count() == 1 && is_made_up)) return "a scalar";
   if (values && is_made_up) return "a constant that the exporter made";
   return fits_any({"*mask*", "*mean", "*std", "*running_var", "*inv_freq", "pe", "*.pe"}, name)
@@ -65,6 +65,10 @@ Initialiser classify(const std::string& name, const Tensor& tensor, Use use,
   }
   if (use == Use::setting) found.reason = "a setting of an operator";
   if (use == Use::data) found.reason = objection_to(name, tensor);
+  // PyTorch names a folded constant after its last op.
+  const std::string stem = name.substr(0, name.find_last_not_of("_0123456789") + 1);
+  if (fits_any({"_to_copy", "arange", "cos", "eye", "sin", "tril", "triu"}, stem))
+    found.reason = "a constant that the exporter made";
   if (use == Use::statistic) {
     found.role = Role::buffer;
     found.reason = "a running statistic";
@@ -93,7 +97,21 @@ bool are_transposes(const Tensor& a, const Tensor& b) {
   return a.count() == 1 || ((!values || values->size() > 1) && !identical(a, b));
 }
 
-void find_transposes(Weights& weights, bool ties) {
+/// Whether it is one weight, or equal ones that were merged, only the user can tell.
+void note_sharing(Weights& weights, const NodeList& nodes) {
+  std::map<std::string_view, std::size_t> readers;
+  for (const Node* node : nodes) {
+    for (const std::string& input : node->inputs)
+      readers[input] += node->op == "Identity" || node->op == "Shape" ? 0 : 1;
+  }
+  for (Initialiser& entry : weights.initialisers) {
+    if (entry.reason.empty() && readers[entry.name] > 1)
+      entry.reason = fmt::format("shared by {} nodes", readers[entry.name]);
+  }
+}
+
+void find_transposes(Weights& weights, const std::map<std::string, Tensor>& in_file,
+                     const ImportOptions& options) {
   const auto is_free = [](const Initialiser& entry) {
     return entry.role == Role::trained || entry.role == Role::frozen;
   };
@@ -102,12 +120,15 @@ void find_transposes(Weights& weights, bool ties) {
       continue;
     const auto first =
         std::find_if(weights.initialisers.begin(), second, [&](const Initialiser& other) {
-          return is_free(other) &&
-                 are_transposes(weights.tensors[other.name], weights.tensors[second->name]);
+          return is_free(other) && are_transposes(in_file.at(other.name), in_file.at(second->name));
         });
     if (first == second) continue;
     weights.transposed.emplace_back(first->name, second->name);
-    if (!ties) continue;
+    if (!options.tie) continue;
+    if (options.examples.contains(second->name))
+      fail("{} is tied to {}: replace that one", printable(second->name), printable(first->name));
+    if (second->role == Role::frozen)
+      std::tie(first->role, first->reason) = std::tie(second->role, second->reason);
     second->role = Role::tied;
     second->reason = "the transpose of " + first->name;
   }
@@ -133,7 +154,8 @@ bool matches(std::string_view pattern, std::string_view name) {
     name.remove_prefix(at);
     pattern.remove_prefix(star + 1);
     const std::string_view piece = pattern.substr(0, pattern.find('*'));
-    if ((at = name.find(piece)) == std::string_view::npos) return false;
+    at = name.find(piece);
+    if (at == std::string_view::npos) return false;
     at += piece.size();
   }
   return name.ends_with(pattern);
@@ -178,12 +200,16 @@ Weights sort_weights(const Model& model, const NodeList& nodes,
   refuse_idle_patterns(options.train, names);
   refuse_idle_patterns(options.freeze, names);
 
+  std::map<std::string, Tensor> originals;
   const StatedRoles stated = stated_roles(model.metadata);
   std::map<std::string, Use> uses = find_uses(model, nodes, outputs, copies);
   for (const std::string& name : names) {
     if (uses[name] == Use::none && std::ranges::count(options.train, name) == 0) continue;
     Tensor tensor = loaders[name]();
-    if (const auto example = options.examples.find(name); example != options.examples.end()) {
+    originals[name] = tensor;
+    const bool follows_original = copies.contains(name) && !options.examples.contains(name);
+    if (const auto example = options.examples.find(follows_original ? copy_of[name] : name);
+        example != options.examples.end()) {
       const Tensor& given = example->second;
       if (given.dtype() != tensor.dtype() || given.sizes() != tensor.sizes())
         fail("the initialiser {} is {}, so {} cannot replace it", printable(name),
@@ -197,7 +223,8 @@ Weights sort_weights(const Model& model, const NodeList& nodes,
     if (entry.role != Role::constant) weights.untied.emplace_back(name, copy_of[name]);
     if (entry.reason.empty()) entry.reason = "untied from " + copy_of[name];
   }
-  find_transposes(weights, options.tie);
+  note_sharing(weights, nodes);
+  find_transposes(weights, originals, options);
   return weights;
 }
 
