@@ -11,6 +11,7 @@ project(
 # the compiler, does not change the bits of a result.
 add_project_arguments('-ffp-contract=off', language: 'cpp')
 
+fs = import('fs')
 fmt_dep = dependency('fmt', include_type: 'system')
 threads_dep = dependency('threads')
 

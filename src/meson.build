@@ -22,6 +22,7 @@ sources = files(
   'backend/cpu/uniform.cpp',
   'backend/reference/reference.cpp',
   'backend/threads.cpp',
+  'base/device.cpp',
   'base/dim.cpp',
   'base/dim_choices.cpp',
   'base/dim_parser.cpp',
@@ -35,6 +36,7 @@ sources = files(
   'base/random.cpp',
   'base/shape.cpp',
   'base/sizes.cpp',
+  'base/storage.cpp',
   'base/tensor.cpp',
   'io/by_extension.cpp',
   'io/files.cpp',
@@ -192,9 +194,11 @@ sources = files(
   'runtime/function.cpp',
   'runtime/gradcheck.cpp',
   'runtime/guarded.cpp',
+  'runtime/host_kernel.cpp',
   'runtime/interpreter.cpp',
   'runtime/override.cpp',
   'runtime/plan_cache.cpp',
+  'runtime/recordings.cpp',
   'runtime/results.cpp',
   'runtime/scope.cpp',
   'runtime/trace.cpp',
@@ -206,7 +210,9 @@ sources = files(
 
 # protozero is headers alone, and has no pkg-config file.
 meson.get_compiler('cpp').has_header('protozero/pbf_reader.hpp', required: true)
+subdir('backend/cuda')
 library_deps = [
+  cuda_dep,
   fmt_dep,
   threads_dep,
   dependency('boost', include_type: 'system'),
@@ -221,7 +227,7 @@ private_include = include_directories('.')
 
 gradcut_library = static_library(
   'gradcut',
-  sources,
+  sources + cuda_sources,
   include_directories: [public_include, private_include],
   dependencies: library_deps,
 )

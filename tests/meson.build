@@ -73,12 +73,16 @@ if get_option('b_sanitize') == 'none'
   test_files += 'runtime/allocation'
 endif
 
+test_env = {
+  'GRADCUT_PROGRAMS': meson.project_build_root() / 'programs',
+  'GRADCUT_SOURCE': meson.project_source_root(),
+}
+test_programs = {}
 foreach file : test_files
   suite = file.split('/')[0]
   name = file.split('/')[1]
-  test(
-    name,
-    executable(
+  test_programs += {
+    file: executable(
       suite + '_' + name,
       file + '_test.cpp',
       include_directories: test_include,
@@ -86,21 +90,28 @@ foreach file : test_files
       link_with: [support, test_main],
       override_options: quick_build,
     ),
+  }
+  test(
+    name,
+    test_programs[file],
     suite: suite,
-    env: {
-      'GRADCUT_PROGRAMS': meson.project_build_root() / 'programs',
-      'GRADCUT_SOURCE': meson.project_source_root(),
-    },
+    env: test_env,
     depends: suite == 'cli' ? [gradcut_tool] + examples : [],
     timeout: 1800,
   )
 endforeach
+
+# The sanitizers cannot follow the stand-in's fibres.
+if has_cuda and get_option('b_sanitize') == 'none'
+  subdir('cuda')
+endif
 
 doc_examples = custom_target(
   input: files(
     '../README.md',
     '../docs/calls.md',
     '../docs/control.md',
+    '../docs/cuda.md',
     '../docs/dtypes.md',
     '../docs/fine_tuning.md',
     '../docs/memory.md',

@@ -54,6 +54,23 @@ struct Forward {
   Tape tape;
 };
 
+/// One call as a CUDA graph, bound to the very tensors that it was captured with.
+class Captured {
+ public:
+  /// Runs the call on what those tensors hold now. Unlike other results, its own are the same
+  /// tensors each time.
+  Results replay();
+
+ private:
+  friend class Function;
+  Captured() = default;
+
+  CallKind kind_ = CallKind::run;
+  std::vector<Tensor> inputs_;
+  Results outputs_;
+  runtime::Lease lease_;
+};
+
 /// What a Function's cache of plans and its pools of scopes have done so far.
 struct Statistics {
   std::size_t plans = 0;  ///< in the cache now
@@ -64,6 +81,9 @@ struct Statistics {
   std::size_t scopes_leased = 0;  ///< now, by tapes and running calls
   std::size_t scopes_idle = 0;
   std::size_t scope_bytes = 0;  ///< of all leased and idle scopes
+  /// Of CUDA graphs, by calls whose scopes have come back.
+  std::size_t captures = 0;
+  std::size_t replays = 0;
 };
 
 /// The plan for one kind of call with inputs of certain shapes.
@@ -120,6 +140,13 @@ class Function {
 
   /// Makes the plan if it is not cached, and runs nothing. `forward` and `backward` share one plan.
   PlanInfo plan(CallKind kind, const Arguments& inputs = {}) const;
+  /// Does all that a first call would but run: it plans, compiles, allocates, and moves the state.
+  void warm_up(CallKind kind, const Arguments& inputs = {}) const;
+  /// Records a `run` or an `eval` on a GPU, and runs nothing.
+  Captured capture(CallKind kind, const Arguments& inputs = {}) const;
+  /// Calls on a GPU return before it has finished. This waits, and throws the first error that it
+  /// met.
+  void synchronise() const;
   Statistics statistics() const;
 
   /// Empty unless checked mode is on.

@@ -28,9 +28,22 @@ struct Hooks {
   std::vector<Hook> after_eval = {};
 };
 
+/// What only a `cuda` device heeds.
+struct CudaOptions {
+  /// A CUstream of the device's primary context, which must outlive the Function and its tapes. By
+  /// default, the one stream that gradcut keeps for the device.
+  std::optional<void*> stream = {};
+  /// After a warm-up, each kind of call is captured as a CUDA graph, and replayed.
+  bool graphs = true;
+  /// Lets float32 products round their factors to 10 bits, for the tensor cores.
+  bool tf32 = false;
+  /// Lets custom ops run on the host, with copies both ways. Otherwise they are refused.
+  bool host_ops = false;
+};
+
 /// How a Function runs. They are fixed for its life.
 struct Options {
-  Device device = {};
+  Device device = default_device();
   /// The most threads that one call uses. 0 takes all of the caller's TBB arena.
   int threads = 0;
   /// One of `instruction_sets()`. By default the first.
@@ -57,6 +70,8 @@ struct Options {
 
   /// Turns checked mode on. So does GRADCUT_CHECKED=1, =nan or =non_finite in the environment.
   std::optional<CheckOptions> checked = {};
+
+  CudaOptions cuda = {};
 };
 
 /// The instruction sets that the cpu device can use on this machine, the fastest first.

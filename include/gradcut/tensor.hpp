@@ -40,21 +40,31 @@ class Device {
   enum class Kind : std::uint8_t {
     cpu,        ///< vectorised and threaded
     reference,  ///< plain loops that accumulate in double; its memory is the host's too
+    cuda,       ///< an NVIDIA GPU
   };
 
   Device() = default;
   Device(Kind kind) : kind_(kind) {}
-  /// From `cpu` or `reference`.
+  /// From `cpu`, `reference`, `cuda` or `cuda:N`.
   explicit Device(std::string_view name);
 
   Kind kind() const { return kind_; }
+  /// Which of several GPUs.
+  int index() const { return index_; }
   bool operator==(const Device& other) const = default;
 
  private:
   Kind kind_ = Kind::cpu;
+  std::uint16_t index_ = 0;
 };
 
 std::string to_string(Device device);
+/// The one that GRADCUT_DEVICE names, and otherwise `cpu`.
+Device default_device();
+/// The GPUs of this machine; none if it has no driver.
+std::vector<Device> cuda_devices();
+/// Waits for a GPU's own stream, and throws the first error that a kernel has met on it.
+void synchronise(Device device);
 
 /// Write access to a tensor's elements. Pointers taken from it must not outlive it: that is how a
 /// tape learns that a value which it saved has changed.
@@ -66,7 +76,8 @@ class Writer : public std::span<T> {
   detail::WriteLease lease_;
 };
 
-/// An n-dimensional array. Copies share their elements; `clone` does not.
+/// An n-dimensional array. Copies share their elements; `clone` does not. The host can read and
+/// write one that is on a GPU like any other: that waits for the GPU, and copies.
 class Tensor {
  public:
   /// No tensor: an absent seed or gradient.
@@ -77,6 +88,10 @@ class Tensor {
   static Tensor borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& strides = {},
                        std::shared_ptr<void> owner = nullptr);
 
+  /// The same for memory on a device. The host cannot `write` to a GPU's, but `copy_from` can.
+  static Tensor borrow(Device device, void* data, DType dtype, const Sizes& sizes,
+                       const Sizes& strides = {}, std::shared_ptr<void> owner = nullptr);
+
   bool defined() const { return header_ != nullptr; }
   /// An undefined tensor answers these as a float32 scalar would.
   DType dtype() const;
@@ -86,6 +101,8 @@ class Tensor {
   std::int64_t count() const { return sizes().count(); }
   bool is_contiguous() const;
   Device device() const;
+  /// The address of the first element on its device. It does not wait for what computes it.
+  const void* device_data() const;
   /// Whether the two are the same view of the same memory.
   bool is_same(const Tensor& other) const;
 
@@ -101,7 +118,7 @@ class Tensor {
   /// The elements in row-major order, converted to T.
   template <class T = float>
   std::vector<T> to_vector() const {
-    const Tensor converted = to(dtype_of<T>()).contiguous();
+    const Tensor converted = on_host().to(dtype_of<T>()).contiguous();
     const std::span<const T> values = converted.read<T>();
     return {values.begin(), values.end()};
   }
@@ -126,6 +143,7 @@ class Tensor {
  private:
   friend struct detail::TensorAccess;
   void* elements(DType expected) const;
+  Tensor on_host() const { return device().kind() == Device::Kind::cuda ? to(Device()) : *this; }
 
   std::shared_ptr<const detail::TensorHeader> header_;
 };

@@ -36,9 +36,13 @@ Program training_step(Program program, const Optimiser& optimiser);
 /// Applies the gradients that a tape returns, for a loss that the host computes itself.
 class Updater {
  public:
+  /// Without options, it runs on the model's device.
+  Updater(const Function& model, const Optimiser& optimiser)
+      : Updater(model, optimiser,
+                {.device = model.options().device, .cuda = model.options().cuda}) {}
   /// It updates the tensors that are bound to `model` at the time of each step. To learn which get
   /// a gradient, it runs the model's `before_autodiff` hooks once more.
-  Updater(const Function& model, const Optimiser& optimiser, Options options = {});
+  Updater(const Function& model, const Optimiser& optimiser, Options options);
   Updater(const Function&& model, const Optimiser& optimiser, Options options = {}) = delete;
 
   /// Leaves alone the parameters that have no gradient.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <vector>
 
 namespace timing {
@@ -26,17 +27,24 @@ inline double median(std::vector<double> samples) {
 }
 
 /// The median time of one step over about `seconds`, after a warm-up of a tenth of that. Short
-/// steps are timed in batches of about 10 milliseconds.
+/// steps are timed in batches of about 10 milliseconds. `finish` waits for steps that are still
+/// running.
 template <class Step>
-double median_seconds(double seconds, const Step& step) {
+double median_seconds(
+    double seconds, const Step& step, const std::function<void()>& finish = [] {}) {
   double spent = 0;
   double steps = 0;
-  for (; spent < seconds / 10; ++steps) spent += seconds_of(step);
+  for (; spent < seconds / 10; ++steps)
+    spent += seconds_of([&] {
+      step();
+      finish();
+    });
   const int batch = std::max(1, static_cast<int>(std::min(0.01, seconds / 10) * steps / spent));
   std::vector<double> samples;
   for (spent = 0; spent < seconds; spent += samples.back() * batch) {
     samples.push_back(seconds_of([&] {
                         for (int i = 0; i < batch; ++i) step();
+                        finish();
                       }) /
                       batch);
   }

@@ -121,8 +121,23 @@ int parse_and_run(int argc, char** argv) {
   bench->add_option("--threads", request.options.threads, "By default, all cores");
   bench->add_option("--instruction-set", request.options.instruction_set, "By default, the first")
       ->check(CLI::IsMember(gradcut::instruction_sets()));
+  bench->add_flag("--tf32", request.options.cuda.tf32, "On a GPU, let float32 products use TF32");
+  bench->add_flag_callback(
+      "--no-graphs", [&] { request.options.cuda.graphs = false; },
+      "On a GPU, capture no CUDA graph");
   bench->footer("Example: gradcut bench mlp --json");
   bench->callback([&] { tool::bench(request); });
+
+  for (CLI::App* command : app.get_subcommands({})) {
+    const auto choose = [&](const std::string& name) {
+      call.call.options.device = request.options.device = gradcut::Device(name);
+    };
+    const bool computes = command == run || command == grad || command == bench;
+    command->add_option_function<std::string>("--device", choose,
+                                              computes
+                                                  ? "cpu (the default), reference, cuda or cuda:N"
+                                                  : "It makes no difference to this command");
+  }
 
   try {
     app.parse(argc, argv);

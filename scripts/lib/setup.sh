@@ -3,7 +3,8 @@
 
 cache_dir="${XDG_CACHE_HOME:-$HOME/.cache}/gradcut"
 
-build_packages=(g++ meson ninja-build pkg-config python3 doctest-dev libboost-graph-dev libcli11-dev
+build_packages=(g++ meson ninja-build pkg-config python3 doctest-dev libboost-context-dev libboost-graph-dev
+  libcli11-dev
   libfmt-dev libhwy-dev libprotozero-dev libtbb-dev nlohmann-json3-dev zlib1g-dev)
 
 # Installs the Debian packages that are missing, and says which.

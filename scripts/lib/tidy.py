@@ -39,6 +39,8 @@ def main() -> int:
     sources = sorted(source for root in ROOTS for source in root.rglob("*.cpp"))
 
     def passes(source: Path) -> bool:
+        if source not in commands and "cuda" in source.parts:
+            return True  # some are built only with the toolkit, and one only without it
         if source not in commands:
             print(f"{source} is not part of the build")
             return False

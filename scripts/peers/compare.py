@@ -11,24 +11,26 @@ from pathlib import Path
 
 WORKLOADS = ["tiny", "mlp", "cnn", "gpt", "lstm", "pinn"]
 
-# So that the peers' steps pay for no page faults.
+# So that the peers' steps pay for no page faults. On a GPU, JAX leaves memory for the others, and
+# multiplies in full float32 as they do.
 PEER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**31),
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
-    "JAX_PLATFORMS": "cpu",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    "JAX_DEFAULT_MATMUL_PRECISION": "highest",
 }
 
 
 class Peer:
     """A worker process, which sleeps while others are timed."""
 
-    def __init__(self, script: str, *arguments: str) -> None:
+    def __init__(self, script: str, workload: str, device: str, *mode: str) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, str(Path(__file__).with_name(script)), *arguments],
+            [sys.executable, str(Path(__file__).with_name(script)), workload, device, *mode],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=os.environ | PEER_ENVIRONMENT,
+            env=os.environ | PEER_ENVIRONMENT | {"JAX_PLATFORMS": device},
         )
         self.version = self.reply()
 
@@ -46,21 +48,24 @@ class Peer:
         return milliseconds
 
 
-def our_milliseconds(tool: str, workload: str, seconds: float) -> float:
-    command = [tool, "bench", workload, "--json", "--seconds", str(seconds)]
+def our_milliseconds(options: argparse.Namespace, workload: str) -> float:
+    command = [options.tool, "bench", workload, "--json", "--device", options.device]
+    command += ["--seconds", str(options.seconds)]
     return float(json.loads(subprocess.check_output(command))["step_ms"])
 
 
 def measure(options: argparse.Namespace, workload: str) -> dict[str, list[float]]:
     """Milliseconds a step in each round, ours first."""
-    torch = Peer("torch_worker.py", workload)
-    jax = Peer("jax_worker.py", workload)
+    torch = Peer("torch_worker.py", workload, options.device)
+    jax = Peer("jax_worker.py", workload, options.device)
     peers = {f"PyTorch {torch.version}": torch, f"JAX {jax.version}": jax}
+    if options.device == "cuda":
+        peers["PyTorch with CUDA graphs"] = Peer("torch_worker.py", workload, "cuda", "graphs")
     if options.torch_compile and workload != "pinn":  # it cannot differentiate twice
-        peers["torch.compile"] = Peer("torch_worker.py", workload, "compile")
+        peers["torch.compile"] = Peer("torch_worker.py", workload, options.device, "compile")
     times: dict[str, list[float]] = {name: [] for name in ["gradcut", *peers]}
     for number in range(1, options.rounds + 1):
-        times["gradcut"].append(our_milliseconds(options.tool, workload, options.seconds))
+        times["gradcut"].append(our_milliseconds(options, workload))
         for name, peer in peers.items():
             times[name].append(peer.milliseconds(options.seconds))
         latest = ", ".join(f"{name} {rounds[-1]:.3g}" for name, rounds in times.items())
@@ -89,12 +94,20 @@ def print_table(results: dict[str, dict[str, list[float]]]) -> None:
         cells += [f"{ratios[-1]:.2f}", f"{min(by_round):.2f} to {max(by_round):.2f}"]
         print("| " + " | ".join(cells) + " |")
     print(f"\nGeometric mean: {statistics.geometric_mean(ratios):.2f}")
+    for name in names[1:]:
+        against = [
+            statistics.median(times[name]) / statistics.median(times["gradcut"])
+            for times in results.values()
+            if name in times
+        ]
+        print(f"Against {name} alone: {statistics.geometric_mean(against):.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
     parser.add_argument("tool", help=argparse.SUPPRESS)
     parser.add_argument("workloads", nargs="*", help=f"by default {' '.join(WORKLOADS)}")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=2, help="of each measurement")
     parser.add_argument("--torch-compile", action="store_true", help="time that too")

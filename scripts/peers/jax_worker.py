@@ -1,4 +1,7 @@
-"""The workloads in JAX, as one jitted step with donated buffers. Usage: jax_worker.py WORKLOAD"""
+"""The workloads in JAX, as one jitted step with donated buffers.
+
+Usage: jax_worker.py WORKLOAD DEVICE, where JAX_PLATFORMS has to name the device too.
+"""
 
 import itertools
 import sys

@@ -73,7 +73,7 @@ class Gpt(nn.Module):  # type: ignore[misc]
         self.head = nn.Linear(128, 256, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.tokens(x) + self.positions(torch.arange(x.shape[1]))
+        x = self.tokens(x) + self.positions(torch.arange(x.shape[1], device=x.device))
         return self.head(self.norm(self.blocks(x)))
 
 

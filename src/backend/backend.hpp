@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <memory>
 
+#include <span>
+#include "base/queue.hpp"
 #include "plan/plan.hpp"
 
 namespace gradcut::backend {
@@ -57,6 +59,11 @@ class StepView {
     return plan_.slots[i < input_count() ? step_.inputs[i] : step_.outputs[i - input_count()]];
   }
   const plan::Slot& output() const { return operand(input_count()); }
+  /// Whether an operand lies in a tensor of the caller's. For an output, that is state.
+  bool is_bound(std::size_t i) const {
+    return operand(i).buffer != plan::none &&
+           plan_.buffers[operand(i).buffer].kind == plan::Buffer::Kind::bound;
+  }
 
  private:
   const plan::Plan& plan_;
@@ -79,6 +86,10 @@ class Backend {
                                 std::size_t operand) const = 0;
   /// Null leaves the step to the op's plain kernel.
   virtual std::unique_ptr<Kernel> prepare(const StepView& step) const = 0;
+  /// Gets all kernels of a plan together, before any runs. Some may not be its own.
+  virtual void link(std::span<Kernel* const> /*kernels*/) const {}
+  /// Where its kernels put their work. Null if they do it at once, in the host's memory.
+  virtual std::shared_ptr<Queue> queue() const { return nullptr; }
 };
 
 }  // namespace gradcut::backend

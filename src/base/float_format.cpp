@@ -11,44 +11,7 @@ namespace {
 using Word = std::uint64_t;
 using Limits = std::numeric_limits<double>;
 
-/// A sign, an exponent and a fraction, with subnormals. The formats differ in their last codes.
-struct Format {
-  int exponent_bits;
-  int fraction_bits;
-  int bias;
-  /// The code of the largest finite number. The next is infinity, if there is one; the rest are
-  /// NaN.
-  Word largest;
-  bool has_infinity;
-  Word nan;
-
-  Word sign() const { return Word{1} << (exponent_bits + fraction_bits); }
-};
-
-Format format_of(DType dtype) {
-  switch (dtype) {
-    case f16:
-      return {5, 10, 15, 0x7BFF, true, 0x7E00};
-    case bf16:
-      return {8, 7, 127, 0x7F7F, true, 0x7FC0};
-    case f8e4m3fn:
-      return {4, 3, 7, 0x7E, false, 0x7F};
-    case f8e5m2:
-      return {5, 2, 15, 0x7B, true, 0x7E};
-    // In these two, the code of -0 is the only NaN.
-    case f8e4m3fnuz:
-      return {4, 3, 8, 0x7F, false, 0x80};
-    case f8e5m2fnuz:
-      return {5, 2, 16, 0x7F, false, 0x80};
-      // The rest have no NaN, which becomes a zero.
-    case f6e2m3:
-      return {2, 3, 1, 0x1F, false, 0};
-    case f6e3m2:
-      return {3, 2, 3, 0x1F, false, 0};
-    default:
-      return {2, 1, 1, 0x7, false, 0};
-  }
-}
+using Format = FloatFormat;
 
 /// The code of a number's size, as if the exponent had no upper limit.
 Word rounded_size(double value, const Format& format, Rounding rounding) {
@@ -90,6 +53,31 @@ Word encode(double value, DType dtype, Rounding rounding, bool saturate) {
 }
 
 }  // namespace
+
+FloatFormat format_of(DType dtype) {
+  switch (dtype) {
+    case f16:
+      return {5, 10, 15, 0x7BFF, true, 0x7E00};
+    case bf16:
+      return {8, 7, 127, 0x7F7F, true, 0x7FC0};
+    case f8e4m3fn:
+      return {4, 3, 7, 0x7E, false, 0x7F};
+    case f8e5m2:
+      return {5, 2, 15, 0x7B, true, 0x7E};
+    // In these two, the code of -0 is the only NaN.
+    case f8e4m3fnuz:
+      return {4, 3, 8, 0x7F, false, 0x80};
+    case f8e5m2fnuz:
+      return {5, 2, 16, 0x7F, false, 0x80};
+      // The rest have no NaN, which becomes a zero.
+    case f6e2m3:
+      return {2, 3, 1, 0x1F, false, 0};
+    case f6e3m2:
+      return {3, 2, 3, 0x1F, false, 0};
+    default:
+      return {2, 1, 1, 0x7, false, 0};
+  }
+}
 
 std::uint16_t encode_float(double value, DType dtype, Rounding rounding, bool saturate) {
   return static_cast<std::uint16_t>(encode(value, dtype, rounding, saturate));

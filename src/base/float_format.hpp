@@ -7,6 +7,23 @@
 
 namespace gradcut {
 
+/// A sign, an exponent and a fraction, with subnormals. The formats differ in their last codes.
+struct FloatFormat {
+  int exponent_bits;
+  int fraction_bits;
+  int bias;
+  /// The code of the largest finite number. The next is infinity, if there is one; the rest are
+  /// NaN.
+  std::uint64_t largest;
+  bool has_infinity;
+  std::uint64_t nan;
+
+  std::uint64_t sign() const { return std::uint64_t{1} << (exponent_bits + fraction_bits); }
+};
+
+/// Not for f8e8m0, which is an exponent alone.
+FloatFormat format_of(DType dtype);
+
 /// Rounds once, whatever the processor's rounding mode. With `saturate`, a number that is too large
 /// for a float of one byte becomes the largest; without, it becomes infinity or else NaN.
 std::uint16_t encode_float(double value, DType dtype, Rounding rounding = Rounding::nearest_even,

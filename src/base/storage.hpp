@@ -6,8 +6,10 @@
 #include <memory>
 #include <utility>
 
+#include <mutex>
 #include "base/layout.hpp"
 #include "base/memory.hpp"
+#include "base/queue.hpp"
 #include "gradcut/tensor.hpp"
 #include "gradcut/view.hpp"
 
@@ -15,17 +17,49 @@ namespace gradcut {
 namespace detail {
 
 /// The memory that tensors share, and a count of the writes to it.
+///
+/// Every storage has memory on the host, which views point into, and may have a mirror of that on
+/// one GPU. Whichever was not written last is brought up to date when it is next used. So a GPU's
+/// results cost the host no pages until it reads them, and state can stay on the GPU from call to
+/// call.
 class Storage {
  public:
-  Storage(Memory memory, Device device) : memory_(std::move(memory)), device_(device) {}
-  explicit Storage(std::shared_ptr<void> owner) : owner_(std::move(owner)) {}
+  Storage(Memory memory, std::size_t bytes, Device device)
+      : memory_(std::move(memory)), bytes_(bytes), device_(device) {}
+  Storage(std::shared_ptr<void> owner, Device device)
+      : owner_(std::move(owner)), device_(device), is_borrowed_(true) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  /// Makes memory of the caller's on a GPU the mirror. It may change at any time.
+  void borrow_mirror(std::shared_ptr<std::byte> memory);
 
   Device device() const { return device_; }
-  bool is_borrowed() const { return memory_ == nullptr; }
+  bool is_borrowed() const { return is_borrowed_; }
   std::uint64_t version() const { return version_.load(); }
   /// False if the elements can change while the version stays: the host owns them, or is writing.
   bool version_is_reliable() const { return !is_borrowed() && writers_.load() == 0; }
 
+  /// Brings the host's memory up to date.
+  void fetch() {
+    if (host_is_stale_.load(std::memory_order_acquire)) [[unlikely]]
+      download();
+  }
+  bool has_mirror() const { return has_mirror_.load(std::memory_order_acquire); }
+  /// False if the mirror is on another GPU, or could miss what the host writes.
+  bool can_mirror_on(Device device) const;
+  /// Brings the mirror up to date for work on this queue, and gives the place of `data` in it.
+  std::byte* mirrored(const void* data, Queue& queue);
+  /// The same, on the queue that used it last.
+  std::byte* mirrored(const void* data);
+  void host_was_written() {
+    if (has_mirror() || is_gpu(device_)) [[unlikely]]
+      outdate_mirror();
+  }
+  void mirror_was_written() { host_is_stale_ = true; }
+
+  void count_write() { ++version_; }
   void begin_write() {
     ++writers_;
     ++version_;
@@ -36,9 +70,24 @@ class Storage {
   }
 
  private:
+  void download();
+  void outdate_mirror();
+
   Memory memory_;
+  std::size_t bytes_ = 0;
   std::shared_ptr<void> owner_;
   Device device_;
+  bool is_borrowed_ = false;
+
+  mutable std::mutex mirror_mutex_;
+  std::shared_ptr<std::byte> mirror_;
+  /// Uses of the mirror form one chain: each waits for this queue, and takes its place.
+  std::shared_ptr<Queue> last_queue_;
+  /// A tensor that is made on a GPU has nothing to upload.
+  bool mirror_is_stale_ = !is_gpu(device_);
+  std::atomic<bool> has_mirror_ = false;
+  std::atomic<bool> host_is_stale_ = false;
+
   std::atomic<std::uint64_t> version_ = 0;
   std::atomic<int> writers_ = 0;
 };
@@ -60,16 +109,26 @@ struct TensorAccess {
 
 }  // namespace detail
 
-/// These two need a tensor that is defined.
+/// These three need a tensor that is defined.
 inline detail::Storage& storage_of(const Tensor& tensor) {
   return *detail::TensorAccess::header(tensor)->storage;
 }
+/// Its addresses on the host, whose contents may be out of date.
+inline const View& place_of(const Tensor& tensor) {
+  return detail::TensorAccess::header(tensor)->view;
+}
 inline void* data_of(const Tensor& tensor) {
-  return detail::TensorAccess::header(tensor)->view.data;
+  storage_of(tensor).fetch();
+  return place_of(tensor).data;
 }
 
-/// Throws if the tensor is undefined. Writing through the view does not count as a write.
+/// On the host. Throws if the tensor is undefined. Writing through the view does not count as a
+/// write.
 const View& view_of(const Tensor& tensor);
+
+/// Between tensors of equal sizes that do not overlap, on any devices. A copy to a GPU goes on this
+/// queue, or by default on that GPU's own. It leaves the version as it is.
+void copy_tensor(const Tensor& from, const Tensor& to, Queue* queue = nullptr);
 
 /// A contiguous tensor whose elements are not initialised.
 Tensor uninitialised(DType dtype, const Sizes& sizes, Device device = {});

@@ -15,18 +15,24 @@ const detail::TensorHeader& header_of(const Tensor& tensor) {
   return tensor.defined() ? *TensorAccess::header(tensor) : undefined;
 }
 
+const View& defined_place_of(const Tensor& tensor) {
+  if (!tensor.defined()) fail("the tensor is undefined");
+  return place_of(tensor);
+}
+
 Layout layout_of(const Tensor& tensor) {
-  const View& view = view_of(tensor);
+  const View& view = defined_place_of(tensor);
   return {view.sizes, view.strides, 0};
 }
 
 Tensor with_layout(const Tensor& tensor, const Layout& layout) {
-  return TensorAccess::make(header_of(tensor).storage, data_of(tensor), tensor.dtype(), layout);
+  return TensorAccess::make(header_of(tensor).storage, place_of(tensor).data, tensor.dtype(),
+                            layout);
 }
 
 Tensor copied(const Tensor& tensor, DType dtype, Device device) {
-  Tensor copy = uninitialised(dtype, tensor.sizes(), device);
-  copy_elements(view_of(tensor), view_of(copy));
+  Tensor copy = uninitialised(dtype, defined_place_of(tensor).sizes, device);
+  copy_tensor(tensor, copy);
   return copy;
 }
 
@@ -43,23 +49,18 @@ std::string element_text(const View& view, std::int64_t offset) {
 
 }  // namespace
 
-Device::Device(std::string_view name) {
-  if (name == "reference") {
-    kind_ = Kind::reference;
-  } else if (name != "cpu") {
-    fail("unknown device {}; the devices are cpu and reference", printable(name));
-  }
-}
-
-std::string to_string(Device device) {
-  return device.kind() == Device::Kind::cpu ? "cpu" : "reference";
-}
-
 detail::WriteLease::WriteLease(const Tensor& tensor) : storage_(header_of(tensor).storage) {
+  if (storage_->is_borrowed() && is_gpu(storage_->device()))
+    fail("the host cannot write to borrowed memory of {}: use copy_from",
+         to_string(storage_->device()));
+  storage_->fetch();
   storage_->begin_write();
 }
 
-detail::WriteLease::~WriteLease() { storage_->end_write(); }
+detail::WriteLease::~WriteLease() {
+  storage_->host_was_written();
+  storage_->end_write();
+}
 
 Tensor TensorAccess::make(std::shared_ptr<Storage> storage, void* data, DType dtype,
                           const Layout& layout) {
@@ -72,15 +73,17 @@ Tensor TensorAccess::make(std::shared_ptr<Storage> storage, void* data, DType dt
 }
 
 const View& view_of(const Tensor& tensor) {
-  if (!tensor.defined()) fail("the tensor is undefined");
-  return header_of(tensor).view;
+  const View& view = defined_place_of(tensor);
+  storage_of(tensor).fetch();
+  return view;
 }
 
 Tensor uninitialised(DType dtype, const Sizes& sizes, Device device) {
-  Memory memory = allocate(static_cast<std::size_t>(sizes.count()) * element_bytes(dtype));
+  const std::size_t bytes = static_cast<std::size_t>(sizes.count()) * element_bytes(dtype);
+  Memory memory = allocate(bytes);
   void* data = memory.get();
-  return TensorAccess::make(std::make_shared<detail::Storage>(std::move(memory), device), data,
-                            dtype, row_major(sizes));
+  return TensorAccess::make(std::make_shared<detail::Storage>(std::move(memory), bytes, device),
+                            data, dtype, row_major(sizes));
 }
 
 Tensor hollow(DType dtype, const Sizes& sizes, Device device) {
@@ -94,15 +97,25 @@ std::size_t byte_count(const Tensor& tensor) {
 bool may_overlap(const Tensor& a, const Tensor& b) {
   const detail::Storage& first = storage_of(a);
   const detail::Storage& second = storage_of(b);
-  return (&first == &second || first.is_borrowed() || second.is_borrowed()) &&
-         byte_range(view_of(a)).overlaps(byte_range(view_of(b)));
+  const bool is_any_borrowed = first.is_borrowed() || second.is_borrowed();
+  if (&first != &second && is_any_borrowed && is_gpu(a.device()) && a.device() == b.device()) {
+    const auto range = [](const Tensor& tensor) {
+      return byte_range({const_cast<void*>(tensor.device_data()), tensor.dtype(), tensor.sizes(),
+                         tensor.strides()});
+    };
+    return range(a).overlaps(range(b));
+  }
+  return (&first == &second || is_any_borrowed) &&
+         byte_range(place_of(a)).overlaps(byte_range(place_of(b)));
 }
 
 bool identical(const Tensor& a, const Tensor& b) {
   if (!a.defined() || !b.defined()) return a.defined() == b.defined();
   if (a.dtype() != b.dtype() || a.sizes() != b.sizes()) return false;
-  return a.count() == 0 ||
-         std::memcmp(data_of(a.contiguous()), data_of(b.contiguous()), byte_count(a)) == 0;
+  const auto dense = [](const Tensor& tensor) {
+    return tensor.is_contiguous() ? tensor : copied(tensor, tensor.dtype(), {});
+  };
+  return a.count() == 0 || std::memcmp(data_of(dense(a)), data_of(dense(b)), byte_count(a)) == 0;
 }
 
 std::string type_text(const Tensor& tensor) {
@@ -111,6 +124,11 @@ std::string type_text(const Tensor& tensor) {
 
 Tensor Tensor::borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& strides,
                       std::shared_ptr<void> owner) {
+  return borrow(Device(), data, dtype, sizes, strides, std::move(owner));
+}
+
+Tensor Tensor::borrow(Device device, void* data, DType dtype, const Sizes& sizes,
+                      const Sizes& strides, std::shared_ptr<void> owner) {
   if (!strides.empty() && strides.size() != sizes.size()) {
     fail("cannot borrow memory with sizes {} and strides {}", to_string(sizes), to_string(strides));
   }
@@ -118,8 +136,15 @@ Tensor Tensor::borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& 
   if (reinterpret_cast<std::uintptr_t>(data) % element_bytes(dtype) != 0) {
     fail("cannot borrow memory that is not aligned for {}", to_string(dtype));
   }
-  return TensorAccess::make(std::make_shared<detail::Storage>(std::move(owner)), data, dtype,
-                            strides.empty() ? row_major(sizes) : Layout{sizes, strides, 0});
+  Layout layout = strides.empty() ? row_major(sizes) : Layout{sizes, strides, 0};
+  if (!is_gpu(device))
+    return TensorAccess::make(std::make_shared<detail::Storage>(std::move(owner), device), data,
+                              dtype, layout);
+  const Extent extent = extent_of(layout.sizes, layout.strides);
+  const Tensor whole = uninitialised(dtype, {extent.end - extent.begin}, device);
+  storage_of(whole).borrow_mirror({std::move(owner), address({data, dtype, {}, {}}, extent.begin)});
+  layout.offset = -extent.begin;
+  return with_layout(whole, layout);
 }
 
 DType Tensor::dtype() const { return header_of(*this).view.dtype; }
@@ -127,6 +152,10 @@ const Sizes& Tensor::sizes() const { return header_of(*this).view.sizes; }
 const Sizes& Tensor::strides() const { return header_of(*this).view.strides; }
 bool Tensor::is_contiguous() const { return header_of(*this).is_contiguous; }
 Device Tensor::device() const { return defined() ? header_->storage->device() : Device(); }
+
+const void* Tensor::device_data() const {
+  return is_gpu(device()) ? header_->storage->mirrored(header_->view.data) : view_of(*this).data;
+}
 
 bool Tensor::is_same(const Tensor& other) const {
   return header_of(*this).storage == header_of(other).storage &&
@@ -152,13 +181,17 @@ double Tensor::item() const {
 }
 
 void Tensor::copy_from(const Tensor& source) {
-  const View& to = view_of(*this);
-  if (view_of(source).sizes != sizes()) {
+  if (defined_place_of(source).sizes != defined_place_of(*this).sizes) {
     fail("cannot copy {} into {}", type_text(source), type_text(*this));
   }
   const Tensor from = may_overlap(source, *this) ? source.clone() : source;
-  const detail::WriteLease lease(*this);
-  copy_elements(view_of(from), to);
+  if (is_gpu(device())) {
+    storage_of(*this).count_write();
+    copy_tensor(from, *this);
+  } else {
+    const detail::WriteLease lease(*this);
+    copy_tensor(from, *this);
+  }
 }
 
 Tensor Tensor::clone() const { return copied(*this, dtype(), device()); }

@@ -1,6 +1,7 @@
 // The pipeline that runs once for each signature: specialise, simplify, split, fuse, plan, prepare.
 #include <algorithm>
 
+#include <ranges>
 #include "backend/reference/reference.hpp"
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
@@ -14,6 +15,7 @@
 #include "plan/schedule.hpp"
 #include "runtime/control.hpp"
 #include "runtime/executable.hpp"
+#include "runtime/host_kernel.hpp"
 
 namespace gradcut::runtime {
 namespace {
@@ -22,6 +24,29 @@ using ir::Graph;
 using ir::Node;
 using passes::Phase;
 using passes::Saveable;
+
+void collect_kernels(const Executable& executable, std::vector<backend::Kernel*>& kernels) {
+  for (const Executable::Step& step : executable.steps) kernels.push_back(step.kernel.get());
+  for (const Executable::Nested& block : executable.blocks)
+    collect_kernels(*block.executable, kernels);
+}
+
+void upload_constants(Executable& executable) {
+  const auto is_constant = [](const plan::Buffer& buffer) {
+    return buffer.kind == plan::Buffer::Kind::constant;
+  };
+  std::vector<std::byte> all;
+  for (plan::Buffer& buffer : executable.plan.buffers | std::views::filter(is_constant)) {
+    buffer.offset = round_up(all.size(), alignment);
+    all.resize(buffer.offset + buffer.bytes);
+    std::copy_n(static_cast<const std::byte*>(buffer.data), buffer.bytes,
+                all.data() + buffer.offset);
+  }
+  executable.constants = executable.queue->allocate(all.size());
+  executable.queue->upload(executable.constants.get(), all.data(), all.size());
+  for (plan::Buffer& buffer : executable.plan.buffers | std::views::filter(is_constant))
+    buffer.data = executable.constants.get() + buffer.offset;
+}
 
 class Compiler {
  public:
@@ -41,7 +66,11 @@ class Compiler {
     }
     std::vector<Program> parts = cut(program, phases, saveable);
     program = Program();  // so that its memory serves the stages to come
-    return build(std::move(parts), true);
+    Executable executable = build(std::move(parts), true);
+    std::vector<backend::Kernel*> kernels;
+    collect_kernels(executable, kernels);
+    backend_.link(kernels);
+    return executable;
   }
 
  private:
@@ -112,7 +141,9 @@ class Compiler {
     Executable executable;
     executable.plan =
         plan::lower(std::move(programs), {needs_contiguous, options_.checked.has_value()});
+    executable.queue = backend_.queue();
     prepare(executable);
+    if (executable.queue != nullptr) upload_constants(executable);
     return executable;
   }
 
@@ -128,6 +159,7 @@ class Compiler {
         fail("{}: a block must take its random key as an input", ir::describe(*step.node));
       executable.workers = std::max(executable.workers, nested->workers);
       executable.scratch_bytes = std::max(executable.scratch_bytes, nested->scratch_bytes);
+      executable.can_be_recorded &= nested->can_be_recorded && step.node->is("scan");
       executable.blocks.push_back({std::move(nested), &step});
     }
   }
@@ -141,7 +173,14 @@ class Compiler {
     }
     const backend::StepView view(executable.plan, step);
     std::unique_ptr<backend::Kernel> kernel = backend_.prepare(view);
-    return kernel != nullptr ? std::move(kernel) : backend::reference::prepare(view);
+    if (kernel != nullptr) return kernel;
+    if (executable.queue == nullptr) return backend::reference::prepare(view);
+    if (!options_.cuda.host_ops) {
+      fail("{} has no kernel for {}: the option cuda.host_ops lets it run on the host",
+           ir::describe(*step.node), to_string(options_.device));
+    }
+    executable.can_be_recorded = false;
+    return make_host_kernel(view, executable.queue);
   }
 
   std::unique_ptr<backend::Kernel> prepare(Executable& executable, plan::Step& step) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.hpp"
+#include "base/memory.hpp"
 #include "ops/control.hpp"
 #include "runtime/interpreter.hpp"
 
@@ -20,7 +21,14 @@ void point(Frame& frame, const plan::Port& port, void* memory) {
 }
 
 Frame& frame_of(const Launch& launch) { return *static_cast<Frame*>(launch.frame); }
-bool is_true(const void* truth) { return *static_cast<const std::uint8_t*>(truth) != 0; }
+Queue* queue_of(const Launch& launch) { return frame_of(launch).executable.queue.get(); }
+
+bool is_true(const Launch& launch, const void* truth) {
+  if (queue_of(launch) == nullptr) return *static_cast<const std::uint8_t*>(truth) != 0;
+  std::uint8_t copy = 0;
+  queue_of(launch)->download(&copy, static_cast<const std::byte*>(truth), 1);
+  return copy != 0;
+}
 
 class CondKernel final : public backend::Kernel {
  public:
@@ -34,7 +42,7 @@ class CondKernel final : public backend::Kernel {
   }
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const override {
-    const bool holds = is_true(launch.operands[0]);
+    const bool holds = is_true(launch, launch.operands[0]);
     Frame& branch = frame_of(launch).blocks[else_block_ + (holds ? 1 : 0)];
     const plan::Plan& plan = branch.executable.plan;
     for (std::size_t i = 0; i < plan.sources.size(); ++i)
@@ -93,7 +101,7 @@ class LoopKernel : public backend::Kernel {
     for (std::size_t i = 0; i < loop.carries; ++i) {
       const auto* const from = static_cast<const std::byte*>(carry(launch, i, turns, last));
       auto* const to = static_cast<std::byte*>(launch.operands[inputs + i]);
-      if (from != to) std::copy_n(from, input_bytes[i], to);
+      if (from != to) copy_bytes(queue_of(launch), to, from, input_bytes[i]);
     }
   }
 
@@ -153,9 +161,9 @@ class WhileKernel final : public LoopKernel {
     auto& stacks = frame_of(launch).stacks;
     for (std::size_t i = loop.carries; i < buffers_.size(); ++i) stacks[buffers_[i]].clear();
     std::size_t turn = 0;
-    for (; turn < limit_ && is_true(carry(launch, 0, turn, 1)); ++turn) {
+    for (; turn < limit_ && is_true(launch, carry(launch, 0, turn, 1)); ++turn) {
       for (std::size_t i = loop.carries; i < buffers_.size(); ++i)
-        point(body, plan.outputs[i], stacks[buffers_[i]].push(output_bytes[i]));
+        point(body, plan.outputs[i], stacks[buffers_[i]].push(output_bytes[i], queue_of(launch)));
       take_turn(launch, body, turn, 1);
     }
     end(launch, turn, 1);

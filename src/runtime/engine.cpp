@@ -4,9 +4,9 @@
 #include <mutex>
 
 #include "backend/cpu/cpu.hpp"
+#include "backend/cuda/cuda.hpp"
 #include "backend/reference/reference.hpp"
 #include "backend/threads.hpp"
-#include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/storage.hpp"
 #include "runtime/interpreter.hpp"
@@ -25,8 +25,10 @@ Options resolved(Options options) {
   }
   if (options.max_plans == 0) fail("max_plans must be 1 or more");
   if (options.threads == 0) options.threads = static_cast<int>(backend::available_threads());
-  if (options.device == Device::Kind::reference) options.threads = 1;
+  if (options.device != Device::Kind::cpu) options.threads = 1;
   if (!options.checked) options.checked = checks_from_environment();
+  if (options.checked && is_gpu(options.device))
+    fail("checked mode runs on cpu and reference, not on {}", to_string(options.device));
   for (PassList* list : {&options.passes.forward, &options.passes.backward}) {
     const bool unfuses = options.checked && !options.checked->keep_fusion;
     if (unfuses && std::ranges::count(list->names(), "fuse") > 0) list->remove("fuse");
@@ -36,6 +38,7 @@ Options resolved(Options options) {
 
 std::unique_ptr<backend::Backend> make_backend(const Options& options) {
   if (options.device == Device::Kind::reference) return backend::reference::make_backend();
+  if (is_gpu(options.device)) return backend::cuda::make_backend(options.device, options.cuda);
   return backend::cpu::make_backend(
       {options.instruction_set, static_cast<std::size_t>(options.threads)});
 }
@@ -43,8 +46,7 @@ std::unique_ptr<backend::Backend> make_backend(const Options& options) {
 /// Takes a tensor from the pool for a port, and has the steps write into it.
 const Tensor& bind_result(Scope& scope, ResultPool& pool, std::size_t number, const Port& port) {
   const Tensor& tensor = pool.tensor(number, port, scope.device);
-  if (port.buffer != none)
-    scope.frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+  scope.bind_result(port, tensor);
   return tensor;
 }
 
@@ -73,7 +75,7 @@ Engine::Engine(Program program, std::shared_ptr<Plans> plans)
   }
 }
 
-std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs) {
+void Engine::check_inputs(const Slots& inputs) const {
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (fixed_inputs_[i].defined() && !identical(fixed_inputs_[i], *inputs[i])) {
       fail(
@@ -85,6 +87,10 @@ std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs)
     fail("the input {} must be {}, but got {}", printable(inputs_.names[i]),
          to_string(input_types_[i]), type_text(*inputs[i]));
   }
+}
+
+std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs) {
+  check_inputs(inputs);
   return plans_->cache.find_or_compile(kind, inputs, [this, kind](std::span<const Sizes> sizes) {
     std::unique_ptr<Variant>& variant = plans_->variants[static_cast<std::size_t>(kind)];
     if (variant == nullptr) {
@@ -104,40 +110,68 @@ std::shared_ptr<const Executable> Engine::executable(CallKind kind, const Argume
       ->executable;
 }
 
-Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease) {
+Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Action action) {
   const Slots slots(inputs, inputs_, "input", false);
   lease = Lease(plans_->cache.take(plan_for(kind, slots)).release(), {shared_from_this()});
   Scope& scope = *lease;
   scope.surroundings.checker = plans_->checker.get();
   const plan::Plan& plan = scope.executable->plan;
+  if (action == Action::record) {
+    if (!scope.executable->can_be_recorded)
+      fail("a call with a cond, a while_loop or an op on the host cannot be captured");
+    scope.dedicate();
+  }
 
   const std::shared_ptr<ResultBlock> block = scope.outputs.block(variant(kind).outputs);
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     block->tensors[i] = bind_result(scope, scope.outputs, i, plan.outputs[i]);
     if (plan.outputs[i].read_by_backward) scope.hold(plan.outputs[i], block->tensors[i]);
   }
+  with_state(kind, scope, slots, action);
+  return CallAccess::make_results(block);
+}
+
+void Engine::replay(CallKind kind, const Arguments& inputs, const Results& outputs, Scope& scope) {
+  const Slots slots(inputs, inputs_, "input", false);
+  check_inputs(slots);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    storage_of(outputs[i]).count_write();
+    scope.bind_result(scope.executable->plan.outputs[i], outputs[i]);
+  }
+  with_state(kind, scope, slots, Action::run);
+}
+
+void Engine::with_state(CallKind kind, Scope& scope, const Slots& inputs, Action action) {
+  const plan::Plan& plan = scope.executable->plan;
+  const auto is_to_run = [&](const UpdatedState* updated) {
+    bind_sources(scope, inputs, updated);
+    if (action == Action::record) scope.record();
+    return action == Action::run;
+  };
   const auto run = [&] {
     if (plan.random_key != none)
-      scope.random_key = {plans_->options.seed, plans_->family->random_calls++};
-    interpret(scope.frame, Half::forward);
+      scope.set_random_key(plans_->options.seed, plans_->family->random_calls++);
+    scope.run(Half::forward);
   };
   if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
     const std::shared_lock lock(plans_->family->state_mutex);
     require_state(plan);
-    bind_sources(scope, slots, nullptr);
-    run();
-  } else {
-    const std::unique_lock lock(plans_->family->state_mutex);
-    require_state(plan);
-    std::optional<UpdatedState>& updated = updated_[static_cast<std::size_t>(kind)];
-    if (!updated) updated.emplace(plan, Graph::of(program_).sources);
-    bind_sources(scope, slots, &*updated);
+    if (is_to_run(nullptr)) run();
+    return;
+  }
+  const std::unique_lock lock(plans_->family->state_mutex);
+  require_state(plan);
+  std::optional<UpdatedState>& updated = updated_[static_cast<std::size_t>(kind)];
+  if (!updated) updated.emplace(plan, Graph::of(program_).sources);
+  if (!is_to_run(&*updated)) return;
+  {
     const UpdatedState::Write writing(*updated);
     run();
-    for (const auto& [copy, state] : scope.write_backs)
-      copy_elements(view_of(*copy), view_of(*state));
   }
-  return CallAccess::make_results(block);
+  for (const auto& [copy, state] : scope.write_backs) {
+    copy_tensor(*copy, *state, scope.queue());
+    storage_of(*state).count_write();
+  }
 }
 
 void Engine::require_state(const plan::Plan& plan) const {
@@ -164,8 +198,12 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs, const UpdatedState*
     const bool could_change =
         (port.read_by_backward && !storage_of(tensor).version_is_reliable()) ||
         ((port.read_by_backward || !is_state) && updated != nullptr && updated->affects(tensor));
-    const Tensor* copy = scope.bind(port, i, tensor, could_change);
-    if (copy == nullptr && port.read_by_backward) scope.hold(port, tensor);
+    const Tensor* copy = scope.bind(
+        port, i, tensor, is_state ? Scope::Role::state : Scope::Role::argument, could_change);
+    // A GPU's copies are its own affair, and must not change what a program may do.
+    const bool is_saved =
+        copy == nullptr || (scope.queue() != nullptr && !could_change && tensor.is_contiguous());
+    if (is_saved && port.read_by_backward) scope.hold(port, tensor);
     if (copy != nullptr && port.is_updated) scope.write_backs.emplace_back(copy, &tensor);
   }
 }
@@ -189,7 +227,7 @@ void Engine::bind_seeds(Scope& scope, const Arguments& seeds) const {
     const Port& port = plan.seeds[i];
     if (port.buffer == none) continue;
     if (const Tensor* seed = slots[port.output]) {
-      scope.bind(port, plan.sources.size() + i, *seed, false);
+      scope.bind(port, plan.sources.size() + i, *seed, Scope::Role::argument, false);
     } else {
       scope.bind_filled(port, plan.sources.size() + i, CallAccess::are_ones(seeds) ? 1 : 0);
     }
@@ -213,7 +251,7 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   {
     const std::shared_lock lock(plans_->family->state_mutex);
     scope.check_held();
-    interpret(scope.frame, Half::backward);
+    scope.run(Half::backward);
     scope.check_held();  // for a write by another thread meanwhile
   }
   if (retain == Retain::yes) {
@@ -221,6 +259,13 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
     lease = std::move(running);
   }
   return CallAccess::make_results(block);
+}
+
+std::vector<Tensor> Engine::in_order(const Arguments& inputs) const {
+  const Slots slots(inputs, inputs_, "input", false);
+  std::vector<Tensor> tensors(slots.size());
+  for (std::size_t i = 0; i < tensors.size(); ++i) tensors[i] = *slots[i];
+  return tensors;
 }
 
 Tensor Engine::state(const std::string& name) const {

@@ -41,12 +41,20 @@ class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(Program program, std::shared_ptr<Plans> plans);
 
+  /// What a call does once all is bound.
+  enum class Action : std::uint8_t { run, record, nothing };
+
   /// Runs the forward stages. The lease holds what backward needs, if the call is a `forward`.
-  Results call(CallKind kind, const Arguments& inputs, Lease& lease);
+  Results call(CallKind kind, const Arguments& inputs, Lease& lease, Action action = Action::run);
+  /// Repeats a call that was recorded, in its scope and into its outputs.
+  void replay(CallKind kind, const Arguments& inputs, const Results& outputs, Scope& scope);
   /// Ends the lease, unless it is retained or the seeds are refused.
   Results backward(Lease& lease, const Arguments& seeds, Retain retain);
 
   std::shared_ptr<const Executable> executable(CallKind kind, const Arguments& inputs);
+
+  /// In the order of the inputs.
+  std::vector<Tensor> in_order(const Arguments& inputs) const;
 
   Tensor state(const std::string& name) const;
   void set_state(const std::string& name, const Tensor& tensor);
@@ -55,6 +63,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const std::shared_ptr<Plans>& plans() const { return plans_; }
 
  private:
+  void check_inputs(const Slots& inputs) const;
+  void with_state(CallKind kind, Scope& scope, const Slots& inputs, Action action);
   std::shared_ptr<CachedPlan> plan_for(CallKind kind, const Slots& inputs);
   const Variant& variant(CallKind kind) const {
     return *plans_->variants[static_cast<std::size_t>(kind)];

@@ -37,6 +37,12 @@ struct Executable {
   /// The most threads that any stage uses, in a block too, and the scratch memory of each.
   std::size_t workers = 1;
   std::size_t scratch_bytes = 0;
+
+  /// These are for a GPU. Its constants lie in one allocation.
+  std::shared_ptr<Queue> queue;
+  std::shared_ptr<std::byte> constants;
+  /// No step, in a block either, has the host wait for the GPU.
+  bool can_be_recorded = true;
 };
 
 /// Specialises a program for the sizes of its inputs, and takes it through the passes to kernels.

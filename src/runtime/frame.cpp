@@ -1,15 +1,14 @@
 #include "runtime/frame.hpp"
 
-#include <algorithm>
-
 #include "base/arithmetic.hpp"
 
 namespace gradcut::runtime {
 
-std::byte* Stack::push(std::size_t item_bytes) {
-  if (const std::size_t needed = checked_mul(turns_ + 1, item_bytes); needed > capacity_) {
-    Memory larger = allocate(checked_mul<std::size_t>(needed, 2));
-    std::copy_n(memory_.get(), turns_ * item_bytes, larger.get());
+std::byte* Stack::push(std::size_t item_bytes, Queue* queue) {
+  if (const std::size_t needed = checked_mul(turns_ + 1, item_bytes);
+      needed > capacity_ || memory_ == nullptr) {
+    std::shared_ptr<std::byte> larger = allocate_on(queue, checked_mul<std::size_t>(needed, 2));
+    copy_bytes(queue, larger.get(), memory_.get(), turns_ * item_bytes);
     memory_ = std::move(larger);
     capacity_ = 2 * needed;
   }

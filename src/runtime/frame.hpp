@@ -3,7 +3,6 @@
 
 #include <map>
 
-#include "base/memory.hpp"
 #include "runtime/executable.hpp"
 
 namespace gradcut::runtime {
@@ -15,7 +14,7 @@ class Stack {
  public:
   void clear() { turns_ = 0; }
   /// Room for one more item. Earlier items may move.
-  std::byte* push(std::size_t item_bytes);
+  std::byte* push(std::size_t item_bytes, Queue* queue);
   std::byte* item(std::size_t turn, std::size_t item_bytes) const {
     return memory_.get() + turn * item_bytes;
   }
@@ -23,7 +22,7 @@ class Stack {
   std::size_t capacity() const { return capacity_; }
 
  private:
-  Memory memory_;
+  std::shared_ptr<std::byte> memory_;
   std::size_t capacity_ = 0;
   std::size_t turns_ = 0;
 };

@@ -89,6 +89,37 @@ PlanInfo Function::plan(CallKind kind, const Arguments& inputs) const {
   return PlanInfo(engine().executable(kind, inputs));
 }
 
+void Function::warm_up(CallKind kind, const Arguments& inputs) const {
+  Lease lease;
+  engine().call(kind == CallKind::backward ? CallKind::forward : kind, inputs, lease,
+                runtime::Engine::Action::nothing);
+}
+
+Captured Function::capture(CallKind kind, const Arguments& inputs) const {
+  if (!is_gpu(options().device))
+    fail("only a call on a GPU can be captured, not one on {}", to_string(options().device));
+  if (kind != CallKind::run && kind != CallKind::eval)
+    fail(
+        "only run and eval can be captured by hand: for gradients, run the program of "
+        "append_backward");
+  Captured captured;
+  captured.kind_ = kind;
+  captured.inputs_ = engine().in_order(inputs);
+  captured.outputs_ =
+      engine().call(kind, captured.inputs_, captured.lease_, runtime::Engine::Action::record);
+  return captured;
+}
+
+Results Captured::replay() {
+  if (lease_ == nullptr) fail("the captured call has been moved from");
+  lease_.get_deleter().engine->replay(kind_, inputs_, outputs_, *lease_);
+  return outputs_;
+}
+
+void Function::synchronise() const {
+  if (const std::shared_ptr<Queue> queue = engine().plans()->backend->queue()) queue->synchronise();
+}
+
 Statistics Function::statistics() const { return engine().plans()->cache.statistics(); }
 
 CheckLog Function::check_log() const {

@@ -36,13 +36,17 @@ class Objective {
   double difference(const Tensor& variable, std::int64_t element, double step) {
     const View& view = view_of(variable);
     const auto original = load<double>(view, element);
+    const auto set = [&](double number) {
+      const detail::WriteLease lease(variable);
+      store(view, element, number);
+    };
     const auto at = [&](double position) {
-      store(view, element, position);
+      set(position);
       return std::pair(load<double>(view, element), value());
     };
     const auto [right, above] = at(original + step);
     const auto [left, below] = at(original - step);
-    store(view, element, original);
+    set(original);
     return (above - below) / (right - left);
   }
 

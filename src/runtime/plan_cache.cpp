@@ -1,6 +1,7 @@
 #include "runtime/plan_cache.hpp"
 
 #include <algorithm>
+#include "gradcut/error.hpp"
 
 namespace gradcut::runtime {
 
@@ -43,12 +44,24 @@ std::shared_ptr<CachedPlan> PlanCache::find_or_compile(CallKind kind, const Slot
   return plan;
 }
 
+std::unique_ptr<Scope> PlanCache::make_scope(const CachedPlan& plan) {
+  try {
+    return std::make_unique<Scope>(plan.executable, device_, records_);
+  } catch (const Error&) {
+    // Idle scopes may hold the memory that is missing.
+    const std::scoped_lock lock(mutex_);
+    if (idle_bytes_ == 0) throw;
+    for (const std::shared_ptr<CachedPlan>& other : plans_) drop_idle(*other);
+  }
+  return std::make_unique<Scope>(plan.executable, device_, records_);
+}
+
 std::unique_ptr<Scope> PlanCache::take(std::shared_ptr<CachedPlan> plan) {
   std::unique_ptr<Scope> scope;
   std::unique_lock lock(mutex_);
   if (plan->idle.empty()) {
     lock.unlock();
-    scope = std::make_unique<Scope>(plan->executable, device_);
+    scope = make_scope(*plan);
     lock.lock();
     // Room to give every scope back without allocating.
     if (plan->idle.capacity() <= plan->scopes) plan->idle.reserve(2 * plan->scopes + 1);
@@ -67,10 +80,11 @@ std::unique_ptr<Scope> PlanCache::take(std::shared_ptr<CachedPlan> plan) {
 }
 
 void PlanCache::give_back(std::unique_ptr<Scope> scope) noexcept {
-  scope->held.clear();
+  scope->release();
   const std::shared_ptr<CachedPlan> plan = std::move(scope->home);
   const std::scoped_lock lock(mutex_);
   statistics_.scope_bytes += scope->count_growth();
+  scope->count_recordings(statistics_);
   --statistics_.scopes_leased;
   ++statistics_.scopes_idle;
   idle_bytes_ += scope->bytes();

@@ -32,6 +32,7 @@ class PlanCache {
 
   explicit PlanCache(const Options& options)
       : device_(options.device),
+        records_(options.cuda.graphs),
         max_plans_(options.max_plans),
         max_idle_bytes_(options.max_idle_bytes) {}
 
@@ -47,9 +48,11 @@ class PlanCache {
 
  private:
   std::shared_ptr<CachedPlan> find(CallKind kind, const Slots& inputs);
+  std::unique_ptr<Scope> make_scope(const CachedPlan& plan);
   void drop_idle(CachedPlan& plan);
 
   Device device_;
+  bool records_;
   std::size_t max_plans_;
   std::size_t max_idle_bytes_;
 

@@ -10,13 +10,14 @@ namespace gradcut::runtime {
 
 using Kind = plan::Buffer::Kind;
 
-Scope::Scope(std::shared_ptr<const Executable> shared, Device where)
+Scope::Scope(std::shared_ptr<const Executable> shared, Device where, bool records)
     : executable(std::move(shared)),
       device(where),
-      arena(allocate(executable->plan.arena_bytes)),
+      arena(allocate_on(queue(), executable->plan.arena_bytes)),
       scratch(allocate(executable->workers * executable->scratch_bytes)),
       surroundings{scratch.get(), executable->scratch_bytes},
       frame(*executable, arena.get(), surroundings),
+      records_(records && queue() != nullptr && executable->can_be_recorded),
       bytes_(executable->plan.arena_bytes + executable->workers * executable->scratch_bytes),
       staging_(executable->plan.sources.size() + executable->plan.seeds.size()) {
   const plan::Plan& plan = executable->plan;
@@ -25,8 +26,17 @@ Scope::Scope(std::shared_ptr<const Executable> shared, Device where)
   for (const plan::Buffer& buffer : plan.buffers) {
     if (buffer.kind == Kind::result) bytes_ = checked_add(bytes_, buffer.bytes);
   }
-  if (plan.random_key != ir::none)
-    frame.buffers[plan.random_key] = reinterpret_cast<std::byte*>(random_key.data());
+  if (plan.random_key == ir::none) return;
+  random_key_ = allocate_on(queue(), plan.buffers[plan.random_key].bytes);
+  frame.buffers[plan.random_key] = random_key_.get();
+}
+
+void Scope::count_recordings(Statistics& statistics) {
+  const auto [captures, replays] =
+      std::exchange(counted_recordings_, {recordings_[0].captures + recordings_[1].captures,
+                                          recordings_[0].replays + recordings_[1].replays});
+  statistics.captures += counted_recordings_.first - captures;
+  statistics.replays += counted_recordings_.second - replays;
 }
 
 std::size_t Scope::count_growth() {
@@ -34,26 +44,100 @@ std::size_t Scope::count_growth() {
   return stack_bytes_ - before;
 }
 
-Tensor& Scope::staged(const plan::Port& port, std::size_t number) {
-  Tensor& tensor = staging_[number];
-  if (!tensor.defined()) tensor = uninitialised(port.dtype, port.sizes, device);
-  frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
-  return tensor;
+void Scope::point(const plan::Port& port, const Tensor& tensor, bool is_written) {
+  detail::Storage& storage = storage_of(tensor);
+  if (queue() == nullptr) {
+    frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+    if (is_written) storage.host_was_written();
+  } else {
+    frame.buffers[port.buffer] = storage.mirrored(place_of(tensor).data, *queue());
+    if (is_written) written_.push_back(&storage);
+  }
+}
+
+bool Scope::can_bind_in_place(const plan::Port& port, const Tensor& tensor, Role role) const {
+  if (!tensor.is_contiguous()) return false;
+  const detail::Storage& storage = storage_of(tensor);
+  if (queue() == nullptr) return storage.device() == device;
+  if (!storage.can_mirror_on(device)) return false;
+  if (role == Role::argument) return storage.device() == device && (!records_ || is_dedicated_);
+  // A setting such as a learning rate is often replaced. In a copy, it keeps its address.
+  return port.is_updated || tensor.count() > 1 || storage.has_mirror();
+}
+
+Scope::Staged& Scope::staged(const plan::Port& port, std::size_t number) {
+  Staged& own = staging_[number];
+  if (!own.tensor.defined()) own.tensor = uninitialised(port.dtype, port.sizes, device);
+  point(port, own.tensor, port.is_updated);
+  return own;
 }
 
 const Tensor* Scope::bind(const plan::Port& port, std::size_t number, const Tensor& tensor,
-                          bool copy) {
-  if (!copy && tensor.is_contiguous() && storage_of(tensor).device() == device) {
-    frame.buffers[port.buffer] = static_cast<std::byte*>(data_of(tensor));
+                          Role role, bool copy) {
+  if (!copy && can_bind_in_place(port, tensor, role)) {
+    point(port, tensor, port.is_updated);
     return nullptr;
   }
-  const Tensor& own = staged(port, number);
-  copy_elements(view_of(tensor), view_of(own));
-  return &own;
+  Staged& own = staged(port, number);
+  const detail::Storage& storage = storage_of(tensor);
+  const bool is_remembered = queue() != nullptr && role == Role::state && !port.is_updated &&
+                             storage.version_is_reliable();
+  if (is_remembered && own.source.is_same(tensor) && own.version == storage.version())
+    return &own.tensor;
+  copy_tensor(tensor, own.tensor, queue());
+  own = {own.tensor, is_remembered ? tensor : Tensor(), storage.version(), {}};
+  return &own.tensor;
+}
+
+void Scope::bind_result(const plan::Port& port, const Tensor& tensor) {
+  if (port.buffer != ir::none) point(port, tensor, true);
 }
 
 void Scope::bind_filled(const plan::Port& port, std::size_t number, double value) {
-  fill_elements(view_of(staged(port, number)), value);
+  Staged& own = staged(port, number);
+  if (queue() == nullptr) {
+    fill_elements(view_of(own.tensor), value);
+  } else if (own.filling != value) {
+    copy_tensor(full(port.sizes, value, port.dtype), own.tensor, queue());
+    own.filling = value;
+  }
+}
+
+void Scope::set_random_key(std::uint64_t seed, std::uint64_t call) {
+  const std::array key{seed, call};
+  if (queue() == nullptr) {
+    std::memcpy(random_key_.get(), key.data(), sizeof(key));
+  } else {
+    queue()->upload(random_key_.get(), key.data(), sizeof(key));
+  }
+}
+
+void Scope::run(Half half) {
+  if (queue() == nullptr) {
+    interpret(frame, half);
+    return;
+  }
+  // Another queue may have used what forward saved, and its next writer must wait for backward too.
+  for (const Held& saved : held) {
+    detail::Storage& storage = storage_of(saved.tensor);
+    if (half == Half::backward && storage.has_mirror() && storage.can_mirror_on(device))
+      storage.mirrored(place_of(saved.tensor).data, *queue());
+  }
+  if (is_dedicated_) {
+    recordings_[0].find_or_record(frame).replay();
+  } else if (records_) {
+    recordings_[static_cast<std::size_t>(half)].run(frame);
+  } else {
+    interpret(frame, half);
+  }
+  for (detail::Storage* storage : written_) storage->mirror_was_written();
+  written_.clear();
+}
+
+void Scope::release() {
+  held.clear();
+  written_.clear();
+  is_dedicated_ = false;
 }
 
 void Scope::hold(const plan::Port& port, const Tensor& tensor) {
@@ -88,16 +172,16 @@ void Scope::set_saved_aside() {
   if (aside_ == nullptr) {
     std::size_t total = 0;
     for_each_saved([&](std::byte*, std::size_t, std::size_t bytes) { total += bytes; });
-    aside_ = allocate(total);
+    aside_ = allocate_on(queue(), total);
   }
   for_each_saved([&](std::byte* saved, std::size_t offset, std::size_t bytes) {
-    std::memcpy(aside_.get() + offset, saved, bytes);
+    copy_bytes(queue(), aside_.get() + offset, saved, bytes);
   });
 }
 
 void Scope::put_saved_back() {
   for_each_saved([&](std::byte* saved, std::size_t offset, std::size_t bytes) {
-    std::memcpy(saved, aside_.get() + offset, bytes);
+    copy_bytes(queue(), saved, aside_.get() + offset, bytes);
   });
 }
 

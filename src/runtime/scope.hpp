@@ -6,8 +6,11 @@
 #include <memory>
 #include <vector>
 
+#include <optional>
 #include "base/memory.hpp"
+#include "gradcut/function.hpp"
 #include "runtime/frame.hpp"
+#include "runtime/recordings.hpp"
 #include "runtime/results.hpp"
 
 namespace gradcut::runtime {
@@ -15,13 +18,30 @@ namespace gradcut::runtime {
 struct CachedPlan;
 
 struct Scope {
-  Scope(std::shared_ptr<const Executable> shared, Device where);
+  Scope(std::shared_ptr<const Executable> shared, Device where, bool records);
 
+  enum class Role : std::uint8_t { argument, state };
   /// Points a port's buffer at a tensor. With `copy`, or where the tensor is strided or on another
   /// device, the buffer is a copy of the scope's own, which is returned.
-  const Tensor* bind(const plan::Port& port, std::size_t number, const Tensor& tensor, bool copy);
+  const Tensor* bind(const plan::Port& port, std::size_t number, const Tensor& tensor, Role role,
+                     bool copy);
+  /// Has the steps write into a tensor of the scope's device.
+  void bind_result(const plan::Port& port, const Tensor& tensor);
   /// Points a port's buffer at a tensor of the scope's own, filled with a number.
   void bind_filled(const plan::Port& port, std::size_t number, double value);
+
+  void set_random_key(std::uint64_t seed, std::uint64_t call);
+  /// Runs one half on what has been bound.
+  void run(Half half);
+  /// For `Function::capture`. From now on it reads a GPU's tensors where they lie, and always
+  /// replays.
+  void dedicate() { is_dedicated_ = true; }
+  /// Records the forward half, and runs nothing.
+  void record() {
+    recordings_[0].find_or_record(frame);
+    written_.clear();
+  }
+  Queue* queue() const { return executable->queue.get(); }
 
   /// Keeps a tensor that backward will read, and notes its version.
   void hold(const plan::Port& port, const Tensor& tensor);
@@ -37,14 +57,16 @@ struct Scope {
   std::size_t bytes() const { return bytes_ + stack_bytes_; }
   /// Counts the stacks of loops anew, and returns how much they have grown.
   std::size_t count_growth();
+  /// Adds the captures and replays since the last time.
+  void count_recordings(Statistics& statistics);
 
   std::shared_ptr<const Executable> executable;
   Device device;
-  Memory arena;
+  std::shared_ptr<std::byte> arena;
   Memory scratch;
   Surroundings surroundings;
   Frame frame;
-  std::array<std::uint64_t, 2> random_key{};
+
   ResultPool outputs;
   ResultPool gradients;
   /// Each state tensor whose update is written to a copy, which then has to be copied back.
@@ -56,19 +78,39 @@ struct Scope {
     std::uint64_t version;
   };
   std::vector<Held> held;
+  /// Forgets the tensors of a call.
+  void release();
   /// While it is leased.
   std::shared_ptr<CachedPlan> home;
 
  private:
-  Tensor& staged(const plan::Port& port, std::size_t number);
+  /// A port's own copy.
+  struct Staged {
+    Tensor tensor;
+    /// On a GPU, what it holds already: a version of some state, or a number throughout.
+    Tensor source;
+    std::uint64_t version = 0;
+    std::optional<double> filling;
+  };
+
+  void point(const plan::Port& port, const Tensor& tensor, bool is_written);
+  bool can_bind_in_place(const plan::Port& port, const Tensor& tensor, Role role) const;
+  Staged& staged(const plan::Port& port, std::size_t number);
   template <class Copy>
   void for_each_saved(const Copy& copy);
 
-  Memory aside_;
+  bool records_;
+  bool is_dedicated_ = false;
+  std::array<Recordings, 2> recordings_{Recordings(Half::forward), Recordings(Half::backward)};
+  std::pair<std::size_t, std::size_t> counted_recordings_;
+  /// Those whose mirrors the next run writes.
+  std::vector<detail::Storage*> written_;
+  std::shared_ptr<std::byte> random_key_;
+  std::shared_ptr<std::byte> aside_;
   std::size_t bytes_;
   std::size_t stack_bytes_ = 0;
   /// By port number: sources, then seeds.
-  std::vector<Tensor> staging_;
+  std::vector<Staged> staging_;
 };
 
 }  // namespace gradcut::runtime

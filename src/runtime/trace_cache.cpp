@@ -119,7 +119,7 @@ Statistics TraceCache::statistics() const {
     for (const auto field :
          {&Statistics::plans, &Statistics::hits, &Statistics::misses, &Statistics::evictions,
           &Statistics::scopes_created, &Statistics::scopes_leased, &Statistics::scopes_idle,
-          &Statistics::scope_bytes}) {
+          &Statistics::scope_bytes, &Statistics::captures, &Statistics::replays}) {
       total.*field += part.*field;
     }
   }

@@ -10,8 +10,10 @@ namespace {
 
 using op_cases::Case;
 using op_cases::Inputs;
+using op_cases::oracle;
 using op_cases::Scale;
 using op_cases::Strides;
+using op_cases::tolerance;
 
 /// The output, then the gradients for fixed random seeds.
 Tensors outputs_and_gradients(const Inputs& inputs, const gc::Options& options) {
@@ -25,21 +27,6 @@ Tensors outputs_and_gradients(const Inputs& inputs, const gc::Options& options) 
       tape.backward({gc::Random(3).normal(all[0].sizes(), 1, all[0].dtype())});
   all.insert(all.end(), gradients.begin(), gradients.end());
   return all;
-}
-
-/// A few units in the last place of the narrowest float involved; exact for integers.
-double tolerance(gc::DType given, gc::DType result) {
-  if (!gc::is_float(result)) return 0;
-  if (given == gc::bf16 || result == gc::bf16) return 2e-2;
-  if (given == gc::f16 || result == gc::f16) return 3e-3;
-  return given == gc::f64 && result == gc::f64 ? 1e-13 : 5e-6;
-}
-
-const gc::Options& oracle() {
-  static const gc::Options options{.device = gc::Device("reference"),
-                                   .save_policy = gc::SavePolicy::all,
-                                   .passes = gc::Passes::none()};
-  return options;
 }
 
 void check_close(const Tensors& actual, const Tensors& expected, gc::DType dtype) {

@@ -64,9 +64,10 @@ TEST_CASE("a value returned twice is computed once, fills both places, and its s
   const gc::Value square = x * x;
   program.output("a", square);
   program.output("b", square);
-  const gc::Function f(program, {.checked = gc::CheckOptions{}});
-  auto [outputs, tape] = f.forward({floats({3})});
-  CHECK(std::ranges::count(f.check_log().ops, "mul") == 1);
+  const gc::Function checked(program, {.device = {}, .checked = gc::CheckOptions{}});
+  checked.forward({floats({3})});
+  CHECK(std::ranges::count(checked.check_log().ops, "mul") == 1);
+  auto [outputs, tape] = gc::Function(program).forward({floats({3})});
   CHECK(outputs["a"].item() == 9);
   CHECK(outputs["b"].item() == 9);
   CHECK(tape.backward({floats({1}), floats({10})})["x"].item() == 66);
@@ -182,7 +183,7 @@ TEST_CASE("strided inputs, seeds and state work") {
 TEST_CASE("an input on another device is copied over") {
   const gc::Device elsewhere("reference");
   gc::Tensor x = floats({1, 2}).to(elsewhere);
-  auto [outputs, tape] = gc::Function(scaling()).forward({x});
+  auto [outputs, tape] = gc::Function(scaling(), {.device = {}}).forward({x});
   CHECK(outputs[0].device() == gc::Device("cpu"));
   x.write<float>()[0] = 100;  // the tape has the copy
   CHECK(Numbers(tape.backward()["w"]) == Numbers{1, 2});

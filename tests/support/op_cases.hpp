@@ -67,4 +67,9 @@ struct Case {
 
 const std::vector<Case>& all();
 
+/// A few units in the last place of the narrowest float involved; exact for integers.
+double tolerance(gradcut::DType given, gradcut::DType result);
+/// The plain kernels, with no passes.
+const gradcut::Options& oracle();
+
 }  // namespace op_cases

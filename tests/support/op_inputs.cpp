@@ -53,4 +53,18 @@ Inputs Case::instance(Scale scale, gc::DType dtype, Strides strides, bool symbol
   return inputs;
 }
 
+double tolerance(gc::DType given, gc::DType result) {
+  if (!gc::is_float(result)) return 0;
+  if (given == gc::bf16 || result == gc::bf16) return 2e-2;
+  if (given == gc::f16 || result == gc::f16) return 3e-3;
+  return given == gc::f64 && result == gc::f64 ? 1e-13 : 5e-6;
+}
+
+const gc::Options& oracle() {
+  static const gc::Options options{.device = gc::Device("reference"),
+                                   .save_policy = gc::SavePolicy::all,
+                                   .passes = gc::Passes::none()};
+  return options;
+}
+
 }  // namespace op_cases

@@ -54,6 +54,7 @@ void check_error(const std::function<void()>& action, const Names& fragments) {
   std::string message = "(no error)";
   try {
     action();
+    gc::synchronise(gc::default_device());
   } catch (const gc::Error& error) {
     message = error.what();
   }
@@ -81,9 +82,7 @@ gc::Results gradients_of(const Tensors& inputs, const Body& body, const gc::Opti
   return gc::Function(program_of(inputs, body), options).forward(inputs).tape.backward();
 }
 
-std::vector<gc::Options> all_devices() {
-  return {{.device = gc::Device("cpu")}, {.device = gc::Device("reference")}};
-}
+std::vector<gc::Options> all_devices() { return {{}, {.device = gc::Device("reference")}}; }
 
 Names names_of(const Values& values) {
   Names names;

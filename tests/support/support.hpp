@@ -48,7 +48,7 @@ gc::Tensor evaluate(const Tensors& inputs, const Body& body, const gc::Options& 
 /// With ones for the seed.
 gc::Results gradients_of(const Tensors& inputs, const Body& body, const gc::Options& options = {});
 
-/// Each device, for tests that must hold on all of them.
+/// The default device and the reference, for tests that must hold on all devices.
 std::vector<gc::Options> all_devices();
 
 Names names_of(const Values& values);

@@ -1,0 +1,37 @@
+// Adam's update as one kernel. Its settings are read on the GPU, so a graph follows a new rate.
+
+#include "backend/cuda/kernels.hpp"
+
+namespace gradcut::backend::cuda {
+
+void write_adam(const Job& job) {
+  const DType dtype = job.in[0].dtype;
+  const Code type = working_type(dtype);
+  Routine routine;
+  const auto setting = [&](std::size_t operand) { return routine.load(job.in[operand], "0"); };
+  const auto element = [&](std::size_t operand) {
+    return routine.load(job.in[operand], offset_of("i", job.in[operand]));
+  };
+  routine.line("__shared__ {} step_size, root_scale;", type);
+  routine.line("if (threadIdx.x == 0) step_size = {} / (1 - pow({}, {}));", setting(5), setting(6),
+               setting(4));
+  routine.line("if (threadIdx.x == 32) root_scale = 1 / sqrt(1 - pow({}, {}));", setting(7),
+               setting(4));
+  routine.line("__syncthreads();");
+  routine.line(
+      "const {0} beta1 = {1}, rest1 = 1 - {1}, beta2 = {2}, rest2 = 1 - {2}, epsilon = {3};", type,
+      setting(6), setting(7), setting(8));
+  // Fewer blocks, so that the powers are computed less often.
+  routine.for_each(job.out[0].count(), 4);
+  routine.line("const {} weight = {}, g = {};", type, element(0), element(1));
+  routine.line("const {} mean = beta1 * {} + rest1 * g, square = beta2 * {} + rest2 * (g * g);",
+               type, element(2), element(3));
+  routine.store(job.out[0], "i",
+                fmt::format("weight - step_size * (mean / ({}(square) * root_scale + epsilon))",
+                            math("sqrt", dtype)));
+  routine.store(job.out[1], "i", "mean");
+  routine.store(job.out[2], "i", "square");
+  job.script.add(routine);
+}
+
+}  // namespace gradcut::backend::cuda

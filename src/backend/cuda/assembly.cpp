@@ -1,0 +1,60 @@
+// Ops that put a tensor together from pieces.
+
+#include <algorithm>
+
+#include "backend/cuda/kernels.hpp"
+
+namespace gradcut::backend::cuda {
+
+/// One kernel takes several parts, each thread an element of one.
+void write_concat(const Job& job) {
+  constexpr std::size_t most_parts = 32;
+  const Array& out = job.out[0];
+  const std::size_t axis = job.axis();
+  std::int64_t start = 0;
+  for (std::size_t first = 0; first < job.in.size(); first += most_parts) {
+    const std::span parts =
+        std::span(job.in).subspan(first, std::min(most_parts, job.in.size() - first));
+    std::int64_t total = 0;
+    for (const Array& part : parts) total += part.count();
+    Routine routine;
+    routine.for_each(total);
+    total = 0;
+    for (const Array& part : parts) {
+      routine.line("if (const I j = i - {}; j >= 0 && j < {}) {{", total, part.count());
+      routine.store_bits(out,
+                         fmt::format("{} + {}", start * out.layout.strides[axis],
+                                     offset_of("j", part.sizes(), out.layout.strides)),
+                         routine.element(part, offset_of("j", part)));
+      routine.line("}}");
+      total += part.count();
+      start += part.sizes()[axis];
+    }
+    job.script.add(routine);
+  }
+}
+
+void write_slice_update(const Job& job) {
+  const Array& out = job.out[0];
+  const Array& part = job.in[1];
+  const std::size_t axis = job.axis();
+  const auto& ends = job.get<Shape>("range");
+  const SliceRange range = resolve_slice(out.sizes()[axis], ends[0].size(), ends[1].size(),
+                                         job.get<std::int64_t>("step"));
+  const std::int64_t step = range.count > 1 ? range.step : 1;
+  Sizes strides = part.layout.strides;
+  const std::int64_t along = std::exchange(strides[axis], 0);
+  Routine routine;
+  routine.for_each(out.count());
+  routine.line("const I distance = {} - {}, j = distance / {};",
+               coordinate_of("i", out.sizes(), axis), range.first, step);
+  const Code updated = routine.element(
+      part, fmt::format("{} + j * {}", offset_of("i", out.sizes(), strides), along));
+  routine.store_bits(
+      out, "i",
+      fmt::format("j * {} == distance && j >= 0 && j < {} ? {} : {}", step, range.count, updated,
+                  routine.element(job.in[0], offset_of("i", job.in[0]))));
+  job.script.add(routine);
+}
+
+}  // namespace gradcut::backend::cuda

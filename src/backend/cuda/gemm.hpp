@@ -1,0 +1,24 @@
+// One call of cuBLAS. It takes matrices by columns, so it is asked for the transpose of the
+// product.
+#pragma once
+
+#include "backend/cuda/routine.hpp"
+
+namespace gradcut::backend::cuda {
+
+/// c = a b, or with `adds`, c += a b. Each is [batch, rows, columns], and the rows of `c` are
+/// contiguous.
+struct Gemm {
+  /// Whether cuBLAS can read a matrix with these strides.
+  static bool can_read(const Array& matrix);
+  /// It needs a Gpu::Use.
+  void run(Stream& stream, const Launch& launch) const;
+
+  Array a;
+  Array b;
+  Array c;
+  bool tf32 = false;
+  bool adds = false;
+};
+
+}  // namespace gradcut::backend::cuda

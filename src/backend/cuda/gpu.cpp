@@ -1,0 +1,108 @@
+#include "backend/cuda/gpu.hpp"
+
+#include <map>
+
+#include "base/fail.hpp"
+
+namespace gradcut::backend::cuda {
+namespace {
+
+int device_count() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+std::string amount(std::size_t bytes) {
+  return fmt::format("{} bytes ({:.1f} MiB)", bytes, static_cast<double>(bytes) / (1 << 20));
+}
+
+}  // namespace
+
+Gpu::Gpu(Device which) : device(which) {
+  if (const int count = device_count(); device.index() >= count)
+    fail("the driver finds {}", counted(count, "GPU"));
+  CUdevice handle = 0;
+  check(driver().cuDeviceGet(&handle, device.index()), "find the GPU");
+  for (const CUdevice_attribute digit : {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
+                                         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
+    int number = 0;
+    check(driver().cuDeviceGetAttribute(&number, digit, handle), "ask for the GPU's architecture");
+    architecture = 10 * architecture + number;
+  }
+  if (architecture < 70) fail("it is an sm_{}, but sm_70 or later is needed", architecture);
+  check(driver().cuDevicePrimaryCtxRetain(&context_, handle), "open the GPU's context");
+}
+
+Gpu& Gpu::of(Device device) try {
+  static std::mutex mutex;
+  static auto* const opened = new std::map<int, std::unique_ptr<Gpu>>();
+  const std::scoped_lock lock(mutex);
+  std::unique_ptr<Gpu>& gpu = (*opened)[device.index()];
+  if (gpu == nullptr) gpu.reset(new Gpu(device));
+  return *gpu;
+} catch (const Error& error) {
+  fail("cannot use {}: {}", to_string(device), error.what());
+}
+
+Gpu::Use::Use(Gpu& gpu) : gpu_(gpu), lock_(gpu.mutex_) {
+  if (gpu_.uses_ == 0)
+    check(driver().cuCtxPushCurrent(gpu_.context_), "make the GPU's context current");
+  ++gpu_.uses_;
+}
+
+Gpu::Use::~Use() {
+  CUcontext popped = nullptr;
+  if (--gpu_.uses_ == 0) driver().cuCtxPopCurrent(&popped);
+}
+
+std::shared_ptr<std::byte> Gpu::allocate(std::size_t bytes) {
+  const Use use(*this);
+  CUdeviceptr address = 0;
+  const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(driver().cuMemGetInfo(&free, &total), "ask for the GPU's free memory");
+    fail("{} is out of memory: cannot allocate {}, with {} free of {}", to_string(device),
+         amount(bytes), amount(free), amount(total));
+  }
+  check(result, "allocate memory on the GPU");
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the host never reads through it
+  return own(reinterpret_cast<std::byte*>(address),
+             [](std::byte* memory) { driver().cuMemFree(as_address(memory)); });
+}
+
+std::shared_ptr<std::byte> Gpu::allocate_pinned(std::size_t bytes) {
+  const Use use(*this);
+  void* memory = nullptr;
+  check(driver().cuMemHostAlloc(&memory, bytes, 0), "allocate pinned memory");
+  return own(static_cast<std::byte*>(memory), driver().cuMemFreeHost);
+}
+
+std::shared_ptr<CUstream_st> Gpu::make_stream() {
+  const Use use(*this);
+  CUstream stream = nullptr;
+  check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
+  return own(stream, driver().cuStreamDestroy);
+}
+
+std::shared_ptr<CUevent_st> Gpu::make_event() {
+  const Use use(*this);
+  CUevent event = nullptr;
+  check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
+  return own(event, driver().cuEventDestroy);
+}
+
+}  // namespace gradcut::backend::cuda
+
+std::vector<gradcut::Device> gradcut::cuda_devices() {
+  std::vector<Device> devices;
+  try {
+    for (int i = 0; i < backend::cuda::device_count(); ++i)
+      devices.emplace_back(fmt::format("cuda:{}", i));
+  } catch (const Error&) {
+    return {};
+  }
+  return devices;
+}

@@ -1,0 +1,110 @@
+// Matrix products: by cuBLAS, or as a loop where they are shallow or of integers.
+
+#include <algorithm>
+
+#include "backend/cuda/kernels.hpp"
+#include "base/dtypes.hpp"
+
+namespace gradcut::backend::cuda {
+namespace {
+
+/// The strides of an operand, for each dim of the result's batch.
+Sizes batch_strides(const Array& matrix, const Sizes& batch) {
+  const auto leading = [](const Sizes& all) {
+    return Sizes(std::span(all.begin(), all.size() - 2));
+  };
+  return broadcast_strides(leading(matrix.sizes()), leading(matrix.layout.strides), batch);
+}
+
+/// As [batch, rows, columns], if one stride steps through the batch.
+std::optional<Array> as_batch(const Array& matrix, Sizes batch) {
+  std::array strides{batch_strides(matrix, batch)};
+  coalesce(batch, strides);
+  if (batch.size() > 1) return std::nullopt;
+  const auto& [sizes, own, offset] = matrix.layout;
+  return matrix.with({batch.count(), sizes.end()[-2], sizes.back()},
+                     {batch.empty() ? 0 : strides[0][0], own.end()[-2], own.back()});
+}
+
+/// The same, copied if cuBLAS could not read it.
+Array readable(Script& script, const Array& matrix, const Sizes& batch) {
+  if (const std::optional<Array> direct = as_batch(matrix, batch);
+      direct && Gemm::can_read(*direct))
+    return *direct;
+  const std::int64_t rows = matrix.sizes().end()[-2];
+  const std::int64_t columns = matrix.sizes().back();
+  const bool is_shared = matrix.count() == rows * columns;
+  Sizes sizes = is_shared ? matrix.sizes() : batch;
+  if (!is_shared) {
+    sizes.push_back(rows);
+    sizes.push_back(columns);
+  }
+  const Array copy = script.temporary(matrix.dtype, sizes);
+  add_copy(script,
+           matrix.with(sizes, broadcast_strides(matrix.sizes(), matrix.layout.strides, sizes)),
+           copy);
+  return copy.with({batch.count(), rows, columns}, {is_shared ? 0 : rows * columns, columns, 1});
+}
+
+}  // namespace
+
+bool is_inline_product(const Array& a, const Array& b, const Sizes& result) {
+  // So shallow a product is bound by memory, and as a loop it joins its group's kernel.
+  constexpr std::int64_t shallow = 8;
+  const std::int64_t depth = a.sizes().back();
+  const std::int64_t longest =
+      std::max({depth, b.sizes().back(), result.count() / b.sizes().back()});
+  return !is_float(a.dtype) || is_byte_float(a.dtype) || depth <= shallow || longest > INT32_MAX;
+}
+
+void write_inline_product(Routine& routine, const Code& name, const Array& a, const Array& b,
+                          const Sizes& result) {
+  const auto along_depth = [&](const Array& matrix, std::size_t from_end) {
+    const std::size_t axis = matrix.sizes().size() - from_end;
+    Sizes sizes = matrix.sizes();
+    sizes[axis] = 1;
+    return routine.load(
+        matrix,
+        fmt::format("{} + k * {}",
+                    offset_of("i", result, broadcast_strides(sizes, matrix.layout.strides, result)),
+                    matrix.layout.strides[axis]));
+  };
+  const Code left = along_depth(a, 1);
+  const Code right = along_depth(b, 2);
+  routine.line("{} {} = 0;", is_float(a.dtype) ? working_type(a.dtype) : "u64", name);
+  const Code next = is_float(a.dtype)
+                        ? fmt::format("{}({}, {}, {})", math("fma", a.dtype), left, right, name)
+                        : fmt::format("{} + (u64){} * (u64){}", name, left, right);
+  routine.line("for (I k = 0; k < {}; ++k) {} = {};", a.sizes().back(), name, next);
+}
+
+void add_product(const Job& job, const Array& a, const Array& b, const Array& result) {
+  const Sizes batch(std::span(result.sizes().begin(), result.sizes().size() - 2));
+  Array left = readable(job.script, a, batch);
+  Array right = readable(job.script, b, batch);
+  // A batch that shares its second factor is one tall product.
+  const std::optional<Layout> tall =
+      reshaped(left.layout, {1, batch.count() * left.sizes()[1], left.sizes()[2]});
+  if (right.layout.strides[0] == 0 && tall &&
+      Gemm::can_read(left.with(tall->sizes, tall->strides))) {
+    left = left.with(tall->sizes, tall->strides);
+    right.layout.sizes[0] = 1;
+  }
+  const Sizes sizes{left.sizes()[0], left.sizes()[1], right.sizes()[2]};
+  job.script.add(Gemm{left, right, result.with(sizes, row_major_strides(sizes)), job.tf32});
+}
+
+void write_matmul(const Job& job) {
+  const Array& out = job.out[0];
+  if (!is_inline_product(job.in[0], job.in[1], out.sizes())) {
+    add_product(job, job.in[0], job.in[1], out);
+    return;
+  }
+  Routine routine;
+  routine.for_each(out.count());
+  write_inline_product(routine, "total", job.in[0], job.in[1], out.sizes());
+  routine.store(out, "i", "total");
+  job.script.add(routine);
+}
+
+}  // namespace gradcut::backend::cuda

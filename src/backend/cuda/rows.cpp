@@ -1,0 +1,142 @@
+// Ops that work on contiguous rows, each as one kernel. A warp takes a short row and a block a long
+// one. Later passes over a row find it in the cache.
+
+#include "backend/cuda/kernels.hpp"
+
+namespace gradcut::backend::cuda {
+namespace {
+
+class Rows : public Routine {
+ public:
+  explicit Rows(const Array& like)
+      : length(like.sizes().back()),
+        type(working_type(like.dtype)),
+        dtype_(like.dtype),
+        lanes_(length <= longest_for_warp ? 32 : block_threads) {
+    for_each_row(without_axis(like.sizes(), like.sizes().size() - 1).count(), lanes_);
+  }
+
+  /// The row's element `j`.
+  Code at(const Array& array) { return load(array, place()); }
+
+  /// Declares `name` as the terms for all `j`, combined.
+  void fold(const char* name, const char* op, const char* neutral, const Code& term) {
+    line("{} {} = {};", type, name, neutral);
+    line("{0} {1} = {2}::of({1}, ({3})({4}));", loop(), name, op, type, term);
+    line("{0} = across<{1}, 1, {2}>({0});", name, op, lanes_);
+  }
+
+  void fill(const Array& out, const Code& element) {
+    line("{} {{", loop());
+    store(out, place(), element);
+    line("}}");
+  }
+
+  void store_once(const Array& out, const Code& number) {
+    line("if (lane == 0) {{");
+    store(out, "row", number);
+    line("}}");
+  }
+
+  /// Declares `shift`, and the sum of the exponentials as `ones` and `rest`: the terms that are 1
+  /// would swallow a small loss. A row of minus infinity has the sum 1, and so gives zeros.
+  void exponentials(const Array& x) {
+    fold("shift", "Max", "-INF", at(x));
+    line("if (shift == -INF) shift = 0;");
+    line("{} ones = 0, rest = 0;", type);
+    line("{} {{", loop());
+    line("const {} e = {};", type, exponential(x));
+    line("if (e == 1) ones += 1; else rest += e;");
+    line("}}");
+    line("ones = across<Sum, 1, {0}>(ones), rest = across<Sum, 1, {0}>(rest);", lanes_);
+    line("if (ones + rest == 0) ones = 1;");
+  }
+  Code exponential(const Array& x) {
+    return fmt::format("{}({} - shift)", math("exp", dtype_), at(x));
+  }
+  Code log_total() const { return math("log1p", dtype_) + "(ones - 1 + rest)"; }
+
+  const std::int64_t length;
+  const Code type;
+
+ private:
+  static constexpr std::int64_t longest_for_warp = 1024;
+
+  Code loop() const { return fmt::format("for (I j = lane; j < {}; j += {})", length, lanes_); }
+  Code place() const { return fmt::format("row * {} + j", length); }
+
+  DType dtype_;
+  std::int64_t lanes_;
+};
+
+}  // namespace
+
+void write_softmax(const Job& job) {
+  const Array& x = job.in[0];
+  const bool is_logarithm = job.node.is("log_softmax");
+  Rows rows(x);
+  rows.exponentials(x);
+  rows.line("const {} norm = {};", rows.type,
+            is_logarithm ? rows.log_total() : "1 / (ones + rest)");
+  rows.fill(job.out[0],
+            is_logarithm ? rows.at(x) + " - shift - norm" : rows.exponential(x) + " * norm");
+  job.script.add(rows);
+}
+
+void write_cross_entropy(const Job& job) {
+  const Array& x = job.in[0];
+  Rows rows(x);
+  rows.line("const i64 label = {};", rows.load(job.in[1], "row"));
+  rows.line("bool counts = label != (i64){}ull;",
+            static_cast<std::uint64_t>(job.get<std::int64_t>("ignore_label")));
+  rows.line(
+      "if (counts && (label < 0 || label >= {})) counts = {};", rows.length,
+      rows.complain({"the label ", fmt::format(" is out of range for {} classes", rows.length)},
+                    "label"));
+  rows.exponentials(x);
+  if (job.node.is("cross_entropy")) {
+    rows.line("const I j = counts ? label : 0;");
+    rows.store_once(job.out[0],
+                    fmt::format("counts ? {} - ({} - shift) : 0", rows.log_total(), rows.at(x)));
+  } else {
+    rows.line("const {} seed = {}, norm = 1 / (ones + rest);", rows.type,
+              rows.load(job.in[2], "row"));
+    rows.fill(job.out[0],
+              fmt::format("counts ? ({} * norm - (j == label)) * seed : 0", rows.exponential(x)));
+  }
+  job.script.add(rows);
+}
+
+void write_normalise(const Job& job) {
+  Rows rows(job.in[0]);
+  Code x = rows.at(job.in[0]);
+  if (job.get<bool>("centre")) {
+    rows.fold("mean", "Sum", "0", x);
+    rows.line("mean /= {};", rows.length);
+    x = fmt::format("({} - mean)", x);
+  }
+  rows.fold("squares", "Sum", "0", x + " * " + x);
+  rows.line("const {0} factor = 1 / {1}(squares / {2} + ({0}){3});", rows.type,
+            math("sqrt", job.in[0].dtype), rows.length, literal(job.get<double>("epsilon")));
+  rows.fill(job.out[0], x + " * factor");
+  rows.store_once(job.out[1], "factor");
+  job.script.add(rows);
+}
+
+void write_normalise_gradient(const Job& job) {
+  Rows rows(job.in[0]);
+  Code seed = rows.at(job.in[0]);
+  const Code y = rows.at(job.in[1]);
+  rows.fold("along", "Sum", "0", seed + " * " + y);
+  rows.line("along /= {};", rows.length);
+  if (job.get<bool>("centre")) {
+    rows.fold("mean", "Sum", "0", seed);
+    rows.line("mean /= {};", rows.length);
+    seed += " - mean";
+  }
+  rows.line("const {} factor = {};", rows.type, rows.load(job.in[2], "row"));
+  rows.fill(job.out[0], fmt::format("({} - {} * along) * factor", seed, y));
+  job.script.add(rows);
+}
+
+}  // namespace gradcut::backend::cuda

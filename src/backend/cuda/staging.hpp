@@ -1,0 +1,31 @@
+// Copies between the host and a GPU, through pinned memory in two halves: the host fills one while
+// the GPU reads the other.
+#pragma once
+
+#include <array>
+
+#include "backend/cuda/gpu.hpp"
+
+namespace gradcut::backend::cuda {
+
+/// Each call needs a Gpu::Use, and the same stream as those that have not finished.
+class Staging {
+ public:
+  explicit Staging(Gpu& gpu);
+
+  void upload(CUstream stream, std::byte* to, const void* from, std::size_t bytes);
+  /// Returns when the bytes have arrived.
+  void download(CUstream stream, void* to, const std::byte* from, std::size_t bytes);
+
+ private:
+  /// Room for at least one byte, and at most so many, that the GPU is done with.
+  std::span<std::byte> take(CUstream stream, std::size_t bytes);
+
+  std::shared_ptr<std::byte> memory_;
+  /// Each comes after the last copy that used its half.
+  std::array<std::shared_ptr<CUevent_st>, 2> done_;
+  std::size_t half_ = 0;
+  std::size_t used_ = 0;
+};
+
+}  // namespace gradcut::backend::cuda

@@ -1,0 +1,195 @@
+#include "backend/cuda/stream.hpp"
+
+#include <algorithm>
+
+#include "backend/cuda/kernels.hpp"
+#include "base/fail.hpp"
+
+namespace gradcut::backend::cuda {
+namespace {
+
+struct Fault {
+  std::uint64_t complaint;
+  std::int64_t found;
+};
+
+}  // namespace
+
+class Stream::Graph final : public Recording {
+ public:
+  Graph(std::shared_ptr<Stream> stream, CUgraph graph) : stream_(std::move(stream)) {
+    CUgraphExec ready = nullptr;
+    check(driver().cuGraphInstantiateWithFlags(&ready, graph, 0), "instantiate a CUDA graph");
+    ready_ = stream_->gpu.own(ready, driver().cuGraphExecDestroy);
+  }
+
+  void replay() override {
+    const Gpu::Use use(stream_->gpu);
+    stream_->may_have_fault_ = true;
+    check(driver().cuGraphLaunch(ready_.get(), stream_->stream_), "launch a CUDA graph");
+  }
+
+ private:
+  std::shared_ptr<Stream> stream_;
+  std::shared_ptr<CUgraphExec_st> ready_;
+};
+
+std::shared_ptr<Stream> Stream::of(Device device) {
+  Gpu& gpu = Gpu::of(device);
+  static std::mutex mutex;
+  static auto* const streams = new std::map<int, std::shared_ptr<Stream>>();
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<Stream>& stream = (*streams)[device.index()];
+  if (stream == nullptr) stream = std::make_shared<Stream>(gpu, std::nullopt);
+  return stream;
+}
+
+Stream::Stream(Gpu& owner, std::optional<CUstream> given)
+    : gpu(owner),
+      own_(gpu.make_stream()),
+      stream_(given.value_or(own_.get())),
+      event_(gpu.make_event()),
+      staging_(gpu),
+      fault_(gpu.allocate(sizeof(Fault))) {
+  const Gpu::Use use(gpu);
+  check(driver().cuMemsetD8Async(as_address(fault_.get()), 0, sizeof(Fault), stream_),
+        "use the stream");
+}
+
+Stream::~Stream() { Stream::wait(); }
+
+void Stream::give_back() noexcept {
+  gpu.quietly([&] { driver().cuStreamSynchronize(std::exchange(stream_, own_.get())); });
+}
+
+std::shared_ptr<std::byte> Stream::allocate(std::size_t bytes) {
+  const std::shared_ptr<std::byte> memory = gpu.allocate(bytes);
+  return {memory.get(),
+          [memory, self = shared_from_this()](std::byte* /*first*/) { self->wait(); }};
+}
+
+void Stream::upload(std::byte* to, const void* from, std::size_t bytes) {
+  const Gpu::Use use(gpu);
+  staging_.upload(stream_, to, from, bytes);
+}
+
+void Stream::download(void* to, const std::byte* from, std::size_t bytes) {
+  const Gpu::Use use(gpu);
+  synchronise();
+  staging_.download(stream_, to, from, bytes);
+}
+
+void Stream::copy(const View& from, const View& to) {
+  if (to.sizes.count() == 0) return;
+  const Gpu::Use use(gpu);
+  if (from.dtype == to.dtype && is_row_major(from.sizes, from.strides) &&
+      is_row_major(to.sizes, to.strides)) {
+    check(driver().cuMemcpyDtoDAsync(
+              as_address(to.data), as_address(from.data),
+              static_cast<std::size_t>(to.sizes.count()) * element_bytes(to.dtype), handle()),
+          "copy within the GPU");
+    return;
+  }
+  constexpr std::size_t most_copiers = 256;
+  if (copiers_.size() == most_copiers) copiers_.clear();
+  std::unique_ptr<Kernel>& copier =
+      copiers_[to_string(from.dtype) + to_string(from.strides) + to_string(to.dtype) +
+               to_string(to.strides) + to_string(to.sizes)];
+  if (copier == nullptr) {
+    auto script = std::make_unique<Script>(*this, "a copy");
+    add_copy(*script, {0, from.dtype, {from.sizes, from.strides}},
+             {1, to.dtype, {to.sizes, to.strides}});
+    Script::link(std::array{script.get()});
+    copier = std::move(script);
+  }
+  const std::array operands{from.data, to.data};
+  copier->run({operands.data(), nullptr, nullptr}, 0, 0);
+}
+
+void Stream::follow(Queue& other) {
+  const Gpu::Use use(gpu);
+  auto& earlier = static_cast<Stream&>(other);
+  // What comes from a faulty call must not be used before the fault is known.
+  if (earlier.may_have_fault_ && !earlier.complaints_.empty()) earlier.synchronise();
+  check(driver().cuEventRecord(event_.get(), earlier.stream_), "record an event");
+  check(driver().cuStreamWaitEvent(stream_, event_.get(), 0), "have one stream wait for another");
+}
+
+void Stream::synchronise() {
+  const Gpu::Use use(gpu);
+  if (!may_have_fault_ || complaints_.empty()) {
+    check(driver().cuStreamSynchronize(stream_), "wait for the GPU");
+    return;
+  }
+  Fault fault{};
+  staging_.download(stream_, &fault, fault_.get(), sizeof(fault));
+  may_have_fault_ = false;
+  if (fault.complaint == 0) return;
+  check(driver().cuMemsetD8Async(as_address(fault_.get()), 0, sizeof(Fault), stream_),
+        "clear a fault");
+  const auto found = std::ranges::find_if(
+      complaints_, [&](const auto& entry) { return entry.second == fault.complaint; });
+  if (found == complaints_.end())
+    fail("the record of faults on {} has been overwritten", to_string(device()));
+  const auto& [before, after] = found->first;
+  fail("{}{}; the GPU met this in an earlier call, and has updated no state since", before,
+       after ? std::to_string(fault.found) + *after : "");
+}
+
+void Stream::wait() noexcept {
+  gpu.quietly([&] { driver().cuStreamSynchronize(stream_); });
+}
+
+std::unique_ptr<Recording> Stream::record(const std::function<void()>& work) {
+  const Gpu::Use use(gpu);
+  // This mode lets the host's other threads go on allocating.
+  check(driver().cuStreamBeginCapture(own_.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
+        "begin a CUDA graph");
+  is_recording_ = true;
+  std::exception_ptr failure;
+  try {
+    work();
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  is_recording_ = false;
+  CUgraph graph = nullptr;
+  const CUresult ended = driver().cuStreamEndCapture(own_.get(), &graph);
+  const std::shared_ptr<CUgraph_st> owned =
+      graph == nullptr ? nullptr : gpu.own(graph, driver().cuGraphDestroy);
+  if (failure) std::rethrow_exception(failure);
+  check(ended, "end a CUDA graph");
+  return std::make_unique<Graph>(std::static_pointer_cast<Stream>(shared_from_this()), graph);
+}
+
+cublasHandle_t Stream::blas() {
+  // What NVIDIA advises for Hopper and later. With it, cuBLAS allocates nothing in a recording.
+  constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
+  if (blas_ == nullptr) {
+    blas_workspace_ = gpu.allocate(workspace_bytes);
+    cublasHandle_t made = nullptr;
+    check(cublas().cublasCreate(&made), "start cuBLAS");
+    std::shared_ptr<cublasContext> owned = gpu.own(made, cublas().cublasDestroy);
+    check(cublas().cublasSetMathMode(made, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+          "set cuBLAS's precision");
+    blas_ = std::move(owned);
+  }
+  if (blas_stream_ != handle()) {
+    // Setting the stream makes it forget the workspace.
+    check(cublas().cublasSetStream(blas_.get(), handle()), "give cuBLAS the stream");
+    check(cublas().cublasSetWorkspace(blas_.get(), blas_workspace_.get(), workspace_bytes),
+          "give cuBLAS its workspace");
+    blas_stream_ = handle();
+  }
+  return blas_.get();
+}
+
+std::uint64_t Stream::number_for(const Complaint& complaint) {
+  return complaints_.try_emplace(complaint, complaints_.size() + 1).first->second;
+}
+
+}  // namespace gradcut::backend::cuda
+
+std::shared_ptr<gradcut::Queue> gradcut::default_queue(Device device) {
+  return backend::cuda::Stream::of(device);
+}

@@ -1,0 +1,77 @@
+// A CUDA stream, with what the work on it shares: staging, a cuBLAS handle and a record of faults.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "backend/backend.hpp"
+#include "backend/cuda/staging.hpp"
+
+namespace gradcut::backend::cuda {
+
+/// The text of an error, before and after the number that a kernel found.
+struct Complaint {
+  std::string before;
+  std::optional<std::string> after = {};
+
+  auto operator<=>(const Complaint& other) const = default;
+};
+
+class Stream final : public Queue {
+ public:
+  /// The device's own.
+  static std::shared_ptr<Stream> of(Device device);
+  /// Around a stream of the caller's, if one is given.
+  Stream(Gpu& owner, std::optional<CUstream> given);
+  ~Stream() override;
+
+  Device device() const override { return gpu.device; }
+  std::shared_ptr<std::byte> allocate(std::size_t bytes) override;
+  void upload(std::byte* to, const void* from, std::size_t bytes) override;
+  void download(void* to, const std::byte* from, std::size_t bytes) override;
+  void copy(const View& from, const View& to) override;
+  void follow(Queue& other) override;
+  void synchronise() override;
+  void wait() noexcept override;
+  std::unique_ptr<Recording> record(const std::function<void()>& work) override;
+
+  /// Waits for the caller's stream and lets go of it, since tensors may outlive it.
+  void give_back() noexcept;
+
+  // These need a Gpu::Use.
+  /// Where work goes now.
+  CUstream handle() const { return is_recording_ ? own_.get() : stream_; }
+  /// Set to `handle()`. The first call must not be in a recording.
+  cublasHandle_t blas();
+  /// Two 64-bit words on the GPU: the number of a complaint or 0, and what the kernel found.
+  void* fault() {
+    may_have_fault_ = true;
+    return fault_.get();
+  }
+  std::uint64_t number_for(const Complaint& complaint);
+
+  Gpu& gpu;
+
+ private:
+  class Graph;
+
+  /// Recordings are made on it, since the caller's might be one that cannot be captured.
+  std::shared_ptr<CUstream_st> own_;
+  CUstream stream_;
+  bool is_recording_ = false;
+  std::shared_ptr<CUevent_st> event_;
+  Staging staging_;
+
+  std::shared_ptr<std::byte> blas_workspace_;
+  std::shared_ptr<cublasContext> blas_;
+  std::optional<CUstream> blas_stream_;
+
+  std::shared_ptr<std::byte> fault_;
+  bool may_have_fault_ = false;
+  std::map<Complaint, std::uint64_t> complaints_;
+
+  /// The kernels of `copy`, by the layouts.
+  std::map<std::string, std::unique_ptr<Kernel>> copiers_;
+};
+
+}  // namespace gradcut::backend::cuda

@@ -1,0 +1,55 @@
+// The real NVRTC compiles every kernel, for the architecture that the stand-in driver claims.
+
+#include "backend/cuda/api.hpp"
+#include "backend/cuda/compiler.hpp"
+#include "cuda/merged_cases.hpp"
+#include "support/support.hpp"
+#include "tool/workloads.hpp"
+
+namespace {
+
+namespace cuda = gc::backend::cuda;
+const gc::Options gpu{.device = gc::Device("cuda")};
+
+}  // namespace
+
+TEST_CASE("the libraries are the real ones, and have every symbol of our tables") {
+  int major = 0;
+  int minor = 0;
+  CHECK(cuda::nvrtc().nvrtcVersion(&major, &minor) == NVRTC_SUCCESS);
+  CHECK(major >= 12);
+  cuda::cublas();  // the stand-in's comes first, or the real one would answer to its name
+  const cuda::Cublas real{cuda::Library("cuBLAS", {std::getenv("GRADCUT_REAL_CUBLAS")})};
+  CHECK(contains(real.cublasGetStatusString(CUBLAS_STATUS_SUCCESS), "success"));
+}
+
+TEST_CASE("a GPU that is newer than NVRTC gets PTX, and a bad source an error with the log") {
+  const std::string kernel = "extern \"C\" __global__ void nothing() {}";
+  CHECK(contains(cuda::compile(kernel, 990), ".entry nothing"));
+  check_error([] { cuda::compile("undeclared;", 90); }, {"cannot compile", "gradcut.cu(1)"});
+  check_error([&] { cuda::compile(kernel, 20); }, {"sm_20"});
+}
+
+TEST_CASE("every op case compiles") {
+  for (const op_cases::Merged& cases :
+       op_cases::merged(op_cases::Dtypes::all, op_cases::Strides::dense,
+                        [](const op_cases::Case& /*any*/) { return op_cases::Scale{7, 37, 19}; })) {
+    CHECK(gc::Function(cases.program, gpu).plan(gc::CallKind::forward, cases.inputs).steps() > 0);
+  }
+}
+
+TEST_CASE("every workload compiles, and so do the kernels for long rows and 64-bit indices") {
+  for (const std::string& name : tool::workload_names()) {
+    const tool::Workload workload = tool::make_workload(name);
+    CHECK(gc::Function(gc::training_step(workload.program, gc::Adam{}), gpu)
+              .plan(gc::CallKind::run, workload.batch)
+              .steps() > 0);
+  }
+  const Tensors row{gc::zeros({1, 50000})};
+  const gc::Program program = program_of(row, [](const Values& in) {
+    const gc::Value x = gc::softmax(gc::broadcast(in[0], {70000, 50000}));
+    return gc::top_k(gc::cumsum(gc::sum(x, {0}), 0), 3).first + gc::argmax(gc::flatten(x));
+  });
+  CHECK(gc::Function(program, gpu).plan(gc::CallKind::forward, row).arena_bytes() > std::size_t{1}
+                                                                                        << 33);
+}

@@ -1,0 +1,112 @@
+// The GPU against the reference, on every op case and every workload.
+
+#include "cuda/merged_cases.hpp"
+#include "support/support.hpp"
+#include "tool/workloads.hpp"
+
+namespace {
+
+using op_cases::Case;
+using op_cases::Dtypes;
+using op_cases::Scale;
+using op_cases::Strides;
+
+const gc::Options gpu{.device = gc::Device("cuda")};
+
+void compare(Dtypes dtypes, Strides strides, const std::function<Scale(const Case&)>& scale) {
+  for (const op_cases::Merged& cases : op_cases::merged(dtypes, strides, scale)) {
+    const auto found = cases.results(gpu);
+    for (const auto& [name, expected] : cases.results(op_cases::oracle())) {
+      CHECK_MESSAGE(distance(found.at(name), expected) <=
+                        op_cases::tolerance(cases.dtypes.at(name), expected.dtype()),
+                    name);
+    }
+  }
+}
+
+void compare(Dtypes dtypes, Strides strides, Scale scale) {
+  compare(dtypes, strides, [=](const Case& /*any*/) { return scale; });
+}
+
+void compare(const Tensors& inputs, const Body& body, double tolerance = 5e-6) {
+  CHECK(distance(evaluate(inputs, body, gpu), evaluate(inputs, body, {.device = {}})) <= tolerance);
+  const gc::Results found = gradients_of(inputs, body, gpu);
+  const gc::Results expected = gradients_of(inputs, body, {.device = {}});
+  for (std::size_t i = 0; i < found.size(); ++i)
+    CHECK(distance(found[i], expected[i]) <= tolerance);
+}
+
+}  // namespace
+
+TEST_CASE("every op in every dtype") { compare(Dtypes::all, Strides::dense, {7, 37, 19}); }
+
+TEST_CASE("empty and one-element sizes") {
+  compare(Dtypes::first, Strides::dense, {0, 5, 4});
+  compare(Dtypes::first, Strides::dense, {1, 2, 1});
+}
+
+TEST_CASE("strided operands") {
+  for (const Strides strides :
+       {Strides::transposed, Strides::padded, Strides::stepped, Strides::reversed})
+    compare(Dtypes::first, strides, {9, 35, 18});
+}
+
+TEST_CASE("sizes that take many blocks") {
+  compare(Dtypes::first, Strides::dense, [](const Case& op_case) {
+    // The gradient of a product takes time in the square of its length.
+    if (contains(op_case.name, "prod")) return Scale{5, 301, 3};
+    return contains(op_case.name, "matmul") ? Scale{67, 131, 301} : Scale{23, 1061, 29};
+  });
+}
+
+TEST_CASE("long reductions, many parts, and a convolution in chunks") {
+  gc::Random random(1);
+  compare({random.normal({70001, 3})}, [](const Values& in) {
+    return gc::sum(in[0] * in[0], {0}) + gc::argmax(in[0], 0) + gc::max(in[0]);
+  });
+  compare({random.normal({70, 3})},
+          [](const Values& in) { return gc::sin(gc::concat(gc::chunk(in[0], 70, 0), 1)); });
+  compare({random.normal({5, 1, 4100}), random.normal({1, 1, 2000})},
+          [](const Values& in) { return gc::conv(in[0], in[1], {}, {.padding = {100}}); });
+}
+
+TEST_CASE("every code of every narrow float is read and written as on the host") {
+  std::string codes(std::size_t{2} << 16, '\0');
+  for (std::size_t i = 0; i < codes.size(); ++i)
+    codes[i] = static_cast<char>(i % 2 == 0 ? i / 2 : i / 512);
+  for (const gc::DType from : {gc::f16, gc::bf16}) {
+    const gc::Tensor all = gc::from_bytes(codes, from, {1 << 16});
+    const gc::Tensor wide = all.to(gpu.device).to(gc::f32);
+    CHECK(Numbers(wide) == Numbers(all));
+    for (const gc::DType to : {gc::f16, gc::bf16, gc::f8e4m3fn, gc::f8e5m2fnuz, gc::f8e8m0,
+                               gc::f4e2m1, gc::i4, gc::u8, gc::i64}) {
+      CHECK_MESSAGE(Numbers(wide.to(to).to(gc::f64)) == Numbers(all.to(to)), to_string(from),
+                    " to ", to_string(to));
+    }
+  }
+}
+
+TEST_CASE("TF32 is used only on request") {
+  const Tensors inputs{gc::Random(1).normal({256, 256}), gc::Random(2).normal({256, 256})};
+  const auto product = [&](const gc::Options& options) {
+    return evaluate(inputs, [](const Values& in) { return gc::matmul(in[0], in[1]); }, options);
+  };
+  CHECK(distance(product(gpu), product({.device = {}})) < 5e-6);
+  const double error =
+      distance(product({.device = gpu.device, .cuda = {.tf32 = true}}), product(gpu));
+  CHECK((error > 5e-6 && error < 5e-3));
+}
+
+TEST_CASE("each workload has the CPU's loss and gradients") {
+  for (const std::string& name : tool::workload_names()) {
+    const tool::Workload workload = tool::make_workload(name);
+    auto [loss, tape] = gc::Function(workload.program, gpu).forward(workload.batch);
+    auto [expected_loss, expected_tape] =
+        gc::Function(workload.program, {.device = {}}).forward(workload.batch);
+    CHECK_MESSAGE(distance(loss[0], expected_loss[0]) < 1e-5, name);
+    const gc::Results found = tape.backward();
+    const gc::Results expected = expected_tape.backward();
+    for (const std::string& value : found.names())
+      CHECK_MESSAGE(distance(found[value], expected[value]) < 1e-4, name, ": ", value);
+  }
+}
