@@ -41,12 +41,14 @@ double median_seconds(
     });
   const int batch = std::max(1, static_cast<int>(std::min(0.01, seconds / 10) * steps / spent));
   std::vector<double> samples;
-  for (spent = 0; spent < seconds; spent += samples.back() * batch) {
-    samples.push_back(seconds_of([&] {
-                        for (int i = 0; i < batch; ++i) step();
-                        finish();
-                      }) /
-                      batch);
+  spent = 0;
+  while (spent < seconds) {
+    const double taken = seconds_of([&] {
+      for (int i = 0; i < batch; ++i) step();
+      finish();
+    });
+    samples.push_back(taken / batch);
+    spent += taken;
   }
   return median(std::move(samples));
 }

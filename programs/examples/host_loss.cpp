@@ -21,10 +21,12 @@ double range_of(double speed) {
   double y = 0;
   double vx = speed / std::sqrt(2.0);
   double vy = vx;
-  for (; y + vy * tick >= 0; x += vx * tick, y += vy * tick) {
+  while (y + vy * tick >= 0) {
     const double drag = 0.02 * std::hypot(vx, vy);
     vx -= drag * vx * tick;
     vy -= (drag * vy + 9.81) * tick;
+    x += vx * tick;
+    y += vy * tick;
   }
   return x - vx * y / vy;
 }

@@ -32,13 +32,11 @@ class Peer:
             text=True,
             env=os.environ | PEER_ENVIRONMENT | {"JAX_PLATFORMS": device},
         )
-        self.version = self.reply()
 
     def reply(self) -> str:
+        """Empty if the process has ended."""
         assert self.process.stdout is not None
         line: str = self.process.stdout.readline()
-        if not line:
-            sys.exit(f"{self.process.args!r} ended early")
         return line.strip()
 
     def milliseconds(self, seconds: float) -> float:
@@ -54,15 +52,26 @@ def our_milliseconds(options: argparse.Namespace, workload: str) -> float:
     return float(json.loads(subprocess.check_output(command))["step_ms"])
 
 
-def measure(options: argparse.Namespace, workload: str) -> dict[str, list[float]]:
-    """Milliseconds a step in each round, ours first."""
-    torch = Peer("torch_worker.py", workload, options.device)
-    jax = Peer("jax_worker.py", workload, options.device)
-    peers = {f"PyTorch {torch.version}": torch, f"JAX {jax.version}": jax}
+def measure(
+    options: argparse.Namespace, workload: str, failures: list[str]
+) -> dict[str, list[float]]:
+    """Milliseconds a step in each round, ours first. A peer that cannot start is left out."""
+    starting = {
+        "PyTorch": Peer("torch_worker.py", workload, options.device),
+        "JAX": Peer("jax_worker.py", workload, options.device),
+    }
     if options.device == "cuda":
-        peers["PyTorch with CUDA graphs"] = Peer("torch_worker.py", workload, "cuda", "graphs")
+        starting["CUDA graphs in PyTorch"] = Peer("torch_worker.py", workload, "cuda", "graphs")
     if options.torch_compile and workload != "pinn":  # it cannot differentiate twice
-        peers["torch.compile"] = Peer("torch_worker.py", workload, options.device, "compile")
+        starting["torch.compile"] = Peer("torch_worker.py", workload, options.device, "compile")
+    peers = {}
+    for name, peer in starting.items():
+        if version := peer.reply():
+            peers[f"{name} {version}"] = peer
+        else:
+            failures.append(f"{name} on {workload}")
+    if not peers:
+        sys.exit(f"no peer could run {workload}")
     times: dict[str, list[float]] = {name: [] for name in ["gradcut", *peers]}
     for number in range(1, options.rounds + 1):
         times["gradcut"].append(our_milliseconds(options, workload))
@@ -116,7 +125,10 @@ def main() -> None:
         parser.error(f"unknown workloads: {', '.join(sorted(unknown))}")
     if options.rounds < 1:
         parser.error("it takes at least one round")
-    print_table({name: measure(options, name) for name in options.workloads or WORKLOADS})
+    failures: list[str] = []
+    print_table({name: measure(options, name, failures) for name in options.workloads or WORKLOADS})
+    if failures:
+        sys.exit(f"these failed, and are missing from the table: {', '.join(failures)}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <mutex>
 
 #include "gradcut/tensor.hpp"
 #include "gradcut/view.hpp"
@@ -49,6 +50,11 @@ class Queue : public std::enable_shared_from_this<Queue> {
   virtual void synchronise() = 0;
   /// Waits, and leaves errors for later.
   virtual void wait() noexcept = 0;
+  /// One for all queues of the device. Binding a tensor orders the queues that use it, so no other
+  /// call may come between that and the launch. It is taken before any other lock.
+  virtual std::recursive_mutex& call_mutex() = 0;
+  /// No other thread synchronises meanwhile, which would clear a fault that the rest must see.
+  virtual void uninterrupted(const std::function<void()>& work) = 0;
   /// What `work` gives the queue is recorded, and not done. It must not allocate or synchronise.
   virtual std::unique_ptr<Recording> record(const std::function<void()>& work) = 0;
 };

@@ -4,9 +4,10 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <utility>
 
-#include <mutex>
+#include "base/elements.hpp"
 #include "base/layout.hpp"
 #include "base/memory.hpp"
 #include "base/queue.hpp"
@@ -140,6 +141,8 @@ std::size_t byte_count(const Tensor& tensor);
 
 /// What `to_bytes` would give.
 std::size_t packed_byte_count(DType dtype, const Sizes& sizes);
+/// The addresses that it spans on its own device.
+ByteRange range_on_device(const Tensor& tensor);
 /// Whether the ranges of memory that two tensors span have a byte in common.
 bool may_overlap(const Tensor& a, const Tensor& b);
 

@@ -94,17 +94,18 @@ std::size_t byte_count(const Tensor& tensor) {
   return static_cast<std::size_t>(tensor.count()) * element_bytes(tensor.dtype());
 }
 
+ByteRange range_on_device(const Tensor& tensor) {
+  View view = place_of(tensor);
+  if (is_gpu(tensor.device())) view.data = storage_of(tensor).mirrored(view.data);
+  return byte_range(view);
+}
+
 bool may_overlap(const Tensor& a, const Tensor& b) {
   const detail::Storage& first = storage_of(a);
   const detail::Storage& second = storage_of(b);
   const bool is_any_borrowed = first.is_borrowed() || second.is_borrowed();
-  if (&first != &second && is_any_borrowed && is_gpu(a.device()) && a.device() == b.device()) {
-    const auto range = [](const Tensor& tensor) {
-      return byte_range({const_cast<void*>(tensor.device_data()), tensor.dtype(), tensor.sizes(),
-                         tensor.strides()});
-    };
-    return range(a).overlaps(range(b));
-  }
+  if (&first != &second && is_any_borrowed && is_gpu(a.device()) && a.device() == b.device())
+    return range_on_device(a).overlaps(range_on_device(b));
   return (&first == &second || is_any_borrowed) &&
          byte_range(place_of(a)).overlaps(byte_range(place_of(b)));
 }

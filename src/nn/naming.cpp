@@ -42,7 +42,9 @@ void ModuleAccess::walk_slots(const Module& root, const VisitParameter& visit) {
 }
 
 const Module& ModuleAccess::root_of(const Module& module) {
-  return module.parent_ == nullptr ? module : root_of(*module.parent_);
+  const Module* root = &module;
+  while (root->parent_ != nullptr) root = root->parent_;
+  return *root;
 }
 
 std::string ModuleAccess::describe(const Module& module) {

@@ -122,6 +122,7 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Actio
     scope.dedicate();
   }
 
+  const auto turn = scope.begin_call();
   const std::shared_ptr<ResultBlock> block = scope.outputs.block(variant(kind).outputs);
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     block->tensors[i] = bind_result(scope, scope.outputs, i, plan.outputs[i]);
@@ -134,6 +135,7 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Actio
 void Engine::replay(CallKind kind, const Arguments& inputs, const Results& outputs, Scope& scope) {
   const Slots slots(inputs, inputs_, "input", false);
   check_inputs(slots);
+  const auto turn = scope.begin_call();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     storage_of(outputs[i]).count_write();
     scope.bind_result(scope.executable->plan.outputs[i], outputs[i]);
@@ -238,6 +240,7 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   Scope& scope = *lease;
   const plan::Plan& plan = scope.executable->plan;
   const Variant& joint = variant(CallKind::forward);
+  const auto turn = scope.begin_call();
   bind_seeds(scope, seeds);
   const std::shared_ptr<ResultBlock> block = scope.gradients.block(joint.gradients);
   for (std::size_t i = 0; i < plan.gradients.size(); ++i) {

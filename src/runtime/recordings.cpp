@@ -9,6 +9,10 @@ constexpr std::size_t most_recordings = 8;
 
 }  // namespace
 
+void interpret_on_queue(Frame& frame, Half half) {
+  frame.executable.queue->uninterrupted([&] { interpret(frame, half); });
+}
+
 Recording* Recordings::find(const Frame& frame) {
   const plan::Plan& plan = frame.executable.plan;
   places_.clear();
@@ -41,10 +45,19 @@ void Recordings::run(Frame& frame) {
   // The first run is the warm-up. Recording costs several runs, so it is rationed for a caller
   // whose tensors keep moving.
   constexpr std::size_t runs_per_capture = 64;
-  const bool may_record = runs_++ > 0 && captures < most_recordings + runs_ / runs_per_capture;
-  Recording* const recording = may_record ? &find_or_record(frame) : find(frame);
+  ++runs_;
+  Recording* recording = find(frame);
+  if (recording == nullptr && runs_ > 1 &&
+      captures + failures_ < most_recordings + runs_ / runs_per_capture) {
+    try {
+      recording = &find_or_record(frame);
+    } catch (const Error&) {
+      // Another library can spoil a capture. A fault of the work's own shows again below.
+      ++failures_;
+    }
+  }
   if (recording == nullptr) {
-    interpret(frame, half_);
+    interpret_on_queue(frame, half_);
     return;
   }
   recording->replay();

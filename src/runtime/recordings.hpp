@@ -8,6 +8,9 @@
 
 namespace gradcut::runtime {
 
+/// Launches the steps one by one, with no recording.
+void interpret_on_queue(Frame& frame, Half half);
+
 class Recordings {
  public:
   explicit Recordings(Half half) : half_(half) {}
@@ -28,6 +31,7 @@ class Recordings {
   std::list<std::pair<std::vector<std::byte*>, std::unique_ptr<Recording>>> recordings_;
   std::vector<std::byte*> places_;
   std::size_t runs_ = 0;
+  std::size_t failures_ = 0;
 };
 
 }  // namespace gradcut::runtime

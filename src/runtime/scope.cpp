@@ -128,10 +128,16 @@ void Scope::run(Half half) {
   } else if (records_) {
     recordings_[static_cast<std::size_t>(half)].run(frame);
   } else {
-    interpret(frame, half);
+    interpret_on_queue(frame, half);
   }
   for (detail::Storage* storage : written_) storage->mirror_was_written();
   written_.clear();
+}
+
+std::unique_lock<std::recursive_mutex> Scope::begin_call() {
+  written_.clear();
+  if (queue() == nullptr) return {};
+  return std::unique_lock(queue()->call_mutex());
 }
 
 void Scope::release() {

@@ -4,9 +4,10 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <mutex>
+#include <optional>
 #include <vector>
 
-#include <optional>
 #include "base/memory.hpp"
 #include "gradcut/function.hpp"
 #include "runtime/frame.hpp"
@@ -19,6 +20,9 @@ struct CachedPlan;
 
 struct Scope {
   Scope(std::shared_ptr<const Executable> shared, Device where, bool records);
+
+  /// To be held from the first binding to the end of the run.
+  [[nodiscard]] std::unique_lock<std::recursive_mutex> begin_call();
 
   enum class Role : std::uint8_t { argument, state };
   /// Points a port's buffer at a tensor. With `copy`, or where the tensor is strided or on another

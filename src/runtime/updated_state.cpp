@@ -16,7 +16,7 @@ UpdatedState::UpdatedState(const plan::Plan& plan, const std::vector<ir::Source>
   std::vector<std::pair<ByteRange, const plan::Port*>> ranges;
   for (std::size_t i = 0; i < sources.size(); ++i) {
     if (!sources[i].is_state()) continue;
-    ranges.emplace_back(byte_range(place_of(sources[i].tensor)), &plan.sources[i]);
+    ranges.emplace_back(range_on_device(sources[i].tensor), &plan.sources[i]);
     if (!plan.sources[i].is_updated) continue;
     tensors_.push_back(sources[i].tensor);
     any_is_borrowed_ |= storage_of(sources[i].tensor).is_borrowed();

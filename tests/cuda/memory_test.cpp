@@ -72,6 +72,16 @@ TEST_CASE("the caller's own memory and stream") {
   }
 }
 
+TEST_CASE("two parameters that borrow the same memory are refused") {
+  const std::shared_ptr<std::byte> memory = cuda::Gpu::of(gpu).allocate(2 * sizeof(float));
+  const auto borrowed = [&] { return gc::Tensor::borrow(gpu, memory.get(), gc::f32, {2}); };
+  gc::Program program;
+  program.output("y",
+                 gc::sum(program.parameter("a", borrowed()) * program.parameter("b", borrowed())));
+  const gc::Function step(gc::training_step(program, gc::Sgd{}), {.device = gpu});
+  check_error([&] { step.run({}); }, {"share memory"});
+}
+
 TEST_CASE("Functions on different streams take turns with the tensors that they share") {
   const std::shared_ptr<CUstream_st> stream = cuda::Gpu::of(gpu).make_stream();
   const gc::Function model(scaling(floats({1, 2})),

@@ -113,7 +113,6 @@ struct Cublas {
 
   Library library;
   GRADCUT_ENTRY(cublasCreate);
-  GRADCUT_ENTRY(cublasDestroy);
   GRADCUT_ENTRY(cublasSetStream);
   GRADCUT_ENTRY(cublasSetWorkspace);
   GRADCUT_ENTRY(cublasSetMathMode);

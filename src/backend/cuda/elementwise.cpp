@@ -38,7 +38,8 @@ const Formulas& formulas_for(DType dtype) {
                    {"sign", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}"},
                    {"round", "rint{3}({0})"},
                    {"sigmoid", "1 / (1 + exp{3}(-{0}))"},
-                   {"pow", "pow{3}({0}, {1})"},
+                   // powf is off by up to 4 ulp, even for whole numbers.
+                   {"pow", "pow((double){0}, (double){1})"},
                    {"mod", "floored_mod((double){0}, (double){1})"},
                    {"floor_div", "floored_div((double){0}, (double){1})"},
                    {"floor", "floor{3}({0})"},

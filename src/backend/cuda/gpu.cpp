@@ -94,6 +94,20 @@ std::shared_ptr<CUevent_st> Gpu::make_event() {
   return own(event, driver().cuEventDestroy);
 }
 
+std::shared_ptr<cublasContext> Gpu::lend_blas() {
+  const Use use(*this);
+  cublasHandle_t handle = nullptr;
+  if (idle_blas_.empty()) {
+    check(cublas().cublasCreate(&handle), "start cuBLAS");
+    check(cublas().cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+          "set cuBLAS's precision");
+  } else {
+    handle = idle_blas_.back();
+    idle_blas_.pop_back();
+  }
+  return own(handle, [this](cublasHandle_t idle) { idle_blas_.push_back(idle); });
+}
+
 }  // namespace gradcut::backend::cuda
 
 std::vector<gradcut::Device> gradcut::cuda_devices() {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <mutex>
+#include <vector>
 
 #include "backend/cuda/api.hpp"
 #include "gradcut/tensor.hpp"
@@ -50,10 +51,13 @@ class Gpu {
   std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes);
   std::shared_ptr<CUstream_st> make_stream();
   std::shared_ptr<CUevent_st> make_event();
+  /// Destroying a handle would wait for the whole GPU, so it comes back for the next stream.
+  std::shared_ptr<cublasContext> lend_blas();
 
   const Device device;
   /// As in 90 for sm_90.
   int architecture = 0;
+  std::recursive_mutex call_mutex;
 
  private:
   explicit Gpu(Device which);
@@ -61,6 +65,7 @@ class Gpu {
   CUcontext context_ = nullptr;
   std::recursive_mutex mutex_;
   int uses_ = 0;
+  std::vector<cublasHandle_t> idle_blas_;
 };
 
 }  // namespace gradcut::backend::cuda

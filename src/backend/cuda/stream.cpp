@@ -140,6 +140,11 @@ void Stream::wait() noexcept {
   gpu.quietly([&] { driver().cuStreamSynchronize(stream_); });
 }
 
+void Stream::uninterrupted(const std::function<void()>& work) {
+  const Gpu::Use use(gpu);
+  work();
+}
+
 std::unique_ptr<Recording> Stream::record(const std::function<void()>& work) {
   const Gpu::Use use(gpu);
   // This mode lets the host's other threads go on allocating.
@@ -167,12 +172,7 @@ cublasHandle_t Stream::blas() {
   constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
   if (blas_ == nullptr) {
     blas_workspace_ = gpu.allocate(workspace_bytes);
-    cublasHandle_t made = nullptr;
-    check(cublas().cublasCreate(&made), "start cuBLAS");
-    std::shared_ptr<cublasContext> owned = gpu.own(made, cublas().cublasDestroy);
-    check(cublas().cublasSetMathMode(made, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
-          "set cuBLAS's precision");
-    blas_ = std::move(owned);
+    blas_ = gpu.lend_blas();
   }
   if (blas_stream_ != handle()) {
     // Setting the stream makes it forget the workspace.

@@ -33,6 +33,8 @@ class Stream final : public Queue {
   void follow(Queue& other) override;
   void synchronise() override;
   void wait() noexcept override;
+  std::recursive_mutex& call_mutex() override { return gpu.call_mutex; }
+  void uninterrupted(const std::function<void()>& work) override;
   std::unique_ptr<Recording> record(const std::function<void()>& work) override;
 
   /// Waits for the caller's stream and lets go of it, since tensors may outlive it.

@@ -116,9 +116,6 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
   });
 }
 
-cublasStatus_t cublasDestroy(cublasHandle_t handle) {
-  return status_of([&] { delete handle; });
-}
 cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t stream) {
   return status_of([&] { *handle = {handle->context, stream, false}; });
 }
