@@ -37,3 +37,10 @@ executable(
   include_directories: program_include,
   dependencies: program_deps,
 )
+
+executable(
+  'gemm_benchmarks',
+  'benchmarks/gemm.cpp',
+  include_directories: program_include,
+  dependencies: program_deps + [meson.get_compiler('cpp').find_library('dl', required: false)],
+)

@@ -21,9 +21,9 @@ struct AutocastOptions {
   AutocastLevel level = AutocastLevel::conservative;
   /// Names of ops. A custom op is narrowed only if it is allowed.
   std::set<std::string> allow = {"conv", "conv_transpose", "matmul"};
-  std::set<std::string> deny = {"cross_entropy", "cumsum",  "div",  "expm1",       "log1p",
-                                "normalise",     "exp",     "log",  "log_softmax", "pow",
-                                "prod",          "softmax", "sqrt", "sum"};
+  std::set<std::string> deny = {"cross_entropy", "cumsum", "div",     "expm1",       "log1p",
+                                "normalise",     "exp",    "log",     "log_softmax", "pow",
+                                "moments",       "prod",   "softmax", "sqrt",        "sum"};
 };
 
 /// Mixed precision: runs float32 ops in 16 bits. Inputs, parameters, outputs and gradients stay

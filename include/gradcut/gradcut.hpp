@@ -15,6 +15,7 @@
 #include "gradcut/op_def.hpp"
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
+#include "gradcut/profile.hpp"
 #include "gradcut/program.hpp"
 #include "gradcut/random.hpp"
 #include "gradcut/split.hpp"

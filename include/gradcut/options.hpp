@@ -48,8 +48,8 @@ struct Options {
   int threads = 0;
   /// One of `instruction_sets()`. By default the first.
   std::string instruction_set = {};
-  /// Runs independent steps side by side where that pays.
-  bool side_by_side = true;
+  /// Those of `fast_paths()` that are not to be taken.
+  std::vector<std::string> without = {};
 
   SavePolicy save_policy = SavePolicy::min_cut;
   /// The most bytes that a call's arena may have, backward included. More is recomputed to meet it.
@@ -76,5 +76,7 @@ struct Options {
 
 /// The instruction sets that the cpu device can use on this machine, the fastest first.
 std::vector<std::string> instruction_sets();
+/// The optimisations that are no passes. docs/passes.md says what each does.
+std::vector<std::string> fast_paths();
 
 }  // namespace gradcut

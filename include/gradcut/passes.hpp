@@ -1,10 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
-#include <map>
 #include "gradcut/program.hpp"
 
 namespace gradcut {
@@ -41,8 +41,7 @@ class PassList {
 
 /// What a Function does to its program once the shapes of a call are known.
 struct Passes {
-  /// The standard lists. Each has fold_constants, simplify, common_subexpressions and dead_code.
-  /// `joint` also has sink_transposes, and each half ends with fuse and in_place.
+  /// The standard lists, which docs/passes.md describes.
   Passes();
   static Passes none();
 

@@ -1,51 +1,134 @@
 #include <fmt/core.h>
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <cmath>
+#include <fstream>
 
 #include "benchmarks/timing.hpp"
 #include "gradcut/gradcut.hpp"
 #include "tool/commands.hpp"
+#include "tool/tensor_files.hpp"
 #include "tool/workloads.hpp"
 
 namespace tool {
+namespace {
 
 namespace gc = gradcut;
 
-void bench(const BenchRequest& request) {
-  Workload workload = make_workload(request.workload);
-  for (gc::Tensor& input : workload.batch) input = input.to(request.options.device);
-  const auto start = std::chrono::steady_clock::now();
-  const gc::Function step(
-      gc::training_step(std::move(workload.program), "loss", gc::Adam{.rate = 1e-5}),
-      request.options);
-  step.run(workload.batch);
-  step.synchronise();
-  const double first = timing::seconds_since(start);
-  const double warm = timing::median_seconds(
-      request.seconds, [&] { step.run(workload.batch); }, [&] { step.synchronise(); });
-  if (const double loss = step.run(workload.batch)["loss"].item(); !std::isfinite(loss)) {
-    throw gc::Error(fmt::format("the loss became {}, so the timing means nothing", loss));
+/// Floats are random. Other numbers are 1, which suits both a token and a mask.
+gc::Tensor made_up(const gc::Value& input, gc::Random& random) {
+  gc::Sizes sizes;
+  for (const gc::Dim& dim : input.shape()) {
+    if (!dim.is_static()) {
+      throw gc::Error(
+          fmt::format("the input {} is {}: give its dims with --dim, or it with --inputs",
+                      input.name(), to_string(input.type())));
+    }
+    sizes.push_back(dim.size());
   }
+  return gc::is_float(input.dtype()) ? random.normal(sizes).to(input.dtype())
+                                     : gc::ones(sizes, input.dtype());
+}
 
-  const gc::PlanInfo plan = step.plan(gc::CallKind::run, workload.batch);
+/// Unless only forward is timed, the mean square of the first output is its loss.
+Workload from_file(const BenchRequest& request) {
+  const ModelFile file(request.model);
+  const Tensors given =
+      request.inputs.empty() ? Tensors() : read_inputs(request.inputs, file.input_names());
+  Workload workload{nullptr, file.open(given).program, {}};
+  gc::Program& program = workload.program;
+  gc::Random random(1);
+  for (const gc::Value& input : program.inputs()) {
+    const auto found = given.find(input.name());
+    workload.batch.push_back(found == given.end() ? made_up(input, random) : found->second);
+  }
+  if (!request.forward) {
+    const gc::ProgramScope scope(program);
+    const gc::Value y = program.outputs().at(0);
+    program.output("bench.loss", gc::mean(y * y));
+  }
+  return workload;
+}
+
+gc::Options options_for(const BenchRequest& request) {
+  gc::Options options = request.options;
+  for (const std::string& name : request.without) {
+    if (std::ranges::count(gc::fast_paths(), name) > 0) {
+      options.without.push_back(name);
+    } else {
+      options.passes.remove(name);
+    }
+  }
+  return options;
+}
+
+std::string json_string(const std::string& text) {
+  std::string quoted = "\"";
+  for (const char c : text) {
+    const bool is_plain = c != '"' && c != '\\' && static_cast<unsigned char>(c) >= ' ';
+    quoted += is_plain ? std::string(1, c) : fmt::format("\\u{:04x}", c);
+  }
+  return quoted + '"';
+}
+
+void report_profile(const BenchRequest& request, const std::function<void()>& step) {
+  const gc::Profile profile = gc::profile(step, request.seconds);
+  if (request.profile) fmt::print("{}", to_string(profile));
+  if (request.trace.empty()) return;
+  std::ofstream file(request.trace);
+  if (!(file << chrome_trace(profile)).flush()) throw gc::Error("cannot write " + request.trace);
+}
+
+}  // namespace
+
+void bench(const BenchRequest& request) {
+  const std::string& name = request.model.path;
+  const bool is_standard = std::ranges::count(workload_names(), name) > 0;
+  Workload workload =
+      is_standard ? make_workload(name, request.model.options.dims) : from_file(request);
+  for (gc::Tensor& input : workload.batch) input = input.to(request.options.device);
+
+  const auto start = std::chrono::steady_clock::now();
+  const std::string loss = workload.program.outputs().back().name();
+  const gc::Function function(request.forward ? std::move(workload.program)
+                                              : gc::training_step(std::move(workload.program), loss,
+                                                                  gc::Adam{.rate = 1e-5}),
+                              options_for(request));
+  const auto step = [&] {
+    return request.forward ? function.eval(workload.batch) : function.run(workload.batch);
+  };
+  step();
+  function.synchronise();
+  const double first = timing::seconds_since(start);
+  const double warm =
+      timing::median_seconds(request.seconds, step, [&] { function.synchronise(); });
+  if (const double last = request.forward ? 0 : step()[loss].item(); !std::isfinite(last))
+    throw gc::Error(fmt::format("the loss became {}, so the timing means nothing", last));
+
+  const gc::PlanInfo plan =
+      function.plan(request.forward ? gc::CallKind::eval : gc::CallKind::run, workload.batch);
   rusage usage{};
   getrusage(RUSAGE_SELF, &usage);
   const auto rss_mb = usage.ru_maxrss / 1024;
-  const int threads = step.options().threads;
+  const int threads = function.options().threads;
   if (request.plan) fmt::print("{}", to_string(plan));
+  if (request.profile || !request.trace.empty()) report_profile(request, step);
   if (request.json) {
-    fmt::print(R"({{"workload": "{}", "step_ms": {:.5f}, "first_step_ms": {:.3f}, )"
-               R"("arena_bytes": {}, "rss_mb": {}, "threads": {}}})"
+    fmt::print(R"({{"workload": {}, "step_ms": {:.5f}, "first_step_ms": {:.3f}, )"
+               R"("arena_bytes": {}, "rss_mb": {}, "threads": {}{}}})"
                "\n",
-               request.workload, warm * 1e3, first * 1e3, plan.arena_bytes(), rss_mb, threads);
+               json_string(name), warm * 1e3, first * 1e3, plan.arena_bytes(), rss_mb, threads,
+               is_standard
+                   ? ""
+                   : fmt::format(R"(, "scope_bytes": {})", function.statistics().scope_bytes));
   } else {
     const gc::Device device = request.options.device;
     const std::string where = device.kind() == gc::Device::Kind::cuda
                                   ? to_string(device)
                                   : fmt::format("{} thread{}", threads, threads == 1 ? "" : "s");
     fmt::print("{}: {:.4g} ms a step on {}; first step {:.3g} ms; arena {} bytes; process {} MB\n",
-               request.workload, warm * 1e3, where, first * 1e3, plan.arena_bytes(), rss_mb);
+               name, warm * 1e3, where, first * 1e3, plan.arena_bytes(), rss_mb);
   }
 }
 

@@ -36,10 +36,18 @@ struct GradRequest {
 void grad(const GradRequest& request);
 
 struct BenchRequest {
-  std::string workload;
+  /// Its path may be the name of a workload, to which only the dims apply.
+  ModelRequest model;
+  std::string inputs;
+  /// Times `eval`, and not a training step.
+  bool forward = false;
   double seconds = 2;
   bool json = false;
   bool plan = false;
+  bool profile = false;
+  std::string trace;
+  /// Passes and fast paths.
+  std::vector<std::string> without;
   gradcut::Options options;
 };
 void bench(const BenchRequest& request);

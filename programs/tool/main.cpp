@@ -45,6 +45,9 @@ void add_model(CLI::App& command, tool::ModelRequest& model) {
         command.add_flag_callback(
             "--no-untie", [&options] { options.untie = false; },
             "Keep weights shared that Identity nodes copy"),
+        command.add_flag_callback(
+            "--no-recognise", [&options] { options.recognise = false; },
+            "Keep norms and GELU as the exporter spelt them out"),
         command.add_flag("--free-batch", options.free_batch,
                          "Take any batch size, though the file has one baked in"),
         command
@@ -109,12 +112,22 @@ int parse_and_run(int argc, char** argv) {
   dump->callback([&] { tool::dump(job.model, job.part); });
 
   tool::BenchRequest request;
-  CLI::App* bench = app.add_subcommand("bench", "Time a training step of a standard workload");
-  bench->add_option("WORKLOAD", request.workload)
-      ->required()
-      ->check(CLI::IsMember(tool::workload_names()));
+  CLI::App* bench =
+      app.add_subcommand("bench", "Time a training step of a model or a standard workload");
+  add_model(*bench, request.model);
+  const CLI::Validator workloads = CLI::IsMember(tool::workload_names());
+  bench->get_option("MODEL")
+      ->description("A workload, an .onnx file, or a program saved as JSON")
+      ->check(workloads | CLI::ExistingFile);
+  bench->add_option("--inputs", request.inputs, "By default, random floats and integers of 1");
+  bench->add_flag("--forward", request.forward, "Time the forward pass alone, as in eval");
   CLI::Option* json = bench->add_flag("--json", request.json, "Print one line of JSON");
   bench->add_flag("--plan", request.plan, "Print the steps of the plan too")->excludes(json);
+  bench->add_flag("--profile", request.profile, "Print the time of each step too")->excludes(json);
+  bench->add_option("--trace", request.trace, "Write a Chrome trace of one step to this file");
+  add_list(*bench, "--without", request.without, "Passes and fast paths to leave out");
+  bench->add_option("--memory-budget", request.options.memory_budget,
+                    "The most bytes for the arena");
   bench->add_option("--seconds", request.seconds, "How long to measure for")
       ->check(CLI::Range(0.001, 3600.0))
       ->capture_default_str();
@@ -125,7 +138,7 @@ int parse_and_run(int argc, char** argv) {
   bench->add_flag_callback(
       "--no-graphs", [&] { request.options.cuda.graphs = false; },
       "On a GPU, capture no CUDA graph");
-  bench->footer("Example: gradcut bench mlp --json");
+  bench->footer("Example: gradcut bench model.onnx --dim batch=16 --training --profile");
   bench->callback([&] { tool::bench(request); });
 
   for (CLI::App* command : app.get_subcommands({})) {

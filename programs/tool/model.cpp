@@ -39,7 +39,7 @@ ModelFile::ModelFile(ModelRequest request) : request_(std::move(request)) {
   }
   const gc::onnx::ImportOptions& given = request_.options;
   if (!given.train.empty() || !given.freeze.empty() || !given.dims.empty() ||
-      !given.outputs.empty() || given.tie || !given.untie || given.free_batch) {
+      !given.outputs.empty() || given.tie || !given.untie || !given.recognise || given.free_batch) {
     throw gc::Error(
         fmt::format("{} is not an .onnx file, so of the import options only --training applies",
                     request_.path));

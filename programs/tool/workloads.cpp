@@ -1,6 +1,7 @@
 #include "tool/workloads.hpp"
 
 #include <array>
+#include <set>
 #include <string_view>
 
 #include "gradcut/gradcut.hpp"
@@ -11,6 +12,32 @@ namespace {
 namespace gc = gradcut;
 namespace nn = gc::nn;
 using gc::Value;
+
+/// The sizes of a workload: the standard ones, but for those that are given.
+class Dims {
+ public:
+  explicit Dims(const std::map<std::string, std::int64_t>& given) : given_(given) {}
+
+  std::int64_t operator()(const std::string& name, std::int64_t standard) {
+    asked_.insert(name);
+    const auto found = given_.find(name);
+    if (found != given_.end() && found->second < 1) throw gc::Error(name + " must be 1 or more");
+    return found == given_.end() ? standard : found->second;
+  }
+
+  void refuse_unknown() const {
+    for (const auto& entry : given_) {
+      if (asked_.contains(entry.first)) continue;
+      std::string message = "the workload has no dim " + entry.first + "; it has";
+      for (const std::string& name : asked_) message += " " + name;
+      throw gc::Error(message);
+    }
+  }
+
+ private:
+  const std::map<std::string, std::int64_t>& given_;
+  std::set<std::string> asked_;
+};
 
 template <class Model, class Loss>
 Workload traced(Model model, const std::vector<gc::Tensor>& batch, const Loss& loss) {
@@ -35,45 +62,64 @@ nn::Sequential perceptron(const gc::Ints& widths) {
   return layers;
 }
 
-Workload tiny(gc::Random& random) {
-  return traced(perceptron<nn::Tanh>({16, 64, 64, 4}),
-                {random.normal({32, 16}), random.normal({32, 4})},
+Workload tiny(gc::Random& random, Dims& dims) {
+  const gc::Ints widths{dims("inputs", 16), dims("first", 64), dims("second", 64),
+                        dims("outputs", 4)};
+  const std::int64_t batch = dims("batch", 32);
+  return traced(perceptron<nn::Tanh>(widths),
+                {random.normal({batch, widths[0]}), random.normal({batch, widths[3]})},
                 [](nn::Module& model, const gc::Values& data) {
                   return gc::mse_loss(model(data[0]), data[1]);
                 });
 }
 
-Workload mlp(gc::Random& random) {
-  return traced(perceptron<nn::ReLU>({784, 512, 512, 10}),
-                {random.normal({128, 784}), random.integers({128}, 0, 10)}, classify);
+Workload mlp(gc::Random& random, Dims& dims) {
+  const gc::Ints widths{dims("inputs", 784), dims("first", 512), dims("second", 512),
+                        dims("classes", 10)};
+  const std::int64_t batch = dims("batch", 128);
+  return traced(perceptron<nn::ReLU>(widths),
+                {random.normal({batch, widths[0]}), random.integers({batch}, 0, widths[3])},
+                classify);
 }
 
-Workload cnn(gc::Random& random) {
+Workload cnn(gc::Random& random, Dims& dims) {
+  const std::int64_t batch = dims("batch", 64);
+  const std::int64_t side = dims("side", 28);
+  const std::int64_t classes = dims("classes", 10);
+  const gc::Ints widths{dims("first", 32), dims("second", 64)};
   nn::Sequential model;
-  for (const std::int64_t channels : {32, 64}) {
+  for (const std::int64_t channels : widths) {
     model.push_back(nn::Conv2d(nn::lazy, channels, 3, {.padding = {1}, .bias = false}));
     model.push_back(nn::BatchNorm(channels));
     model.push_back(nn::ReLU());
     model.push_back(nn::MaxPool({2}));
   }
   model.push_back(nn::Flatten());
-  model.push_back(perceptron<nn::ReLU>({3136, 128, 10}));
-  return traced(std::move(model), {random.normal({64, 1, 28, 28}), random.integers({64}, 0, 10)},
+  model.push_back(
+      perceptron<nn::ReLU>({widths[1] * (side / 4) * (side / 4), dims("hidden", 128), classes}));
+  return traced(std::move(model),
+                {random.normal({batch, 1, side, side}), random.integers({batch}, 0, classes)},
                 classify);
 }
 
 struct Gpt : nn::Module {
-  nn::Embedding& tokens = add("tokens", nn::Embedding(256, 128));
-  nn::Embedding& positions = add("positions", nn::Embedding(64, 128));
-  nn::Sequential& blocks = add("blocks", nn::Sequential());
-  nn::LayerNorm& norm = add("norm", nn::LayerNorm(128));
-  nn::Linear& head = add("head", nn::Linear(128, 256, {.bias = false}));
+  nn::Embedding& tokens;
+  nn::Embedding& positions;
+  nn::Sequential& blocks;
+  nn::LayerNorm& norm;
+  nn::Linear& head;
 
-  Gpt() {
+  Gpt(Dims& dims, std::int64_t vocabulary, std::int64_t length, std::int64_t heads,
+      std::int64_t width)
+      : tokens(add("tokens", nn::Embedding(vocabulary, width))),
+        positions(add("positions", nn::Embedding(length, width))),
+        blocks(add("blocks", nn::Sequential())),
+        norm(add("norm", nn::LayerNorm(width))),
+        head(add("head", nn::Linear(width, vocabulary, {.bias = false}))) {
     const auto gelu = [](const Value& x) { return gc::gelu(x); };
-    for (int i = 0; i < 4; ++i) {
-      blocks.push_back(nn::TransformerBlock(128, 4,
-                                            {.hidden = 512,
+    for (std::int64_t i = 0; i < dims("blocks", 4); ++i) {
+      blocks.push_back(nn::TransformerBlock(width, heads,
+                                            {.hidden = dims("hidden", 512),
                                              .dropout = 0,
                                              .activation = gelu,
                                              .norm_first = true,
@@ -85,17 +131,27 @@ struct Gpt : nn::Module {
   }
 };
 
-Workload gpt(gc::Random& random) {
-  return traced(Gpt(), {random.integers({16, 64}, 0, 256), random.integers({16, 64}, 0, 256)},
+Workload gpt(gc::Random& random, Dims& dims) {
+  const gc::Sizes sizes{dims("batch", 16), dims("tokens", 64)};
+  const std::int64_t vocabulary = dims("vocabulary", 256);
+  const std::int64_t heads = dims("heads", 4);
+  return traced(Gpt(dims, vocabulary, sizes[1], heads, heads * dims("head_width", 32)),
+                {random.integers(sizes, 0, vocabulary), random.integers(sizes, 0, vocabulary)},
                 classify);
 }
 
 struct Lstm : nn::Module {
-  nn::Linear& cell = add("cell", nn::Linear(156, 512));
-  nn::Linear& head = add("head", nn::Linear(128, 10));
+  std::int64_t hidden;
+  nn::Linear& cell;
+  nn::Linear& head;
+
+  Lstm(std::int64_t inputs, std::int64_t width, std::int64_t classes)
+      : hidden(width),
+        cell(add("cell", nn::Linear(inputs + width, 4 * width))),
+        head(add("head", nn::Linear(width, classes))) {}
 
   Value forward(Value x) override {
-    Value h = gc::filled({x.dim(0), 128}, 0);
+    Value h = gc::filled({x.dim(0), hidden}, 0);
     Value c = h;
     for (std::int64_t t = 0; t < x.dim(1).size(); ++t) {
       const gc::Values gates = gc::chunk(cell(gc::concat({x[{gc::all, t}], h}, 1)), 4, 1);
@@ -106,25 +162,29 @@ struct Lstm : nn::Module {
   }
 };
 
-Workload lstm(gc::Random& random) {
-  return traced(Lstm(), {random.normal({32, 28, 28}), random.integers({32}, 0, 10)}, classify);
+Workload lstm(gc::Random& random, Dims& dims) {
+  const gc::Sizes sizes{dims("batch", 32), dims("steps", 28), dims("inputs", 28)};
+  const std::int64_t classes = dims("classes", 10);
+  return traced(Lstm(sizes[2], dims("hidden", 128), classes),
+                {random.normal(sizes), random.integers({sizes[0]}, 0, classes)}, classify);
 }
 
-Workload pinn(gc::Random& random) {
-  return traced(perceptron<nn::Tanh>({2, 64, 64, 64, 1}), {random.uniform({1024, 2})},
-                [](nn::Module& model, const gc::Values& data) {
-                  const Value& points = data[0];  // x and t
-                  const Value u = model(points)[{gc::all, 0}];
-                  const Value slopes = gc::gradient(u, points);
-                  const Value u_x = slopes[{gc::all, 0}];
-                  const Value u_xx = gc::gradient(u_x, points)[{gc::all, 0}];
-                  return gc::mse_loss(slopes[{gc::all, 1}] + u * u_x - 0.01 * u_xx, 0);
-                });
+Workload pinn(gc::Random& random, Dims& dims) {
+  return traced(
+      perceptron<nn::Tanh>({2, dims("first", 64), dims("second", 64), dims("third", 64), 1}),
+      {random.uniform({dims("batch", 1024), 2})}, [](nn::Module& model, const gc::Values& data) {
+        const Value& points = data[0];  // x and t
+        const Value u = model(points)[{gc::all, 0}];
+        const Value slopes = gc::gradient(u, points);
+        const Value u_x = slopes[{gc::all, 0}];
+        const Value u_xx = gc::gradient(u_x, points)[{gc::all, 0}];
+        return gc::mse_loss(slopes[{gc::all, 1}] + u * u_x - 0.01 * u_xx, 0);
+      });
 }
 
 struct Entry {
   std::string_view name;
-  Workload (*make)(gc::Random&);
+  Workload (*make)(gc::Random&, Dims&);
 };
 constexpr std::array<Entry, 6> entries{
     {{"tiny", tiny}, {"mlp", mlp}, {"cnn", cnn}, {"gpt", gpt}, {"lstm", lstm}, {"pinn", pinn}}};
@@ -138,10 +198,14 @@ std::vector<std::string> workload_names() {
   return names;
 }
 
-Workload make_workload(const std::string& name) {
+Workload make_workload(const std::string& name, const std::map<std::string, std::int64_t>& dims) {
   gc::Random random(1);
   for (const Entry& entry : entries) {
-    if (entry.name == name) return entry.make(random);
+    if (entry.name != name) continue;
+    Dims sizes(dims);
+    Workload workload = entry.make(random, sizes);
+    sizes.refuse_unknown();
+    return workload;
   }
   throw gc::Error("there is no workload named " + name);
 }

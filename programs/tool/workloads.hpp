@@ -1,6 +1,7 @@
 // The benchmark workloads, built through the public API as a user would.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -19,6 +20,8 @@ struct Workload {
 };
 
 std::vector<std::string> workload_names();
-Workload make_workload(const std::string& name);
+/// `dims` changes some of its sizes. An error lists those that it has.
+Workload make_workload(const std::string& name,
+                       const std::map<std::string, std::int64_t>& dims = {});
 
 }  // namespace tool

@@ -39,7 +39,7 @@ need_venv() {
 
 # The frameworks that we are timed and checked against. They take a few gigabytes.
 need_peers() {
-  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime
+  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime matplotlib
 }
 
 # configure FOLDER [MESON OPTION...]

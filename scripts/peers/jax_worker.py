@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from sizes import sizes_of
 from worker import RATE, serve
 
 Tree = Any
@@ -45,14 +46,16 @@ def tiny() -> Workload:
     def loss(weights: Tree, batch: Tree) -> Array:
         return ((perceptron(weights, batch[0], jnp.tanh) - batch[1]) ** 2).mean()
 
-    return layers(16, 64, 64, 4), (normal(32, 16), normal(32, 4)), loss
+    rows, *widths = sizes_of("tiny").values()
+    return layers(*widths), (normal(rows, widths[0]), normal(rows, widths[-1])), loss
 
 
 def mlp() -> Workload:
     def loss(weights: Tree, batch: Tree) -> Array:
         return cross_entropy(perceptron(weights, batch[0], jax.nn.relu), batch[1])
 
-    return layers(784, 512, 512, 10), (normal(128, 784), labels_of(10, 128)), loss
+    rows, *widths = sizes_of("mlp").values()
+    return layers(*widths), (normal(rows, widths[0]), labels_of(widths[-1], rows)), loss
 
 
 def labels_of(classes: int, *shape: int) -> Array:
@@ -78,14 +81,20 @@ def cnn() -> Workload:
             layout = ("NHWC", "HWIO", "NHWC")
             x = jax.lax.conv_general_dilated(x, window, (1, 1), "SAME", dimension_numbers=layout)
             x = jax.nn.relu(normalised(norm, x, (0, 1, 2)))
-            x = x.reshape(len(x), x.shape[1] // 2, 2, x.shape[2] // 2, 2, -1).max((2, 4))
+            half = x.shape[1] // 2
+            x = x[:, : 2 * half, : 2 * half].reshape(len(x), half, 2, half, 2, -1).max((2, 4))
         return cross_entropy(perceptron(weights[1], x.reshape(len(x), -1), jax.nn.relu), batch[1])
 
-    stages = [(normal(3, 3, a, b) / 10, norm_weights(b)) for a, b in [(1, 32), (32, 64)]]
-    return (stages, layers(3136, 128, 10)), (normal(64, 28, 28, 1), labels_of(10, 64)), loss
+    rows, side, first, second, hidden, classes = sizes_of("cnn").values()
+    stages = [(normal(3, 3, a, b) / 10, norm_weights(b)) for a, b in [(1, first), (first, second)]]
+    head = layers(second * (side // 4) ** 2, hidden, classes)
+    return (stages, head), (normal(rows, side, side, 1), labels_of(classes, rows)), loss
 
 
 def gpt() -> Workload:
+    rows, length, vocabulary, depth, head_count, head_width, inner = sizes_of("gpt").values()
+    width = head_count * head_width
+
     def gelu(x: Array) -> Array:
         return jax.nn.gelu(x, approximate=False)
 
@@ -93,22 +102,26 @@ def gpt() -> Workload:
         tokens, positions, blocks, last_norm, head = weights
         x = tokens[batch[0]] + positions
         for norm1, qkv, out, norm2, hidden in blocks:
-            heads = perceptron(qkv, normalised(norm1, x, (-1,)), gelu).reshape(16, 64, 12, 32)
+            heads = perceptron(qkv, normalised(norm1, x, (-1,)), gelu).reshape(
+                rows, length, -1, head_width
+            )
             mixed = jax.nn.dot_product_attention(*jnp.split(heads, 3, 2), is_causal=True)
             x += perceptron(out, mixed.reshape(x.shape), gelu)
             x += perceptron(hidden, normalised(norm2, x, (-1,)), gelu)
         return cross_entropy(normalised(last_norm, x, (-1,)) @ head, batch[1])
 
     def block() -> Tree:
-        attention = layers(128, 384), layers(128, 128)
-        return norm_weights(128), *attention, norm_weights(128), layers(128, 512, 128)
+        attention = layers(width, 3 * width), layers(width, width)
+        return norm_weights(width), *attention, norm_weights(width), layers(width, inner, width)
 
-    blocks, head = [block() for _ in range(4)], layers(128, 256)[0][0]
-    weights = normal(256, 128), normal(64, 128), blocks, norm_weights(128), head
-    return weights, (labels_of(256, 16, 64), labels_of(256, 16, 64)), loss
+    blocks, head = [block() for _ in range(depth)], layers(width, vocabulary)[0][0]
+    weights = normal(vocabulary, width), normal(length, width), blocks, norm_weights(width), head
+    return weights, (labels_of(vocabulary, rows, length), labels_of(vocabulary, rows, length)), loss
 
 
 def lstm() -> Workload:
+    rows, steps, inputs, hidden, classes = sizes_of("lstm").values()
+
     def loss(weights: Tree, batch: Tree) -> Array:
         def turn(state: Tree, item: Array) -> tuple[Tree, None]:
             gates = perceptron(weights[0], jnp.concatenate([item, state[0]], 1), jnp.tanh)
@@ -116,11 +129,12 @@ def lstm() -> Workload:
             c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
             return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
 
-        zeros = jnp.zeros((32, 128))
+        zeros = jnp.zeros((rows, hidden))
         (h, _), _ = jax.lax.scan(turn, (zeros, zeros), batch[0].swapaxes(0, 1))
         return cross_entropy(perceptron(weights[1], h, jnp.tanh), batch[1])
 
-    return (layers(156, 512), layers(128, 10)), (normal(32, 28, 28), labels_of(10, 32)), loss
+    weights = layers(inputs + hidden, 4 * hidden), layers(hidden, classes)
+    return weights, (normal(rows, steps, inputs), labels_of(classes, rows)), loss
 
 
 def pinn() -> Workload:
@@ -133,7 +147,8 @@ def pinn() -> Workload:
         u_xx = jax.grad(lambda points: slopes(points)[:, 0].sum())(points)[:, 0]
         return ((u_t + u(points) * u_x - 0.01 * u_xx) ** 2).mean()
 
-    return layers(2, 64, 64, 64, 1), jnp.asarray(random.random((1024, 2)), jnp.float32), loss
+    rows, *widths = sizes_of("pinn").values()
+    return layers(2, *widths, 1), jnp.asarray(random.random((rows, 2)), jnp.float32), loss
 
 
 def main() -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
+from sizes import sizes_of
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -30,25 +31,28 @@ def classifier(model: nn.Module, x: Tensor, labels: Tensor) -> Workload:
 
 
 def tiny() -> Workload:
-    model = perceptron(nn.Tanh, 16, 64, 64, 4)
-    batch = [torch.randn(32, 16), torch.randn(32, 4)]
+    rows, *widths = sizes_of("tiny").values()
+    model = perceptron(nn.Tanh, *widths)
+    batch = [torch.randn(rows, widths[0]), torch.randn(rows, widths[-1])]
     return Workload(model, batch, lambda x, y: functional.mse_loss(model(x), y))
 
 
 def mlp() -> Workload:
-    model = perceptron(nn.ReLU, 784, 512, 512, 10)
-    return classifier(model, torch.randn(128, 784), torch.randint(10, (128,)))
+    rows, *widths = sizes_of("mlp").values()
+    model = perceptron(nn.ReLU, *widths)
+    return classifier(model, torch.randn(rows, widths[0]), torch.randint(widths[-1], (rows,)))
 
 
 def cnn() -> Workload:
+    rows, side, first, second, hidden, classes = sizes_of("cnn").values()
     model = nn.Sequential()
-    for a, b in itertools.pairwise([1, 32, 64]):
+    for a, b in itertools.pairwise([1, first, second]):
         convolution = nn.Conv2d(a, b, 3, padding=1, bias=False)
         model.extend([convolution, nn.BatchNorm2d(b), nn.ReLU(inplace=True), nn.MaxPool2d(2)])
-    model.extend([nn.Flatten(), perceptron(nn.ReLU, 3136, 128, 10)])
+    model.extend([nn.Flatten(), perceptron(nn.ReLU, second * (side // 4) ** 2, hidden, classes)])
     model = model.to(memory_format=torch.channels_last)
-    x = torch.randn(64, 1, 28, 28).to(memory_format=torch.channels_last)
-    return classifier(model, x, torch.randint(10, (64,)))
+    x = torch.randn(rows, 1, side, side).to(memory_format=torch.channels_last)
+    return classifier(model, x, torch.randint(classes, (rows,)))
 
 
 class Block(nn.TransformerEncoderLayer):  # type: ignore[misc]
@@ -66,11 +70,13 @@ class Block(nn.TransformerEncoderLayer):  # type: ignore[misc]
 class Gpt(nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.tokens = nn.Embedding(256, 128)
-        self.positions = nn.Embedding(64, 128)
-        self.blocks = nn.Sequential(*(Block(128, 4, 512) for _ in range(4)))
-        self.norm = nn.LayerNorm(128)
-        self.head = nn.Linear(128, 256, bias=False)
+        _, length, vocabulary, blocks, heads, head_width, hidden = sizes_of("gpt").values()
+        width = heads * head_width
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.positions = nn.Embedding(length, width)
+        self.blocks = nn.Sequential(*(Block(width, heads, hidden) for _ in range(blocks)))
+        self.norm = nn.LayerNorm(width)
+        self.head = nn.Linear(width, vocabulary, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.tokens(x) + self.positions(torch.arange(x.shape[1], device=x.device))
@@ -78,17 +84,19 @@ class Gpt(nn.Module):  # type: ignore[misc]
 
 
 def gpt() -> Workload:
-    return classifier(Gpt(), torch.randint(256, (16, 64)), torch.randint(256, (16, 64)))
+    rows, length, vocabulary, *_ = sizes_of("gpt").values()
+    tokens, labels = torch.randint(vocabulary, (2, rows, length))
+    return classifier(Gpt(), tokens, labels)
 
 
 class Lstm(nn.Module):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, inputs: int, hidden: int, classes: int) -> None:
         super().__init__()
-        self.cell = nn.Linear(156, 512)
-        self.head = nn.Linear(128, 10)
+        self.cell = nn.Linear(inputs + hidden, 4 * hidden)
+        self.head = nn.Linear(hidden, classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        h = c = x.new_zeros(len(x), 128)
+        h = c = x.new_zeros(len(x), self.head.in_features)
         for item in x.unbind(1):
             i, f, g, o = self.cell(torch.cat([item, h], 1)).chunk(4, 1)
             c = f.sigmoid() * c + i.sigmoid() * g.tanh()
@@ -97,11 +105,14 @@ class Lstm(nn.Module):  # type: ignore[misc]
 
 
 def lstm() -> Workload:
-    return classifier(Lstm(), torch.randn(32, 28, 28), torch.randint(10, (32,)))
+    rows, steps, inputs, hidden, classes = sizes_of("lstm").values()
+    x = torch.randn(rows, steps, inputs)
+    return classifier(Lstm(inputs, hidden, classes), x, torch.randint(classes, (rows,)))
 
 
 def pinn() -> Workload:
-    model = perceptron(nn.Tanh, 2, 64, 64, 64, 1)
+    rows, *widths = sizes_of("pinn").values()
+    model = perceptron(nn.Tanh, 2, *widths, 1)
 
     def loss(points: Tensor) -> Tensor:
         points = points.detach().requires_grad_()
@@ -113,7 +124,7 @@ def pinn() -> Workload:
         u_x, u_t = slopes(u).unbind(1)
         return (u_t + u * u_x - 0.01 * slopes(u_x)[:, 0]).square().mean()
 
-    return Workload(model, [torch.rand(1024, 2)], loss)
+    return Workload(model, [torch.rand(rows, 2)], loss)
 
 
 WORKLOADS = {make.__name__: make for make in [tiny, mlp, cnn, gpt, lstm, pinn]}

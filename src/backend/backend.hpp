@@ -3,9 +3,11 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <memory>
-
+#include <optional>
 #include <span>
+
 #include "base/queue.hpp"
 #include "plan/plan.hpp"
 
@@ -36,6 +38,10 @@ class Kernel {
   /// The tasks of one phase may run at the same time, and all end before the next phase begins.
   virtual void run(const Launch& launch, std::size_t phase, std::size_t task) const = 0;
 
+  /// Does some units of its `division`. With its setup and finish, all of them do what `run` does.
+  virtual void run_units(const Launch& /*launch*/, std::int64_t /*begin*/,
+                         std::int64_t /*end*/) const {}
+
   bool is_serial() const { return tasks[0] <= 1 && tasks[1] <= 1; }
 
   std::array<std::size_t, phases> tasks{1, 0};
@@ -43,21 +49,37 @@ class Kernel {
   std::size_t scratch_bytes = 0;
   /// An estimate for all of its tasks on one thread.
   double nanoseconds = 0;
+  plan::Division division;
+
+  /// Its first phase only lays one operand out anew, in the workspace, which the second only reads.
+  struct Packing {
+    std::size_t operand;
+    /// Any other kernel that says so lays the same operand out in the same way.
+    bool is_standard;
+  };
+  std::optional<Packing> packing;
+};
+
+/// The rates that a device can reach.
+struct Peak {
+  double flops_per_second = 0;
+  double bytes_per_second = 0;
 };
 
 /// A step, as a back end sees it while preparing.
 class StepView {
  public:
-  StepView(const plan::Plan& plan, const plan::Step& step) : plan_(plan), step_(step) {}
+  /// `reads` says, by slot, about how often it is read while it stays the same.
+  StepView(const plan::Plan& plan, const plan::Step& step,
+           std::span<const std::uint32_t> reads = {})
+      : plan_(plan), step_(step), reads_(reads) {}
 
   const ir::Graph& graph() const { return *step_.graph; }
   const ir::Node& node() const { return *step_.node; }
   std::size_t input_count() const { return step_.inputs.size(); }
   std::size_t operand_count() const { return step_.inputs.size() + step_.outputs.size(); }
   /// The inputs, then the outputs. Outputs are contiguous.
-  const plan::Slot& operand(std::size_t i) const {
-    return plan_.slots[i < input_count() ? step_.inputs[i] : step_.outputs[i - input_count()]];
-  }
+  const plan::Slot& operand(std::size_t i) const { return plan_.operand(step_, i); }
   const plan::Slot& output() const { return operand(input_count()); }
   /// Whether an operand lies in a tensor of the caller's. For an output, that is state.
   bool is_bound(std::size_t i) const {
@@ -65,9 +87,17 @@ class StepView {
            plan_.buffers[operand(i).buffer].kind == plan::Buffer::Kind::bound;
   }
 
+  std::size_t buffer_bytes(std::size_t i) const {
+    return operand(i).buffer == plan::none ? 0 : plan_.buffers[operand(i).buffer].bytes;
+  }
+  std::uint32_t reads(std::size_t input) const {
+    return reads_.empty() ? 1 : reads_[step_.inputs[input]];
+  }
+
  private:
   const plan::Plan& plan_;
   const plan::Step& step_;
+  std::span<const std::uint32_t> reads_;
 };
 
 class Backend {
@@ -88,6 +118,10 @@ class Backend {
   virtual std::unique_ptr<Kernel> prepare(const StepView& step) const = 0;
   /// Gets all kernels of a plan together, before any runs. Some may not be its own.
   virtual void link(std::span<Kernel* const> /*kernels*/) const {}
+  /// The cache that each thread has to itself, or 0 if its kernels do not divide into bands.
+  virtual std::size_t cache_bytes() const { return 0; }
+  /// A function that measures it, and may outlive the back end. Empty if there is none.
+  virtual std::function<Peak()> peak_meter() const { return {}; }
   /// Where its kernels put their work. Null if they do it at once, in the host's memory.
   virtual std::shared_ptr<Queue> queue() const { return nullptr; }
 };

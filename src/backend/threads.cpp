@@ -1,33 +1,171 @@
 #include "backend/threads.hpp"
 
-#include <tbb/parallel_for.h>
 #include <tbb/task_arena.h>
+#include <tbb/task_group.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
+#include <chrono>
+#include <exception>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
 
 namespace gradcut::backend {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+/// Waits in the processor at first, and then lets other threads have the core.
+class Spinner {
+ public:
+  bool is_yielding() const { return turns_ > 2000; }
+  void wait() {
+    if (is_yielding()) {
+      std::this_thread::yield();
+      return;
+    }
+    ++turns_;
+#if defined(__x86_64__) || defined(__i386__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+ private:
+  int turns_ = 0;
+};
+
+/// A worker's tasks that nobody has claimed, in a cache line of their own.
+class alignas(64) Desk {
+ public:
+  void deal(std::uint64_t first, std::uint64_t end) {
+    range_.store(end << 32 | first, std::memory_order_release);
+  }
+
+  /// The owner takes from the front, and others from the back.
+  std::optional<std::size_t> claim(bool is_owner) {
+    constexpr std::uint64_t last = std::uint64_t{1} << 32;
+    std::uint64_t range = range_.load(std::memory_order_relaxed);
+    while (range % last < range / last) {
+      if (range_.compare_exchange_weak(range, is_owner ? range + 1 : range - last,
+                                       std::memory_order_acquire, std::memory_order_relaxed))
+        return is_owner ? range % last : range / last - 1;
+    }
+    return std::nullopt;
+  }
+
+  std::atomic<bool> is_manned = false;
+
+ private:
+  std::atomic<std::uint64_t> range_ = 0;
+};
+
+class SpinningTeam final : public Team {
+ public:
+  SpinningTeam(std::span<Desk> desks, bool spins) : desks_(desks), spins_(spins) {}
+  SpinningTeam(const SpinningTeam&) = delete;
+  SpinningTeam& operator=(const SpinningTeam&) = delete;
+  ~SpinningTeam() {
+    jobs_.store(dismissed, std::memory_order_release);
+    helpers_.wait();
+  }
+
+  void run(std::size_t tasks, Callback<std::size_t, std::size_t> run) override {
+    const std::size_t workers = std::min(tasks, desks_.size());
+    for (std::size_t worker = 1; worker < workers; ++worker) {
+      if (desks_[worker].is_manned.load(std::memory_order_acquire)) continue;
+      desks_[worker].is_manned = true;
+      helpers_.run([this, worker] { help(worker); });
+    }
+    job_ = &run;
+    unfinished_.store(tasks, std::memory_order_relaxed);
+    for (std::size_t worker = workers; worker-- > 0;)
+      desks_[worker].deal(tasks * worker / workers, tasks * (worker + 1) / workers);
+    jobs_.fetch_add(1, std::memory_order_release);
+
+    work(0);
+    for (Spinner spinner; unfinished_.load(std::memory_order_acquire) > 0;) spinner.wait();
+    if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+  }
+
+ private:
+  static constexpr std::uint64_t dismissed = ~std::uint64_t{0};
+
+  void help(std::size_t worker) {
+    for (std::uint64_t seen = 0; await_job(seen);) work(worker);
+    desks_[worker].is_manned.store(false, std::memory_order_release);
+  }
+
+  /// False if none comes soon, when the host or a custom op may have a use for the thread.
+  bool await_job(std::uint64_t& seen) const {
+    const auto patience = std::chrono::microseconds(spins_ ? 500 : 0);
+    std::optional<Clock::time_point> limit;
+    for (Spinner spinner;; spinner.wait()) {
+      if (const std::uint64_t jobs = jobs_.load(std::memory_order_acquire); jobs != seen) {
+        seen = jobs;
+        return jobs != dismissed;
+      }
+      if (spins_ && !spinner.is_yielding()) continue;
+      if (!limit) limit = Clock::now() + patience;
+      if (Clock::now() >= *limit) return false;
+    }
+  }
+
+  /// A task that is claimed and unfinished keeps its job alive, so a late helper does no harm.
+  void work(std::size_t worker) {
+    for (std::size_t i = 0; i < desks_.size(); ++i) {
+      std::size_t done = 0;
+      for (Desk& desk = desks_[(worker + i) % desks_.size()]; const auto task = desk.claim(i == 0);
+           ++done) {
+        try {
+          (*job_)(worker, *task);
+        } catch (...) {
+          const std::scoped_lock lock(failure_mutex_);
+          if (failure_ && failed_task_ < *task) continue;
+          failure_ = std::current_exception();
+          failed_task_ = *task;
+        }
+      }
+      if (done > 0 && unfinished_.fetch_sub(done, std::memory_order_release) == done) return;
+    }
+  }
+
+  std::span<Desk> desks_;
+  bool spins_;
+  tbb::task_group helpers_;
+  std::mutex failure_mutex_;
+  std::exception_ptr failure_;
+  std::size_t failed_task_ = 0;
+
+  alignas(64) std::atomic<std::uint64_t> jobs_ = 0;
+  const Callback<std::size_t, std::size_t>* job_ = nullptr;
+  alignas(64) std::atomic<std::size_t> unfinished_ = 0;
+};
+
+template <std::size_t Most>
+void gather_up_to(std::size_t workers, bool spins, Callback<Team&> use) {
+  std::array<Desk, Most> desks;
+  // Isolated, since a thread that waits for its helpers holds its Function's lock, and must not
+  // pick up another call of it from the host's own tasks.
+  tbb::this_task_arena::isolate([&] {
+    SpinningTeam team({desks.data(), std::min(workers, Most)}, spins);
+    use(team);
+  });
+}
+
+}  // namespace
 
 std::size_t available_threads() {
   return static_cast<std::size_t>(std::max(tbb::this_task_arena::max_concurrency(), 1));
 }
 
-void run_tasks(std::size_t workers, std::size_t tasks, const void* context,
-               void (*run)(const void*, std::size_t, std::size_t)) {
-  workers = std::min(workers, tasks);
-  std::atomic<std::size_t> next = workers;
-  // Worker w starts with task w, and the partitioner sends it to the same thread each time, so the
-  // same rows tend to meet the same cache in step after step.
-  const auto work = [&](std::size_t worker) {
-    for (std::size_t task = worker; task < tasks;
-         task = next.fetch_add(1, std::memory_order_relaxed)) {
-      run(context, worker, task);
-    }
-  };
-  // Isolated, since a thread that waits here holds its Function's lock and must not pick up another
-  // call of it from the host's own tasks.
-  tbb::this_task_arena::isolate(
-      [&] { tbb::parallel_for(std::size_t{0}, workers, work, tbb::static_partitioner()); });
+void Team::gather(std::size_t workers, bool spins, Callback<Team&> use) {
+  // The desks are on the stack, since a warm call allocates nothing.
+  (workers <= 16 ? gather_up_to<16> : gather_up_to<256>)(workers, spins, use);
 }
 
 }  // namespace gradcut::backend

@@ -1,4 +1,4 @@
-// Running tasks on TBB, inside whatever arena the caller is in.
+// The threads of one call. They are TBB's, from whatever arena the caller is in.
 #pragma once
 
 #include <cstddef>
@@ -7,16 +7,41 @@ namespace gradcut::backend {
 
 std::size_t available_threads();
 
-/// Calls `run(context, worker, task)` for each task. At most `workers` run at once, each under its
-/// own worker number. An exception from a task is thrown again here.
-void run_tasks(std::size_t workers, std::size_t tasks, const void* context,
-               void (*run)(const void* context, std::size_t worker, std::size_t task));
+/// A function that is called while its owner waits, and so need not be copied.
+template <class... Arguments>
+class Callback {
+ public:
+  template <class Function>
+  Callback(const Function& function)  // NOLINT(google-explicit-constructor)
+      : function_(&function), call_([](const void* erased, Arguments... arguments) {
+          (*static_cast<const Function*>(erased))(arguments...);
+        }) {}
 
-template <class Run>
-void run_tasks(std::size_t workers, std::size_t tasks, const Run& run) {
-  run_tasks(workers, tasks, &run, [](const void* context, std::size_t worker, std::size_t task) {
-    (*static_cast<const Run*>(context))(worker, task);
-  });
-}
+  void operator()(Arguments... arguments) const { call_(function_, arguments...); }
+
+ private:
+  const void* function_;
+  void (*call_)(const void*, Arguments...);
+};
+
+/// Between one job and the next its helpers spin, so handing work over takes a fraction of a fork
+/// and join. The caller does whatever no helper has claimed, and never waits for one to arrive.
+class Team {
+ public:
+  /// The team lasts as long as `use` runs. Unless it `spins`, helpers leave after each job.
+  static void gather(std::size_t workers, bool spins, Callback<Team&> use);
+
+  /// Calls `run(worker, task)` for each task. The caller is worker 0. Each worker starts on the
+  /// same share of the tasks in every job, so that the same rows tend to meet the same cache. The
+  /// exception of the lowest task that throws is thrown again here.
+  virtual void run(std::size_t tasks, Callback<std::size_t, std::size_t> run) = 0;
+
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+
+ protected:
+  Team() = default;
+  ~Team() = default;
+};
 
 }  // namespace gradcut::backend

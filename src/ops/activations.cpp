@@ -1,14 +1,21 @@
-// The linear layer and the activations that are no ops of their own. Fusion makes each one kernel.
+// The linear layer and the activations. Most emit primitives, which fusion makes one kernel.
 
 #include <cmath>
 #include <numbers>
 
 #include "gradcut/functional.hpp"
-#include "ops/define.hpp"
+#include "ops/elementwise.hpp"
 #include "ops/site.hpp"
 
 namespace gradcut {
 namespace {
+
+constexpr double root_half = std::numbers::sqrt2 / 2;
+constexpr double peak_density = std::numbers::inv_sqrtpi * root_half;
+
+/// The normal distribution function and its density.
+Value below(const Value& x) { return erf(x * root_half) * 0.5 + 0.5; }
+Value density(const Value& x) { return exp(x * x * -0.5) * peak_density; }
 
 template <class Formula>
 Value activation(std::string_view op, const Operand& x, const Formula& formula) {
@@ -23,6 +30,40 @@ Value clipped(const Value& x, double low, double high) {
 
 }  // namespace
 
+void ops::define_activations(OpList& ops) {
+  // With its own kernel it is quicker to repeat than to write to main memory and read back.
+  constexpr double flops = 7;
+  add_elementwise<Accepts::floats>(
+      ops,
+      {.name = "gelu",
+       .summary = "x times the normal distribution function of x.",
+       .operands = 1,
+       .flops = flops,
+       .gradient = [](const GradientCall& call) -> Values {
+         return {call.seeds[0] * Site("gelu_slope", call.seeds[0]).emit(call.inputs)};
+       },
+       .decompose = [](const Values& in,
+                       const Attributes&) { return Values{in[0] * below(in[0])}; }},
+      [](double x) { return x * 0.5 * std::erfc(-x * root_half); });
+  add_elementwise<Accepts::floats>(ops,
+                                   {.name = "gelu_slope",
+                                    .summary = "The derivative of gelu.",
+                                    .operands = 1,
+                                    .flops = flops,
+                                    .gradient = [](const GradientCall& call) -> Values {
+                                      const Value& x = call.inputs[0];
+                                      return {call.seeds[0] * (density(x) * (2 - x * x))};
+                                    },
+                                    .decompose =
+                                        [](const Values& in, const Attributes&) {
+                                          return Values{below(in[0]) + in[0] * density(in[0])};
+                                        }},
+                                   [](double x) {
+                                     return 0.5 * std::erfc(-x * root_half) +
+                                            x * peak_density * std::exp(x * x / -2);
+                                   });
+}
+
 Value linear(const Operand& x, const Value& weight, const Value& bias) {
   const Operand second(weight);
   const ops::Site site("linear", {&x, &second});
@@ -36,14 +77,10 @@ Value linear(const Operand& x, const Value& weight, const Value& bias) {
 }
 
 Value gelu(const Operand& x, Gelu form) {
-  return activation("gelu", x, [&](const Value& v) {
-    constexpr double root_half = std::numbers::sqrt2 / 2;
-    const Value step =
-        form == Gelu::erf
-            ? erf(v * root_half)
-            : tanh(v * (1 + 0.044715 * (v * v)) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi));
-    return v * (step * 0.5 + 0.5);
-  });
+  const ops::Site site("gelu", x);
+  const Value v = site.real(x);
+  if (form == Gelu::erf) return site.emit({v});
+  return v * (tanh(v * (1 + 0.044715 * (v * v)) * (2 * peak_density)) * 0.5 + 0.5);
 }
 
 Value silu(const Operand& x) {

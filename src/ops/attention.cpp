@@ -1,4 +1,6 @@
-// Scaled dot-product attention and rotary embeddings, as functions that emit primitives.
+// Scaled dot-product attention and rotary embeddings. The functions emit primitives, so that they
+// have derivatives of any order.
+#include "ops/attention.hpp"
 
 #include <cmath>
 #include <limits>
@@ -8,6 +10,98 @@
 #include "ops/site.hpp"
 
 namespace gradcut {
+namespace ops {
+namespace {
+
+template <bool IsGradient>
+Types attention_type(const OpSignature& in) {
+  const AttentionForm form(in.attributes(), IsGradient);
+  if (in.size() != form.end) fail("its attributes call for {}", counted(form.end, "operand"));
+  require_dtype(in, 0, Accepts::floats);
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    if (in[i].shape.size() != 4) fail("{} must have four dims", in.describe(i));
+    if (i != form.keep) require_same_dtype(in, 0, i);
+  }
+  const Shape& q = in[0].shape;
+  const Dim& keys = in[1].shape[1];
+  const Shape result{q[0], q[1], q[2], in[2].shape[3]};
+  const auto require = [&](std::size_t i, bool fits) {
+    if (!fits) fail("{} does not fit the queries {}", in.describe(i), in.describe(0));
+  };
+  require(1, maybe_equal(in[1].shape, Shape{q[0], keys, q[2], q[3]}));
+  require(2, maybe_equal(in[2].shape, Shape{q[0], keys, q[2], result[3]}));
+  if (IsGradient) require(3, maybe_equal(in[3].shape, result));
+  for (std::size_t i = form.first_mask; i < in.size(); ++i) {
+    const Shape scores{q[0], q[2], q[1], keys};
+    require(i, maybe_equal(broadcast_shapes(in[i].shape, scores).value_or(Shape()), scores) &&
+                   maybe_equal(in[i].shape[3], keys) && (i != form.keep || in[i].dtype == boolean));
+  }
+  return IsGradient ? Types{in[0], in[1], in[2]} : Types{{in[0].dtype, result}};
+}
+
+template <bool IsGradient>
+Values decompose_attention(const Values& in, const Attributes& attributes) {
+  const AttentionForm form(attributes, IsGradient);
+  const auto turned = [](const Value& x) { return transpose(x, 1, 2); };
+  const auto kept = [&](const Value& x, double otherwise) {
+    return form.keep ? where(in[*form.keep], x, otherwise) : x;
+  };
+  const Value scores =
+      kept(matmul(turned(in[0]), transpose(turned(in[1]))) * form.scale, form.fill);
+  const Value p = softmax(form.bias ? scores + in[*form.bias] : scores);
+  const auto weighted = [&](Value x) {
+    if (form.clears_nans) x = where(p != p, 0, x);
+    return form.factor ? x * in[*form.factor] : x;
+  };
+  if (!IsGradient) return {turned(matmul(weighted(p), turned(in[2])))};
+  const Value g = weighted(matmul(turned(in[3]), transpose(turned(in[2]))));
+  const Value of_scores = kept(p * (g - sum(g * p, {-1}, true)), 0) * form.scale;
+  return {turned(matmul(of_scores, turned(in[1]))),
+          turned(matmul(transpose(of_scores), turned(in[0]))),
+          turned(matmul(transpose(weighted(p)), turned(in[3])))};
+}
+
+template <bool IsGradient>
+void add_attention(OpList& ops, std::string name, std::string summary) {
+  ops.add({.name = std::move(name),
+           .summary = std::move(summary),
+           .min_operands = IsGradient ? 4 : 3,
+           .max_operands = IsGradient ? 7 : 6,
+           .attributes = {"bias", "clears_nans", "factor", "fill", "keep", "scale"},
+           .type = attention_type<IsGradient>,
+           .cost =
+               [](const OpSignature& in) {
+                 return (IsGradient ? 4 : 2) * ir::estimated_size(in[1].shape[1]) *
+                        ir::estimated_count(in[0].shape) *
+                        (1 + ir::estimated_size(in[2].shape[3]) /
+                                 std::max(ir::estimated_size(in[0].shape[3]), 1.0));
+               }},
+          {.decompose = decompose_attention<IsGradient>});
+}
+
+}  // namespace
+
+AttentionForm::AttentionForm(const Attributes& attributes, bool is_gradient)
+    : scale(attributes.get<double>("scale")),
+      fill(attributes.get<double>("fill")),
+      clears_nans(attributes.get<bool>("clears_nans")),
+      first_mask(is_gradient ? 4 : 3),
+      end(first_mask) {
+  if (attributes.get<bool>("keep")) keep = end++;
+  if (attributes.get<bool>("bias")) bias = end++;
+  if (attributes.get<bool>("factor")) factor = end++;
+}
+
+void define_attention(OpList& ops) {
+  add_attention<false>(ops, "attention",
+                       "Scaled dot-product attention with its masks; positions come before heads.");
+  add_attention<true>(
+      ops, "attention_gradient",
+      "The gradients of attention's queries, keys and values, from those and the seed.");
+}
+
+}  // namespace ops
+
 namespace {
 
 /// Repeats each head of the keys or values for its group of queries.

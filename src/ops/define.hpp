@@ -41,6 +41,8 @@ void define_random(OpList& ops);
 void define_pooling(OpList& ops);
 void define_convolution(OpList& ops);
 void define_normalisation(OpList& ops);
+void define_attention(OpList& ops);
+void define_activations(OpList& ops);
 void define_ordering(OpList& ops);
 void define_quantisation(OpList& ops);
 void define_control(OpList& ops);

@@ -30,15 +30,16 @@ void add_elementwise(OpList& ops, Elementwise op, Accepts accepts, ScalarFunctio
     return flops * ir::estimated_count(broadcast_operands(in));
   };
   const bool stops_gradient = !op.gradient;
-  ops.add({.name = std::move(op.name),
-           .summary = std::move(op.summary),
-           .min_operands = op.operands,
-           .type = type,
-           .kernel = kernel,
-           .gradient = std::move(op.gradient),
-           .stops_gradient = stops_gradient,
-           .cost = cost},
-          {.kind = OpKind::elementwise, .can_fail = op.can_fail});
+  ops.add(
+      {.name = std::move(op.name),
+       .summary = std::move(op.summary),
+       .min_operands = op.operands,
+       .type = type,
+       .kernel = kernel,
+       .gradient = std::move(op.gradient),
+       .stops_gradient = stops_gradient,
+       .cost = cost},
+      {.kind = OpKind::elementwise, .decompose = std::move(op.decompose), .can_fail = op.can_fail});
 }
 
 }  // namespace gradcut::ops

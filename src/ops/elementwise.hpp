@@ -68,6 +68,8 @@ struct Elementwise {
   decltype(OpDef::gradient) gradient = {};
   bool gives_boolean = false;
   bool can_fail = false;
+  /// For export, where ONNX has no such operator.
+  decltype(ir::OpTraits::decompose) decompose = {};
 };
 
 void add_elementwise(OpList& ops, Elementwise op, Accepts accepts, ScalarFunction function);

@@ -1,8 +1,11 @@
-// Normalising layers. Those that work on rows share one op; batch norm emits primitives.
+// Normalising layers. Those that work on rows share one op, and batch norm has one for its moments.
+#include "ops/normalisation.hpp"
 
+#include <numeric>
 #include "gradcut/functional.hpp"
 #include "ops/define.hpp"
 #include "ops/site.hpp"
+#include "ops/window.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -62,6 +65,36 @@ Values decompose_normalise_gradient(const Values& operands, const Attributes& at
   return {cast((centred - y * mean(g * y, {-1}, true)) * wide(2), operands[0].dtype())};
 }
 
+Types moments_type(const OpSignature& in) {
+  require_dtype(in, 0, Accepts::floats);
+  if (in[0].shape.size() < 2) fail("{} must have rows and channels", in.describe(0));
+  const Type channels{in[0].dtype, {in[0].shape.back()}};
+  return {channels, channels};
+}
+
+Ints row_axes(const Value& x) {
+  Ints axes(x.rank() - 1);
+  std::iota(axes.begin(), axes.end(), 0);
+  return axes;
+}
+
+Value row_count(const Value& x) { return maximum(size(x, row_axes(x)), 1); }
+
+Values decompose_moments(const Values& operands, const Attributes& /*attributes*/) {
+  const DType dtype = operands[0].dtype();
+  const Value x = cast(operands[0], accumulator_dtype(dtype));
+  const Value centre = sum(x, row_axes(x)) / row_count(x);
+  const Value centred = x - centre;
+  return {cast(centre, dtype), cast(sum(centred * centred, row_axes(x)) / row_count(x), dtype)};
+}
+
+/// The variance does not change with the mean, which spares a sum over all of x.
+Values moments_gradient(const GradientCall& call) {
+  const Value& x = call.inputs[0];
+  return {(x - call.outputs[0]) * (2 * call.seeds[1] / row_count(x)) +
+          call.seeds[0] / row_count(x)};
+}
+
 /// Normalises the last `dims` dims of a value together.
 Value normalised(const Site& site, const Value& x, std::int64_t dims, double epsilon, bool centre) {
   if (dims < 1 || dims > static_cast<std::int64_t>(x.rank()))
@@ -96,11 +129,15 @@ Ints other_axes(const Site& site, const Value& x) {
   return axes;
 }
 
-/// A vector, made to broadcast along the channels of `x`.
-Value per_channel(const Site& site, const Value& vector, const Value& x, DType dtype) {
+Value checked_channels(const Site& site, const Value& vector, const Value& x, DType dtype) {
   if (!maybe_equal(vector.shape(), Shape{x.dim(1)}))
     site.refuse("{} must have one element for each channel of {}", describe(vector), describe(x));
-  return unsqueeze(cast(vector, dtype), other_axes(site, x));
+  return cast(vector, dtype);
+}
+
+/// A vector, made to broadcast along the channels of `x`.
+Value per_channel(const Site& site, const Value& vector, const Value& x, DType dtype) {
+  return unsqueeze(checked_channels(site, vector, x, dtype), other_axes(site, x));
 }
 
 /// Moves a running statistic toward the batch's. A second use in one program builds on the first.
@@ -120,7 +157,33 @@ void track(const Site& site, const Value& running, const Value& observed, const 
 
 }  // namespace
 
+BatchNormalised batch_normalised(const Value& x, const Value& scale, const Value& bias,
+                                 const Value& stored_mean, const Value& stored_variance,
+                                 double epsilon) {
+  const Site site("batch_norm", x);
+  other_axes(site, x);
+  const auto vector = [&](const Value& given) {
+    return checked_channels(site, given, x, x.dtype());
+  };
+  const auto or_stored = [&](const Value& own, const Value& stored) {
+    return stored.defined() ? by_mode(own, vector(stored)) : own;
+  };
+  const Value rows = x.rank() > 2 ? channels_last(x) : x;
+  const Values moments = site.emit_all("moments", {rows});
+  const Value deviation = sqrt(or_stored(moments[1], stored_variance) + epsilon);
+  Value y = (rows - or_stored(moments[0], stored_mean)) *
+            (scale.defined() ? vector(scale) / deviation : 1 / deviation);
+  if (bias.defined()) y += vector(bias);
+  return {x.rank() > 2 ? channels_first(y) : y, moments[0], moments[1]};
+}
+
 void define_normalisation(OpList& ops) {
+  ops.add({.name = "moments",
+           .summary = "The mean and the biased variance over all dims but the last.",
+           .type = moments_type,
+           .gradient = moments_gradient,
+           .cost = per_element(4)},
+          {.decompose = decompose_moments});
   ops.add(
       {.name = "normalise",
        .summary = "Each row, centred or not, over the root of its mean square; and that factor.",
@@ -172,32 +235,24 @@ Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const 
   if (has_statistics != running_variance.defined())
     site.refuse("it needs both running statistics or neither");
   const Value wide = cast(given, ops::accumulator_dtype(given.dtype()));
-  const auto spread = [&](const Value& vector) {
-    return ops::per_channel(site, vector, given, wide.dtype());
-  };
-
-  Value centred;
-  Value variance;
   if (options.frozen && has_statistics) {
-    centred = wide - spread(running_mean);
-    variance = spread(running_variance);
-  } else {
-    const auto or_stored = [&](const Value& own, const Value& stored) {
-      return has_statistics ? by_mode(own, spread(stored)) : own;
+    const auto spread = [&](const Value& vector) {
+      return ops::per_channel(site, vector, given, wide.dtype());
     };
-    const Value count = size(wide, axes);
-    const Value batch_mean = sum(wide, axes, true) / maximum(count, 1);
-    centred = wide - or_stored(batch_mean, running_mean);
-    const Value squares = sum(centred * centred, axes, true);
-    variance = or_stored(squares / maximum(count, 1), running_variance);
-    if (has_statistics) {
-      ops::track(site, running_mean, batch_mean, count, options.momentum);
-      ops::track(site, running_variance, squares / maximum(count - 1, 1), count, options.momentum);
-    }
+    const Value deviation = sqrt(spread(running_variance) + options.epsilon);
+    const Value result = (wide - spread(running_mean)) *
+                         (scale.defined() ? spread(scale) / deviation : 1 / deviation);
+    return cast(bias.defined() ? result + spread(bias) : result, given.dtype());
   }
-  const Value deviation = sqrt(variance + options.epsilon);
-  const Value result = centred * (scale.defined() ? spread(scale) / deviation : 1 / deviation);
-  return cast(bias.defined() ? result + spread(bias) : result, given.dtype());
+  const auto [result, mean, variance] =
+      ops::batch_normalised(wide, scale, bias, running_mean, running_variance, options.epsilon);
+  if (has_statistics) {
+    const Value count = size(wide, axes);
+    ops::track(site, running_mean, mean, count, options.momentum);
+    ops::track(site, running_variance, variance * count / maximum(count - 1, 1), count,
+               options.momentum);
+  }
+  return cast(result, given.dtype());
 }
 
 }  // namespace gradcut

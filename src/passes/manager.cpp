@@ -68,11 +68,18 @@ Passes::Passes() {
   for (PassList* list : {&joint, &forward}) {
     add(*list, "fold_constants", passes::fold_constants);
     add(*list, "simplify", passes::simplify);
-    if (list == &joint) add(joint, "sink_transposes", passes::sink_transposes);
+    if (list == &joint) {
+      add(joint, "attention", passes::fuse_attention);
+      add(joint, "sink_transposes", passes::sink_transposes);
+    }
     add(*list, "common_subexpressions", passes::merge_common_subexpressions);
     add(*list, "dead_code", ir::remove_dead_nodes);
   }
+  add(joint, "shrink", passes::shrink);
+  add(joint, "merge_products", passes::merge_products);
+  add(joint, "hoist_from_loops", passes::hoist_from_loops);
   add(forward, "fuse", passes::fuse);
+  add(forward, "update_early", passes::update_early);
   add(forward, "in_place", passes::mark_in_place);
   backward = forward;
 }
@@ -90,7 +97,12 @@ void Passes::remove(const std::string& name) {
     list->remove(name);
     found = true;
   }
-  if (!found) refuse_name(name, forward.names());
+  if (found) return;
+  std::vector<std::string> names = joint.names();
+  for (const std::string& other : forward.names()) {
+    if (std::ranges::count(names, other) == 0) names.push_back(other);
+  }
+  refuse_name(name, names);
 }
 
 Program rewrite(Program program,

@@ -7,6 +7,7 @@
 #include "base/dtypes.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/rewrite.hpp"
+#include "passes/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -37,16 +38,13 @@ class Simplifier {
     return graph_.handle(node.inputs[index]);
   }
 
-  /// The node that makes an operand, if it is of the given op. Emitting invalidates it.
   const Node* made_by(const Node& node, std::size_t index, std::string_view op) const {
-    const Node* producer = graph_.producer(node.inputs[index]);
-    return producer != nullptr && producer->is(op) ? producer : nullptr;
+    return passes::made_by(graph_, node.inputs[index], op);
   }
 
   bool is_number(const Node& node, std::size_t index, double number) const {
-    const Tensor* tensor = graph_.constant(node.inputs[index]);
-    return tensor != nullptr && tensor->count() == 1 && tensor->item() == number &&
-           !std::signbit(tensor->item());
+    const std::optional<double> found = number_in(graph_, node.inputs[index]);
+    return found == number && !std::signbit(*found);
   }
 
   bool has_broadcast(const Node& node) const {

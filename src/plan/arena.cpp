@@ -147,17 +147,48 @@ Packing pack(const Items& items, std::size_t lower_bound) {
   return best;
 }
 
+/// Lays out one thread's local buffers of a stage, and adds the buffer that holds every thread's.
+void assign_locals(Plan& plan, std::uint32_t stage) {
+  Bands& bands = plan.bands[stage];
+  const auto longest = static_cast<std::size_t>(
+      ceil_div(ceil_div(bands.units, bands.grain), static_cast<std::int64_t>(bands.count)) *
+      bands.grain);
+  Items items;
+  std::map<BufferId, std::size_t> numbers;
+  const std::uint32_t first = plan.stage_starts[stage];
+  const std::uint32_t members = plan.stage_starts[stage + 1] - first;
+  for (std::uint32_t member = 0; member < members; ++member) {
+    plan.for_each_buffer(plan.steps[plan.order[first + member]], [&](BufferId id, bool) {
+      if (plan.buffers[id].kind != Buffer::Kind::local) return;
+      const std::size_t bytes = plan.buffers[id].bytes / bands.units * longest;
+      if (numbers.emplace(id, items.size()).second)
+        items.push_back({round_up(bytes, alignment), member, member});
+      items[numbers[id]].last = member;
+    });
+  }
+  const Packing packing = pack(items, most_alive(items, members));
+  for (const auto& [id, number] : numbers) plan.buffers[id].offset = packing.offsets[number];
+  bands.bytes_each = packing.bytes;
+  bands.memory = plan.add_buffer({.bytes = checked_mul(bands.workers, packing.bytes),
+                                  .first_stage = stage,
+                                  .last_stage = stage});
+}
+
 }  // namespace
 
 void assign_offsets(Plan& plan) {
-  for (std::uint32_t stage = 0; stage < plan.stage_count(); ++stage) {
+  const auto stages = static_cast<std::uint32_t>(plan.stage_count());
+  for (std::uint32_t stage = 0; stage < stages; ++stage) {
     for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
-      plan.for_each_buffer(plan.steps[plan.order[i]], [&](BufferId id, bool /*is_written*/) {
+      const Step& step = plan.steps[plan.order[i]];
+      plan.for_each_buffer(step, [&](BufferId id, bool /*is_written*/) {
         Buffer& buffer = plan.buffers[id];
-        buffer.first_stage = std::min(buffer.first_stage, stage);
-        buffer.last_stage = stage;
+        const bool lasts = step.sets_up_once && id == step.workspace;
+        buffer.first_stage = std::min(buffer.first_stage, lasts ? 0 : stage);
+        buffer.last_stage = std::max(buffer.last_stage, lasts ? stages - 1 : stage);
       });
     }
+    if (plan.bands[stage].count > 0) assign_locals(plan, stage);
   }
   Items items;
   std::vector<Buffer*> owners;

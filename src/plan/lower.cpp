@@ -5,6 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/storage.hpp"
+#include "ir/faults.hpp"
 #include "plan/reuse.hpp"
 
 namespace gradcut::plan {
@@ -46,6 +47,7 @@ class Lowering {
  private:
   void begin(const Graph& graph) {
     graph_ = &graph;
+    can_fail_ = ir::fallible_nodes(graph);
     slot_of_.assign(graph.values.size(), none);
     first_own_buffer_ = static_cast<BufferId>(plan_.buffers.size());
   }
@@ -125,7 +127,7 @@ class Lowering {
     const auto is_mutated = [&](std::size_t i) {
       return std::ranges::count(schema.mutates, i) > 0;
     };
-    Step step{graph_, &node, {}, {}};
+    Step step{graph_, &node, {}, {}, can_fail_[graph_->values[node.outputs[0]].node]};
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       SlotId id = slot_of_[node.inputs[i]];
       const Slot slot = plan_.slots[id];
@@ -215,6 +217,7 @@ class Lowering {
   const ir::OpRecord& copy_ = ir::find_record("copy");
   std::shared_ptr<const ir::Origin> no_origin_ = std::make_shared<const ir::Origin>();
   const Graph* graph_ = nullptr;
+  std::vector<bool> can_fail_;
   std::vector<SlotId> slot_of_;
   BufferId first_own_buffer_ = 0;
   SlotId key_slot_ = none;

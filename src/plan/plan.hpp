@@ -28,6 +28,8 @@ struct Buffer {
     random_key,
     /// It has become part of another.
     merged,
+    /// It is used within one stage of bands, so only the band at hand exists, in a thread's memory.
+    local,
   };
 
   Kind kind = Kind::arena;
@@ -49,16 +51,55 @@ struct Slot {
   bool operator==(const Slot& other) const = default;
 };
 
+/// How a kernel's work divides into equal units, such as rows, that can run apart from each other.
+struct Division {
+  /// 0 if it does not divide.
+  std::int64_t units = 0;
+  /// A range of them must begin at a multiple of this.
+  std::int64_t grain = 1;
+  /// Fewer than `least` at a time would be slower than not dividing, and fewer than `best` a little
+  /// slower than more.
+  std::int64_t least = 1;
+  std::int64_t best = 1;
+  /// For each operand: a number of equal parts, into which both the work and the operand's buffer
+  /// can be cut so that each part of the work touches its own part of the buffer alone. It is
+  /// `only_in_finish` for an operand that the units do not touch.
+  std::vector<std::int64_t> parts = {};
+  static constexpr std::int64_t only_in_finish = 0;
+  static constexpr std::size_t most_operands = 128;
+  /// Its first phase must run before any unit, or its second after all of them.
+  bool has_setup = false;
+  bool has_finish = false;
+};
+
 struct Step {
   const ir::Graph* graph = nullptr;
   const ir::Node* node = nullptr;
   std::vector<SlotId> inputs;
   std::vector<SlotId> outputs;
+  bool can_fail = false;
 
   // What the step's kernel says of itself, for the scheduler.
   BufferId workspace = none;
   double nanoseconds = 0;
   std::size_t tasks = 1;
+  Division division = {};
+  /// In a loop: its first phase fills its workspace with the same on every turn.
+  bool sets_up_once = false;
+};
+
+/// A stage whose steps are not independent, but whose rows are. One thread takes a band of the rows
+/// through all of the steps, so that they stay in its cache.
+struct Bands {
+  /// What each step's own units are a multiple of. 0 for an ordinary stage.
+  std::int64_t units = 0;
+  /// A band is a whole number of these, or ends with the last unit.
+  std::int64_t grain = 1;
+  std::size_t count = 0;
+  /// How many run at once, and the memory of all those for the local buffers.
+  std::size_t workers = 1;
+  BufferId memory = none;
+  std::size_t bytes_each = 0;
 };
 
 /// A tensor that crosses the boundary of a call.
@@ -101,9 +142,10 @@ struct Plan {
   BufferId random_key = none;
 
   /// The steps in the order that they run. Stage s has those from `stage_starts[s]` up to the next
-  /// start, and they may run at the same time.
+  /// start. They may run at the same time, unless the stage has bands.
   std::vector<std::uint32_t> order;
   std::vector<std::uint32_t> stage_starts;
+  std::vector<Bands> bands;
   std::size_t first_backward_stage = 0;
 
   std::size_t arena_bytes = 0;
@@ -113,6 +155,18 @@ struct Plan {
   BufferId add_buffer(Buffer buffer) {
     buffers.push_back(buffer);
     return static_cast<BufferId>(buffers.size() - 1);
+  }
+
+  /// The inputs of a step, then its outputs.
+  const Slot& operand(const Step& step, std::size_t i) const {
+    return slots[i < step.inputs.size() ? step.inputs[i] : step.outputs[i - step.inputs.size()]];
+  }
+  bool writes_state(const Step& step) const {
+    bool writes = false;
+    for_each_buffer(step, [&](BufferId buffer, bool is_written) {
+      writes |= is_written && buffers[buffer].kind == Buffer::Kind::bound;
+    });
+    return writes;
   }
 
   /// Calls `visit(buffer, is_written)` for each buffer that a step touches.
@@ -129,6 +183,8 @@ struct Plan {
   }
 };
 
+/// As in `matmul+add+relu`.
+std::string op_text(const ir::Node& node);
 /// Each stage and step, with the place of its results.
 std::string to_string(const Plan& plan);
 

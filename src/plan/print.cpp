@@ -4,14 +4,9 @@
 namespace gradcut::plan {
 namespace {
 
-std::string op_text(const ir::Node& node) {
-  if (!node.is("fused")) return node.op->name;
-  const ir::Graph& body = ir::Graph::of(*node.attributes.get<Block>("body"));
-  return join(body.nodes, "+", [](const ir::Node& inner) { return inner.op->name; });
-}
-
 std::string place_text(const Buffer& buffer) {
   if (buffer.kind == Buffer::Kind::arena) return fmt::format("at {}", buffer.offset);
+  if (buffer.kind == Buffer::Kind::local) return "in its band";
   return buffer.kind == Buffer::Kind::result ? "returned" : "in place";
 }
 
@@ -31,11 +26,19 @@ std::string step_text(const Plan& plan, const Step& step) {
 
 }  // namespace
 
+std::string op_text(const ir::Node& node) {
+  if (!node.is("fused")) return node.op->name;
+  const ir::Graph& body = ir::Graph::of(*node.attributes.get<Block>("body"));
+  return join(body.nodes, "+", [](const ir::Node& inner) { return inner.op->name; });
+}
+
 std::string to_string(const Plan& plan) {
   std::string text = fmt::format("plan of {}, with an arena of {} bytes\n",
                                  counted(plan.steps.size(), "step"), plan.arena_bytes);
   for (std::size_t stage = 0; stage < plan.stage_count(); ++stage) {
     if (stage == plan.first_backward_stage) text += "backward:\n";
+    if (const std::size_t bands = plan.bands[stage].count; bands > 0)
+      text += fmt::format("{:>5}  in {}:\n", stage, counted(bands, "band"));
     for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
       text += fmt::format("{:>5}  {}\n", stage, step_text(plan, plan.steps[plan.order[i]]));
     }

@@ -18,7 +18,7 @@ class Reuser {
     std::iota(home_.begin(), home_.end(), 0);
     for (std::size_t index = 0; index < plan.steps.size(); ++index) {
       const Step& step = plan.steps[index];
-      if (index < plan.first_backward_step && (any_step_can_fail || step.node->op->can_fail))
+      if (index < plan.first_backward_step && (any_step_can_fail || step.can_fail))
         first_safe_step_ = index + 1;
       if (is_write_back(step)) {
         const Slot& next = plan.slots[step.inputs[0]];

@@ -1,13 +1,14 @@
 #include "plan/schedule.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace gradcut::plan {
 namespace {
 
-/// A fork and join costs about 3 microseconds, and moving operands to another core as much again.
-constexpr double least_gain_ns = 8000;
-constexpr double least_step_ns = 3000;
+/// Handing a step over costs under a microsecond, and moving its operands to another core more.
+constexpr double least_gain_ns = 4000;
+constexpr double least_step_ns = 2000;
 /// How far ahead a partner is looked for. It bounds the time taken, and the memory that early
 /// results can add.
 constexpr std::size_t window = 48;
@@ -21,30 +22,41 @@ class Scheduler {
         read_in_(plan.buffers.size(), none),
         written_in_(plan.buffers.size(), none) {}
 
-  void run(std::size_t begin, std::size_t end) {
-    for (std::size_t first = begin; first < end; ++first) {
-      if (placed_[first]) continue;
-      plan_.stage_starts.push_back(static_cast<std::uint32_t>(plan_.order.size()));
-      for (const std::uint32_t step : stage_from(static_cast<std::uint32_t>(first), end)) {
-        placed_[step] = true;
-        plan_.order.push_back(step);
-      }
+  void add(const Sequence& sequence) {
+    const std::span<const std::uint32_t> steps = sequence.steps;
+    if (sequence.bands.count > 0) {
+      add_stage(steps, sequence.bands);
+      return;
+    }
+    for (std::size_t first = 0; first < steps.size(); ++first) {
+      if (placed_[steps[first]]) continue;
+      add_stage(stage_from(steps.subspan(first, std::min(window, steps.size() - first))), {});
     }
   }
 
  private:
+  void add_stage(std::span<const std::uint32_t> steps, const Bands& bands) {
+    plan_.stage_starts.push_back(static_cast<std::uint32_t>(plan_.order.size()));
+    plan_.bands.push_back(bands);
+    for (const std::uint32_t step : steps) {
+      placed_[step] = true;
+      plan_.order.push_back(step);
+    }
+  }
+
   bool wants_partner(const Step& step) const {
     return step.nanoseconds >= least_step_ns && step.tasks < threads_;
   }
 
-  std::vector<std::uint32_t> stage_from(std::uint32_t first, std::size_t end) {
+  std::vector<std::uint32_t> stage_from(std::span<const std::uint32_t> candidates) {
+    const std::uint32_t first = candidates[0];
     if (!wants_partner(plan_.steps[first])) return {first};
     std::vector<std::uint32_t> stage;
     double total = 0;
     double longest = 0;
     std::size_t tasks = 0;
     bool may_fail = false;
-    for (std::uint32_t index = first; index < std::min(end, first + window); ++index) {
+    for (const std::uint32_t index : candidates) {
       if (placed_[index]) continue;
       const Step& step = plan_.steps[index];
       // A recomputed value is meant to come late.
@@ -56,7 +68,7 @@ class Scheduler {
         longest = std::max(longest, step.nanoseconds);
         tasks += step.tasks;
       }
-      may_fail |= step.node->op->can_fail;
+      may_fail |= step.can_fail;
     }
     if (total - longest < least_gain_ns) return {first};
     return stage;
@@ -64,13 +76,10 @@ class Scheduler {
 
   /// Of all the steps seen so far in this search, which it then joins.
   bool is_independent(const Step& step, std::uint32_t search, bool after_fallible) {
-    bool independent = true;
+    bool independent = !after_fallible || !plan_.writes_state(step);
     plan_.for_each_buffer(step, [&](BufferId buffer, bool is_written) {
-      const bool writes_state = is_written && plan_.buffers[buffer].kind == Buffer::Kind::bound;
-      if (written_in_[buffer] == search || (is_written && read_in_[buffer] == search) ||
-          (writes_state && after_fallible)) {
+      if (written_in_[buffer] == search || (is_written && read_in_[buffer] == search))
         independent = false;
-      }
     });
     plan_.for_each_buffer(step, [&](BufferId buffer, bool is_written) {
       (is_written ? written_in_ : read_in_)[buffer] = search;
@@ -87,11 +96,18 @@ class Scheduler {
 
 }  // namespace
 
-void schedule(Plan& plan, std::size_t threads) {
-  Scheduler scheduler(plan, threads);
-  scheduler.run(0, plan.first_backward_step);
+void schedule(Plan& plan, const Scheduling& scheduling) {
+  Scheduler scheduler(plan, scheduling.side_by_side ? scheduling.capacity.threads : 1);
+  const auto add = [&](std::size_t begin, std::size_t end) {
+    Sequence all{std::vector<std::uint32_t>(end - begin)};
+    std::iota(all.steps.begin(), all.steps.end(), begin);
+    for (const Sequence& sequence :
+         scheduling.bands ? find_bands(plan, all.steps, scheduling.capacity) : std::vector{all})
+      scheduler.add(sequence);
+  };
+  add(0, plan.first_backward_step);
   plan.first_backward_stage = plan.stage_starts.size();
-  scheduler.run(plan.first_backward_step, plan.steps.size());
+  add(plan.first_backward_step, plan.steps.size());
   plan.stage_starts.push_back(static_cast<std::uint32_t>(plan.order.size()));
 }
 

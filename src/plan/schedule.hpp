@@ -3,12 +3,20 @@
 
 #include <cstddef>
 
+#include "plan/bands.hpp"
 #include "plan/plan.hpp"
 
 namespace gradcut::plan {
 
-/// Fills in the order and the stages. Steps share a stage if they are independent, none can keep
-/// `threads` threads busy alone, and together they save more time than a fork and join costs.
-void schedule(Plan& plan, std::size_t threads);
+struct Scheduling {
+  Capacity capacity;
+  bool side_by_side = false;
+  bool bands = false;
+};
+
+/// Fills in the order, the stages and their bands. Steps that are in no bands share a stage if they
+/// are independent, none can keep all threads busy alone, and together they save more time than
+/// handing work over costs.
+void schedule(Plan& plan, const Scheduling& scheduling);
 
 }  // namespace gradcut::plan

@@ -1,10 +1,13 @@
 // The pipeline that runs once for each signature: specialise, simplify, split, fuse, plan, prepare.
 #include <algorithm>
-
+#include <atomic>
 #include <ranges>
+
+#include "backend/fast_paths.hpp"
 #include "backend/reference/reference.hpp"
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
+#include "ops/control.hpp"
 #include "passes/precision.hpp"
 #include "passes/save_policy.hpp"
 #include "passes/segments.hpp"
@@ -16,6 +19,7 @@
 #include "runtime/control.hpp"
 #include "runtime/executable.hpp"
 #include "runtime/host_kernel.hpp"
+#include "runtime/packings.hpp"
 
 namespace gradcut::runtime {
 namespace {
@@ -48,12 +52,35 @@ void upload_constants(Executable& executable) {
     buffer.data = executable.constants.get() + buffer.offset;
 }
 
+/// Calling helpers in and moving operands between caches costs more than a very short call can
+/// gain.
+bool is_worth_a_team(const Executable& executable) {
+  constexpr double least_ns = 60000;
+  double nanoseconds = 0;
+  for (const plan::Step& step : executable.plan.steps) nanoseconds += step.nanoseconds;
+  return nanoseconds >= least_ns || !executable.blocks.empty();
+}
+
+Executable::Operand locate(const plan::Plan& plan, const plan::Slot& slot,
+                           const plan::Bands& bands) {
+  const auto offset = slot.layout.offset * static_cast<std::ptrdiff_t>(element_bytes(slot.dtype));
+  if (slot.buffer == ir::none || plan.buffers[slot.buffer].kind != plan::Buffer::Kind::local)
+    return {slot.buffer, offset};
+  const plan::Buffer& buffer = plan.buffers[slot.buffer];
+  return {slot.buffer, static_cast<std::ptrdiff_t>(buffer.offset) + offset,
+          static_cast<std::ptrdiff_t>(buffer.bytes) / bands.units};
+}
+
 class Compiler {
  public:
   Compiler(bool splits, const Options& options, const backend::Backend& backend)
-      : splits_(splits), options_(options), backend_(backend) {}
+      : splits_(splits),
+        options_(options),
+        backend_(backend),
+        paths_(options.without),
+        has_bands_(paths_.bands && !options.checked && backend.cache_bytes() > 0) {}
 
-  Executable run(Program program, std::span<const Sizes> sizes) const {
+  Executable run(Program program, std::span<const Sizes> sizes) {
     passes::specialise(Graph::of(program), sizes);
     program = options_.passes.joint.run(std::move(program), observer(Part::joint));
     const Graph& graph = Graph::of(program);
@@ -61,15 +88,16 @@ class Compiler {
     // A joint program that runs whole has nothing to gain from a choice of what to save.
     if (!splits_ && graph.part != Part::plain) std::ranges::fill(phases, Phase::forward);
     Saveable saveable = passes::choose_saved(graph, phases, options_.save_policy);
-    if (options_.memory_budget) {
-      saveable = within_budget(program, phases, saveable, *options_.memory_budget);
-    }
+    if (options_.memory_budget) fit_budget(program, phases, saveable, *options_.memory_budget);
     std::vector<Program> parts = cut(program, phases, saveable);
     program = Program();  // so that its memory serves the stages to come
     Executable executable = build(std::move(parts), true);
     std::vector<backend::Kernel*> kernels;
     collect_kernels(executable, kernels);
     backend_.link(kernels);
+    if (!is_worth_a_team(executable)) executable.workers = 1;
+    executable.spins = paths_.spinning;
+    executable.measure_peak = backend_.peak_meter();
     return executable;
   }
 
@@ -81,15 +109,22 @@ class Compiler {
     };
   }
 
-  /// Each choice is planned in full, since only the real arena can be held to the budget.
-  Saveable within_budget(const Program& program, const std::vector<Phase>& phases,
-                         const Saveable& first, std::size_t budget) const {
-    passes::SegmentLadder ladder(Graph::of(program), phases, first);
+  /// Each choice is planned in full, since only the real arena can be held to the budget. Bands
+  /// mostly save memory, but all buffers that outlive a band are held until the last band ends.
+  void fit_budget(const Program& program, const std::vector<Phase>& phases, Saveable& saveable,
+                  std::size_t budget) {
+    passes::SegmentLadder ladder(Graph::of(program), phases, saveable);
+    const bool may_band = has_bands_;
     std::size_t least = std::numeric_limits<std::size_t>::max();
-    for (std::optional<Saveable> choice = first; choice; choice = ladder.next()) {
-      const std::size_t bytes = build(cut(program, phases, *choice), false).plan.arena_bytes;
-      if (bytes <= budget) return *choice;
-      least = std::min(least, bytes);
+    for (std::optional<Saveable> choice = saveable; choice; choice = ladder.next()) {
+      for (const bool bands : {true, false}) {
+        if (bands && !may_band) continue;
+        has_bands_ = bands;
+        least = std::min(least, build(cut(program, phases, *choice), false).plan.arena_bytes);
+        if (least > budget) continue;
+        saveable = *choice;
+        return;
+      }
     }
     fail(
         "the memory budget of {} bytes cannot be met for these shapes: the least that can is {} "
@@ -129,7 +164,8 @@ class Compiler {
     return parts;
   }
 
-  Executable build(std::vector<Program> programs, bool is_observed) const {
+  Executable build(std::vector<Program> programs, bool is_observed,
+                   std::size_t first_invariant = ir::none) const {
     for (std::size_t i = 0; i < programs.size(); ++i) {
       programs[i] =
           finished(std::move(programs[i]), i == 0 ? Part::forward : Part::backward, is_observed);
@@ -142,7 +178,9 @@ class Compiler {
     executable.plan =
         plan::lower(std::move(programs), {needs_contiguous, options_.checked.has_value()});
     executable.queue = backend_.queue();
-    prepare(executable);
+    static std::atomic<std::uint64_t> built = 0;
+    executable.number = ++built;
+    prepare(executable, first_invariant);
     if (executable.queue != nullptr) upload_constants(executable);
     return executable;
   }
@@ -154,7 +192,13 @@ class Compiler {
       if (block == nullptr) continue;
       std::vector<Program> programs;
       programs.push_back(options_.passes.joint.run(**block));
-      auto nested = std::make_unique<const Executable>(build(std::move(programs), false));
+      std::size_t first_invariant = ir::none;
+      if (!step.node->is("cond")) {
+        const ops::Loop loop(step.node->attributes);
+        first_invariant = loop.carries + loop.sequences;
+      }
+      auto nested =
+          std::make_unique<const Executable>(build(std::move(programs), false, first_invariant));
       if (nested->plan.random_key != ir::none)
         fail("{}: a block must take its random key as an input", ir::describe(*step.node));
       executable.workers = std::max(executable.workers, nested->workers);
@@ -164,14 +208,14 @@ class Compiler {
     }
   }
 
-  std::unique_ptr<backend::Kernel> kernel_for(Executable& executable,
-                                              const plan::Step& step) const {
+  std::unique_ptr<backend::Kernel> kernel_for(Executable& executable, const plan::Step& step,
+                                              const Packings& packings) const {
     if (step.node->op->kind == ir::OpKind::control) {
       const std::size_t first_block = executable.blocks.size();
       add_blocks(executable, step);
       return make_control(executable, step, first_block);
     }
-    const backend::StepView view(executable.plan, step);
+    const backend::StepView view(executable.plan, step, packings.reads());
     std::unique_ptr<backend::Kernel> kernel = backend_.prepare(view);
     if (kernel != nullptr) return kernel;
     if (executable.queue == nullptr) return backend::reference::prepare(view);
@@ -183,52 +227,55 @@ class Compiler {
     return make_host_kernel(view, executable.queue);
   }
 
-  std::unique_ptr<backend::Kernel> prepare(Executable& executable, plan::Step& step) const {
-    plan::Plan& plan = executable.plan;
-    std::unique_ptr<backend::Kernel> kernel = kernel_for(executable, step);
-    if (kernel->workspace_bytes > 0) {
-      step.workspace = plan.add_buffer({plan::Buffer::Kind::arena, kernel->workspace_bytes});
-    }
-    step.nanoseconds = kernel->nanoseconds;
-    step.tasks = std::ranges::max(kernel->tasks);
-    return kernel;
-  }
-
-  void prepare(Executable& executable) const {
+  void prepare(Executable& executable, std::size_t first_invariant) const {
     plan::Plan& plan = executable.plan;
     std::vector<std::unique_ptr<backend::Kernel>> kernels;
     kernels.reserve(plan.steps.size());
-    for (plan::Step& step : plan.steps) kernels.push_back(prepare(executable, step));
-    // Steps that run side by side hold their buffers at the same time, which a budget cannot spare.
-    const bool side_by_side = options_.side_by_side && !options_.memory_budget && !options_.checked;
-    const auto threads = static_cast<std::size_t>(options_.threads);
-    plan::schedule(plan, side_by_side ? threads : 1);
+    Packings packings(plan, first_invariant, paths_.pack_once && !options_.checked);
+    for (plan::Step& step : plan.steps) {
+      backend::Kernel& kernel = *kernels.emplace_back(kernel_for(executable, step, packings));
+      packings.assign(kernels.size() - 1, kernel);
+      step.nanoseconds = kernel.nanoseconds;
+      step.tasks = std::ranges::max(kernel.tasks);
+      step.division = kernel.division;
+    }
+    // Steps that share a stage hold their buffers at the same time, which a budget cannot spare.
+    const bool may_share = !options_.memory_budget && !options_.checked;
+    plan::schedule(plan, {{static_cast<std::size_t>(options_.threads), backend_.cache_bytes()},
+                          may_share && paths_.side_by_side,
+                          has_bands_});
     plan::assign_offsets(plan);
+    for (std::size_t stage = 0; stage < plan.stage_count(); ++stage)
+      add_stage(executable, stage, kernels);
+  }
 
-    for (const std::uint32_t index : plan.order) {
-      const backend::StepView view(plan, plan.steps[index]);
+  void add_stage(Executable& executable, std::size_t stage,
+                 std::vector<std::unique_ptr<backend::Kernel>>& kernels) const {
+    const plan::Plan& plan = executable.plan;
+    const plan::Bands& bands = plan.bands[stage];
+    std::size_t tasks = 0;
+    for (std::size_t at = plan.stage_starts[stage]; at < plan.stage_starts[stage + 1]; ++at) {
+      const plan::Step& step = plan.steps[plan.order[at]];
+      std::unique_ptr<backend::Kernel>& kernel = kernels[plan.order[at]];
       executable.scratch_bytes =
-          std::max(executable.scratch_bytes, round_up(kernels[index]->scratch_bytes, alignment));
-      executable.steps.push_back({std::move(kernels[index]), &plan.steps[index],
-                                  executable.operands.size(), view.operand_count()});
-      for (std::size_t i = 0; i < view.operand_count(); ++i) {
-        const plan::Slot& slot = view.operand(i);
-        const auto bytes = static_cast<std::ptrdiff_t>(element_bytes(slot.dtype));
-        executable.operands.push_back({slot.buffer, slot.layout.offset * bytes});
-      }
+          std::max(executable.scratch_bytes, round_up(kernel->scratch_bytes, alignment));
+      tasks += step.tasks;
+      const std::size_t operands = step.inputs.size() + step.outputs.size();
+      executable.steps.push_back({std::move(kernel), &step, executable.operands.size(), operands});
+      for (std::size_t i = 0; i < operands; ++i)
+        executable.operands.push_back(locate(plan, plan.operand(step, i), bands));
     }
-    for (std::size_t stage = 0; stage < plan.stage_count(); ++stage) {
-      std::size_t tasks = 0;
-      for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
-        tasks += std::ranges::max(executable.steps[i].kernel->tasks);
-      }
-      executable.workers = std::max(executable.workers, std::min(tasks, threads));
-    }
+    executable.workers =
+        std::max(executable.workers,
+                 bands.count > 0 ? bands.workers
+                                 : std::min(tasks, static_cast<std::size_t>(options_.threads)));
   }
 
   bool splits_;
   const Options& options_;
   const backend::Backend& backend_;
+  backend::FastPaths paths_;
+  bool has_bands_;
 };
 
 }  // namespace

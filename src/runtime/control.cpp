@@ -94,6 +94,7 @@ class LoopKernel : public backend::Kernel {
       point(body, plan.sources[i], carry(launch, i, turn, last));
       point(body, plan.outputs[i], carry(launch, i, turn + 1, last));
     }
+    body.is_fresh = turn == 0;
     interpret(body, Half::forward);
   }
 

@@ -33,14 +33,18 @@ Options resolved(Options options) {
     const bool unfuses = options.checked && !options.checked->keep_fusion;
     if (unfuses && std::ranges::count(list->names(), "fuse") > 0) list->remove("fuse");
   }
+  // A GPU would only take the op apart again.
+  if (is_gpu(options.device) && std::ranges::count(options.passes.joint.names(), "attention") > 0)
+    options.passes.joint.remove("attention");
   return options;
 }
 
 std::unique_ptr<backend::Backend> make_backend(const Options& options) {
+  const backend::FastPaths paths(options.without);
   if (options.device == Device::Kind::reference) return backend::reference::make_backend();
   if (is_gpu(options.device)) return backend::cuda::make_backend(options.device, options.cuda);
   return backend::cpu::make_backend(
-      {options.instruction_set, static_cast<std::size_t>(options.threads)});
+      {options.instruction_set, static_cast<std::size_t>(options.threads), paths});
 }
 
 /// Takes a tensor from the pool for a port, and has the steps write into it.

@@ -14,6 +14,8 @@ struct Executable {
   struct Operand {
     plan::BufferId buffer;
     std::ptrdiff_t offset;  // in bytes
+    /// Unless it is 0, the buffer is local, and has so many bytes for each unit of its bands.
+    std::ptrdiff_t unit_bytes = 0;
   };
   struct Step {
     std::unique_ptr<backend::Kernel> kernel;
@@ -37,6 +39,11 @@ struct Executable {
   /// The most threads that any stage uses, in a block too, and the scratch memory of each.
   std::size_t workers = 1;
   std::size_t scratch_bytes = 0;
+  bool spins = true;
+
+  /// These are for profiles. No two executables have the same number.
+  std::uint64_t number = 0;
+  std::function<backend::Peak()> measure_peak;
 
   /// These are for a GPU. Its constants lie in one allocation.
   std::shared_ptr<Queue> queue;

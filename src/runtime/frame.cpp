@@ -15,7 +15,7 @@ std::byte* Stack::push(std::size_t item_bytes, Queue* queue) {
   return item(turns_++, item_bytes);
 }
 
-Frame::Frame(const Executable& plan, std::byte* arena, const Surroundings& shared)
+Frame::Frame(const Executable& plan, std::byte* arena, Surroundings& shared)
     : executable(plan), surroundings(shared), operands(plan.operands.size()) {
   buffers.reserve(plan.plan.buffers.size());
   for (const plan::Buffer& buffer : plan.plan.buffers) {

@@ -3,11 +3,13 @@
 
 #include <map>
 
+#include "backend/threads.hpp"
 #include "runtime/executable.hpp"
 
 namespace gradcut::runtime {
 
 class Checker;
+class Profiler;
 
 /// The turns that a `while` has saved of one value. It keeps its memory from call to call.
 class Stack {
@@ -32,20 +34,26 @@ struct Surroundings {
   std::byte* scratch = nullptr;
   /// From one worker's scratch to the next's.
   std::size_t scratch_stride = 0;
+  std::size_t workers = 1;
   /// Null unless checked mode is on.
   Checker* checker = nullptr;
+  /// These two are set while a half runs, if there is more than one worker and if it is profiled.
+  backend::Team* team = nullptr;
+  Profiler* profiler = nullptr;
 };
 
 struct Frame {
-  Frame(const Executable& plan, std::byte* arena, const Surroundings& shared);
+  Frame(const Executable& plan, std::byte* arena, Surroundings& shared);
   std::size_t stack_bytes() const;
 
   const Executable& executable;
-  const Surroundings& surroundings;
+  Surroundings& surroundings;
   /// The first byte of each buffer of the plan, and of each operand of each step.
   std::vector<std::byte*> buffers;
   std::vector<void*> operands;
   std::vector<Frame> blocks;
+  /// False for a loop's body after its first turn.
+  bool is_fresh = true;
   /// By the buffer, of no bytes, that stands for each in the plan.
   std::map<plan::BufferId, Stack> stacks;
 };

@@ -1,8 +1,9 @@
 #include "runtime/interpreter.hpp"
 
-#include "backend/threads.hpp"
+#include "base/arithmetic.hpp"
 #include "base/fail.hpp"
 #include "runtime/checker.hpp"
+#include "runtime/profiler.hpp"
 
 namespace gradcut::runtime {
 namespace {
@@ -10,46 +11,133 @@ namespace {
 using backend::Kernel;
 using backend::Launch;
 using Step = Executable::Step;
+using Steps = std::span<const Step>;
 
-void resolve_operands(Frame& frame, const Step& step) {
-  const std::vector<Executable::Operand>& operands = frame.executable.operands;
-  for (std::size_t i = step.first_operand; i < step.first_operand + step.operand_count; ++i) {
-    const auto [buffer, offset] = operands[i];
-    frame.operands[i] = buffer == ir::none ? nullptr : frame.buffers[buffer] + offset;
+class Interpreter {
+ public:
+  explicit Interpreter(Frame& frame)
+      : frame_(frame), executable_(frame.executable), around_(frame.surroundings) {}
+
+  void run(Half half) const {
+    const plan::Plan& plan = executable_.plan;
+    const bool is_forward = half == Half::forward;
+    const std::size_t end = is_forward ? plan.first_backward_stage : plan.stage_count();
+    for (std::size_t stage = is_forward ? 0 : plan.first_backward_stage; stage < end; ++stage) {
+      const Steps steps(executable_.steps.data() + plan.stage_starts[stage],
+                        executable_.steps.data() + plan.stage_starts[stage + 1]);
+      for (const Step& step : steps) resolve_operands(step);
+      if (around_.profiler != nullptr) around_.profiler->begin_stage();
+      if (around_.checker != nullptr) {
+        on_behalf_of(steps[0], 0,
+                     [&] { around_.checker->run(plan, steps[0], launch(steps[0], 0)); });
+      } else if (plan.bands[stage].count > 0) {
+        run_bands(steps, plan.bands[stage]);
+      } else {
+        for (std::size_t phase = 0; phase < Kernel::phases; ++phase) run_phase(steps, phase, false);
+      }
+      if (around_.profiler != nullptr) around_.profiler->end_stage(executable_, stage);
+    }
   }
-}
 
-Launch launch_for(Frame& frame, const Step& step, std::size_t worker) {
-  const plan::BufferId workspace = step.planned->workspace;
-  return {frame.operands.data() + step.first_operand,
-          workspace == ir::none ? nullptr : frame.buffers[workspace],
-          frame.surroundings.scratch + worker * frame.surroundings.scratch_stride, &frame};
-}
-
-template <class Run>
-void naming_the_op(const Step& step, const Run& run) {
-  try {
-    run();
-  } catch (const Error& error) {
-    fail("{}: {}", ir::describe(*step.planned->node), error.what());
+ private:
+  void resolve_operands(const Step& step) const {
+    for (std::size_t i = step.first_operand; i < step.first_operand + step.operand_count; ++i) {
+      const auto [buffer, offset, unit_bytes] = executable_.operands[i];
+      frame_.operands[i] =
+          buffer == ir::none || unit_bytes != 0 ? nullptr : frame_.buffers[buffer] + offset;
+    }
   }
-}
 
-/// The tasks of all the steps share one fork and join for each phase.
-void run_in_parallel(Frame& frame, std::span<const Step> steps) {
-  for (std::size_t phase = 0; phase < Kernel::phases; ++phase) {
-    std::size_t tasks = 0;
-    for (const Step& step : steps) tasks += step.kernel->tasks[phase];
-    const auto run = [&](std::size_t worker, std::size_t task) {
-      const Step* step = steps.data();
-      while (task >= step->kernel->tasks[phase]) task -= step++->kernel->tasks[phase];
-      naming_the_op(*step,
-                    [&] { step->kernel->run(launch_for(frame, *step, worker), phase, task); });
+  Launch launch(const Step& step, std::size_t worker) const {
+    const plan::BufferId workspace = step.planned->workspace;
+    return {frame_.operands.data() + step.first_operand,
+            workspace == ir::none ? nullptr : frame_.buffers[workspace],
+            around_.scratch + worker * around_.scratch_stride, &frame_};
+  }
+
+  /// Times the work if there is a profiler, and names the op in an error.
+  template <class Work>
+  void on_behalf_of(const Step& step, std::size_t worker, const Work& work) const {
+    try {
+      const double begin = around_.profiler == nullptr ? 0 : around_.profiler->now();
+      work();
+      if (around_.profiler != nullptr) around_.profiler->note(executable_, step, worker, begin);
+    } catch (const Error& error) {
+      fail("{}: {}", ir::describe(*step.planned->node), error.what());
+    }
+  }
+
+  template <class Run>
+  void share_out(std::size_t tasks, const Run& run) const {
+    if (tasks > 1 && around_.team != nullptr) {
+      around_.team->run(tasks, run);
+    } else {
+      for (std::size_t task = 0; task < tasks; ++task) run(0, task);
+    }
+  }
+
+  /// The tasks of all the steps are handed over together.
+  void run_phase(Steps steps, std::size_t phase, bool setups_only) const {
+    const auto tasks_of = [&](const Step& step) {
+      const bool is_done = phase == 0 && step.planned->sets_up_once && !frame_.is_fresh;
+      return is_done || (setups_only && !step.planned->division.has_setup)
+                 ? 0
+                 : step.kernel->tasks[phase];
     };
-    if (tasks == 1) run(0, 0);
-    if (tasks > 1) backend::run_tasks(frame.executable.workers, tasks, run);
+    std::size_t tasks = 0;
+    for (const Step& step : steps) tasks += tasks_of(step);
+    share_out(tasks, [&](std::size_t worker, std::size_t task) {
+      const Step* step = steps.data();
+      while (task >= tasks_of(*step)) task -= tasks_of(*step++);
+      on_behalf_of(*step, worker, [&] { step->kernel->run(launch(*step, worker), phase, task); });
+    });
   }
-}
+
+  void run_bands(Steps steps, const plan::Bands& bands) const {
+    run_phase(steps, 0, true);
+    // With fewer tasks than threads, the memory for local buffers goes with the task.
+    const std::size_t tasks = bands.workers >= around_.workers ? bands.count : bands.workers;
+    const auto edge = [&](std::size_t band) {
+      const std::int64_t blocks = ceil_div(bands.units, bands.grain);
+      const auto count = static_cast<std::int64_t>(bands.count);
+      return std::min(blocks * static_cast<std::int64_t>(band) / count * bands.grain, bands.units);
+    };
+    share_out(tasks, [&](std::size_t worker, std::size_t task) {
+      std::byte* const memory = frame_.buffers[bands.memory] +
+                                (tasks == bands.workers ? task : worker) * bands.bytes_each;
+      for (std::size_t band = bands.count * task / tasks; band < bands.count * (task + 1) / tasks;
+           ++band) {
+        for (const Step& step : steps)
+          run_band(step, worker, memory, edge(band), edge(band + 1), bands.units);
+      }
+    });
+    for (const Step& step : steps) {
+      if (step.planned->division.has_finish) run_phase({&step, 1}, 1, false);
+    }
+  }
+
+  void run_band(const Step& step, std::size_t worker, std::byte* memory, std::int64_t begin,
+                std::int64_t end, std::int64_t units) const {
+    std::array<void*, plan::Division::most_operands> operands;
+    Launch own = launch(step, worker);
+    for (std::size_t i = 0; i < step.operand_count; ++i) {
+      const auto [buffer, offset, unit_bytes] = executable_.operands[step.first_operand + i];
+      operands[i] = own.operands[i];
+      if (unit_bytes == 0) continue;
+      // Where the buffer would begin if all of it existed, so that kernels need not know.
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      operands[i] = reinterpret_cast<void*>(reinterpret_cast<std::intptr_t>(memory) + offset -
+                                            begin * unit_bytes);
+    }
+    own.operands = operands.data();
+    const std::int64_t each = step.planned->division.units / units;
+    on_behalf_of(step, worker, [&] { step.kernel->run_units(own, begin * each, end * each); });
+  }
+
+  Frame& frame_;
+  const Executable& executable_;
+  const Surroundings& around_;
+};
 
 }  // namespace
 
@@ -59,25 +147,18 @@ void run_serially(const Kernel& kernel, const Launch& launch) {
   }
 }
 
-void interpret(Frame& frame, Half half) {
-  Checker* const checker = frame.surroundings.checker;
+void interpret(Frame& frame, Half half) { Interpreter(frame).run(half); }
+
+void interpret_on_team(Frame& frame, Half half) {
   const Executable& executable = frame.executable;
-  const plan::Plan& plan = executable.plan;
-  const bool is_forward = half == Half::forward;
-  const std::size_t end = is_forward ? plan.first_backward_stage : plan.stage_count();
-  for (std::size_t stage = is_forward ? 0 : plan.first_backward_stage; stage < end; ++stage) {
-    const std::span steps(executable.steps.data() + plan.stage_starts[stage],
-                          executable.steps.data() + plan.stage_starts[stage + 1]);
-    for (const Step& step : steps) resolve_operands(frame, step);
-    const Step& first = steps.front();
-    if (checker != nullptr) {
-      naming_the_op(first, [&] { checker->run(plan, first, launch_for(frame, first, 0)); });
-    } else if (executable.workers == 1 || (steps.size() == 1 && first.kernel->is_serial())) {
-      naming_the_op(first, [&] { run_serially(*first.kernel, launch_for(frame, first, 0)); });
-    } else {
-      run_in_parallel(frame, steps);
-    }
+  if (executable.workers == 1) {
+    interpret(frame, half);
+    return;
   }
+  backend::Team::gather(executable.workers, executable.spins, [&](backend::Team& team) {
+    frame.surroundings.team = &team;
+    interpret(frame, half);
+  });
 }
 
 }  // namespace gradcut::runtime

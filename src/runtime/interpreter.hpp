@@ -9,6 +9,8 @@ enum class Half : std::uint8_t { forward, backward };
 
 /// An Error from a kernel gets the op's name and line.
 void interpret(Frame& frame, Half half);
+/// The same for a whole program on the host, with the threads that it and its blocks can use.
+void interpret_on_team(Frame& frame, Half half);
 
 /// Runs all of a kernel's tasks on the calling thread.
 void run_serially(const backend::Kernel& kernel, const backend::Launch& launch);

@@ -5,6 +5,7 @@
 #include "base/arithmetic.hpp"
 #include "base/elements.hpp"
 #include "base/storage.hpp"
+#include "runtime/profiler.hpp"
 
 namespace gradcut::runtime {
 
@@ -15,7 +16,7 @@ Scope::Scope(std::shared_ptr<const Executable> shared, Device where, bool record
       device(where),
       arena(allocate_on(queue(), executable->plan.arena_bytes)),
       scratch(allocate(executable->workers * executable->scratch_bytes)),
-      surroundings{scratch.get(), executable->scratch_bytes},
+      surroundings{scratch.get(), executable->scratch_bytes, executable->workers},
       frame(*executable, arena.get(), surroundings),
       records_(records && queue() != nullptr && executable->can_be_recorded),
       bytes_(executable->plan.arena_bytes + executable->workers * executable->scratch_bytes),
@@ -113,8 +114,10 @@ void Scope::set_random_key(std::uint64_t seed, std::uint64_t call) {
 }
 
 void Scope::run(Half half) {
+  const Profiler::Entry entry(*executable);
+  surroundings.profiler = entry.profiler;
   if (queue() == nullptr) {
-    interpret(frame, half);
+    interpret_on_team(frame, half);
     return;
   }
   // Another queue may have used what forward saved, and its next writer must wait for backward too.
@@ -123,9 +126,10 @@ void Scope::run(Half half) {
     if (half == Half::backward && storage.has_mirror() && storage.can_mirror_on(device))
       storage.mirrored(place_of(saved.tensor).data, *queue());
   }
-  if (is_dedicated_) {
+  const bool may_replay = surroundings.profiler == nullptr;
+  if (is_dedicated_ && may_replay) {
     recordings_[0].find_or_record(frame).replay();
-  } else if (records_) {
+  } else if (records_ && may_replay) {
     recordings_[static_cast<std::size_t>(half)].run(frame);
   } else {
     interpret_on_queue(frame, half);
@@ -136,6 +140,7 @@ void Scope::run(Half half) {
 
 std::unique_lock<std::recursive_mutex> Scope::begin_call() {
   written_.clear();
+  surroundings.profiler = nullptr;
   if (queue() == nullptr) return {};
   return std::unique_lock(queue()->call_mutex());
 }

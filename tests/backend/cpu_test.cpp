@@ -57,26 +57,29 @@ TEST_CASE("vector functions stay within their stated error over the whole float 
   };
   const gc::Tensor x = whole_range();
   // Near their zeros, sine and cosine are held to an absolute error.
-  for (const Function& function :
-       std::vector<Function>{{"exp", gc::exp, 2},
-                             {"log", gc::log, 3},
-                             {"expm1", gc::expm1, 3},
-                             {"log1p", gc::log1p, 3},
-                             {"atan", gc::atan, 3},
-                             {"cube", [](const gc::Operand& v) { return gc::pow(v, 3); }, 1},
-                             {"root", [](const gc::Operand& v) { return gc::pow(v, -0.25); }, 1},
-                             {"power", [](const gc::Operand& v) { return gc::pow(1.5, v); }, 1},
-                             {"tanh", gc::tanh, 3},
-                             {"sigmoid", gc::sigmoid, 3},
-                             {"erf", gc::erf, 3},
-                             {"sin", gc::sin, 3, 0.5},
-                             {"cos", gc::cos, 3, 0.5},
-                             {"sqrt", gc::sqrt, 0.5},
-                             {"floor", gc::floor, 0},
-                             {"ceil", gc::ceil, 0},
-                             {"round", gc::round, 0},
-                             {"sign", gc::sign, 0},
-                             {"abs", gc::abs, 0}}) {
+  for (const Function& function : std::vector<Function>{
+           {"exp", gc::exp, 2},
+           {"log", gc::log, 3},
+           {"expm1", gc::expm1, 3},
+           {"log1p", gc::log1p, 3},
+           {"atan", gc::atan, 3},
+           {"cube", [](const gc::Operand& v) { return gc::pow(v, 3); }, 1},
+           {"root", [](const gc::Operand& v) { return gc::pow(v, -0.25); }, 1},
+           {"power", [](const gc::Operand& v) { return gc::pow(1.5, v); }, 1},
+           {"tanh", gc::tanh, 3},
+           {"sigmoid", gc::sigmoid, 3},
+           {"erf", gc::erf, 3},
+           {"gelu", [](const gc::Operand& v) { return gc::gelu(v); }, 5, 0.125},
+           {"gelu_slope", [](const gc::Operand& v) { return gc::gradient(gc::gelu(+v), +v); }, 4,
+            0.5},
+           {"sin", gc::sin, 3, 0.5},
+           {"cos", gc::cos, 3, 0.5},
+           {"sqrt", gc::sqrt, 0.5},
+           {"floor", gc::floor, 0},
+           {"ceil", gc::ceil, 0},
+           {"round", gc::round, 0},
+           {"sign", gc::sign, 0},
+           {"abs", gc::abs, 0}}) {
     const Body body = [&](const Values& v) { return function.op(v[0]); };
     const gc::Tensor exact = evaluate({x.to(gc::f64)}, body, reference());
     for (const std::string& isa : gc::instruction_sets()) {

@@ -83,6 +83,27 @@ TEST_CASE("bench prints one line of JSON") {
   }
 }
 
+TEST_CASE("bench takes a model with its dims, and profiles it") {
+  const TemporaryFolder folder;
+  gc::Program program;
+  program.output("y", gc::matmul(program.input("x", gc::f32, {3, 4}),
+                                 program.parameter("w", gc::ones({4, 5}))));
+  gc::onnx::Model model = gc::onnx::export_program(program);
+  model.graph.inputs[0] = gc::onnx::make_value_info("x", gc::f32, {"batch", 4});
+  model.graph.outputs[0].type.reset();
+  const std::string path = folder / "model.onnx";
+  gc::onnx::write_model(model, path);
+
+  CHECK(contains(tool({"bench", path}).err, "--dim"));
+  const Outcome outcome = tool({"bench", path, "--dim", "batch=7", "--seconds", "0.01", "--profile",
+                                "--trace", folder / "trace.json", "--without", "fuse,bands"});
+  CHECK(outcome.status == 0);
+  CHECK(contains(outcome.out, "f32[7,5] = matmul\n"));
+  CHECK(contains(outcome.out, "adam"));
+  CHECK_FALSE(gc::io::parse_json(folder.read("trace.json")).at("traceEvents").empty());
+  CHECK(contains(tool({"bench", "mlp", "--dim", "width=3"}).err, "no dim width; it has batch"));
+}
+
 TEST_CASE("the demo learns Fashion-MNIST, and saves a model that the tool reads") {
   const TemporaryFolder folder;
   const Outcome outcome = run_program(

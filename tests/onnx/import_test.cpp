@@ -1,6 +1,8 @@
 // Operators, shapes, subgraphs and functions. `scripts/conformance` has each operator's own cases.
 
 #include <cmath>
+#include <numbers>
+
 #include "support/models.hpp"
 
 using gc::Ints;
@@ -189,4 +191,36 @@ TEST_CASE("the gradient passes straight through a quantised pair, except where i
   auto [outputs, tape] = f.forward({floats({0.7, -100, 3})});
   CHECK(Numbers(outputs[0]) == Numbers{0.5, -64, 3});
   CHECK(Numbers(tape.backward()["x"]) == Numbers{1, 0, 1});
+}
+
+TEST_CASE("norms and GELU that an exporter has spelt out become one op each") {
+  const auto number = [](const std::string& name, double value) {
+    return make_node("Constant", {}, {name}, {make_attribute("value_float", value)});
+  };
+  const auto mean = [](const std::string& from, const std::string& to, std::int64_t axis = -1) {
+    return make_node("ReduceMean", {from}, {to}, {make_attribute("axes", Ints{axis})});
+  };
+  for (const std::int64_t axis : {-1, 0}) {
+    const onnx::Model model = model_of(
+        {number("two", 2), number("epsilon", 1e-3), number("root", std::numbers::sqrt2),
+         number("one", 1), number("half", 0.5), mean("x", "m"), make_node("Sub", {"x", "m"}, {"c"}),
+         make_node("Pow", {"c", "two"}, {"squares"}), mean("squares", "v", axis),
+         make_node("Add", {"v", "epsilon"}, {"padded"}), make_node("Sqrt", {"padded"}, {"d"}),
+         make_node("Div", {"c", "d"}, {"n"}), make_node("Div", {"n", "root"}, {"scaled"}),
+         make_node("Erf", {"scaled"}, {"e"}), make_node("Add", {"e", "one"}, {"step"}),
+         make_node("Mul", {"n", "step"}, {"twice"}), make_node("Mul", {"twice", "half"}, {"y"})},
+        {{"x", gc::f32, {"batch", 6}}}, {"y"}, {}, 13);
+    const gc::Program whole = onnx::import_model(model).program;
+    const gc::Program spelt = onnx::import_model(model, {.recognise = false}).program;
+    CHECK(count_ops(whole, "normalise") == (axis == -1 ? 1 : 0));
+    CHECK(count_ops(whole, "gelu") == 1);
+    CHECK(count_ops(spelt, "normalise") + count_ops(spelt, "gelu") == 0);
+    CHECK(whole.value("n").rank() == 2);
+    check_error([&] { whole.value("step"); }, {"step"});
+    const Tensors x{gc::Random(0).normal({4, 6})};
+    auto [y, tape] = gc::Function(whole).forward(x);
+    auto [expected, expected_tape] = gc::Function(spelt).forward(x);
+    CHECK(distance(y[0], expected[0]) < 1e-6);
+    CHECK(distance(tape.backward()[0], expected_tape.backward()[0]) < 1e-6);
+  }
 }

@@ -32,7 +32,7 @@ TEST_CASE("passes can be listed, removed and added, for each half apart") {
   gc::Options options;
   gc::Passes& passes = options.passes;
   CHECK(passes.forward.names() == Names{"fold_constants", "simplify", "common_subexpressions",
-                                        "dead_code", "fuse", "in_place"});
+                                        "dead_code", "fuse", "update_early", "in_place"});
   passes.remove("fold_constants");
   passes.forward.remove("fuse");
   passes.backward.add(replacing("cos", [](const Values& x) { return x[0] + 100; }), "fuse");
@@ -54,9 +54,9 @@ TEST_CASE("passes can be listed, removed and added, for each half apart") {
   CHECK(tape.backward()[0].item() == 100);
   CHECK(seen[gc::Part::joint] == passes.joint.names());
   CHECK(seen[gc::Part::forward] ==
-        Names{"simplify", "common_subexpressions", "dead_code", "in_place"});
-  CHECK(seen[gc::Part::backward] ==
-        Names{"simplify", "common_subexpressions", "dead_code", "replace_cos", "fuse", "in_place"});
+        Names{"simplify", "common_subexpressions", "dead_code", "update_early", "in_place"});
+  CHECK(seen[gc::Part::backward] == Names{"simplify", "common_subexpressions", "dead_code",
+                                          "replace_cos", "fuse", "update_early", "in_place"});
   CHECK_FALSE(contains(last[gc::Part::forward], "fused"));
   CHECK(contains(last[gc::Part::backward], "fused"));
 }

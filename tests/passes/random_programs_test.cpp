@@ -81,9 +81,12 @@ gc::Passes some_passes(std::uint64_t mask) {
   return passes;
 }
 
-std::size_t least_budget(const gc::Program& program, gc::CallKind kind, const Tensors& inputs) {
+std::size_t least_budget(const gc::Program& program, gc::CallKind kind, const Tensors& inputs,
+                         int threads = 0) {
   try {
-    return gc::Function(program, {.memory_budget = 0}).plan(kind, inputs).arena_bytes();
+    return gc::Function(program, {.threads = threads, .memory_budget = 0})
+        .plan(kind, inputs)
+        .arena_bytes();
   } catch (const gc::Error& error) {
     const std::string message = error.what();
     return std::stoul(message.substr(message.rfind(" is ") + 4));
@@ -128,14 +131,15 @@ TEST_CASE(
     const Named standard = through_tape(random, {.threads = 1});
     check_agree(standard, expected, 2e-5);
     for (int trial = 0; trial < 6; ++trial) {
-      const std::uint64_t mask = below(1 << 16);
+      const std::uint64_t mask = below(1 << 24);
       CAPTURE(mask);
-      check_agree(through_tape(random, {.device = gc::Device(trial == 0 ? "reference" : "cpu"),
-                                        .threads = static_cast<int>(1 + below(4)),
-                                        .side_by_side = below(4) != 0,
-                                        .save_policy = policies[trial % 3],
-                                        .passes = some_passes(mask)}),
-                  expected, 2e-5);
+      check_agree(
+          through_tape(random, {.device = gc::Device(trial == 0 ? "reference" : "cpu"),
+                                .threads = static_cast<int>(1 + below(4)),
+                                .without = {gc::fast_paths()[below(std::ssize(gc::fast_paths()))]},
+                                .save_policy = policies[trial % 3],
+                                .passes = some_passes(mask)}),
+          expected, 2e-5);
     }
     // Neither threads, fusion, reuse, recomputation nor checked mode changes a bit.
     check_agree(through_tape(random, {.threads = 4, .save_policy = policies[seed % 3]}), standard,
@@ -144,7 +148,7 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("every subset of the six passes gives the same results") {
+TEST_CASE("every subset of the six general passes gives the same results") {
   for (const std::uint64_t seed : {5, 14, 27}) {
     const RandomProgram random = random_program(seed);
     const Named expected = through_tape(random, unoptimised());
@@ -152,7 +156,13 @@ TEST_CASE("every subset of the six passes gives the same results") {
       for (const gc::SavePolicy policy : policies) {
         for (const int threads : {1, 2}) {
           INFO("seed ", seed, ", subset ", subset);
-          const gc::Passes passes = some_passes(subset % 16 | subset << 4 | subset << 10);
+          gc::Passes passes;
+          std::uint64_t bits = subset;
+          for (const char* name : {"fold_constants", "simplify", "common_subexpressions",
+                                   "dead_code", "fuse", "in_place"}) {
+            if (bits % 2 == 0) passes.remove(name);
+            bits /= 2;
+          }
           check_agree(
               through_tape(random, {.threads = threads, .save_policy = policy, .passes = passes}),
               expected, 2e-5);
@@ -198,7 +208,7 @@ TEST_CASE("whole training steps of random programs agree with the unoptimised re
     check_agree(standard, after_two_steps(unoptimised()), 2e-5);
     check_agree(after_two_steps({.threads = 3,
                                  .memory_budget = least_budget(random.program, gc::CallKind::run,
-                                                               random.inputs)}),
+                                                               random.inputs, 3)}),
                 standard, 0);
   }
 }

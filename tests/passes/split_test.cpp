@@ -186,7 +186,7 @@ TEST_CASE("a budget bounds the whole arena, and one that cannot be met gives the
       const gc::Program network = residual_network(32);
       return gc::Function(
           kind == gc::CallKind::run ? gc::training_step(network, "loss", gc::Sgd{}) : network,
-          {.memory_budget = budget});
+          {.without = {"bands"}, .memory_budget = budget});
     };
     const auto outcome = [&](const gc::Function& f) {
       if (kind == gc::CallKind::forward) return f.forward(x).tape.backward()["a0"];

@@ -16,6 +16,8 @@ using gc::plan::Plan;
 
 struct Use {
   std::size_t stage;
+  /// Steps with bands run in order within their stage.
+  std::size_t turn;
   std::size_t step;
   bool is_write;
 };
@@ -26,21 +28,25 @@ std::map<BufferId, std::vector<Use>> uses_in(const Plan& plan) {
     for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
       const gc::plan::Step& step = plan.steps[plan.order[i]];
       const auto use = [&](BufferId buffer, bool is_write) {
-        if (buffer != gc::plan::none) uses[buffer].push_back({stage, plan.order[i], is_write});
+        if (buffer != gc::plan::none)
+          uses[buffer].push_back(
+              {stage, plan.bands[stage].count > 0 ? i : 0, plan.order[i], is_write});
       };
       for (const gc::plan::SlotId slot : step.inputs) use(plan.slots[slot].buffer, false);
       for (const gc::plan::SlotId slot : step.outputs) use(plan.slots[slot].buffer, true);
       use(step.workspace, true);
+      use(plan.bands[stage].memory, true);
     }
   }
   return uses;
 }
 
-/// Steps that touch one buffer, one of them writing, keep their order and never share a stage.
+/// Steps that touch one buffer, one of them writing, keep their order and never run at once.
 bool keeps_dependencies(const std::vector<Use>& uses) {
   return std::ranges::all_of(uses, [&](const Use& a) {
     return std::ranges::all_of(uses, [&](const Use& b) {
-      return a.step >= b.step || (!a.is_write && !b.is_write) || a.stage < b.stage;
+      return a.step >= b.step || (!a.is_write && !b.is_write) ||
+             std::pair(a.stage, a.turn) < std::pair(b.stage, b.turn);
     });
   });
 }
@@ -86,7 +92,8 @@ TEST_CASE("no two live buffers overlap, and stages respect every dependency") {
                               .save_policy = static_cast<gc::SavePolicy>(seed % 3),
                               .passes = seed % 5 == 0 ? gc::Passes::none() : gc::Passes()};
     const std::vector sizes{random.inputs[0].sizes(), random.inputs[1].sizes()};
-    const auto backend = gc::backend::cpu::make_backend({"", static_cast<std::size_t>(threads)});
+    const auto backend = gc::backend::cpu::make_backend(
+        {"", static_cast<std::size_t>(threads), gc::backend::FastPaths({})});
     const gc::runtime::Executable executable =
         gc::runtime::compile(gc::append_backward(random.program), sizes, true, options, *backend);
     check_plan(executable.plan);
@@ -96,7 +103,8 @@ TEST_CASE("no two live buffers overlap, and stages respect every dependency") {
 }
 
 TEST_CASE("a chain of any length needs two buffers") {
-  const gc::PlanInfo plan = gc::Function(chain(50)).plan(gc::CallKind::run, {gc::ones({64, 64})});
+  const gc::PlanInfo plan = gc::Function(chain(50), {.without = {"pack_once"}})
+                                .plan(gc::CallKind::run, {gc::ones({64, 64})});
   CHECK(plan.arena_bytes() == std::size_t{2} * 64 * 64 * 4);
   CHECK(plan.live_bytes() == plan.arena_bytes());
 }
@@ -123,7 +131,7 @@ TEST_CASE("independent steps share a stage only where that pays") {
   CHECK(shared(100000, {.threads = 2}) == 1);
   CHECK(shared(10, {.threads = 2}) == 0);
   CHECK(shared(100000, {.threads = 1}) == 0);
-  CHECK(shared(100000, {.threads = 2, .side_by_side = false}) == 0);
+  CHECK(shared(100000, {.threads = 2, .without = {"side_by_side"}}) == 0);
 }
 
 TEST_CASE("a very long program is differentiated, split, planned and run without recursion") {

@@ -12,6 +12,32 @@ void add_layers(Cases& cases) {
                                     in.any({2, in.n, 3}), in.truths({in.m, in.n})};
                      return gc::attention(x[0], x[1], x[2], {.mask = x[3], .causal = true});
                    }});
+  for (const bool is_gradient : {false, true}) {
+    const std::string op = is_gradient ? "attention_gradient" : "attention";
+    cases.push_back({op, {gc::f32, gc::f64}, [=](In in) {
+                       Values x{in.any({2, in.m, 2, 4}), in.any({2, in.n, 2, 4}),
+                                in.any({2, in.n, 2, 3})};
+                       if (is_gradient) x.push_back(in.any({2, in.m, 2, 3}));
+                       x.insert(x.end(), {in.truths({1, 2, in.m, in.n}), in.any({2, 1, 1, in.n}),
+                                          in.any({2, 2, in.m, in.n})});
+                       Values results = gc::apply(op, x,
+                                                  {{"bias", true},
+                                                   {"clears_nans", true},
+                                                   {"factor", true},
+                                                   {"fill", -3.0},
+                                                   {"keep", true},
+                                                   {"scale", 0.5}});
+                       for (Value& result : results) result = gc::flatten(result);
+                       return gc::concat(results, 0);
+                     }});
+  }
+  cases.push_back({"gelu", reals(), [](In in) { return gc::gelu(in.any({in.m, in.n}, -6, 6)); }});
+  cases.push_back({"gelu_slope", reals(), [](In in) {
+                     return gc::apply("gelu_slope", {in.any({in.m, in.n}, -6, 6)})[0];
+                   }});
+  cases.push_back({"moments", reals(), [](In in) {
+                     return gc::stack(gc::apply("moments", {in.any({in.m, in.k, in.n})}));
+                   }});
   cases.push_back(
       {"log_softmax", reals(), [](In in) { return gc::log_softmax(in.any({in.m, in.n})); }});
   cases.push_back({"cross_entropy", reals(), [](In in) {

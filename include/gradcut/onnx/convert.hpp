@@ -21,6 +21,9 @@ struct ImportOptions {
   /// Gives a parameter of its own to each Identity of an initialiser, and to each use of a weight
   /// or a bias that is a vector of zeros or of ones.
   bool untie = true;
+  /// Makes one op of a layer norm, an RMS norm or a GELU that the exporter has spelt out. The
+  /// values inside it are then gone, unless they are among the outputs.
+  bool recognise = true;
   /// Makes the first dim of the inputs the symbol `batch`, though the file has a size baked in.
   bool free_batch = false;
   /// The values to return, which may be inner ones. By default the graph's outputs.

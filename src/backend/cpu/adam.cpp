@@ -2,22 +2,25 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
-#include "base/arithmetic.hpp"
+#include "backend/cpu/subnormals.hpp"
 
 namespace gradcut::backend::cpu {
 namespace {
 
-class AdamKernel final : public Kernel {
+using Index = std::int64_t;
+
+class AdamKernel final : public RangeKernel {
  public:
   AdamKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)), count_(step.output().layout.sizes.count()) {
-    nanoseconds = 0.5 * static_cast<double>(count_);
-    tasks[0] = machine.tasks_for(nanoseconds);
+      : kernels_(row_kernels(machine.isa)), flushes_(machine.paths.flush_subnormals) {
+    const Index count = step.output().layout.sizes.count();
+    divide(machine, by_leading_dims(step, count), 0.5 * static_cast<double>(count));
   }
 
-  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
+  void run_units(const Launch& launch, Index begin, Index end) const override {
     const auto setting = [&](std::size_t i) {
       return *static_cast<const double*>(launch.operands[i]);
     };
@@ -31,17 +34,14 @@ class AdamKernel final : public Kernel {
                               static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step))),
                               static_cast<float>(setting(8)),
                               static_cast<float>(setting(5) / (1 - std::pow(beta1, step)))};
-    constexpr std::int64_t grain = 64;  // whole vectors and cache lines
-    const Share share(ceil_div(count_, grain), tasks[0], task);
-    const std::int64_t first = share.begin * grain;
-    const auto at = [&](std::size_t i) { return static_cast<float*>(launch.operands[i]) + first; };
-    kernels_.adam(factors, {at(0), at(1), at(2), at(3)}, {at(9), at(10), at(11)},
-                  std::min(share.end * grain, count_) - first);
+    const auto at = [&](std::size_t i) { return static_cast<float*>(launch.operands[i]) + begin; };
+    const FlushSubnormals flush(flushes_);
+    kernels_.adam(factors, {at(0), at(1), at(2), at(3)}, {at(9), at(10), at(11)}, end - begin);
   }
 
  private:
   const RowKernels& kernels_;
-  std::int64_t count_;
+  bool flushes_;
 };
 
 }  // namespace

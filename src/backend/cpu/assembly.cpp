@@ -1,5 +1,6 @@
 // concat and slice_update. Each task copies its share of every piece.
 
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/strided_copy.hpp"
 #include "ops/slicing.hpp"
@@ -26,11 +27,20 @@ class AssemblyKernel final : public Kernel {
     tasks[0] = machine.tasks_for(nanoseconds);
     // An update goes over the copy, so it waits for that.
     if (is_update) tasks[1] = machine.tasks_for(pieces_[1].nanoseconds());
+    if (const Index rows = first_dim_before(whole.sizes, axis); rows > 1)
+      division = by_leading_dims(step, rows);
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
     for (std::size_t i = phase; i < (tasks[1] > 0 ? phase + 1 : pieces_.size()); ++i) {
       pieces_[i].run(launch.operands[i], launch.operands[pieces_.size()], tasks[phase], task);
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    for (std::size_t i = 0; i < pieces_.size(); ++i) {
+      pieces_[i].run_units(launch.operands[i], launch.operands[pieces_.size()], begin, end,
+                           division.units);
     }
   }
 

@@ -1,11 +1,12 @@
-// conv and conv_image, which both gather from a source through weights. The first phase lays the
-// weights out for the second. That is a matrix product with the patches, or for depthwise
-// convolution a sum of products along the channels. A task takes each sum through its whole depth.
+// conv and conv_image. The first phase lays the weights out for the second. That is a matrix
+// product with the patches, or for depthwise convolution a sum of products along the channels. A
+// task takes each sum through its whole depth.
 
+#include "backend/cpu/conv_problem.hpp"
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/patches.hpp"
-#include "backend/cpu/simd/gemm.hpp"
 #include "backend/cpu/simd/rows.hpp"
+#include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
 
 namespace gradcut::backend::cpu {
@@ -13,53 +14,19 @@ namespace {
 
 using Index = std::int64_t;
 
-/// Either op, as seen from its source and its target.
-struct Problem {
-  explicit Problem(const StepView& step)
-      : source_pixel(step.operand(0).layout.sizes.back()),
-        target_pixel(step.output().layout.sizes.back()) {
-    const bool is_forward = step.node().is("conv");
-    const Sizes& image = step.operand(is_forward ? 0 : 2).layout.sizes;
-    const Layout& weights = step.operand(1).layout;
-    const ops::Geometry geometry(step.node().attributes, image,
-                                 step.operand(is_forward ? 2 : 0).layout.sizes, weights.sizes);
-    sweeps = is_forward ? std::vector{forward_sweep(geometry, image[0])}
-                        : backward_sweeps(geometry, image[0]);
-    groups = image.back() / weights.sizes[geometry.dims];
-    source_stride = weights.strides[geometry.dims];
-    target_stride = weights.strides.back();
-    group_stride = weights.sizes.back() / groups * target_stride;
-    if (!is_forward) std::swap(source_stride, target_stride);
-    const View view{nullptr, f32, weights.sizes, weights.strides};
-    for (Index tap = 0; tap < ops::Geometry::count(geometry.taps); ++tap)
-      tap_offsets.push_back(geometry.offset(view, 0, tap));
-    const auto per_tap = source_pixel / groups * target_pixel;
-    for (const Sweep& sweep : sweeps)
-      products += static_cast<double>(sweep.rows() * std::ssize(sweep.taps) * per_tap);
-  }
-
-  bool is_depthwise() const { return source_pixel == groups && target_pixel == groups; }
-
-  std::vector<Sweep> sweeps;
-  Index source_pixel;
-  Index target_pixel;
-  Index groups;
-  /// Through the weights.
-  std::vector<Index> tap_offsets;
-  Index group_stride;
-  Index source_stride;
-  Index target_stride;
-  double products = 0;
-};
-
 class DepthwiseKernel final : public Kernel {
  public:
-  DepthwiseKernel(Problem problem, const Machine& machine)
-      : problem_(std::move(problem)), kernels_(row_kernels(machine.isa)) {
+  DepthwiseKernel(ConvProblem problem, const StepView& step, const Machine& machine)
+      : problem_(std::move(problem)),
+        kernels_(row_kernels(machine.isa)),
+        flushes_(machine.paths.flush_subnormals) {
     nanoseconds = problem_.products * (0.1 + 3 / static_cast<double>(problem_.groups));
     workspace_bytes = problem_.tap_offsets.size() * problem_.groups * sizeof(float);
     scratch_bytes = problem_.tap_offsets.size() * sizeof(RunPair);
     tasks[1] = machine.tasks_for(nanoseconds);
+    packing = {1, false};
+    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
+    division.has_setup = true;
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
@@ -73,36 +40,49 @@ class DepthwiseKernel final : public Kernel {
       }
       return;
     }
-    auto* const pairs = reinterpret_cast<RunPair*>(launch.scratch);
     for (const Sweep& sweep : problem_.sweeps) {
       const Share share(sweep.rows(), tasks[1], task);
-      sweep.for_each_row(share.begin, share.end, [&](Index /*row*/, const Sweep::Place& place) {
-        const float* const image =
-            static_cast<const float*>(launch.operands[0]) + sweep.first_position(place) * channels;
-        std::size_t count = 0;
-        for (const Sweep::Tap& tap : sweep.taps) {
-          if (const Index position = sweep.source_position(place, tap); position >= 0)
-            pairs[count++] = {image + position * channels, weights + tap.number * channels};
-        }
-        kernels_.sum_of_products(
-            {pairs, count}, channels,
-            static_cast<float*>(launch.operands[2]) + sweep.target_position(place) * channels,
-            false);
-      });
+      run_rows(launch, sweep, share.begin, share.end);
     }
   }
 
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    for (const Sweep& sweep : problem_.sweeps)
+      run_rows(launch, sweep, begin * sweep.rows_in_image(), end * sweep.rows_in_image());
+  }
+
  private:
-  Problem problem_;
+  void run_rows(const Launch& launch, const Sweep& sweep, Index begin, Index end) const {
+    const FlushSubnormals flush(flushes_);
+    const Index channels = problem_.groups;
+    const auto* const weights = reinterpret_cast<const float*>(launch.workspace);
+    auto* const pairs = reinterpret_cast<RunPair*>(launch.scratch);
+    sweep.for_each_row(begin, end, [&](Index /*row*/, const Sweep::Place& place) {
+      const float* const image =
+          static_cast<const float*>(launch.operands[0]) + sweep.first_position(place) * channels;
+      std::size_t count = 0;
+      for (const Sweep::Tap& tap : sweep.taps) {
+        if (const Index position = sweep.source_position(place, tap); position >= 0)
+          pairs[count++] = {image + position * channels, weights + tap.number * channels};
+      }
+      kernels_.sum_of_products(
+          {pairs, count}, channels,
+          static_cast<float*>(launch.operands[2]) + sweep.target_position(place) * channels, false);
+    });
+  }
+
+  ConvProblem problem_;
   const RowKernels& kernels_;
+  bool flushes_;
 };
 
 /// A block of patches stays in L2 while the panels of weights, each of which fits in L1, go by.
 class ConvKernel final : public Kernel {
  public:
-  ConvKernel(Problem problem, const Machine& machine)
+  ConvKernel(ConvProblem problem, const StepView& step, const Machine& machine)
       : problem_(std::move(problem)),
         gemm_(gemm_kernels(machine.isa)),
+        flushes_(machine.paths.flush_subnormals),
         channels_(problem_.source_pixel / problem_.groups),
         columns_(problem_.target_pixel / problem_.groups),
         panels_(ceil_div(columns_, gemm_.tile_columns)),
@@ -130,20 +110,43 @@ class ConvKernel final : public Kernel {
     }
     workspace_bytes = floats * sizeof(float);
     widest_ = ceil_div(panels_, column_blocks_) * gemm_.tile_columns;
-    scratch_bytes = (product_offset() + block_rows_ * widest_) * sizeof(float);
+    scratch_bytes = std::max(product_offset() + block_rows_ * widest_,
+                             std::ssize(problem_.tap_offsets) * gemm_.tile_columns) *
+                    sizeof(float);
     tasks = {machine.tasks_for(static_cast<double>(floats), problem_.groups * panels_),
              static_cast<std::size_t>(workers == 1 ? 1 : std::min(blocks_, 8 * workers))};
+    looks_ahead_ = workspace_bytes > machine.l2_bytes / 2;
+    packing = {1, false};
+    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
+    division.has_setup = true;
+    division.least = division.best =
+        ceil_div(looks_ahead_ ? block_rows_ : 1, problem_.sweeps[0].rows_in_image());
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
     const Share share(phase == 0 ? problem_.groups * panels_ : blocks_, tasks[phase], task);
     for (Index index = share.begin; index < share.end; ++index) {
       if (phase == 0) {
-        for (std::size_t part = 0; part < parts_.size(); ++part) pack(launch, part, index);
-      } else {
-        const auto part =
-            std::ranges::upper_bound(parts_, index, {}, &Part::first_block) - parts_.begin() - 1;
-        run_block(launch, part, index - parts_[part].first_block);
+        pack(launch, index);
+        continue;
+      }
+      const auto part =
+          std::ranges::upper_bound(parts_, index, {}, &Part::first_block) - parts_.begin() - 1;
+      const Index block = index - parts_[part].first_block;
+      const Index row = block / columns_in_all() * block_rows_;
+      run_block(launch, part, block % columns_in_all(), row,
+                std::min(block_rows_, problem_.sweeps[part].rows() - row));
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    for (std::size_t part = 0; part < parts_.size(); ++part) {
+      const Index in_image = problem_.sweeps[part].rows_in_image();
+      const Index rows = (end - begin) * in_image;
+      const Index step = round_up(ceil_div(rows, ceil_div(rows, block_rows_)), gemm_.tile_rows);
+      for (Index done = 0; done < rows; done += step) {
+        for (Index block = 0; block < columns_in_all(); ++block)
+          run_block(launch, part, block, begin * in_image + done, std::min(step, rows - done));
       }
     }
   }
@@ -156,6 +159,8 @@ class ConvKernel final : public Kernel {
     Index first_block;
   };
 
+  /// The blocks of columns of all groups.
+  Index columns_in_all() const { return problem_.groups * column_blocks_; }
   Index panel_size(const Sweep& sweep) const {
     return std::ssize(sweep.taps) * channels_ * gemm_.tile_columns;
   }
@@ -171,29 +176,39 @@ class ConvKernel final : public Kernel {
   }
 
   /// Channel by channel, which reads PyTorch's layout in order.
-  void pack(const Launch& launch, std::size_t part, Index number) const {
+  void pack(const Launch& launch, Index number) const {
     const Index first = number % panels_ * gemm_.tile_columns;
     const Index columns = std::min(gemm_.tile_columns, columns_ - first);
     const float* const weights = static_cast<const float*>(launch.operands[1]) +
                                  number / panels_ * problem_.group_stride +
                                  first * problem_.target_stride;
+    if (problem_.tap_offsets.size() == 1) {
+      for (std::size_t part = 0; part < parts_.size(); ++part) {
+        if (problem_.sweeps[part].taps.empty()) continue;
+        gemm_.pack({weights, problem_.source_stride, problem_.target_stride}, channels_, columns,
+                   panel(launch, part, number));
+      }
+      return;
+    }
+    auto* const taps = reinterpret_cast<float*>(launch.scratch);
+    const Index width = gemm_.tile_columns;
     for (Index channel = 0; channel < channels_; ++channel) {
-      float* to = panel(launch, part, number) + channel * gemm_.tile_columns;
-      for (const Sweep::Tap& tap : problem_.sweeps[part].taps) {
-        const float* const from =
-            weights + problem_.tap_offsets[tap.number] + channel * problem_.source_stride;
-        for (Index j = 0; j < columns; ++j) to[j] = from[j * problem_.target_stride];
-        to += channels_ * gemm_.tile_columns;
+      problem_.pack_taps(gemm_, weights + channel * problem_.source_stride, columns, taps);
+      for (std::size_t part = 0; part < parts_.size(); ++part) {
+        float* to = panel(launch, part, number) + channel * width;
+        for (const Sweep::Tap& tap : problem_.sweeps[part].taps) {
+          std::copy_n(taps + tap.number * width, width, to);
+          to += channels_ * width;
+        }
       }
     }
   }
 
-  void run_block(const Launch& launch, std::size_t part, Index block) const {
+  void run_block(const Launch& launch, std::size_t part, Index block, Index row, Index rows) const {
+    const FlushSubnormals flush(flushes_);
     const Sweep& sweep = problem_.sweeps[part];
     const Share panels(panels_, column_blocks_, block % column_blocks_);
-    const Index group = block / column_blocks_ % problem_.groups;
-    const Index row = block / column_blocks_ / problem_.groups * block_rows_;
-    const Index rows = std::min(block_rows_, sweep.rows() - row);
+    const Index group = block / column_blocks_;
     const Index column = panels.begin * gemm_.tile_columns;
     const Index columns = std::min(panels.end * gemm_.tile_columns, columns_) - column;
     auto* const scratch = reinterpret_cast<float*>(launch.scratch);
@@ -209,21 +224,22 @@ class ConvKernel final : public Kernel {
       const Index depth = patches.columns();
       patches.gather(sweep, static_cast<const float*>(launch.operands[0]) + group * channels_, row,
                      rows, scratch + patches_offset());
-      for (Index done = 0; done < columns; done += gemm_.tile_columns) {
-        const float* const weights =
-            panel(launch, part, group * panels_ + (column + done) / gemm_.tile_columns) +
-            patches.first_column() * gemm_.tile_columns;
-        gemm_.multiply({{scratch + patches_offset(), depth, 1},
-                        {weights, gemm_.tile_columns, 1},
-                        product + done,
-                        stride,
-                        rows,
-                        std::min(gemm_.tile_columns, columns - done),
-                        depth,
-                        depth,
-                        scratch,
-                        patches.first_column() > 0});
-      }
+      const float* const weights = panel(launch, part, group * panels_ + panels.begin) +
+                                   patches.first_column() * gemm_.tile_columns;
+      const bool is_last = &patches == &parts_[part].patches.back();
+      gemm_.multiply({{scratch + patches_offset(), depth, 1},
+                      {weights, gemm_.tile_columns, 1},
+                      product,
+                      stride,
+                      rows,
+                      columns,
+                      depth,
+                      depth,
+                      scratch,
+                      patches.first_column() > 0,
+                      panel_size(sweep),
+                      looks_ahead_,
+                      is_last ? nullptr : weights + depth * gemm_.tile_columns});
     }
     if (is_direct) return;
     sweep.for_each_row(row, row + rows, [&](Index at, const Sweep::Place& place) {
@@ -232,8 +248,10 @@ class ConvKernel final : public Kernel {
     });
   }
 
-  Problem problem_;
+  ConvProblem problem_;
   const GemmKernels& gemm_;
+  bool flushes_;
+  bool looks_ahead_ = false;
   /// Of one group: the source's channels, and the target's, also in panels.
   Index channels_;
   Index columns_;
@@ -251,9 +269,11 @@ class ConvKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_conv(const StepView& step, const Machine& machine) {
   if (step.output().layout.sizes.count() == 0) return nullptr;
-  Problem problem(step);
-  if (problem.is_depthwise()) return std::make_unique<DepthwiseKernel>(std::move(problem), machine);
-  return std::make_unique<ConvKernel>(std::move(problem), machine);
+  if (std::unique_ptr<Kernel> winograd = make_winograd(step, machine)) return winograd;
+  ConvProblem problem(step);
+  if (problem.is_depthwise())
+    return std::make_unique<DepthwiseKernel>(std::move(problem), step, machine);
+  return std::make_unique<ConvKernel>(std::move(problem), step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

@@ -1,8 +1,7 @@
-// The gradient of a convolution's weights: the transposed patches times the seed. The sum runs over
-// all places and the result is small, so the places are cut into chunks, whose partial results a
-// second phase adds in order. The chunks depend on the shapes alone.
+// The gradient of a convolution's weights: the transposed patches times the seed.
 
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partial_sums.hpp"
 #include "backend/cpu/patches.hpp"
 #include "backend/cpu/simd/gemm.hpp"
 #include "backend/cpu/simd/rows.hpp"
@@ -13,10 +12,11 @@ namespace {
 
 using Index = std::int64_t;
 
-class ConvWeightsKernel final : public Kernel {
+class ConvWeightsKernel final : public PartialSumsKernel {
  public:
   ConvWeightsKernel(const StepView& step, const Machine& machine)
-      : gemm_(gemm_kernels(machine.isa)),
+      : PartialSumsKernel(step, machine),
+        gemm_(gemm_kernels(machine.isa)),
         rows_(row_kernels(machine.isa)),
         sweep_(forward_sweep({step.node().attributes, step.operand(0).layout.sizes,
                               step.operand(1).layout.sizes, step.output().layout.sizes},
@@ -27,49 +27,19 @@ class ConvWeightsKernel final : public Kernel {
         channels_(weights_ / outputs_ / std::ssize(sweep_.taps)),
         groups_(pixel_ / channels_),
         is_depthwise_(channels_ == 1 && outputs_ == groups_) {
+    Index blocks = 1;
     if (!is_depthwise_) {
       patches_ = cut_patches(sweep_, pixel_, channels_, side);
       column_blocks_ = ceil_div(outputs_ / groups_, side);
-      blocks_ = groups_ * std::ssize(patches_) * column_blocks_;
+      blocks = groups_ * std::ssize(patches_) * column_blocks_;
     }
-    constexpr Index enough_units = 64;
-    chunks_ =
-        std::max<Index>(std::min(sweep_.rows() / (4 * run_length), enough_units / blocks_), 1);
     nanoseconds =
         static_cast<double>(sweep_.rows() * weights_) *
         (is_depthwise_ ? 0.15
                        : 0.2 / static_cast<double>(gemm_.lanes) +
                              0.3 * static_cast<double>(groups_) / static_cast<double>(outputs_));
-    const std::size_t workers = machine.tasks_for(nanoseconds);
-    tasks[0] = workers == 1 ? 1 : std::min<std::size_t>(blocks_ * chunks_, 8 * workers);
     scratch_bytes = 3 * side * run_length * sizeof(float);
-    if (chunks_ == 1) return;
-    tasks[1] = machine.tasks_for(0.2 * static_cast<double>(chunks_ * weights_));
-    workspace_bytes = chunks_ * weights_ * sizeof(float);
-  }
-
-  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
-    auto* const out = static_cast<float*>(launch.operands[2]);
-    auto* const partials = chunks_ > 1 ? reinterpret_cast<float*>(launch.workspace) : out;
-    const Share share(phase == 0 ? blocks_ * chunks_ : weights_, tasks[phase], task);
-    if (phase == 1) {
-      std::fill(out + share.begin, out + share.end, 0.0F);
-      rows_.folds[static_cast<std::size_t>(Fold::sum)].across(
-          partials + share.begin, chunks_, weights_, share.end - share.begin, out + share.begin);
-      return;
-    }
-    for (Index unit = share.begin; unit < share.end; ++unit) {
-      const Share chunk(sweep_.rows(), chunks_, unit / blocks_);
-      for (Index row = chunk.begin; row < chunk.end; row += run_length) {
-        const Piece piece{row, std::min(run_length, chunk.end - row),
-                          partials + unit / blocks_ * weights_, row > chunk.begin};
-        if (is_depthwise_) {
-          add_depthwise(launch, piece);
-        } else {
-          add_block(launch, piece, unit % blocks_);
-        }
-      }
-    }
+    divide(step, machine, blocks, sweep_.rows_in_image(), 4 * run_length);
   }
 
  private:
@@ -84,6 +54,17 @@ class ConvWeightsKernel final : public Kernel {
     float* totals;
     bool accumulates;
   };
+
+  void sum_block(const Launch& launch, Index block, Share rows, float* totals) const override {
+    for (Index row = rows.begin; row < rows.end; row += run_length) {
+      const Piece piece{row, std::min(run_length, rows.end - row), totals, row > rows.begin};
+      if (is_depthwise_) {
+        add_depthwise(launch, piece);
+      } else {
+        add_block(launch, piece, block);
+      }
+    }
+  }
 
   void add_block(const Launch& launch, const Piece& piece, Index block) const {
     const Index column = block % column_blocks_ * side;
@@ -136,13 +117,12 @@ class ConvWeightsKernel final : public Kernel {
   bool is_depthwise_;
   std::vector<Patches> patches_;
   Index column_blocks_ = 1;
-  Index blocks_ = 1;
-  Index chunks_ = 1;
 };
 
 }  // namespace
 
 std::unique_ptr<Kernel> make_conv_weights(const StepView& step, const Machine& machine) {
+  if (std::unique_ptr<Kernel> winograd = make_winograd_weights(step, machine)) return winograd;
   return std::make_unique<ConvWeightsKernel>(step, machine);
 }
 

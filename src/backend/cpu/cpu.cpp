@@ -6,6 +6,7 @@
 
 #include "backend/cpu/expression.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/peak.hpp"
 #include "base/dims.hpp"
 
 namespace gradcut::backend::cpu {
@@ -24,19 +25,35 @@ struct Entry {
 };
 
 constexpr auto entries = std::to_array<Entry>({
-    {"matmul", make_matmul, 0},           {"conv", make_conv, 0b1},
-    {"conv_image", make_conv, 0b1},       {"conv_weights", make_conv_weights, 0b11},
-    {"max_pool", make_max_pool, 0b1},     {"sum", make_reduction, 0b1},
-    {"max", make_reduction, 0b1},         {"min", make_reduction, 0b1},
-    {"argmax", make_ranking, 0b1},        {"argmin", make_ranking, 0b1},
-    {"top_k", make_ranking, 0b1},         {"cumsum", make_cumsum, 0b1},
-    {"softmax", make_softmax, 0b1},       {"log_softmax", make_softmax, 0b1},
-    {"cross_entropy", make_softmax, 0b1}, {"cross_entropy_gradient", make_softmax, 0b1},
-    {"normalise", make_normalise, 0b1},   {"normalise_gradient", make_normalise, 0b111},
-    {"concat", make_assembly, 0, true},   {"slice_update", make_assembly, 0, true},
-    {"gather", make_gather, 0b10, true},  {"take_along_axis", make_gather, 0b11, true},
-    {"index_add", make_scatter, 0b110},   {"scatter", make_scatter, 0b110},
-    {"uniform", make_uniform, 0b1, true}, {"adam", make_adam, 0b1111},
+    {"matmul", make_matmul, 0},
+    {"conv", make_conv, 0b1},
+    {"conv_image", make_conv, 0b1},
+    {"conv_weights", make_conv_weights, 0b11},
+    {"max_pool", make_max_pool, 0b1},
+    {"sum", make_reduction, 0b1},
+    {"max", make_reduction, 0b1},
+    {"min", make_reduction, 0b1},
+    {"argmax", make_ranking, 0b1},
+    {"argmin", make_ranking, 0b1},
+    {"top_k", make_ranking, 0b1},
+    {"cumsum", make_cumsum, 0b1},
+    {"softmax", make_softmax, 0b1},
+    {"log_softmax", make_softmax, 0b1},
+    {"cross_entropy", make_softmax, 0b1},
+    {"cross_entropy_gradient", make_softmax, 0b1},
+    {"normalise", make_normalise, 0b1},
+    {"normalise_gradient", make_normalise, 0b111},
+    {"concat", make_assembly, 0, true},
+    {"slice_update", make_assembly, 0, true},
+    {"gather", make_gather, 0b10, true},
+    {"take_along_axis", make_gather, 0b11, true},
+    {"index_add", make_scatter, 0b110},
+    {"scatter", make_scatter, 0b110},
+    {"uniform", make_uniform, 0b1, true},
+    {"adam", make_adam, 0b1111},
+    {"moments", make_moments, 0b1},
+    {"attention", make_attention, 0b111000},
+    {"attention_gradient", make_attention, 0b1110000},
 });
 
 const Entry* entry_for(const ir::Node& node) {
@@ -77,6 +94,11 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Kernel> prepare(const StepView& step) const override {
     Factory* const make = factory_for(step.graph(), step.node());
     return make == nullptr ? nullptr : make(step, machine_);
+  }
+
+  std::size_t cache_bytes() const override { return machine_.l2_bytes; }
+  std::function<Peak()> peak_meter() const override {
+    return [machine = machine_] { return measure_peak(machine); };
   }
 
  private:

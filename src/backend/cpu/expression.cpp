@@ -2,6 +2,7 @@
 #include "backend/cpu/expression.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace gradcut::backend::cpu {
 
@@ -14,10 +15,20 @@ class Expression::TileRun {
       : code_(expression.code_),
         kernels_(expression.kernels_),
         planes_(planes),
-        registers_(reinterpret_cast<float*>(scratch)) {}
+        registers_(reinterpret_cast<float*>(scratch)) {
+    const Index width = LaneCall::unrolled * kernels_.lanes;
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      if (!code_[i].is_uniform) continue;
+      float* const to = registers_ + expression.registers_ * tile_size + code_[i].reg * width;
+      kernels_.load(code_[i].dtype, {planes[code_[i].plane].data, 0, 0}, 1, width, to);
+      values_[i] = {to, 0, 0};
+    }
+  }
 
   /// A tile whose columns are whole vectors keeps its rows. A narrower one becomes one long row.
-  void run(Index row, Index rows, Index column, Index columns) {
+  /// The results for the first `skipped` columns are not stored.
+  void run(Index row, Index rows, Index column, Index columns, Index skipped) {
+    skipped_ = skipped;
     row_ = row;
     rows_ = rows;
     column_ = column;
@@ -27,10 +38,10 @@ class Expression::TileRun {
       const Instruction& instruction = code_[i];
       if (instruction.kind == Instruction::Kind::compute) {
         values_[i] = compute(instruction);
-      } else if (instruction.kind == Instruction::Kind::load) {
-        values_[i] = load(instruction);
-      } else {
+      } else if (instruction.kind == Instruction::Kind::store) {
         store(instruction);
+      } else if (!instruction.is_uniform) {
+        values_[i] = load(instruction);
       }
     }
   }
@@ -51,10 +62,15 @@ class Expression::TileRun {
     call.rows = is_flattened_ ? 1 : rows_;
     call.columns =
         is_flattened_ ? (rows_ * columns_ + kernels_.lanes - 1) & -kernels_.lanes : columns_;
-    const bool is_direct = instruction.plane != unused && !is_flattened_;
+    const bool is_direct = instruction.plane != unused && !is_flattened_ && skipped_ == 0;
     call.out = is_direct ? reinterpret_cast<float*>(corner(instruction)) : register_of(instruction);
     call.out_stride = is_direct ? planes_[instruction.plane].row_stride : columns_;
-    for (std::size_t k = 0; k < instruction.arity; ++k) call.in[k] = values_[instruction.in[k]];
+    bool is_one_run = call.out_stride == columns_;
+    for (std::size_t k = 0; k < instruction.arity; ++k) {
+      call.in[k] = values_[instruction.in[k]];
+      is_one_run &= call.in[k].row_stride == call.in[k].step * columns_;
+    }
+    if (is_one_run) call.columns *= std::exchange(call.rows, 1);
     instruction.op(call);
     return {call.out, call.out_stride, 1};
   }
@@ -68,16 +84,12 @@ class Expression::TileRun {
     const bool rows_repeat = plane.row_stride == 0 || rows_ == 1;
     const bool splats = plane.column_stride == 0 && (rows_repeat || !is_flattened_);
     const Index rows = rows_repeat && (splats || !is_flattened_) ? 1 : rows_;
-    const Index width = splats ? kernels_.lanes : columns_;
+    const Index widest_splat = LaneCall::unrolled * kernels_.lanes;
+    const Index width =
+        splats ? (rows == 1 ? widest_splat : std::min(widest_splat, columns_)) : columns_;
     float* const to = register_of(instruction);
-    if (plane.row_stride == width * plane.column_stride && !splats) {
-      kernels_.load(instruction.dtype, from, plane.column_stride, rows * width, to);
-    } else {
-      for (Index r = 0; r < rows; ++r) {
-        kernels_.load(instruction.dtype, from + r * plane.row_stride * instruction.element_bytes,
-                      plane.column_stride, width, to + r * width);
-      }
-    }
+    kernels_.load(instruction.dtype, {from, plane.row_stride, plane.column_stride}, rows, width,
+                  to);
     return {to, rows == 1 ? 0 : width, splats ? 0 : 1};
   }
 
@@ -86,13 +98,17 @@ class Expression::TileRun {
     std::byte* const to = corner(instruction);
     if (reinterpret_cast<const std::byte*>(value.data) == to) return;
     const Index stride = planes_[instruction.plane].row_stride;
-    if (stride == columns_ && value.row_stride == columns_) {
+    if (skipped_ > 0 && instruction.dtype == f32) {
+      kernels_.store_ends(value, rows_, skipped_, reinterpret_cast<float*>(to), stride);
+      return;
+    }
+    if (skipped_ == 0 && stride == columns_ && value.row_stride == columns_) {
       kernels_.store(instruction.dtype, value.data, rows_ * columns_, to);
       return;
     }
     for (Index r = 0; r < rows_; ++r) {
-      kernels_.store(instruction.dtype, value.data + r * value.row_stride, columns_,
-                     to + r * stride * instruction.element_bytes);
+      kernels_.store(instruction.dtype, value.data + r * value.row_stride + skipped_,
+                     columns_ - skipped_, to + (r * stride + skipped_) * instruction.element_bytes);
     }
   }
 
@@ -104,6 +120,7 @@ class Expression::TileRun {
   Index rows_ = 0;
   Index column_ = 0;
   Index columns_ = 0;
+  Index skipped_ = 0;
   bool is_flattened_ = false;
   /// An op takes two instructions at most, and a plane one.
   std::array<LaneInput, 2 * most_ops + most_planes> values_;
@@ -118,17 +135,20 @@ void Expression::run(Index rows, Index columns, const Plane* planes, std::byte* 
   const Index widest = has_transposed ? 32 : tile_size;
   const Index whole = columns & -kernels_.lanes;
   TileRun tiles(*this, planes, scratch);
-  const auto sweep = [&](Index first, Index end) {
+  const auto sweep = [&](Index first, Index end, Index skipped) {
     const Index width = std::min(end - first, widest);
     const Index height = rows * width <= tile_size ? rows : tile_size / width;
     for (Index row = 0; row < rows; row += height) {
       for (Index column = first; column < end; column += width) {
-        tiles.run(row, std::min(height, rows - row), column, std::min(width, end - column));
+        tiles.run(row, std::min(height, rows - row), column, std::min(width, end - column),
+                  skipped);
       }
     }
   };
-  if (whole > 0) sweep(0, whole);
-  if (whole < columns) sweep(whole, columns);
+  if (whole > 0) sweep(0, whole, 0);
+  // The last vector of each row overlaps the one before, whose operands may be gone by now.
+  const Index last = std::max<Index>(columns - kernels_.lanes, 0);
+  if (whole < columns) sweep(last, columns, whole - last);
 }
 
 }  // namespace gradcut::backend::cpu

@@ -2,7 +2,7 @@
 //
 // Each instruction is a vector loop over one tile, so interpreting costs little and nothing has to
 // be compiled. float32 operands with contiguous rows are read and written where they lie. Others,
-// and the columns that do not fill a vector, pass through registers: tiles in the thread's scratch.
+// and rows that do not fill a vector, pass through registers: tiles in the thread's scratch.
 #pragma once
 
 #include <cstddef>
@@ -33,12 +33,15 @@ class Expression {
   static const ir::Node* fused_matmul(const ir::Node& node);
 
   /// Plane i is the step's operand i. The product of a fused matmul is one more, after them.
-  Expression(const StepView& step, const LaneKernels& kernels);
+  Expression(const StepView& step, const Machine& machine);
 
   void run(std::int64_t rows, std::int64_t columns, const Plane* planes, std::byte* scratch) const;
 
   bool uses(std::size_t plane) const;
-  std::size_t scratch_bytes() const { return registers_ * tile_size * sizeof(float); }
+  std::size_t scratch_bytes() const {
+    return (registers_ * tile_size + uniforms_ * LaneCall::unrolled * kernels_.lanes) *
+           sizeof(float);
+  }
   double nanoseconds_per_element() const { return nanoseconds_; }
 
  private:
@@ -56,8 +59,10 @@ class Expression {
     std::uint8_t reg = unused;
     std::uint8_t arity = 0;
     std::uint8_t element_bytes = sizeof(float);
-    std::array<std::uint16_t, 3> in = {};
+    std::array<std::uint16_t, 4> in = {};
     LaneOp op = nullptr;
+    /// A load of one number throughout. It has a short register of its own, filled once.
+    bool is_uniform = false;
   };
   class Compiler;
   class TileRun;
@@ -65,6 +70,7 @@ class Expression {
   const LaneKernels& kernels_;
   std::vector<Instruction> code_;
   std::size_t registers_ = 0;
+  std::uint8_t uniforms_ = 0;
   double nanoseconds_ = 0;
 };
 

@@ -49,7 +49,7 @@ bool Expression::can_run(const Graph& graph, const Node& node) {
 
 class Expression::Compiler {
  public:
-  Compiler(Expression& expression, const StepView& step)
+  Compiler(Expression& expression, const StepView& step, bool pairs)
       : expression_(expression), code_(expression.code_), step_(step) {
     const Node& node = step.node();
     if (node.is("fused")) {
@@ -60,6 +60,7 @@ class Expression::Compiler {
       store(compute(step.graph(), node, inputs), step.input_count());
     }
     code_.insert(code_.end(), late_stores_.begin(), late_stores_.end());
+    if (pairs) pair_ops();
     assign_registers();
   }
 
@@ -81,7 +82,10 @@ class Expression::Compiler {
 
   std::uint16_t load(std::size_t plane) {
     expression_.nanoseconds_ += 0.1;
-    return append(transfer(Kind::load, plane));
+    Instruction instruction = transfer(Kind::load, plane);
+    instruction.is_uniform =
+        plane < step_.operand_count() && step_.operand(plane).layout.sizes.count() == 1;
+    return append(instruction);
   }
 
   std::uint16_t call(std::string_view op, const std::vector<std::uint16_t>& inputs) {
@@ -90,6 +94,8 @@ class Expression::Compiler {
                             .op = expression_.kernels_.find(op)};
     if (instruction.op == nullptr) fail("the cpu back end has no instruction for {}", op);
     std::ranges::copy(inputs, instruction.in.begin());
+    names_.resize(code_.size());
+    names_.emplace_back(op);
     return append(instruction);
   }
 
@@ -148,6 +154,44 @@ class Expression::Compiler {
     }
   }
 
+  /// An op whose result one other op alone reads is done within that, where there is an instruction
+  /// for the two. That spares a store and a load, and rounds as before.
+  void pair_ops() {
+    names_.resize(code_.size());
+    std::vector<int> readers(code_.size());
+    for (const Instruction& instruction : code_) {
+      for (std::size_t k = 0; k < instruction.arity; ++k) ++readers[instruction.in[k]];
+    }
+    std::vector<Instruction> paired;
+    std::vector<bool> is_absorbed(code_.size());
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      for (std::size_t k = 0; k < code_[i].arity && !names_[i].empty(); ++k) {
+        const std::uint16_t inner = code_[i].in[k];
+        if (names_[inner].empty() || readers[inner] != 1) continue;
+        const LaneOp both = expression_.kernels_.find(
+            fmt::format("{} {} {}", names_[inner], k == 0 ? "then" : "under", names_[i]));
+        if (both == nullptr || k > 1) continue;
+        Instruction merged = code_[i];
+        merged.op = both;
+        merged.in = code_[inner].in;
+        merged.arity = code_[inner].arity;
+        for (std::size_t other = 0; other < code_[i].arity; ++other) {
+          if (other != k) merged.in[merged.arity++] = code_[i].in[other];
+        }
+        code_[i] = merged;
+        names_[i].clear();
+        is_absorbed[inner] = true;
+      }
+    }
+    std::vector<std::uint16_t> moved_to(code_.size());
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      if (is_absorbed[i]) continue;
+      moved_to[i] = static_cast<std::uint16_t>(paired.size());
+      for (std::uint16_t& input : paired.emplace_back(code_[i]).in) input = moved_to[input];
+    }
+    code_ = std::move(paired);
+  }
+
   /// A result never shares a register with its own operands: a broadcast one is read many times.
   void assign_registers() {
     std::vector<std::size_t> last_use(code_.size());
@@ -156,23 +200,29 @@ class Expression::Compiler {
     }
     std::vector<std::size_t> busy_until;
     for (std::size_t i = 0; i < code_.size(); ++i) {
-      if (code_[i].kind == Kind::store) continue;
+      if (code_[i].kind == Kind::store || code_[i].is_uniform) continue;
       auto free = std::ranges::find_if(busy_until, [&](std::size_t until) { return until < i; });
       if (free == busy_until.end()) free = busy_until.insert(free, 0);
       *free = last_use[i];
       code_[i].reg = static_cast<std::uint8_t>(free - busy_until.begin());
     }
     expression_.registers_ = busy_until.size();
+    for (Instruction& instruction : code_) {
+      if (instruction.is_uniform) instruction.reg = expression_.uniforms_++;
+    }
   }
 
   Expression& expression_;
   std::vector<Instruction>& code_;
   const StepView& step_;
   std::vector<Instruction> late_stores_;
+  /// By instruction: its op, while it can still be paired.
+  std::vector<std::string> names_;
 };
 
-Expression::Expression(const StepView& step, const LaneKernels& kernels) : kernels_(kernels) {
-  const Compiler compiler(*this, step);
+Expression::Expression(const StepView& step, const Machine& machine)
+    : kernels_(lane_kernels(machine.isa)) {
+  const Compiler compiler(*this, step, machine.paths.paired_ops);
 }
 
 bool Expression::uses(std::size_t plane) const {

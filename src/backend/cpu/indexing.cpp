@@ -1,9 +1,10 @@
 // Reading and writing a table through indices. Each element of the result belongs to one task,
 // which goes through the indices in order, so the number of threads changes no bits.
 
+#include <cmath>
 #include <cstring>
 
-#include <cmath>
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
@@ -47,7 +48,7 @@ inline void copy_bytes(std::byte* to, const std::byte* from, Index bytes) {
 }
 
 /// The table may be strided, so that a lookup never copies all of it.
-class GatherKernel final : public Kernel {
+class GatherKernel final : public RangeKernel {
  public:
   GatherKernel(const StepView& step, const Machine& machine)
       : lookup_(step), bytes_(static_cast<Index>(element_bytes(lookup_.table.dtype))) {
@@ -59,22 +60,23 @@ class GatherKernel final : public Kernel {
     }
     is_dense_ = is_row_major(inner_.sizes, inner_.strides);
     const Index slices = lookup_.lines.outer * lookup_.index_count;
-    nanoseconds =
-        static_cast<double>(slices) * (4 + 0.15 * static_cast<double>(lookup_.lines.inner));
-    tasks[0] = machine.tasks_for(nanoseconds, slices);
+    // Through an outer dim it goes over the indices again and again.
+    plan::Division by_slices = by_leading_dims(step, slices, {0});
+    if (lookup_.lines.outer > 1) by_slices.parts[1] = 1;
+    divide(machine, std::move(by_slices),
+           static_cast<double>(slices) * (4 + 0.15 * static_cast<double>(lookup_.lines.inner)));
   }
 
-  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
+  void run_units(const Launch& launch, Index begin, Index end) const override {
     const View indices = lookup_.indices(launch);
     const Index slice_bytes = lookup_.lines.inner * bytes_;
     const Index step = lookup_.table.strides[lookup_.axis] * bytes_;
-    const Share share(lookup_.lines.outer * lookup_.index_count, tasks[0], task);
-    auto* to = static_cast<std::byte*>(launch.operands[2]) + share.begin * slice_bytes;
-    for (Index slice = share.begin; slice < share.end;) {
+    auto* to = static_cast<std::byte*>(launch.operands[2]) + begin * slice_bytes;
+    for (Index slice = begin; slice < end;) {
       auto* const first =
           static_cast<std::byte*>(launch.operands[0]) +
           offset_at(outer_.sizes, outer_.strides, slice / lookup_.index_count) * bytes_;
-      for (Index i = slice % lookup_.index_count; i < lookup_.index_count && slice < share.end;
+      for (Index i = slice % lookup_.index_count; i < lookup_.index_count && slice < end;
            ++i, ++slice, to += slice_bytes) {
         std::byte* const from = first + lookup_.position(indices, i) * step;
         if (is_dense_) {
@@ -106,20 +108,34 @@ class ElementKernel : public Kernel {
         strips_(ceil_div(lookup.lines.inner, strip)) {
     nanoseconds = 1.5 * static_cast<double>(lookup.index_count);
     tasks[phase] = machine.tasks_for(nanoseconds, lookup.lines.outer * strips_);
+    if (const Index rows = first_dim_before(lookup.table.sizes, lookup.axis); rows > 1)
+      division = by_leading_dims(step, rows);
   }
+
+  Share strips_of(std::size_t task) const {
+    return {lookup.lines.outer * strips_, tasks[phase_], task};
+  }
+  Index strips_in_unit() const { return lookup.lines.outer * strips_ / division.units; }
 
   /// Calls `visit(offset in the table, offset among the indices)`.
   template <class Visit>
-  void for_each_pick(const Launch& launch, std::size_t task, const Visit& visit) const {
+  void for_each_pick(const Launch& launch, Index first_strip, Index end_strip,
+                     const Visit& visit) const {
     const View indices = lookup.indices(launch);
     const auto [outer, length, inner] = lookup.lines;
-    const Share share(outer * strips_, tasks[phase_], task);
-    for (Index unit = share.begin; unit < share.end; ++unit) {
+    const Index plain_limit = std::min<Index>(length, INT32_MAX);
+    for (Index unit = first_strip; unit < end_strip; ++unit) {
       const Index first = unit % strips_ * strip;
       const Index end = std::min(first + strip, inner);
       const Index table = unit / strips_ * length * inner;
       for (Index row = unit / strips_ * picks_, last = row + picks_; row < last; ++row) {
-        for (Index i = first; i < end; ++i)
+        Index i = first;
+        // The winners of a pool come this way, and there are many.
+        for (const auto* const plain =
+                 static_cast<const std::uint32_t*>(indices.data) + row * inner;
+             indices.dtype == i32 && i < end && plain[i] < plain_limit; ++i)
+          visit(table + plain[i] * inner + i, row * inner + i);
+        for (; i < end; ++i)
           visit(table + lookup.position(indices, row * inner + i) * inner + i, row * inner + i);
       }
     }
@@ -139,10 +155,18 @@ class TakeKernel final : public ElementKernel {
   TakeKernel(const StepView& step, const Machine& machine) : ElementKernel(step, machine, 0) {}
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
+    take(launch, strips_of(task).begin, strips_of(task).end);
+  }
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    take(launch, begin * strips_in_unit(), end * strips_in_unit());
+  }
+
+ private:
+  void take(const Launch& launch, Index first_strip, Index end_strip) const {
     const auto bytes = static_cast<Index>(element_bytes(lookup.table.dtype));
     const auto* const table = static_cast<const std::byte*>(launch.operands[0]);
     auto* const out = static_cast<std::byte*>(launch.operands[2]);
-    for_each_pick(launch, task, [&](Index from, Index to) {
+    for_each_pick(launch, first_strip, end_strip, [&](Index from, Index to) {
       copy_bytes(out + to * bytes, table + from * bytes, bytes);
     });
   }
@@ -158,26 +182,39 @@ class ScatterKernel final : public ElementKernel {
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    if (phase == 0) {
+      start_.run(launch.operands[0], launch.operands[3], tasks[0], task);
+    } else {
+      update(launch, strips_of(task).begin, strips_of(task).end);
+    }
+  }
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    start_.run_units(launch.operands[0], launch.operands[3], begin, end, division.units);
+    update(launch, begin * strips_in_unit(), end * strips_in_unit());
+  }
+
+ private:
+  void update(const Launch& launch, Index first_strip, Index end_strip) const {
     const auto* const updates = static_cast<const float*>(launch.operands[2]);
     auto* const out = static_cast<float*>(launch.operands[3]);
-    if (phase == 0) {
-      start_.run(launch.operands[0], out, tasks[0], task);
-    } else if (combine_ == "add") {
-      for_each_pick(launch, task, [&](Index to, Index from) { out[to] += updates[from]; });
+    if (combine_ == "add") {
+      for_each_pick(launch, first_strip, end_strip,
+                    [&](Index to, Index from) { out[to] += updates[from]; });
     } else if (combine_ == "multiply") {
-      for_each_pick(launch, task, [&](Index to, Index from) { out[to] *= updates[from]; });
+      for_each_pick(launch, first_strip, end_strip,
+                    [&](Index to, Index from) { out[to] *= updates[from]; });
     } else if (combine_ != "replace") {
       const float sign = combine_ == "max" ? 1 : -1;
-      for_each_pick(launch, task, [&](Index to, Index from) {
+      for_each_pick(launch, first_strip, end_strip, [&](Index to, Index from) {
         if (!(sign * updates[from] <= sign * out[to]) && !std::isnan(out[to]))
           out[to] = updates[from];
       });
     } else {
-      for_each_pick(launch, task, [&](Index to, Index from) { out[to] = updates[from]; });
+      for_each_pick(launch, first_strip, end_strip,
+                    [&](Index to, Index from) { out[to] = updates[from]; });
     }
   }
 
- private:
   StridedCopy start_;
   std::string_view combine_;
 };
@@ -194,23 +231,41 @@ class IndexAddKernel final : public Kernel {
         static_cast<double>(outer * lookup_.index_count) * (4 + 0.2 * static_cast<double>(inner));
     tasks = {machine.tasks_for(start_.nanoseconds()),
              machine.tasks_for(nanoseconds, outer * length)};
+    nanoseconds += start_.nanoseconds();
+    if (const Index rows = first_dim_before(lookup_.table.sizes, lookup_.axis + 1); rows > 1) {
+      division = by_leading_dims(step, rows, {1});
+      if (outer == 1) division.parts[2] = 1;
+      // Each range goes through all of the indices.
+      if (outer == 1) division.best = 32 * lookup_.index_count / inner + 1;
+    }
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
-    auto* const out = static_cast<float*>(launch.operands[3]);
     if (phase == 0) {
-      start_.run(launch.operands[0], out, tasks[0], task);
+      start_.run(launch.operands[0], launch.operands[3], tasks[0], task);
       return;
     }
+    const Share share(lookup_.lines.outer * lookup_.lines.length, tasks[1], task);
+    add(launch, share.begin, share.end);
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    start_.run_units(launch.operands[0], launch.operands[3], begin, end, division.units);
+    const Index slices = lookup_.lines.outer * lookup_.lines.length / division.units;
+    add(launch, begin * slices, end * slices);
+  }
+
+ private:
+  void add(const Launch& launch, Index first_slice, Index end_slice) const {
+    auto* const out = static_cast<float*>(launch.operands[3]);
     const View indices = lookup_.indices(launch);
     const auto [outer, length, inner] = lookup_.lines;
-    const Share share(outer * length, tasks[1], task);
-    for (Index table = share.begin / length; table * length < share.end; ++table) {
+    for (Index table = first_slice / length; table * length < end_slice; ++table) {
       const float* update =
           static_cast<const float*>(launch.operands[2]) + table * lookup_.index_count * inner;
       for (Index i = 0; i < lookup_.index_count; ++i, update += inner) {
         const Index slice = table * length + lookup_.position(indices, i);
-        if (slice < share.begin || slice >= share.end) continue;
+        if (slice < first_slice || slice >= end_slice) continue;
         if (inner == 1) {
           out[slice] += *update;
         } else {
@@ -220,7 +275,6 @@ class IndexAddKernel final : public Kernel {
     }
   }
 
- private:
   Lookup lookup_;
   StridedCopy start_;
   const FoldKernels& sums_;

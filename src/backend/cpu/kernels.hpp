@@ -9,14 +9,24 @@
 
 namespace gradcut::backend::cpu {
 
+class Product;
+
 using Factory = std::unique_ptr<Kernel>(const StepView& step, const Machine& machine);
 
 /// An elementwise op, or a `fused` one without a matmul.
 Factory make_elementwise;
 /// A matmul, or a `fused` op that has one.
 Factory make_matmul;
+/// Null unless the result is small and the depth long.
+std::unique_ptr<Kernel> make_deep_matmul(const Product& product, const StepView& step,
+                                         const Machine& machine);
 /// sum, max and min.
 Factory make_reduction;
+/// Null unless it is a sum of many rows.
+Factory make_column_sums;
+Factory make_moments;
+/// attention and its gradient.
+Factory make_attention;
 /// softmax, log_softmax, cross_entropy and its gradient.
 Factory make_softmax;
 /// normalise and its gradient.
@@ -24,6 +34,9 @@ Factory make_normalise;
 /// conv and conv_image.
 Factory make_conv;
 Factory make_conv_weights;
+/// For the same ops. Null unless the windows are 3 x 3, and Winograd's method would be faster.
+Factory make_winograd;
+Factory make_winograd_weights;
 Factory make_max_pool;
 /// argmax, argmin and top_k.
 Factory make_ranking;

@@ -7,6 +7,7 @@
 
 #include "backend/cpu/simd/targets.hpp"
 #include "base/fail.hpp"
+#include "plan/bands.hpp"
 
 #include <hwy/targets.h>
 
@@ -53,15 +54,17 @@ std::vector<std::string> supported_isas() {
   return names;
 }
 
-Machine::Machine(std::string_view isa_name, std::size_t thread_count)
+Machine::Machine(std::string_view isa_name, std::size_t thread_count, const FastPaths& allowed)
     : isa(find_isa(isa_name)),
       threads(thread_count),
       l1_bytes(cache_bytes(_SC_LEVEL1_DCACHE_SIZE, std::size_t{32} << 10)),
-      l2_bytes(cache_bytes(_SC_LEVEL2_CACHE_SIZE, std::size_t{512} << 10)) {}
+      l2_bytes(cache_bytes(_SC_LEVEL2_CACHE_SIZE, std::size_t{512} << 10)),
+      l3_bytes(cache_bytes(_SC_LEVEL3_CACHE_SIZE, std::size_t{8} << 20)),
+      paths(allowed) {}
 
 std::size_t Machine::tasks_for(double nanoseconds) const {
-  constexpr double shortest_task_ns = 12000;
-  const double fitting = std::min(nanoseconds / shortest_task_ns, static_cast<double>(threads));
+  const double fitting =
+      std::min(nanoseconds / plan::Capacity::shortest_task_ns, static_cast<double>(threads));
   return std::max<std::size_t>(static_cast<std::size_t>(fitting), 1);
 }
 

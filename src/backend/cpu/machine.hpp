@@ -8,6 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "backend/fast_paths.hpp"
+
 namespace gradcut::backend::cpu {
 
 enum class Isa : std::uint8_t { avx512, avx2, sse4, neon, baseline };
@@ -17,7 +19,7 @@ std::vector<std::string> supported_isas();
 
 struct Machine {
   /// An empty name picks the fastest instruction set.
-  Machine(std::string_view isa_name, std::size_t thread_count);
+  Machine(std::string_view isa_name, std::size_t thread_count, const FastPaths& allowed);
 
   /// How many tasks to divide work of this length into. Short work stays on the calling thread.
   std::size_t tasks_for(double nanoseconds) const;
@@ -31,6 +33,8 @@ struct Machine {
   std::size_t threads;
   std::size_t l1_bytes;
   std::size_t l2_bytes;
+  std::size_t l3_bytes;
+  FastPaths paths;
 };
 
 /// Part `index` of `total` items that are divided as evenly as can be into `parts`.

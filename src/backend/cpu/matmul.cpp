@@ -1,14 +1,17 @@
-// Dividing a matrix product into blocks. A task computes a block through its whole depth, so the
-// way that blocks are cut, and with it the number of threads, has no effect on the bits. The ops
-// fused after the product run on each block while it is still in cache.
+// Dividing a matrix product into blocks. A block is computed through its whole depth, so the way
+// that blocks are cut, and with it the number of threads, has no effect on the bits. The ops fused
+// after the product run on each block while it is still in cache.
+//
+// A b that many rows go through is packed once, in a first phase. Then the rows are independent,
+// and can be part of a band. Otherwise each block packs its own columns as it goes.
 #include <algorithm>
 #include <limits>
-#include <optional>
+#include <numeric>
 
-#include "backend/cpu/expression.hpp"
-#include "backend/cpu/grid.hpp"
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/simd/gemm.hpp"
+#include "backend/cpu/product.hpp"
+#include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
 
@@ -16,165 +19,203 @@ namespace gradcut::backend::cpu {
 namespace {
 
 using Index = std::int64_t;
-
-struct Blocking {
-  Index row_blocks = 1;
-  Index column_blocks = 1;
-};
+using Area = Product::Area;
 
 class MatmulKernel final : public Kernel {
  public:
-  MatmulKernel(const StepView& step, const Machine& machine)
-      : gemm_(gemm_kernels(machine.isa)), planes_(step.operand_count()) {
-    if (const ir::Node* matmul = Expression::fused_matmul(step.node())) {
-      const ir::Graph& body = ir::Graph::of(*step.node().attributes.get<Block>("body"));
-      a_ = body.values[matmul->inputs[0]].source;
-      b_ = body.values[matmul->inputs[1]].source;
-      epilogue_.emplace(step, lane_kernels(machine.isa));
-    }
-    lay_out(step);
-
-    const auto elements = static_cast<double>(grid_.outer.count() * grid_.rows * grid_.columns);
-    nanoseconds = elements * static_cast<double>(depth_) * 0.2 / static_cast<double>(gemm_.lanes);
-    if (epilogue_) nanoseconds += elements * epilogue_->nanoseconds_per_element();
-    // A panel of b should take half of L1.
-    const auto l1_depth =
-        static_cast<Index>(machine.l1_bytes / 2 / sizeof(float)) / gemm_.tile_columns;
-    const Index runs = ceil_div(depth_, std::clamp<Index>(l1_depth, 128, 384));
-    depth_step_ = round_up<Index>(ceil_div(depth_, runs), 4);
+  MatmulKernel(Product product, const StepView& step, const Machine& machine)
+      : product_(std::move(product)),
+        gemm_(product_.gemm),
+        b_bytes_(static_cast<std::size_t>(column_tiles() * panel_size()) * sizeof(float)),
+        looks_ahead_(b_bytes_ > machine.l2_bytes / 2) {
+    nanoseconds = product_.nanoseconds;
+    choose_method(step, machine);
     const std::size_t workers = machine.tasks_for(nanoseconds);
     choose_blocks(machine, static_cast<Index>(workers));
-    const auto blocks = static_cast<std::size_t>(block_count());
-    tasks[0] = workers == 1 ? 1 : std::min(blocks, 8 * workers);
+    tasks[method_ == Method::packed ? 1 : 0] =
+        workers == 1 ? 1 : std::min<std::size_t>(block_count(), 8 * workers);
+    if (method_ == Method::packed) {
+      packing = {product_.b, true};
+      workspace_bytes = b_bytes_;
+      tasks[0] = machine.tasks_for(static_cast<double>(b_bytes_) / 16, column_tiles());
+    }
 
-    const Index rows = ceil_div(row_tiles(), blocking_.row_blocks) * gemm_.tile_rows;
-    const Index columns = ceil_div(column_tiles(), blocking_.column_blocks) * gemm_.tile_columns;
+    const Index columns = ceil_div(column_tiles(), column_blocks_) * gemm_.tile_columns;
     const auto bytes = [](Index floats) { return round_up(floats * sizeof(float), alignment); };
-    product_offset_ = bytes(depth_step_ * (rows + columns));
+    product_offset_ = bytes(product_.depth_step * (most_rows_ + columns));
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
-    product_stride_ = columns + 16;
-    registers_offset_ = product_offset_ + (epilogue_ ? bytes(rows * product_stride_) : 0);
-    scratch_bytes = registers_offset_ + (epilogue_ ? epilogue_->scratch_bytes() : 0);
+    product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, padded_columns());
+    registers_offset_ =
+        product_offset_ + bytes(product_.epilogue ? most_rows_ * product_stride_ : 0);
+    scratch_bytes =
+        registers_offset_ + (product_.epilogue ? product_.epilogue->scratch_bytes() : 0);
+    divide_rows(step, machine);
   }
 
-  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
-    const Share blocks(block_count(), tasks[0], task);
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    if (method_ == Method::packed && phase == 0) {
+      const Area area = with_columns({}, tasks[0], task);
+      gemm_.pack(product_.block(launch, area).b, product_.depth, area.columns,
+                 panels(launch, area.column));
+      return;
+    }
+    const Share blocks(block_count(), tasks[phase], task);
     for (Index index = blocks.begin; index < blocks.end; ++index) {
-      const Index within = index / blocking_.column_blocks;
-      const Share rows(row_tiles(), blocking_.row_blocks, within % blocking_.row_blocks);
-      const Share columns(column_tiles(), blocking_.column_blocks, index % blocking_.column_blocks);
-      const Index row = rows.begin * gemm_.tile_rows;
-      const Index column = columns.begin * gemm_.tile_columns;
-      run_block(launch, within / blocking_.row_blocks, row,
-                std::min(rows.end * gemm_.tile_rows, grid_.rows) - row, column,
-                std::min(columns.end * gemm_.tile_columns, grid_.columns) - column);
+      const Index within = index / column_blocks_;
+      const Share tiles(row_tiles(), row_blocks_, within % row_blocks_);
+      const Index row = tiles.begin * gemm_.tile_rows;
+      const Index rows = std::min(tiles.end * gemm_.tile_rows, product_.rows()) - row;
+      run_block(launch, with_columns({within / row_blocks_, row, rows, 0, 0}, column_blocks_,
+                                     index % column_blocks_));
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    while (begin < end) {
+      const Index row = begin % product_.rows();
+      const Index left = std::min(end - begin, product_.rows() - row);
+      const Index rows =
+          std::min(left, round_up(ceil_div(left, ceil_div(left, most_rows_)), gemm_.tile_rows));
+      for (Index block = 0; block < column_blocks_; ++block) {
+        run_block(launch,
+                  with_columns({begin / product_.rows(), row, rows, 0, 0}, column_blocks_, block));
+      }
+      begin += rows;
     }
   }
 
  private:
-  Index row_tiles() const { return ceil_div(grid_.rows, gemm_.tile_rows); }
-  Index column_tiles() const { return ceil_div(grid_.columns, gemm_.tile_columns); }
-  Index block_count() const {
-    return grid_.outer.count() * blocking_.row_blocks * blocking_.column_blocks;
+  enum class Method : std::uint8_t { blocks, packed, thin };
+
+  Index row_tiles() const { return ceil_div(product_.rows(), gemm_.tile_rows); }
+  Index column_tiles() const { return ceil_div(product_.columns(), gemm_.tile_columns); }
+  Index padded_columns() const {
+    return product_.columns() < gemm_.lanes ? product_.columns()
+                                            : round_up(product_.columns(), gemm_.lanes);
+  }
+  Index panel_size() const { return product_.depth * gemm_.tile_columns; }
+  Index block_count() const { return product_.matrices() * row_blocks_ * column_blocks_; }
+  float* panels(const Launch& launch, Index column) const {
+    return reinterpret_cast<float*>(launch.workspace) + column * product_.depth;
   }
 
-  /// The grid has the step's operands as the epilogue sees them, then a and b. Batches that share
-  /// one b become more rows of one product.
-  void lay_out(const StepView& step) {
-    const Sizes& sizes = step.output().layout.sizes;
-    const std::size_t last = sizes.size() - 1;
-    std::vector<Sizes> strides;
-    grid_.operands.resize(planes_ + 2);
-    for (std::size_t i = 0; i < planes_ + 2; ++i) {
-      const plan::Slot& slot = step.operand(i < planes_ ? i : (i == planes_ ? a_ : b_));
-      const bool is_used = i >= step.input_count() || (epilogue_ && epilogue_->uses(i));
-      Sizes own = is_used ? broadcast_strides(slot.layout.sizes, slot.layout.strides, sizes)
-                          : broadcast_strides({}, {}, sizes);
-      if (i == planes_) a_depth_stride_ = std::exchange(own[last], 0);
-      if (i == planes_ + 1) b_depth_stride_ = std::exchange(own[last - 1], 0);
-      grid_.operands[i].column_stride = own[last];
-      grid_.operands[i].element_bytes = static_cast<Index>(element_bytes(slot.dtype));
-      strides.push_back(without_axis(own, last));
+  Area with_columns(Area area, std::size_t parts, std::size_t part) const {
+    const Share tiles(column_tiles(), parts, part);
+    area.column = tiles.begin * gemm_.tile_columns;
+    area.columns = std::min(tiles.end * gemm_.tile_columns, product_.columns()) - area.column;
+    return area;
+  }
+
+  void choose_method(const StepView& step, const Machine& machine) {
+    // A dot product's lanes meet at its end, which costs about as much as 64 elements of it.
+    const Index depth = product_.depth;
+    const bool is_thin =
+        product_.rows() <= (depth >= 256 ? 8 : 4) ||
+        product_.columns() * (depth + 64) < round_up(product_.columns(), gemm_.lanes) * depth;
+    if (machine.paths.thin_products && is_thin && depth >= 4 * gemm_.lanes &&
+        product_.a_strides().column_stride == 1 && product_.b_strides().row_stride == 1) {
+      method_ = Method::thin;
+      return;
     }
-    Sizes leading = without_axis(sizes, last);
-    if (leading.back() == 1 && !is_shared(strides.back())) {
-      // With one row in each product, a batch dim along which b changes must not become the rows.
-      grid_.outer = leading;
-      for (std::size_t i = 0; i < strides.size(); ++i)
-        grid_.operands[i].outer.assign(strides[i].begin(), strides[i].end());
-    } else {
-      grid_.set_rows(leading, std::move(strides));
-    }
-    grid_.columns = sizes[last];
-    depth_ = step.operand(a_).layout.sizes.back();
+    constexpr Index enough_rows = 192;
+    const Index reads = step.reads(product_.b);
+    const Index rows = product_.matrices() * product_.rows() * (reads > 2 ? reads : 1);
+    if (machine.paths.pack_once && product_.has_one_b() && rows >= enough_rows &&
+        b_bytes_ <= machine.l3_bytes / 2)
+      method_ = Method::packed;
   }
 
-  static bool is_shared(const Sizes& strides) {
-    return std::ranges::all_of(strides, [](Index stride) { return stride == 0; });
-  }
-
-  /// Blocks are as large as L2 allows, since each packs its operands anew, and then are cut further
-  /// so that the workers finish together.
+  /// Blocks are as large as L2 allows, since each fetches its operands anew, and then are cut
+  /// further so that the workers finish together.
   void choose_blocks(const Machine& machine, Index workers) {
     const auto budget = static_cast<Index>(machine.l2_bytes / 3 / sizeof(float));
-    const Index side = std::clamp<Index>(budget / depth_step_, 96, 384);
-    const Blocking least{ceil_div(row_tiles(), ceil_div(side, gemm_.tile_rows)),
-                         ceil_div(column_tiles(), ceil_div(side, gemm_.tile_columns))};
+    const Index side = std::clamp<Index>(budget / product_.depth_step, 96, 384);
+    most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
+    const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
+    // Each block packs a transposed a for itself, and so should have many columns to use that on.
+    const bool is_wide = method_ == Method::packed && product_.a_strides().row_stride == 1;
+    const Index least_columns =
+        ceil_div(column_tiles(), ceil_div(is_wide ? 4 * side : side, gemm_.tile_columns));
+    // Fetching and packing an element costs about as much as this many multiplications.
+    const double column_cost = method_ == Method::packed ? 2 : 16;
     double best = std::numeric_limits<double>::infinity();
-    for (Index r = least.row_blocks; r <= std::min(row_tiles(), least.row_blocks + workers - 1);
-         ++r) {
-      const Index most = std::min(column_tiles(), least.column_blocks + workers - 1);
-      for (Index c = least.column_blocks; c <= most; ++c) {
+    for (Index r = least_rows; r <= std::min(row_tiles(), least_rows + workers - 1); ++r) {
+      for (Index c = least_columns; c <= std::min(column_tiles(), least_columns + workers - 1);
+           ++c) {
         const auto rows = static_cast<double>(ceil_div(row_tiles(), r) * gemm_.tile_rows);
         const auto columns = static_cast<double>(ceil_div(column_tiles(), c) * gemm_.tile_columns);
-        const auto rounds = static_cast<double>(ceil_div(grid_.outer.count() * r * c, workers));
-        // Fetching and packing an element costs about as much as this many multiplications.
-        const double cost = rounds * (rows * columns + 8 * rows + 16 * columns);
+        const auto rounds = static_cast<double>(ceil_div(product_.matrices() * r * c, workers));
+        const double cost = rounds * (rows * columns + 8 * rows + column_cost * columns);
         if (cost >= best) continue;
         best = cost;
-        blocking_ = {r, c};
+        row_blocks_ = r;
+        column_blocks_ = c;
       }
     }
   }
 
-  void run_block(const Launch& launch, Index matrix, Index row, Index rows, Index column,
-                 Index columns) const {
-    const auto corner = [&](std::size_t plane, std::size_t operand) {
-      return grid_.address(launch.operands[operand], plane, matrix, row, column);
+  void divide_rows(const StepView& step, const Machine& machine) {
+    const bool is_b_cheap = b_bytes_ <= machine.l1_bytes;
+    if (method_ != Method::packed && product_.has_one_b() && !is_b_cheap) return;
+    division.units = product_.matrices() * product_.rows();
+    division.has_setup = method_ == Method::packed;
+    division.least = b_bytes_ <= machine.l2_bytes ? gemm_.tile_rows : 8 * gemm_.tile_rows;
+    division.best = b_bytes_ <= machine.l2_bytes ? 10 * gemm_.tile_rows : most_rows_ * 3 / 4;
+    if (!product_.has_one_b()) division.least = division.best = product_.rows();
+
+    const Sizes& result = step.output().layout.sizes;
+    const auto parts = [&](std::size_t operand, Index rows, Index columns) {
+      Sizes sizes = result;
+      sizes[sizes.size() - 2] = rows;
+      sizes[sizes.size() - 1] = columns;
+      const Layout& layout = step.operand(operand).layout;
+      return parts_of(step, operand, sizes, broadcast_strides(layout.sizes, layout.strides, sizes));
     };
-    const auto floats = [](std::byte* bytes) { return reinterpret_cast<float*>(bytes); };
-    std::byte* const product = epilogue_ ? launch.scratch + product_offset_ : corner(2, 2);
-    gemm_.multiply(
-        {{floats(corner(planes_, a_)), grid_.operands[planes_].row_stride, a_depth_stride_},
-         {floats(corner(planes_ + 1, b_)), b_depth_stride_,
-          grid_.operands[planes_ + 1].column_stride},
-         floats(product),
-         epilogue_ ? product_stride_ : grid_.operands[2].row_stride,
-         rows,
-         columns,
-         depth_,
-         depth_step_,
-         floats(launch.scratch)});
-    if (!epilogue_) return;
-    std::array<Plane, Expression::most_planes> planes;
-    for (std::size_t i = 0; i < planes_; ++i) {
-      planes[i] = {corner(i, i), grid_.operands[i].row_stride, grid_.operands[i].column_stride};
+    const Index rows = result[result.size() - 2];
+    for (std::size_t i = 0; i < step.operand_count(); ++i) {
+      Index count = division.units;
+      if (i == product_.a) count = std::gcd(count, parts(i, rows, product_.depth));
+      if (i == product_.b)
+        count = std::gcd(std::gcd(count, division.units / rows),
+                         parts(i, product_.depth, result.back()));
+      if (i >= step.input_count() || product_.is_read_by_epilogue(i))
+        count = std::gcd(count, parts(i, rows, result.back()));
+      division.parts.push_back(count);
     }
-    planes[planes_] = {product, product_stride_, 1};
-    epilogue_->run(rows, columns, planes.data(), launch.scratch + registers_offset_);
   }
 
+  void run_block(const Launch& launch, const Area& area) const {
+    GemmBlock block = product_.block(launch, area);
+    block.scratch = reinterpret_cast<float*>(launch.scratch);
+    block.looks_ahead = looks_ahead_;
+    if (product_.epilogue) {
+      block.c = reinterpret_cast<float*>(launch.scratch + product_offset_);
+      block.c_stride = product_stride_;
+    }
+    if (method_ == Method::packed) {
+      block.b = {panels(launch, area.column), gemm_.tile_columns, 1};
+      block.panel_stride = panel_size();
+      // The panels and the scratch both have room for whole vectors.
+      if (product_.epilogue && area.column + area.columns == product_.columns())
+        block.columns = padded_columns() - area.column;
+      if (area.column + area.columns < product_.columns())
+        block.next_b = panels(launch, area.column + area.columns);
+    }
+    {
+      const FlushSubnormals flush(product_.flushes);
+      (method_ == Method::thin ? gemm_.multiply_thin : gemm_.multiply)(block);
+    }
+    product_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
+  }
+
+  Product product_;
   const GemmKernels& gemm_;
-  std::size_t planes_;
-  std::size_t a_ = 0;
-  std::size_t b_ = 1;
-  std::optional<Expression> epilogue_;
-  Grid grid_;
-  Index depth_ = 0;
-  Index a_depth_stride_ = 0;
-  Index b_depth_stride_ = 0;
-  Index depth_step_ = 0;
-  Blocking blocking_;
+  std::size_t b_bytes_;
+  bool looks_ahead_;
+  Method method_ = Method::blocks;
+  Index most_rows_ = 0;
+  Index row_blocks_ = 1;
+  Index column_blocks_ = 1;
   std::size_t product_offset_ = 0;
   Index product_stride_ = 0;
   std::size_t registers_offset_ = 0;
@@ -183,7 +224,9 @@ class MatmulKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_matmul(const StepView& step, const Machine& machine) {
-  return std::make_unique<MatmulKernel>(step, machine);
+  Product product(step, machine);
+  if (std::unique_ptr<Kernel> deep = make_deep_matmul(product, step, machine)) return deep;
+  return std::make_unique<MatmulKernel>(std::move(product), step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
 
@@ -10,7 +11,7 @@ namespace {
 
 using Index = std::int64_t;
 
-class NormaliseKernel final : public Kernel {
+class NormaliseKernel final : public RangeKernel {
  public:
   NormaliseKernel(const StepView& step, const Machine& machine)
       : kernels_(row_kernels(machine.isa)),
@@ -19,16 +20,15 @@ class NormaliseKernel final : public Kernel {
         epsilon_(is_gradient_ ? 0 : step.node().attributes.get<double>("epsilon")),
         width_(step.output().layout.sizes.back()),
         rows_(step.output().layout.sizes.count() / width_) {
-    nanoseconds = static_cast<double>(rows_) * (25 + 0.3 * static_cast<double>(width_));
-    tasks[0] = machine.tasks_for(nanoseconds, rows_);
+    divide(machine, by_leading_dims(step, rows_),
+           static_cast<double>(rows_) * (25 + 0.3 * static_cast<double>(width_)));
   }
 
-  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
+  void run_units(const Launch& launch, Index begin, Index end) const override {
     const auto floats = [&](std::size_t operand) {
       return static_cast<float*>(launch.operands[operand]);
     };
-    const Share share(rows_, tasks[0], task);
-    for (Index row = share.begin; row < share.end; ++row) {
+    for (Index row = begin; row < end; ++row) {
       const float* const x = floats(0) + row * width_;
       const auto shift = static_cast<float>(centres_ ? average([&](Index at, Index count) {
         return kernels_.folds[static_cast<std::size_t>(Fold::sum)].along(x + at, count);

@@ -11,20 +11,31 @@ namespace {
 using Index = std::int64_t;
 using ops::Geometry;
 
+/// In pieces of so many floats, the last of which overlaps the one before.
+template <Index Piece>
+void copy_in_pieces(const float* from, Index from_step, Index length, Index count, float* to,
+                    Index to_step) {
+  const Index last = length - Piece;
+  for (; count > 0; --count, from += from_step, to += to_step) {
+    for (Index i = 0; i < last; i += Piece) std::memcpy(to + i, from + i, Piece * sizeof(float));
+    std::memcpy(to + last, from + last, Piece * sizeof(float));
+  }
+}
+
 /// A call of memcpy would cost more than a few channels do.
-inline void copy_run(const float* from, Index length, float* to) {
-  constexpr Index quad = 4;
-  if (length > 4 * quad) {
-    std::memcpy(to, from, length * sizeof(float));
-  } else if (length >= quad) {
-    for (Index i = 0; i < length; i += quad) {
-      const Index at = std::min(i, length - quad);
-      std::memcpy(to + at, from + at, quad * sizeof(float));
-    }
+inline void copy_runs(const float* from, Index from_step, Index length, Index count, float* to,
+                      Index to_step) {
+  if (length >= 64) {
+    for (Index i = 0; i < count; ++i)
+      std::memcpy(to + i * to_step, from + i * from_step, length * sizeof(float));
+  } else if (length >= 8) {
+    copy_in_pieces<8>(from, from_step, length, count, to, to_step);
+  } else if (length >= 4) {
+    copy_in_pieces<4>(from, from_step, length, count, to, to_step);
+  } else if (length >= 2) {
+    copy_in_pieces<2>(from, from_step, length, count, to, to_step);
   } else {
-    to[0] = from[0];
-    to[length / 2] = from[length / 2];
-    to[length - 1] = from[length - 1];
+    copy_in_pieces<1>(from, from_step, length, count, to, to_step);
   }
 }
 
@@ -72,10 +83,7 @@ Patches::Patches(const Sweep& sweep, Index pixel, Index channels, Index first_co
        column += runs_.back().length) {
     Run run{column / channels, column % channels, 0, 0};
     run.length = std::min(channels - run.channel, first_column + columns - column);
-    for (std::size_t d = 0; d < 3; ++d)
-      run.offset =
-          run.offset * sweep.source[d] + sweep.taps[run.tap].shift[d] - sweep.taps[0].shift[d];
-    run.offset = run.offset * pixel + run.channel;
+    run.offset = sweep.distance(sweep.taps[0], sweep.taps[run.tap]) * pixel + run.channel;
     runs_.push_back(run);
     if (!merged_.empty() && merged_.back().offset + merged_.back().length == run.offset) {
       merged_.back().length += run.length;
@@ -87,26 +95,31 @@ Patches::Patches(const Sweep& sweep, Index pixel, Index channels, Index first_co
 
 void Patches::gather(const Sweep& sweep, const float* source, Index first_row, Index rows,
                      float* to) const {
-  sweep.for_each_row(first_row, first_row + rows, [&](Index /*row*/, const Sweep::Place& place) {
-    const float* const image = source + sweep.first_position(place) * pixel_;
-    // The first and last taps are the window's corners.
-    const Index corner = sweep.source_position(place, sweep.taps.front());
-    if (corner >= 0 && sweep.source_position(place, sweep.taps.back()) >= 0) {
-      for (const Run& run : merged_) {
-        copy_run(image + corner * pixel_ + run.offset, run.length, to);
-        to += run.length;
-      }
-      return;
-    }
-    for (const Run& run : runs_) {
-      if (const Index position = sweep.source_position(place, sweep.taps[run.tap]); position >= 0) {
-        copy_run(image + position * pixel_ + run.channel, run.length, to);
-      } else {
-        std::fill_n(to, run.length, 0.0F);
-      }
-      to += run.length;
-    }
-  });
+  const Index step = sweep.source_step[2] * pixel_;
+  sweep.for_each_stretch(
+      first_row, first_row + rows,
+      [&](Index /*row*/, const Sweep::Place& place, Index count, Index corner) {
+        const float* const image = source + sweep.first_position(place) * pixel_;
+        if (corner >= 0) {
+          float* column = to;
+          for (const Run& run : merged_) {
+            copy_runs(image + corner * pixel_ + run.offset, step, run.length, count, column,
+                      columns_);
+            column += run.length;
+          }
+          to += count * columns_;
+          return;
+        }
+        for (const Run& run : runs_) {
+          if (const Index position = sweep.source_position(place, sweep.taps[run.tap]);
+              position >= 0) {
+            copy_runs(image + position * pixel_ + run.channel, 0, run.length, 1, to, 0);
+          } else {
+            std::fill_n(to, run.length, 0.0F);
+          }
+          to += run.length;
+        }
+      });
 }
 
 std::vector<Patches> cut_patches(const Sweep& sweep, Index pixel, Index channels, Index widest) {

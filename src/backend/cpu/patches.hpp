@@ -2,6 +2,7 @@
 // matrix is never stored whole. Kernels gather a block of it at a time.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "ops/window.hpp"
@@ -23,7 +24,8 @@ struct Sweep {
     Triple at;
   };
 
-  Index rows() const { return images * ops::Geometry::count(places); }
+  Index rows_in_image() const { return ops::Geometry::count(places); }
+  Index rows() const { return images * rows_in_image(); }
   Index first_position(const Place& place) const {
     return place.image * ops::Geometry::count(source);
   }
@@ -44,17 +46,49 @@ struct Sweep {
     return position;
   }
 
+  /// From one tap's position to another's, where neither is in the padding.
+  Index distance(const Tap& from, const Tap& to) const {
+    Index offset = 0;
+    for (std::size_t d = 0; d < 3; ++d) offset = offset * source[d] + to.shift[d] - from.shift[d];
+    return offset;
+  }
+
+  /// Calls `visit(row, place, count, corner)` for stretches of places along the last dim. `corner`
+  /// is the first tap's position, or -1 for a single place that has a tap in the padding.
+  template <class Visit>
+  void for_each_stretch(Index first, Index end, const Visit& visit) const {
+    Place place = place_of(first);
+    for (Index row = first; row < end;) {
+      // The first and last taps are the window's corners.
+      Index corner = source_position(place, taps.front());
+      if (source_position(place, taps.back()) < 0) corner = -1;
+      Index count = 1;
+      if (corner >= 0) {
+        const Index last = (source[2] - 1 - taps.back().shift[2]) / source_step[2];
+        count = std::min(std::min(last + 1, places[2]) - place.at[2], end - row);
+      }
+      visit(row, place, count, corner);
+      row += count;
+      place.at[2] += count - 1;
+      advance(place);
+    }
+  }
+
+  Place place_of(Index row) const {
+    const Index per_image = ops::Geometry::count(places);
+    return {row / per_image, ops::Geometry::unravel(row % per_image, places)};
+  }
+  void advance(Place& place) const {
+    std::size_t d = 3;
+    while (d > 0 && ++place.at[d - 1] == places[d - 1]) place.at[--d] = 0;
+    if (d == 0) ++place.image;
+  }
+
   /// Calls `visit(row, place)`.
   template <class Visit>
   void for_each_row(Index first, Index end, const Visit& visit) const {
-    const Index per_image = ops::Geometry::count(places);
-    Place place{first / per_image, ops::Geometry::unravel(first % per_image, places)};
-    for (Index row = first; row < end; ++row) {
-      visit(row, place);
-      std::size_t d = 3;
-      while (d > 0 && ++place.at[d - 1] == places[d - 1]) place.at[--d] = 0;
-      if (d == 0) ++place.image;
-    }
+    Place place = place_of(first);
+    for (Index row = first; row < end; ++row, advance(place)) visit(row, place);
   }
 
   Index images;

@@ -8,6 +8,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
@@ -41,7 +42,12 @@ class ReductionKernel final : public Kernel {
     if (chunks_ > 1) {
       tasks[1] = 1;
       workspace_bytes = chunks_ * results_ * sizeof(float);
+      return;
     }
+    const Ints& axes = step.node().attributes.get<Ints>("axes");
+    const Sizes& sizes = step.operand(0).layout.sizes;
+    const Index leading = Sizes(std::span(sizes).first(axes.empty() ? 0 : axes[0])).count();
+    if (kept_.sizes.count() % leading == 0) division = by_leading_dims(step, leading);
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
@@ -52,9 +58,22 @@ class ReductionKernel final : public Kernel {
       kernels_.across(partials, chunks_, results_, results_, out);
       return;
     }
-    const Index strips = ceil_div(width_, strip);
     const Share share(units_ * chunks_, tasks[0], task);
-    for (Index index = share.begin; index < share.end; ++index) {
+    fold_units(launch, share.begin, share.end);
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    fold_units(launch, begin * (units_ / division.units), end * (units_ / division.units));
+  }
+
+ private:
+  static constexpr Index strip = 256;
+
+  void fold_units(const Launch& launch, Index begin, Index end) const {
+    auto* const out = static_cast<float*>(launch.operands[1]);
+    auto* const partials = reinterpret_cast<float*>(launch.workspace);
+    const Index strips = ceil_div(width_, strip);
+    for (Index index = begin; index < end; ++index) {
       const Index chunk = index / units_;
       const Index position = index % units_ / strips;
       const Index column = index % units_ % strips * strip;
@@ -66,9 +85,6 @@ class ReductionKernel final : public Kernel {
                  std::min(strip, width_ - column), to);
     }
   }
-
- private:
-  static constexpr Index strip = 256;
 
   float neutral() const {
     constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -141,6 +157,7 @@ class ReductionKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_reduction(const StepView& step, const Machine& machine) {
+  if (std::unique_ptr<Kernel> by_rows = make_column_sums(step, machine)) return by_rows;
   return std::make_unique<ReductionKernel>(step, machine);
 }
 

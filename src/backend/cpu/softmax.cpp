@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
@@ -14,7 +15,7 @@ namespace {
 
 using Index = std::int64_t;
 
-class SoftmaxKernel final : public Kernel {
+class SoftmaxKernel final : public RangeKernel {
  public:
   SoftmaxKernel(const StepView& step, const Machine& machine)
       : kernels_(row_kernels(machine.isa)),
@@ -27,15 +28,14 @@ class SoftmaxKernel final : public Kernel {
       ignored_ = step.node().attributes.get<std::int64_t>("ignore_label");
     }
     if (inputs_ > 2) seeds_ = step.operand(2).layout;
-    nanoseconds = static_cast<double>(rows_) * (30 + 0.8 * static_cast<double>(classes_));
-    tasks[0] = std::min<std::size_t>(machine.tasks_for(nanoseconds), rows_);
+    divide(machine, by_leading_dims(step, rows_),
+           static_cast<double>(rows_) * (30 + 0.8 * static_cast<double>(classes_)));
   }
 
-  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
+  void run_units(const Launch& launch, Index begin, Index end) const override {
     auto* const out = static_cast<float*>(launch.operands[inputs_]);
     const View labels{launch.operands[1], labels_.dtype, {}, {}};
-    const Share share(rows_, tasks[0], task);
-    for (Index row = share.begin; row < share.end; ++row) {
+    for (Index row = begin; row < end; ++row) {
       const float* const logits = static_cast<const float*>(launch.operands[0]) + row * classes_;
       if (inputs_ == 1) {
         normalise(logits, out + row * classes_);

@@ -24,15 +24,25 @@ class StridedCopy {
 
   void run(void* from, void* to, std::size_t tasks, std::size_t task) const {
     const Share share(sizes_[0], tasks, task);
-    View source{from, dtype_, sizes_, strides_[0]};
-    View target{to, dtype_, sizes_, strides_[1]};
-    source.data = address(source, share.begin * strides_[0][0]);
-    target.data = address(target, offset_ + share.begin * strides_[1][0]);
-    source.sizes[0] = target.sizes[0] = share.end - share.begin;
-    copy_elements(source, target);
+    run_range(from, to, share.begin, share.end);
+  }
+
+  /// `units` is the first dim that is not 1.
+  void run_units(void* from, void* to, std::int64_t begin, std::int64_t end,
+                 std::int64_t units) const {
+    run_range(from, to, begin * (sizes_[0] / units), end * (sizes_[0] / units));
   }
 
  private:
+  void run_range(void* from, void* to, std::int64_t begin, std::int64_t end) const {
+    View source{from, dtype_, sizes_, strides_[0]};
+    View target{to, dtype_, sizes_, strides_[1]};
+    source.data = address(source, begin * strides_[0][0]);
+    target.data = address(target, offset_ + begin * strides_[1][0]);
+    source.sizes[0] = target.sizes[0] = end - begin;
+    copy_elements(source, target);
+  }
+
   DType dtype_;
   Sizes sizes_;
   std::array<Sizes, 2> strides_;

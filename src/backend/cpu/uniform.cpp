@@ -1,5 +1,6 @@
 // Random numbers, many counters of Philox to a vector.
 
+#include "backend/cpu/division.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
@@ -18,15 +19,19 @@ class UniformKernel final : public Kernel {
         count_(step.output().layout.sizes.count()) {
     nanoseconds = 0.8 * static_cast<double>(count_);
     tasks[0] = machine.tasks_for(nanoseconds, ceil_div(count_, grain));
+    division = by_leading_dims(step, count_, {0});
+    division.grain = grain;
   }
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
-    const auto* const key = static_cast<const std::uint64_t*>(launch.operands[0]);
     const Share share(ceil_div(count_, grain), tasks[0], task);
-    const Index first = share.begin * grain;
-    kernels_.uniform(key[0], first_counter_ | static_cast<std::uint64_t>(first / 4), key[1],
-                     std::min(share.end * grain, count_) - first,
-                     static_cast<float*>(launch.operands[1]) + first);
+    run_units(launch, share.begin * grain, std::min(share.end * grain, count_));
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    const auto* const key = static_cast<const std::uint64_t*>(launch.operands[0]);
+    kernels_.uniform(key[0], first_counter_ | static_cast<std::uint64_t>(begin / 4), key[1],
+                     end - begin, static_cast<float*>(launch.operands[1]) + begin);
   }
 
  private:

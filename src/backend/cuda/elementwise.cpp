@@ -28,32 +28,35 @@ const Formulas& formulas_for(DType dtype) {
     own.insert(common.begin(), common.end());
     return own;
   };
-  static const Formulas floats =
-      with_common({{"add", "{0} + {1}"},
-                   {"sub", "{0} - {1}"},
-                   {"mul", "{0} * {1}"},
-                   {"div", "{0} / {1}"},
-                   {"neg", "-{0}"},
-                   {"abs", "fabs{3}({0})"},
-                   {"sign", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}"},
-                   {"round", "rint{3}({0})"},
-                   {"sigmoid", "1 / (1 + exp{3}(-{0}))"},
-                   // powf is off by up to 4 ulp, even for whole numbers.
-                   {"pow", "pow((double){0}, (double){1})"},
-                   {"mod", "floored_mod((double){0}, (double){1})"},
-                   {"floor_div", "floored_div((double){0}, (double){1})"},
-                   {"floor", "floor{3}({0})"},
-                   {"ceil", "ceil{3}({0})"},
-                   {"exp", "exp{3}({0})"},
-                   {"log", "log{3}({0})"},
-                   {"expm1", "expm1{3}({0})"},
-                   {"log1p", "log1p{3}({0})"},
-                   {"atan", "atan{3}({0})"},
-                   {"sqrt", "sqrt{3}({0})"},
-                   {"tanh", "tanh{3}({0})"},
-                   {"sin", "sin{3}({0})"},
-                   {"cos", "cos{3}({0})"},
-                   {"erf", "erf{3}({0})"}});
+  static const Formulas floats = with_common(
+      {{"add", "{0} + {1}"},
+       {"sub", "{0} - {1}"},
+       {"mul", "{0} * {1}"},
+       {"div", "{0} / {1}"},
+       {"neg", "-{0}"},
+       {"abs", "fabs{3}({0})"},
+       {"sign", "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}"},
+       {"round", "rint{3}({0})"},
+       {"sigmoid", "1 / (1 + exp{3}(-{0}))"},
+       // powf is off by up to 4 ulp, even for whole numbers.
+       {"pow", "pow((double){0}, (double){1})"},
+       {"mod", "floored_mod((double){0}, (double){1})"},
+       {"floor_div", "floored_div((double){0}, (double){1})"},
+       {"floor", "floor{3}({0})"},
+       {"ceil", "ceil{3}({0})"},
+       {"exp", "exp{3}({0})"},
+       {"log", "log{3}({0})"},
+       {"expm1", "expm1{3}({0})"},
+       {"log1p", "log1p{3}({0})"},
+       {"atan", "atan{3}({0})"},
+       {"sqrt", "sqrt{3}({0})"},
+       {"tanh", "tanh{3}({0})"},
+       {"sin", "sin{3}({0})"},
+       {"cos", "cos{3}({0})"},
+       {"erf", "erf{3}({0})"},
+       {"gelu", "{0} * erfc{3}({0} * -{4}) / 2"},
+       {"gelu_slope",
+        "erfc{3}({0} * -{4}) / 2 + {0} * {4} * 0.56418958354775629{3} * exp{3}({0} * {0} / -2)"}});
   static const Formulas integers =
       with_common({{"add", "(u64){0} + (u64){1}"},
                    {"sub", "(u64){0} - (u64){1}"},
@@ -82,8 +85,9 @@ Code result_of(Routine& routine, const ir::Node& node, std::vector<Code> operand
                        node.attributes.get<bool>("saturate"));
   }
   operands.resize(3);
-  Code number = fmt::format(fmt::runtime(formulas_for(dtype).at(node.op->name)), operands[0],
-                            operands[1], operands[2], math("", dtype));
+  Code number =
+      fmt::format(fmt::runtime(formulas_for(dtype).at(node.op->name)), operands[0], operands[1],
+                  operands[2], math("", dtype), math("0.70710678118654752", dtype));
   if (!is_float(dtype) && node.is("pow")) {
     number = fmt::format(
         "{} < 0 ? {} : {}", operands[1],

@@ -48,6 +48,8 @@ ThreadLink* thread_link;
 #define cos __builtin_cos
 #define cosf __builtin_cosf
 #define erf __builtin_erf
+#define erfc __builtin_erfc
+#define erfcf __builtin_erfcf
 #define erff __builtin_erff
 #define pow __builtin_pow
 #define powf __builtin_powf

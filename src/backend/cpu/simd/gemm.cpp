@@ -1,8 +1,8 @@
 // A tile of c stays in registers while a's elements are broadcast against vectors of b. For each
 // run of the depth, a narrow panel of b stays in L1 while the block of a streams past it from L2.
 //
-// b is packed into panels unless it is compact or used once. a is read where it lies, unless it is
-// transposed and large, when each step in depth would touch a new cache line.
+// b is packed into panels, unless it comes so, is compact or is used once. a is read where it lies,
+// unless it is transposed and large, when each step in depth would touch a new cache line.
 #include "backend/cpu/simd/gemm.hpp"
 
 #include <algorithm>
@@ -16,6 +16,8 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/simd/gemm.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+
+#include "backend/cpu/simd/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE {
@@ -34,6 +36,38 @@ constexpr int tile_vectors = HWY_ARCH_ARM_A64 || lanes >= 16 ? 4 : 2;
 constexpr Index tile_columns = tile_vectors * lanes;
 /// Operands that span fewer bytes than this stay in L1 as they are.
 constexpr Index compact_bytes = Index{16} << 10;
+/// The steps in depth that packing reads at once.
+constexpr Index together = 8;
+
+/// Asks for the memory of the next panel a little at a time, between the tiles of this one.
+class Lookahead {
+ public:
+  Lookahead() = default;
+  Lookahead(const float* first, Index runs, Index run_stride, Index run_length, Index tiles)
+      : run_(first),
+        runs_(runs),
+        stride_(run_stride),
+        length_(run_length),
+        share_(std::min<Index>((runs * (run_length + line - 1) / line + tiles - 1) / tiles, 32)) {}
+
+  HWY_INLINE void advance() {
+    for (Index left = share_; left > 0 && runs_ > 0; --left) {
+      __builtin_prefetch(run_ + at_, 0, 2);
+      if ((at_ += line) < length_) continue;
+      at_ = 0;
+      if (--runs_ > 0) run_ += stride_;
+    }
+  }
+
+ private:
+  static constexpr Index line = 16;
+  const float* run_ = nullptr;
+  Index runs_ = 0;
+  Index stride_ = 0;
+  Index length_ = 0;
+  Index share_ = 0;
+  Index at_ = 0;
+};
 
 struct Tile {
   Matrix a;
@@ -57,7 +91,7 @@ void multiply_tile(const Tile& tile) {
   const float* a = tile.a.data;
   const float* b = tile.b;
   const Index row_stride = tile.a.row_stride;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (Index left = tile.depth; left > 0; --left, a += tile.a.column_stride, b += tile.b_stride) {
     Vector row[Vectors];
 #pragma GCC unroll 4
@@ -88,112 +122,105 @@ constexpr auto tile_table(std::integer_sequence<int, Shapes...> /*shapes*/) {
 }
 constexpr auto tiles = tile_table(std::make_integer_sequence<int, tile_rows * tile_vectors>());
 
-/// Runs a tile of any size. One that ends inside a vector goes through a buffer.
-HWY_INLINE void run_tile(Tile tile, Index rows, Index columns) {
-  const auto multiply = tiles[(rows - 1) * tile_vectors + (columns - 1) / lanes];
-  if (columns % lanes == 0) {
-    multiply(tile);
-    return;
-  }
-  HWY_ALIGN float edge[tile_rows * tile_columns];
+HWY_INLINE auto tile_of(Index rows, Index columns) {
+  return tiles[(rows - 1) * tile_vectors + (columns - 1) / lanes];
+}
+
+/// A tile that ends inside a vector goes through a buffer.
+void multiply_edge(Tile tile, Index rows, Index columns, Index columns_before) {
+  HWY_ALIGN float padded[lanes + tile_rows * tile_columns];
+  float* const edge = padded + lanes;
   float* const c = std::exchange(tile.c, edge);
   const Index c_stride = std::exchange(tile.c_stride, tile_columns);
   const bool accumulate = std::exchange(tile.accumulate, false);
-  multiply(tile);
+  tile_of(rows, columns)(tile);
+  const Tag d;
+  if (columns_before + columns < lanes) {
+    for (Index r = 0; r < rows; ++r) {
+      for (Index j = 0; j < columns; ++j) {
+        float& out = c[r * c_stride + j];
+        out = accumulate ? out + edge[r * tile_columns + j] : edge[r * tile_columns + j];
+      }
+    }
+    return;
+  }
+  // The last vector of a row overlaps what comes before it, which keeps its value.
+  const Index whole = columns / lanes * lanes;
+  const auto stays = hn::FirstN(d, whole + lanes - columns);
   for (Index r = 0; r < rows; ++r) {
-    for (Index j = 0; j < columns; ++j) {
-      float& out = c[r * c_stride + j];
-      out = accumulate ? out + edge[r * tile_columns + j] : edge[r * tile_columns + j];
-    }
+    float* const out = c + r * c_stride;
+    const auto sum_at = [&](Index at, Vector before) HWY_ATTR {
+      const Vector product = hn::LoadU(d, edge + r * tile_columns + at);
+      return accumulate ? hn::Add(before, product) : product;
+    };
+    for (Index at = 0; at < whole; at += lanes)
+      hn::StoreU(sum_at(at, hn::LoadU(d, out + at)), d, out + at);
+    const Vector before = hn::LoadU(d, out + columns - lanes);
+    hn::StoreU(hn::IfThenElse(stays, before, sum_at(columns - lanes, before)), d,
+               out + columns - lanes);
   }
-}
-
-/// Copies a part of b into a panel one element at a time.
-void gather_panel(const Matrix& b, Index first_row, Index depth, Index first_column, Index columns,
-                  float* panel) {
-  for (Index k = first_row; k < depth; ++k) {
-    for (Index j = first_column; j < columns; ++j) panel[k * tile_columns + j] = *b.at(k, j);
-  }
-}
-
-/// Packs one panel of a b whose columns are contiguous, by transposing 4 x 4 squares in each
-/// 128-bit block of a vector.
-void transpose_panel(const Matrix& b, Index depth, Index columns, float* panel) {
-  Index done = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::CappedTag<float, 8> d;
-  const hn::Repartition<std::uint64_t, decltype(d)> pairs;
-  const hn::FixedTag<float, 4> quad;
-  constexpr Index width = hn::MaxLanes(d);
-  const Index stride = b.column_stride;
-  const auto load = [&](const float* from) HWY_ATTR {
-#if HWY_MAX_BYTES >= 32
-    return hn::Combine(d, hn::LoadU(quad, from + 4 * stride), hn::LoadU(quad, from));
-#else
-    return hn::LoadU(quad, from);
-#endif
-  };
-  for (; done + width <= columns; done += width) {
-    for (Index k = 0; k + 4 <= depth; k += 4) {
-      const float* const from = b.at(k, done);
-      const auto r0 = load(from);
-      const auto r1 = load(from + stride);
-      const auto r2 = load(from + 2 * stride);
-      const auto r3 = load(from + 3 * stride);
-      const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(d, r0, r1));
-      const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(d, r2, r3));
-      const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(d, r0, r1));
-      const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(d, r2, r3));
-      float* const to = panel + k * tile_columns + done;
-      hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23)), d, to);
-      hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23)), d, to + tile_columns);
-      hn::Store(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d,
-                to + 2 * tile_columns);
-      hn::Store(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d,
-                to + 3 * tile_columns);
-    }
-  }
-  gather_panel(b, depth / 4 * 4, depth, 0, done, panel);
-#endif
-  gather_panel(b, 0, depth, done, columns, panel);
 }
 
 /// Packs one panel of any b, padded with zeros.
 void pack_panel(const Matrix& b, Index depth, Index columns, float* panel) {
-  if (columns % lanes != 0) std::fill_n(panel, depth * tile_columns, 0.0F);
+  if (columns % lanes != 0) {
+    for (Index k = 0; k < depth; ++k)
+      hn::Store(hn::Zero(Tag()), Tag(), panel + k * tile_columns + columns / lanes * lanes);
+  }
   if (b.row_stride == 1 && b.column_stride != 1) {
-    transpose_panel(b, depth, columns, panel);
-  } else {
-    gather_panel(b, 0, depth, 0, columns, panel);
+    math::transpose(b.data, b.column_stride, depth, columns, panel, tile_columns);
+    return;
+  }
+  for (Index k = 0; k < depth; ++k) {
+    for (Index j = 0; j < columns; ++j) panel[k * tile_columns + j] = *b.at(k, j);
   }
 }
 
-/// Packs whole panels of a b whose rows are contiguous. It goes row by row, which the hardware
-/// prefetches well.
+/// Packs whole panels of a b whose rows are contiguous. It reads a few rows at a time from end to
+/// end, which the hardware prefetches well, and writes each panel some cache lines in a row.
 void pack_rows(const Matrix& b, Index depth, Index panels, float* packed) {
   const Tag d;
-  for (Index k = 0; k < depth; ++k) {
-    const float* from = b.at(k, 0);
-    float* to = packed + k * tile_columns;
-    for (Index panel = 0; panel < panels;
-         ++panel, from += tile_columns, to += depth * tile_columns) {
+  for (Index first = 0; first < depth && panels > 0; first += together) {
+    const Index rows = std::min(together, depth - first);
+    for (Index panel = 0; panel < panels; ++panel) {
+      const float* from = b.at(first, panel * tile_columns);
+      float* to = packed + (panel * depth + first) * tile_columns;
+      for (Index k = 0; k < rows; ++k, from += b.row_stride, to += tile_columns) {
 #pragma GCC unroll 4
-      for (int v = 0; v < tile_vectors; ++v)
-        hn::Store(hn::LoadU(d, from + v * lanes), d, to + v * lanes);
+        for (int v = 0; v < tile_vectors; ++v)
+          hn::Store(hn::LoadU(d, from + v * lanes), d, to + v * lanes);
+      }
     }
   }
 }
 
-/// Packs a transposed a into panels of tile_rows.
+void pack(const Matrix& b, Index depth, Index columns, float* panels) {
+  const Index whole = b.column_stride == 1 ? columns / tile_columns : 0;
+  pack_rows(b, depth, whole, panels);
+  for (Index column = whole * tile_columns; column < columns; column += tile_columns) {
+    pack_panel({b.at(0, column), b.row_stride, b.column_stride}, depth,
+               std::min(tile_columns, columns - column), panels + column * depth);
+  }
+}
+
+/// Packs a transposed a into panels of tile_rows, in the same way.
 void pack_columns(const Matrix& a, Index rows, Index depth, float* packed) {
-  for (Index k = 0; k < depth; ++k) {
-    const float* const from = a.at(0, k);
-    float* const to = packed + k * tile_rows;
-    Index row = 0;
-    for (; row + tile_rows <= rows; row += tile_rows) {
-      std::memcpy(to + row * depth, from + row, tile_rows * sizeof(float));
+  const Index stride = a.column_stride;
+  for (Index first = 0; first < depth; first += together) {
+    const Index count = std::min(together, depth - first);
+    for (Index row = 0; row < rows; row += tile_rows) {
+      const float* from = a.at(row, first);
+      float* to = packed + row * depth + first * tile_rows;
+      if (row + tile_rows <= rows && count == together) {
+#pragma GCC unroll 8
+        for (Index k = 0; k < together; ++k)
+          std::memcpy(to + k * tile_rows, from + k * stride, tile_rows * sizeof(float));
+        continue;
+      }
+      for (Index k = 0; k < count; ++k, from += stride, to += tile_rows) {
+        for (Index r = 0; r < tile_rows && row + r < rows; ++r) to[r] = from[r];
+      }
     }
-    for (Index r = 0; row + r < rows; ++r) to[row * depth + r] = from[row + r];
   }
 }
 
@@ -201,40 +228,74 @@ bool is_compact(Index depth, Index stride) {
   return depth * std::abs(stride) * Index{sizeof(float)} <= compact_bytes;
 }
 
+/// One panel of b against all rows of a, whose tiles lie `a_step` apart for each row.
+HWY_INLINE void multiply_panel(Tile tile, Index rows, Index column, Index columns, Index a_step,
+                               bool is_a_packed, Lookahead ahead) {
+  for (Index left = rows; left > 0;) {
+    // A tile of few rows would wait for its own sums, so the last two share what is left.
+    const bool shares = !is_a_packed && left > tile_rows && left < 2 * tile_rows;
+    const Index height = shares ? (left + 1) / 2 : std::min<Index>(tile_rows, left);
+    ahead.advance();
+    if (columns % lanes == 0) {
+      tile_of(height, columns)(tile);
+    } else {
+      multiply_edge(tile, height, columns, column);
+    }
+    if ((left -= height) == 0) break;
+    tile.a.data += height * a_step;
+    tile.c += height * tile.c_stride;
+  }
+}
+
 void multiply_run(const GemmBlock& block, Index first, Index depth) {
   const Matrix a{block.a.at(0, first), block.a.row_stride, block.a.column_stride};
   const Matrix b{block.b.at(first, 0), block.b.row_stride, block.b.column_stride};
   const Index panels = (block.columns + tile_columns - 1) / tile_columns;
+  const Index row_tiles = (block.rows + tile_rows - 1) / tile_rows;
+  const bool comes_packed = block.panel_stride != 0;
   float* const packed_b = block.scratch;
-  float* const packed_a = packed_b + panels * tile_columns * depth;
+  float* const packed_a = packed_b + (comes_packed ? 0 : panels * tile_columns * depth);
 
-  const bool b_has_rows = b.column_stride == 1;
+  const bool b_has_rows = b.column_stride == 1 && !comes_packed;
   const bool b_in_place = b_has_rows && (block.rows <= tile_rows || b.row_stride == tile_columns ||
                                          is_compact(depth, b.row_stride));
   const Index whole_panels = b_has_rows && !b_in_place ? block.columns / tile_columns : 0;
   pack_rows(b, depth, whole_panels, packed_b);
-  const bool pack_a = a.row_stride == 1 && panels > 1 && !is_compact(depth, a.column_stride);
+  const bool pack_a = a.row_stride == 1 && panels > 4 && !is_compact(depth, a.column_stride);
   if (pack_a) pack_columns(a, block.rows, depth, packed_a);
 
   for (Index panel = 0; panel < panels; ++panel) {
     const Index column = panel * tile_columns;
     const Index columns = std::min(tile_columns, block.columns - column);
-    Tile tile{a,     packed_b + column * depth,    tile_columns, nullptr, block.c_stride,
-              depth, first > 0 || block.accumulate};
-    if (b_in_place && columns % lanes == 0) {
+    const Index later_columns = std::min(tile_columns, block.columns - column - columns);
+    Tile tile{pack_a ? Matrix{packed_a, 1, tile_rows} : a,
+              packed_b + column * depth,
+              tile_columns,
+              block.c + column,
+              block.c_stride,
+              depth,
+              first > 0 || block.accumulate};
+    Lookahead ahead;
+    if (comes_packed) {
+      tile.b = b.data + panel * block.panel_stride;
+      if (block.looks_ahead) {
+        ahead = {later_columns > 0             ? tile.b + block.panel_stride
+                 : first + depth < block.depth ? b.at(depth, 0)
+                                               : block.next_b,
+                 later_columns > 0 || first + depth < block.depth || block.next_b != nullptr, 0,
+                 depth * tile_columns, row_tiles};
+      }
+    } else if (b_in_place && columns % lanes == 0) {
       tile.b = b.at(0, column);
       tile.b_stride = b.row_stride;
     } else if (panel >= whole_panels) {
       // Packed just before its use, into memory that is still in L1 from the panel before.
       tile.b = packed_b;
       pack_panel({b.at(0, column), b.row_stride, b.column_stride}, depth, columns, packed_b);
+      if (block.looks_ahead && later_columns > 0 && b.row_stride == 1)
+        ahead = {b.at(0, column + columns), later_columns, b.column_stride, depth, row_tiles};
     }
-    if (pack_a) tile.a = {packed_a, 1, tile_rows};
-    for (Index row = 0; row < block.rows; row += tile_rows) {
-      tile.a.data = pack_a ? packed_a + row * depth : a.at(row, 0);
-      tile.c = block.c + row * block.c_stride + column;
-      run_tile(tile, std::min<Index>(tile_rows, block.rows - row), columns);
-    }
+    multiply_panel(tile, block.rows, column, columns, pack_a ? depth : a.row_stride, pack_a, ahead);
   }
 }
 
@@ -244,7 +305,75 @@ void multiply(const GemmBlock& block) {
   }
 }
 
-constexpr GemmKernels table{lanes, tile_rows, tile_columns, multiply};
+/// A vector of sums for each element, which meet only at the end. The depth is a vector at least.
+template <int Rows, int Columns>
+void dot_tile(const GemmBlock& block, Index row, Index column) {
+  const Tag d;
+  Vector sums[Rows][Columns];
+  const auto for_each = [&](const auto& visit) HWY_ATTR {
+#pragma GCC unroll 4
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (int c = 0; c < Columns; ++c) visit(r, c);
+    }
+  };
+  const float* const a = block.a.at(row, 0);
+  const float* const b = block.b.at(0, column);
+  const Index a_stride = block.a.row_stride;
+  const Index b_stride = block.b.column_stride;
+  // The last vector overlaps the one before, so its first lanes are left out.
+  const Index last = block.depth - lanes;
+  const auto repeated = hn::FirstN(d, (lanes - block.depth % lanes) % lanes);
+  for_each([&](int r, int c) HWY_ATTR {
+    sums[r][c] = hn::IfThenZeroElse(repeated, hn::Mul(hn::LoadU(d, a + r * a_stride + last),
+                                                      hn::LoadU(d, b + c * b_stride + last)));
+  });
+  for (Index k = 0; k < last; k += lanes) {
+    for_each([&](int r, int c) HWY_ATTR {
+      sums[r][c] = hn::MulAdd(hn::LoadU(d, a + r * a_stride + k),
+                              hn::LoadU(d, b + c * b_stride + k), sums[r][c]);
+    });
+  }
+  for_each([&](int r, int c) HWY_ATTR {
+    block.c[(row + r) * block.c_stride + column + c] = hn::GetLane(hn::SumOfLanes(d, sums[r][c]));
+  });
+}
+
+constexpr int dot_rows = 4;
+constexpr int dot_columns = 3;
+
+template <int... Shapes>
+constexpr auto dot_table(std::integer_sequence<int, Shapes...> /*shapes*/) {
+  return std::array{&dot_tile<Shapes / dot_columns + 1, Shapes % dot_columns + 1>...};
+}
+
+void multiply_thin(const GemmBlock& block) {
+  static constexpr auto dots = dot_table(std::make_integer_sequence<int, dot_rows * dot_columns>());
+  for (Index column = 0; column < block.columns; column += dot_columns) {
+    const Index columns = std::min<Index>(dot_columns, block.columns - column);
+    for (Index row = 0; row < block.rows; row += dot_rows) {
+      dots[(std::min<Index>(dot_rows, block.rows - row) - 1) * dot_columns + columns - 1](
+          block, row, column);
+    }
+  }
+}
+
+float spin(Index count) {
+  const Tag d;
+  constexpr int chains = 12;
+  Vector sums[chains];
+#pragma GCC unroll 12
+  for (int i = 0; i < chains; ++i) sums[i] = hn::Set(d, static_cast<float>(count + i));
+  for (; count > 0; count -= chains) {
+#pragma GCC unroll 12
+    for (Vector& sum : sums) sum = hn::MulAdd(sum, hn::Set(d, 0.5F), hn::Set(d, 1));
+  }
+#pragma GCC unroll 12
+  for (int i = 1; i < chains; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+  return hn::GetLane(sums[0]);
+}
+
+constexpr GemmKernels table{lanes, tile_rows, tile_columns, multiply, pack, multiply_thin, spin};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

@@ -34,6 +34,12 @@ struct GemmBlock {
   float* scratch;
   /// Adds to c.
   bool accumulate = false;
+  /// Unless it is 0, `b.data` points into packed panels, which lie so many elements apart.
+  std::int64_t panel_stride = 0;
+  /// b may be far from the cache, so each panel is asked for during the one before. After the last,
+  /// so is the first of the next product, if that is given.
+  bool looks_ahead = false;
+  const float* next_b = nullptr;
 };
 
 struct GemmKernels {
@@ -41,6 +47,14 @@ struct GemmKernels {
   std::int64_t tile_rows;
   std::int64_t tile_columns;
   void (*multiply)(const GemmBlock& block);
+  /// Lays b out as panels of depth x tile_columns, one after the other.
+  void (*pack)(const Matrix& b, std::int64_t depth, std::int64_t columns, float* panels);
+  /// The same product where the rows of a and the columns of b are contiguous, as dot products. It
+  /// packs nothing, which is faster for a few rows or columns. Its bits are not those of
+  /// `multiply`.
+  void (*multiply_thin)(const GemmBlock& block);
+  /// Does so many multiply-adds of a vector that wait for nothing, and returns what they come to.
+  float (*spin)(std::int64_t count);
 };
 
 const GemmKernels& gemm_kernels(Isa isa);

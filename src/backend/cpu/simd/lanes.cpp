@@ -16,6 +16,7 @@
 #include <hwy/highway.h>
 
 #include "backend/cpu/simd/math-inl.hpp"
+#include "backend/cpu/simd/transpose-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE {
@@ -31,16 +32,25 @@ using math::Vector;
 
 template <auto function, std::size_t... Inputs>
 HWY_INLINE void map_tile(const LaneCall& call, std::index_sequence<Inputs...> /*inputs*/) {
+  constexpr Index width = LaneCall::unrolled * lanes;
   const Index columns = call.columns;
-  const Index steps[] = {call.in[Inputs].step * lanes...};
+  const Index steps[] = {call.in[Inputs].step * width...};
   for (Index row = 0; row < call.rows; ++row) {
     const float* in[] = {call.in[Inputs].data + row * call.in[Inputs].row_stride...};
-    float* const out = call.out + row * call.out_stride;
-#pragma GCC unroll 2
-    for (Index column = 0; column < columns; column += lanes) {
-      math::store(function(math::load(in[Inputs])...), out + column);
+    float* out = call.out + row * call.out_stride;
+    Index left = columns;
+    for (; left >= width; left -= width, out += width) {
+      // No store comes between them, so no load has to wait to learn where one goes.
+      Vector results[LaneCall::unrolled];
+#pragma GCC unroll 4
+      for (Index i = 0; i < LaneCall::unrolled; ++i)
+        results[i] = function(math::load(in[Inputs] + i * lanes)...);
+#pragma GCC unroll 4
+      for (Index i = 0; i < LaneCall::unrolled; ++i) math::store(results[i], out + i * lanes);
       ((in[Inputs] += steps[Inputs]), ...);
     }
+    for (Index at = 0; at < left; at += lanes)
+      math::store(function(math::load(in[Inputs] + at)...), out + at);
   }
 }
 
@@ -89,6 +99,20 @@ HWY_INLINE Vector bit_or(Vector a, Vector b) { return hn::Or(a, b); }
 HWY_INLINE Vector bit_xor(Vector a, Vector b) { return hn::Xor(a, b); }
 HWY_INLINE Vector where(Vector condition, Vector a, Vector b) {
   return hn::IfThenElse(hn::Eq(condition, splat(0)), b, a);
+}
+
+template <auto inner, auto outer>
+HWY_INLINE Vector then(Vector a, Vector b, Vector c) {
+  return outer(inner(a, b), c);
+}
+template <auto inner, auto outer>
+HWY_INLINE Vector under(Vector a, Vector b, Vector c) {
+  return outer(c, inner(a, b));
+}
+HWY_INLINE Vector relu_of_sum(Vector a, Vector b) { return relu(add(a, b)); }
+HWY_INLINE Vector negated_product(Vector a, Vector b) { return negate(multiply(a, b)); }
+HWY_INLINE Vector where_less_equal(Vector a, Vector b, Vector c, Vector d) {
+  return hn::IfThenElse(hn::Le(a, b), c, d);
 }
 
 HWY_INLINE Vector to_bool(Vector x) { return not_equal(x, splat(0)); }
@@ -152,6 +176,8 @@ LaneOp find(std::string_view op) {
       {"sin", map<math::sin, 1>},
       {"cos", map<math::cos, 1>},
       {"erf", map<math::erf, 1>},
+      {"gelu", map<math::gelu, 1>},
+      {"gelu_slope", map<math::gelu_slope, 1>},
       {"to_bool", map<to_bool, 1>},
       {"to_bf16", map<to_bf16, 1>},
       {"to_f16", map<to_f16, 1>},
@@ -172,6 +198,27 @@ LaneOp find(std::string_view op) {
       {"or", map<bit_or, 2>},
       {"xor", map<bit_xor, 2>},
       {"where", map<where, 3>},
+      {"add then add", map<then<add, add>, 3>},
+      {"add under add", map<then<add, add>, 3>},
+      {"add then sub", map<then<add, subtract>, 3>},
+      {"add under sub", map<under<add, subtract>, 3>},
+      {"add then mul", map<then<add, multiply>, 3>},
+      {"add under mul", map<then<add, multiply>, 3>},
+      {"sub then add", map<then<subtract, add>, 3>},
+      {"sub under add", map<then<subtract, add>, 3>},
+      {"sub then sub", map<then<subtract, subtract>, 3>},
+      {"sub under sub", map<under<subtract, subtract>, 3>},
+      {"sub then mul", map<then<subtract, multiply>, 3>},
+      {"sub under mul", map<then<subtract, multiply>, 3>},
+      {"mul then add", map<then<multiply, add>, 3>},
+      {"mul under add", map<then<multiply, add>, 3>},
+      {"mul then sub", map<then<multiply, subtract>, 3>},
+      {"mul under sub", map<under<multiply, subtract>, 3>},
+      {"mul then mul", map<then<multiply, multiply>, 3>},
+      {"mul under mul", map<then<multiply, multiply>, 3>},
+      {"add then relu", map<relu_of_sum, 2>},
+      {"mul then neg", map<negated_product, 2>},
+      {"less_equal then where", map<where_less_equal, 4>},
   };
   for (const auto& [name, instruction] : instructions) {
     if (name == op) return instruction;
@@ -223,10 +270,16 @@ void store_as(const float* from, Index count, void* elements) {
   std::copy_n(last, count - done, to + done);
 }
 
-void load(DType dtype, const void* from, Index stride, Index count, float* to) {
+HWY_INLINE void load_floats(const float* from, Index stride, Index count, float* to) {
+  Index i = 0;
+  for (; stride == 0 && i + lanes <= count; i += lanes) math::store(splat(*from), to + i);
+  for (; i < count; ++i) to[i] = from[i * stride];
+}
+
+void load_run(DType dtype, const void* from, Index stride, Index count, float* to) {
   switch (dtype) {
     case f32:
-      for (Index i = 0; i < count; ++i) to[i] = static_cast<const float*>(from)[i * stride];
+      load_floats(static_cast<const float*>(from), stride, count, to);
       break;
     case boolean:
       load_as<std::uint8_t, load_bool>(from, stride, count, to);
@@ -245,6 +298,24 @@ void load(DType dtype, const void* from, Index stride, Index count, float* to) {
   }
 }
 
+void load(DType dtype, const Elements& from, Index rows, Index columns, float* to) {
+  const auto* const floats = static_cast<const float*>(from.data);
+  if (from.row_stride == columns * from.column_stride) {
+    load_run(dtype, from.data, from.column_stride, rows * columns, to);
+  } else if (dtype == f32 && from.row_stride == 1 && from.column_stride > 1) {
+    math::transpose(floats, from.column_stride, rows, columns, to, columns);
+  } else if (dtype == f32) {
+    for (Index r = 0; r < rows; ++r)
+      load_floats(floats + r * from.row_stride, from.column_stride, columns, to + r * columns);
+  } else {
+    const Index step = from.row_stride * static_cast<Index>(element_bytes(dtype));
+    for (Index r = 0; r < rows; ++r) {
+      load_run(dtype, static_cast<const std::byte*>(from.data) + r * step, from.column_stride,
+               columns, to + r * columns);
+    }
+  }
+}
+
 void store(DType dtype, const float* from, Index count, void* to) {
   if (dtype == boolean) {
     store_as<std::uint8_t, store_bool>(from, count, to);
@@ -257,7 +328,14 @@ void store(DType dtype, const float* from, Index count, void* to) {
   }
 }
 
-constexpr LaneKernels table{lanes, find, load, store};
+void store_ends(const LaneInput& from, Index rows, Index skipped, float* to, Index stride) {
+  const auto stays = hn::FirstN(Tag(), skipped);
+  for (Index r = 0; r < rows; ++r, to += stride)
+    math::store(hn::IfThenElse(stays, math::load(to), math::load(from.data + r * from.row_stride)),
+                to);
+}
+
+constexpr LaneKernels table{lanes, find, load, store, store_ends};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

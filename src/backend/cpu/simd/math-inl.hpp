@@ -134,6 +134,32 @@ HWY_INLINE Vector erf(Vector x) {
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
 }
 
+/// For x up to 0. It gives 0 where the result would be subnormal.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
+  const Vector small = reduced_expm1(x, hn::Sub(shifted, splat(0x1.8p23F + 127)));
+  const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::MulAdd(small, scale, scale));
+}
+
+/// The normal distribution function, from `bell` = exp(-x^2 / 2). Its tail is that times a
+/// polynomial in 1 / (1 + 0.3 |x|), and so keeps its digits.
+HWY_INLINE Vector normal_below(Vector x, Vector bell) {
+  const Vector u = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3F), splat(1)));
+  const Vector tail = hn::Mul(
+      hn::Mul(bell, u), polynomial(u, 0.119631849F, 0.120749347F, 0.09974996F, 0.129652664F,
+                                   -0.0566389039F, 0.210392088F, -0.159957498F, 0.0364205018F));
+  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+}
+
+HWY_INLINE Vector bell(Vector x) { return exp_of_negative(hn::Mul(hn::Mul(x, splat(-0.5F)), x)); }
+HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal_below(x, bell(x))); }
+HWY_INLINE Vector gelu_slope(Vector x) {
+  constexpr float density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  const Vector height = bell(x);
+  return hn::MulAdd(hn::Mul(x, splat(density)), height, normal_below(x, height));
+}
+
 /// A function of the C library, in double, on each lane.
 HWY_INLINE Vector each_lane(double (*function)(double, double), Vector a, Vector b) {
   HWY_ALIGN float first[lanes];

@@ -76,20 +76,64 @@ HWY_INLINE void across_strip(const float* first, Index rows, Index stride, float
     store(combine<fold>(load(out + i * lanes), totals[i]), out + i * lanes);
 }
 
+/// Calls `strip.operator()<Vectors>(column)` for the widest strips that fit, and returns the end.
+template <class Strip>
+HWY_INLINE Index for_each_strip(Index count, const Strip& strip) {
+  Index done = 0;
+  for (; done + 8 * lanes <= count; done += 8 * lanes) strip.template operator()<8>(done);
+  for (; done + 4 * lanes <= count; done += 4 * lanes) strip.template operator()<4>(done);
+  for (; done + 2 * lanes <= count; done += 2 * lanes) strip.template operator()<2>(done);
+  for (; done + lanes <= count; done += lanes) strip.template operator()<1>(done);
+  return done;
+}
+
 template <Fold fold>
 void across(const float* first, Index rows, Index stride, Index count, float* totals) {
-  Index done = 0;
-  for (; done + 8 * lanes <= count; done += 8 * lanes) {
-    across_strip<fold, 8>(first + done, rows, stride, totals + done);
-  }
-  for (; done + lanes <= count; done += lanes) {
-    across_strip<fold, 1>(first + done, rows, stride, totals + done);
+  Index done = for_each_strip(count, [&]<int Vectors>(Index at) HWY_ATTR {
+    across_strip<fold, Vectors>(first + at, rows, stride, totals + at);
+  });
+  if (done == count) return;
+  if (count >= lanes) {
+    // The last vector overlaps the one before, whose totals are put back.
+    const Index at = count - lanes;
+    const Vector before = load(totals + at);
+    across_strip<fold, 1>(first + at, rows, stride, totals + at);
+    store(hn::IfThenElse(hn::FirstN(Tag(), done - at), before, load(totals + at)), totals + at);
+    return;
   }
   for (; done < count; ++done) {
     Vector total = splat(neutral<fold>);
     for (Index row = 0; row < rows; ++row)
       total = combine<fold>(total, splat(first[row * stride + done]));
     totals[done] = hn::GetLane(combine<fold>(splat(totals[done]), total));
+  }
+}
+
+void squares_across(const float* first, Index rows, Index stride, Index count, const float* centres,
+                    float* totals) {
+  Index done = for_each_strip(count, [&]<int Vectors>(Index at) HWY_ATTR {
+    Vector sums[Vectors];
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i) sums[i] = splat(0);
+    for (Index row = 0; row < rows; ++row) {
+#pragma GCC unroll 8
+      for (int i = 0; i < Vectors; ++i) {
+        const Vector distance =
+            hn::Sub(load(first + row * stride + at + i * lanes), load(centres + at + i * lanes));
+        sums[i] = hn::MulAdd(distance, distance, sums[i]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i)
+      store(hn::Add(load(totals + at + i * lanes), sums[i]), totals + at + i * lanes);
+  });
+  for (; done < count; ++done) {
+    float sum = 0;
+    for (Index row = 0; row < rows; ++row) {
+      const float distance = first[row * stride + done] - centres[done];
+      sum += distance * distance;
+    }
+    totals[done] += sum;
   }
 }
 
@@ -181,7 +225,8 @@ float dot(const float* a, const float* b, Index count, float shift) {
     even = term(load(a + i), load(b + i), even);
     odd = term(load(a + i + lanes), load(b + i + lanes), odd);
   }
-  for (; i < count; i += lanes)
+  for (; i + lanes <= count; i += lanes) even = term(load(a + i), load(b + i), even);
+  if (i < count)
     even = term(math::load_some(a + i, count - i, shift), math::load_some(b + i, count - i, shift),
                 even);
   return combine_lanes<Fold::sum>(hn::Add(even, odd));
@@ -252,30 +297,35 @@ void sum_of_products(std::span<const RunPair> pairs, Index count, float* out, bo
   }
 }
 
+/// From the channel `at` on.
 template <class D>
-HWY_INLINE void largest_in_lanes(D d, const float* image, std::span<const std::int32_t> positions,
-                                 Index channels, float* out, std::int32_t* winners) {
+HWY_INLINE void largest_in_lanes(D d, const Windows& windows, Index at, float* out,
+                                 std::int32_t* winners) {
   const hn::RebindToSigned<D> ints;
-  auto best = hn::LoadU(d, image + positions[0] * channels);
-  auto winner = hn::Set(ints, positions[0]);
-  for (const std::int32_t position : positions.subspan(1)) {
-    const auto x = hn::LoadU(d, image + position * channels);
-    const auto stays = hn::Or(hn::Le(x, best), hn::IsNaN(best));
-    best = hn::IfThenElse(stays, best, x);
-    winner = hn::IfThenElse(hn::RebindMask(ints, stays), winner, hn::Set(ints, position));
+  const auto [image, channels, taps, first, step, count] = windows;
+  for (Index i = 0; i < count; ++i) {
+    const Index corner = first + i * step;
+    const float* const pixels = image + corner * channels + at;
+    auto best = hn::LoadU(d, pixels + taps[0] * channels);
+    auto winner = hn::Set(ints, taps[0]);
+    for (const std::int32_t tap : taps.subspan(1)) {
+      const auto x = hn::LoadU(d, pixels + tap * channels);
+      const auto stays = hn::Or(hn::Le(x, best), hn::IsNaN(best));
+      best = hn::IfThenElse(stays, best, x);
+      winner = hn::IfThenElse(hn::RebindMask(ints, stays), winner, hn::Set(ints, tap));
+    }
+    hn::StoreU(best, d, out + i * channels + at);
+    hn::StoreU(hn::Add(winner, hn::Set(ints, static_cast<std::int32_t>(corner))), ints,
+               winners + i * channels + at);
   }
-  hn::StoreU(best, d, out);
-  hn::StoreU(winner, ints, winners);
 }
 
-void largest_at(const float* image, std::span<const std::int32_t> positions, Index channels,
-                float* out, std::int32_t* winners) {
-  Index i = 0;
-  for (; i + lanes <= channels; i += lanes)
-    largest_in_lanes(Tag(), image + i, positions, channels, out + i, winners + i);
-  for (; i < channels; ++i)
-    largest_in_lanes(hn::CappedTag<float, 1>(), image + i, positions, channels, out + i,
-                     winners + i);
+void largest_at(const Windows& windows, float* out, std::int32_t* winners) {
+  const Index channels = windows.channels;
+  for (Index i = 0; i < channels && channels >= lanes; i += lanes)
+    largest_in_lanes(Tag(), windows, std::min(i, channels - lanes), out, winners);
+  for (Index i = 0; i < channels && channels < lanes; ++i)
+    largest_in_lanes(hn::CappedTag<float, 1>(), windows, i, out, winners);
 }
 
 #if HWY_TARGET == HWY_SCALAR
@@ -328,6 +378,7 @@ constexpr FoldKernels fold_kernels{along<fold>, across<fold>};
 
 constexpr RowKernels table{
     {fold_kernels<Fold::sum>, fold_kernels<Fold::max>, fold_kernels<Fold::min>},
+    squares_across,
     exponentials,
     affine,
     adam,

@@ -4,8 +4,8 @@
 
 #include <array>
 #include <cstdint>
-
 #include <span>
+
 #include "backend/cpu/machine.hpp"
 
 namespace gradcut::backend::cpu {
@@ -43,8 +43,22 @@ struct RunPair {
   const float* second;
 };
 
+/// Windows on a row of places of an image. Positions count pixels.
+struct Windows {
+  const float* image;
+  std::int64_t channels;
+  /// The taps of window i are at `taps` + `first` + i `step`.
+  std::span<const std::int32_t> taps;
+  std::int64_t first;
+  std::int64_t step;
+  std::int64_t count;
+};
+
 struct RowKernels {
   std::array<FoldKernels, 3> folds;
+  /// As the sum's `across`, of the squared distances from the run `centres`.
+  void (*squares_across)(const float* first, std::int64_t rows, std::int64_t stride,
+                         std::int64_t count, const float* centres, float* totals);
   /// Writes exp(x - shift) to `out`, unless that is null.
   RowExponentials (*exponentials)(const float* row, std::int64_t count, float* out);
   /// out = (x - shift) * scale + offset.
@@ -65,9 +79,8 @@ struct RowKernels {
   /// The sum over pairs of runs of their products, element by element; or `out` plus that.
   void (*sum_of_products)(std::span<const RunPair> pairs, std::int64_t count, float* out,
                           bool accumulate);
-  /// For each channel of an image, the first largest element at these positions, and its position.
-  void (*largest_at)(const float* image, std::span<const std::int32_t> positions,
-                     std::int64_t channels, float* out, std::int32_t* winners);
+  /// For each window and channel, the first largest element and its position.
+  void (*largest_at)(const Windows& windows, float* out, std::int32_t* winners);
   /// Numbers in [0, 1), four from each counter from `low` on. `low` is a multiple of 64.
   void (*uniform)(std::uint64_t key, std::uint64_t low, std::uint64_t high, std::int64_t count,
                   float* out);

@@ -54,8 +54,8 @@ bool keeps_batch_apart(const ir::Graph& graph, const Batch& batch) {
       return false;
     const bool takes_batch =
         std::ranges::any_of(node.inputs, [&](ir::ValueId id) { return has_batch(graph.type(id)); });
-    const bool may_drop_it =
-        !takes_batch || node.is("size") || node.attributes.find("keep_dims") != nullptr;
+    const bool may_drop_it = !takes_batch || node.is("size") || node.is("moments") ||
+                             node.attributes.find("keep_dims") != nullptr;
     const auto is_fine = [&](ir::ValueId id) {
       return has_it_apart(graph.type(id)) || (may_drop_it && !has_batch(graph.type(id)));
     };

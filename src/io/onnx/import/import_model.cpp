@@ -8,6 +8,7 @@
 #include "io/onnx/merged_weights.hpp"
 #include "io/onnx/walk.hpp"
 #include "ir/rewrite.hpp"
+#include "passes/standard.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -253,6 +254,7 @@ Imported import_nodes(const Model& model, const ImportOptions& options, NodeList
              weights.copies.contains(node->outputs[0]);
     });
     interface.run(nodes, outputs);
+    if (options.recognise) passes::recognise_layers(ir::Graph::of(program));
   }
 
   return {std::move(program), std::move(weights.initialisers), std::move(weights.untied),

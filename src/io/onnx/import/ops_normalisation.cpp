@@ -4,6 +4,7 @@
 
 #include "gradcut/program.hpp"
 #include "io/onnx/import/call.hpp"
+#include "ops/normalisation.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -37,16 +38,8 @@ Values batch_normalisation(Call& call) {
       fail("it cannot update {}, which is another of its inputs too: untie it",
            printable(call.node.inputs[input]));
   }
-  Ints axes = all_axes(x.rank());
-  axes.erase(axes.begin() + 1);
-  const auto spread = [&](std::size_t input) {
-    return unsqueeze(cast(call[input], x.dtype()), axes);
-  };
-  const Value batch_mean = mean(x, axes, true);
-  const Value centred = x - by_mode(batch_mean, spread(3));
-  const Value batch_variance = mean(centred * centred, axes, true);
-  const Value y =
-      centred * (spread(1) / sqrt(by_mode(batch_variance, spread(4)) + epsilon)) + spread(2);
+  const auto [y, batch_mean, batch_variance] =
+      ops::batch_normalised(x, call[1], call[2], call[3], call[4], epsilon);
   // Unlike PyTorch's rule, ONNX's takes the biased variance.
   return {finish(y), tracked(call[3], batch_mean, momentum),
           tracked(call[4], batch_variance, momentum)};

@@ -1,0 +1,61 @@
+// Where the time of a call goes.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace gradcut {
+
+/// One step of a plan. Its figures are for one repeat of the profiled calls.
+struct StepProfile {
+  /// As in `matmul+add+relu`.
+  std::string op;
+  /// The name and type of its first result.
+  std::string value;
+  std::string type;
+  std::string module;
+  bool is_backward = false;
+  /// More than one in a loop.
+  std::size_t runs = 0;
+  /// By the clock, as the median of the repeats. Steps that overlap share their time.
+  double seconds = 0;
+  /// What the plain algorithm would take, so a clever one can pass the machine's peak.
+  double flops = 0;
+  /// Of its operands and results, whether they are in cache or not.
+  double bytes = 0;
+};
+
+/// A thread's work on a step. Times are seconds from the start of the calls.
+struct ProfileEvent {
+  std::size_t step = 0;
+  std::size_t thread = 0;
+  double begin = 0;
+  double end = 0;
+};
+
+struct Profile {
+  /// In the order in which they first ran.
+  std::vector<StepProfile> steps;
+  /// Of the last repeat.
+  std::vector<ProfileEvent> events;
+  /// The median of a whole repeat.
+  double seconds = 0;
+  /// As measured on the Function's threads: multiply-adds in registers, and copying through main
+  /// memory. They are 0 on devices other than `cpu`.
+  double peak_flops_per_second = 0;
+  double peak_bytes_per_second = 0;
+};
+
+/// Runs `calls` once to warm up, and then again and again for about so many seconds, timing each
+/// step of each Function that it calls on this thread. The calls have their usual effects. On a GPU
+/// they run uncaptured, and each step is waited for.
+Profile profile(const std::function<void()>& calls, double seconds = 1);
+
+/// A table of the steps, and one of their totals by op.
+std::string to_string(const Profile& profile);
+/// JSON for Perfetto and chrome://tracing.
+std::string chrome_trace(const Profile& profile);
+
+}  // namespace gradcut

@@ -1,0 +1,41 @@
+"""The sizes of the workloads, under the names that `gradcut bench --dim` takes."""
+
+import json
+import os
+import random
+
+Sizes = dict[str, int]
+
+STANDARD: dict[str, Sizes] = {
+    "tiny": {"batch": 32, "inputs": 16, "first": 64, "second": 64, "outputs": 4},
+    "mlp": {"batch": 128, "inputs": 784, "first": 512, "second": 512, "classes": 10},
+    "cnn": {"batch": 64, "side": 28, "first": 32, "second": 64, "hidden": 128, "classes": 10},
+    "gpt": {
+        "batch": 16,
+        "tokens": 64,
+        "vocabulary": 256,
+        "blocks": 4,
+        "heads": 4,
+        "head_width": 32,
+        "hidden": 512,
+    },
+    "lstm": {"batch": 32, "steps": 28, "inputs": 28, "hidden": 128, "classes": 10},
+    "pinn": {"batch": 1024, "first": 64, "second": 64, "third": 64},
+}
+
+
+def varied(workload: str, seed: int) -> Sizes:
+    """Each size is another, from two thirds to one and a half times the standard one."""
+    draw = random.Random(f"{workload} {seed}")
+
+    def other(size: int) -> int:
+        drawn = round(size * 1.5 ** draw.uniform(-1, 1))
+        return drawn if drawn != size else size + 1
+
+    return {name: other(size) for name, size in STANDARD[workload].items()}
+
+
+def sizes_of(workload: str) -> Sizes:
+    """In a peer's process: those that it was started with."""
+    given: Sizes = json.loads(os.environ.get("WORKLOAD_SIZES", "{}"))
+    return STANDARD[workload] | given

@@ -1,0 +1,57 @@
+// What kernels share to divide their work: among tasks, into bands, and into the chunks of a sum.
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/cpu/machine.hpp"
+
+namespace gradcut::backend::cpu {
+
+/// An operand's entry in `Division::parts`, for work that goes through these sizes in row-major
+/// order, and through the operand with these strides.
+std::int64_t parts_of(const StepView& step, std::size_t operand, const Sizes& sizes,
+                      const Sizes& strides);
+
+/// For work whose units are the leading dims of each operand, but for those in `whole`.
+plan::Division by_leading_dims(const StepView& step, std::int64_t units,
+                               std::initializer_list<std::size_t> whole = {});
+
+/// The first dim that is not 1, if it comes before `end`, and otherwise 1.
+std::int64_t first_dim_before(const Sizes& sizes, std::size_t end);
+
+/// A kernel whose tasks are ranges of its units.
+class RangeKernel : public Kernel {
+ public:
+  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const final {
+    const Share share(division.units, tasks[0], task);
+    run_units(launch, share.begin, share.end);
+  }
+
+ protected:
+  void divide(const Machine& machine, plan::Division chosen, double total_nanoseconds) {
+    division = std::move(chosen);
+    nanoseconds = total_nanoseconds;
+    tasks[0] = machine.tasks_for(nanoseconds, division.units);
+  }
+};
+
+/// The rows of a long sum, cut by their shape alone into chunks that are summed apart and then
+/// combined in order. A chunk is a whole number of units, or a piece of one.
+class Chunks {
+ public:
+  /// Each chunk has `wanted_rows` or somewhat more.
+  Chunks(std::int64_t units, std::int64_t unit_rows, std::int64_t wanted_rows);
+
+  std::int64_t count() const { return first_of(units_); }
+  /// The units in a chunk, or 1.
+  std::int64_t grain() const { return grain_; }
+  std::int64_t first_of(std::int64_t unit) const { return (unit + grain_ - 1) / grain_ * pieces_; }
+  Share rows(std::int64_t chunk) const;
+
+ private:
+  std::int64_t units_;
+  std::int64_t unit_rows_;
+  std::int64_t grain_;
+  std::int64_t pieces_;
+};
+
+}  // namespace gradcut::backend::cpu

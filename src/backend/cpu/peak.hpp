@@ -1,0 +1,12 @@
+// Measuring what the processor can do at best, for profiles.
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/cpu/machine.hpp"
+
+namespace gradcut::backend::cpu {
+
+/// It takes about a fifth of a second.
+Peak measure_peak(const Machine& machine);
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,24 @@
+// The optimisations that `Options::without` can turn off.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace gradcut::backend {
+
+struct FastPaths {
+  /// Throws for a name that is none of them.
+  explicit FastPaths(const std::vector<std::string>& without);
+
+  bool side_by_side = true;
+  bool bands = true;
+  bool spinning = true;
+  bool pack_once = true;
+  bool split_depth = true;
+  bool thin_products = true;
+  bool winograd = true;
+  bool paired_ops = true;
+  bool flush_subnormals = true;
+};
+
+}  // namespace gradcut::backend

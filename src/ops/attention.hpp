@@ -1,0 +1,30 @@
+// The ops `attention` and `attention_gradient`, which a pass makes of the primitives.
+//
+// They take queries, keys and values as [batch, positions, heads, width], then for the gradient the
+// seed, and then the masks that their attributes announce, which broadcast to [batch, heads,
+// queries, keys] but have all the keys. The weights of the values are
+// `softmax(where(keep, scale * scores, fill) + bias) * factor`.
+#pragma once
+
+#include <optional>
+
+#include "gradcut/op_def.hpp"
+
+namespace gradcut::ops {
+
+struct AttentionForm {
+  AttentionForm(const Attributes& attributes, bool is_gradient);
+
+  double scale;
+  double fill;
+  /// A row of probabilities that is NaN becomes zeros.
+  bool clears_nans;
+  /// These are places among the operands.
+  std::size_t first_mask;
+  std::size_t end;
+  std::optional<std::size_t> keep;
+  std::optional<std::size_t> bias;
+  std::optional<std::size_t> factor;
+};
+
+}  // namespace gradcut::ops

@@ -1,0 +1,76 @@
+// These change the last bits of a sum, which is why they are no part of `simplify`.
+#include <algorithm>
+
+#include "base/dims.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/rewrite.hpp"
+#include "passes/match.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+
+/// The sum of a value, with its dims kept, taken before any factor that is the same for all terms.
+/// Undefined if it has none.
+Value factored_sum(Graph& graph, ValueId id, const Ints& axes, bool keeps_dims) {
+  const auto sum_of = [&](ValueId terms) {
+    if (Value factored = factored_sum(graph, terms, axes, keeps_dims); factored.defined())
+      return factored;
+    // In the form of the sum that it replaces, it is likeliest to equal another.
+    const Value total = sum(graph.handle(terms), axes, keeps_dims);
+    return keeps_dims ? total : unsqueeze(total, axes);
+  };
+  if (const Node* negation = made_by(graph, id, "neg")) return -sum_of(negation->inputs[0]);
+  const Node* product = made_by(graph, id, "mul");
+  for (std::size_t i = 0; product != nullptr && i < 2; ++i) {
+    const ValueId terms = product->inputs[i];
+    const ValueId factor = product->inputs[1 - i];
+    const Shape& shape = graph.type(factor).shape;
+    const auto lacking = std::ssize(graph.type(id).shape) - std::ssize(shape);
+    const auto is_constant = [&](std::int64_t axis) {
+      return axis < lacking || shape[axis - lacking] == 1;
+    };
+    if (graph.type(terms).shape == graph.type(id).shape && std::ranges::all_of(axes, is_constant))
+      return sum_of(terms) * graph.handle(factor);
+  }
+  return {};
+}
+
+}  // namespace
+
+bool shrink(Graph& graph) {
+  const std::vector<std::uint32_t> uses = ir::use_counts(graph);
+  const bool changed = ir::rewrite(graph, [&](const Node& node) -> Values {
+    if (!node.is("sum") && !node.is("slice")) return {};
+    const ValueId input = node.inputs[0];
+    const Type type = graph.type(input);
+    if (!is_static(type.shape) || element_count(type.shape) == 0 ||
+        (type.dtype != f32 && type.dtype != f64))
+      return {};
+    if (node.is("sum")) {
+      // A sum of the user's own might overflow without its factor.
+      const Ints& axes = node.attributes.get<Ints>("axes");
+      if (node.origin->sweep == 0 || axes.empty()) return {};
+      const Value total = factored_sum(graph, input, axes, node.attributes.get<bool>("keep_dims"));
+      return total.defined() ? Values{reshape(total, Shape(graph.type(node.outputs[0]).shape))}
+                             : Values{};
+    }
+    const Node* product = made_by(graph, input, "matmul");
+    if (product == nullptr || input >= uses.size() || uses[input] > 1 ||
+        node.attributes.get<std::int64_t>("axis") + 1 != std::ssize(type.shape))
+      return {};
+    const Values factors = graph.handles(product->inputs);
+    Attributes attributes = node.attributes;
+    attributes.set("axis", static_cast<std::int64_t>(factors[1].rank()) - 1);
+    return {matmul(factors[0],
+                   graph.handle(graph.emit(*node.op, {graph.id(factors[1])}, attributes)[0]))};
+  });
+  if (changed) ir::remove_dead_nodes(graph);
+  return changed;
+}
+
+}  // namespace gradcut::passes
