@@ -8,6 +8,7 @@ from pathlib import Path
 from contenders import Peer, bench, print_table, ratio_cells
 
 TRAINING_BATCHES = {"resnet18": 16, "distilbert": 8}
+BEYOND_THE_ARENA = 12_000_000
 
 
 def exported(folder: Path, name: str) -> str:
@@ -21,30 +22,48 @@ def exported(folder: Path, name: str) -> str:
     return str(path)
 
 
-def measure(options: argparse.Namespace, name: str, batch: int, trains: bool) -> list[str]:
+def measure(options: argparse.Namespace, name: str, batch: int, trains: bool) -> list[list[str]]:
+    """Training is timed as it is by default, and with a budget of half the peer's memory."""
     path = exported(options.folder, name)
     peer = Peer("model_worker.py", name, str(batch), *(["train"] if trains else ["runtime", path]))
     their_bytes = peer.reply() if trains else ""
     version = peer.reply().partition("+")[0]
     if not version:
         sys.exit(f"the peer cannot run {name}")
-    ours, theirs = [], []
+    modes = {f"forward of {batch}": ["--forward"]}
+    if trains:
+        # The budget is the arena's, and leaves out the threads' scratch and the outputs.
+        budget = int(their_bytes) // 2 - BEYOND_THE_ARENA
+        modes = {
+            f"a step of {batch}": ["--training"],
+            "the same on a budget": ["--training", f"--memory-budget={budget}"],
+        }
+    reports: dict[str, list[dict[str, float]]] = {mode: [] for mode in modes}
+    theirs = []
     for _ in range(options.rounds):
-        mode = "--training" if trains else "--forward"
-        report = bench(options.tool, path, {"batch": batch}, options.seconds, mode)
-        ours.append(report["step_ms"])
+        for mode, flags in modes.items():
+            reports[mode].append(
+                bench(options.tool, path, {"batch": batch}, options.seconds, *flags)
+            )
         theirs.append(peer.milliseconds(options.seconds))
     peer.process.communicate()
-    row = [
-        f"`{name}`, {'a training step' if trains else 'forward'} of {batch}",
-        f"{'PyTorch' if trains else 'ONNX Runtime'} {version}",
-        f"{statistics.median(ours):.4g}",
-        f"{statistics.median(theirs):.4g}",
-        *ratio_cells(theirs, ours),
-        f"{report['scope_bytes'] / 1e6:.0f} against {int(their_bytes) / 1e6:.0f}" if trains else "",
-    ]
-    print(*row, sep="; ", file=sys.stderr)
-    return row
+    rows = []
+    for mode, rounds in reports.items():
+        ours = [report["step_ms"] for report in rounds]
+        rows.append(
+            [
+                f"`{name}`, {mode}",
+                f"{'PyTorch' if trains else 'ONNX Runtime'} {version}",
+                f"{statistics.median(ours):.4g}",
+                f"{statistics.median(theirs):.4g}",
+                *ratio_cells(theirs, ours),
+                f"{rounds[0]['scope_bytes'] / 1e6:.0f} against {int(their_bytes) / 1e6:.0f}"
+                if trains
+                else "",
+            ]
+        )
+        print(*rows[-1], sep="; ", file=sys.stderr)
+    return rows
 
 
 def main() -> None:
@@ -57,9 +76,10 @@ def main() -> None:
     if options.rounds < 1:
         parser.error("it takes at least one round")
     rows = [
-        measure(options, name, batch, trains)
+        row
         for name, training_batch in TRAINING_BATCHES.items()
         for batch, trains in [(training_batch, True), (1, False), (16, False)]
+        for row in measure(options, name, batch, trains)
     ]
     print("Milliseconds, as the median of the rounds. The ratio is the peer's time over ours.")
     print("Memory is the peak beyond weights and optimiser state.\n")

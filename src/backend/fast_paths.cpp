@@ -25,6 +25,7 @@ constexpr auto entries = std::to_array<Entry>({
     {"split_depth", &FastPaths::split_depth},
     {"thin_products", &FastPaths::thin_products},
     {"winograd", &FastPaths::winograd},
+    {"bfloat16_products", &FastPaths::bfloat16_products},
     {"paired_ops", &FastPaths::paired_ops},
     {"flush_subnormals", &FastPaths::flush_subnormals},
 });

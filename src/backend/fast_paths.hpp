@@ -17,6 +17,7 @@ struct FastPaths {
   bool split_depth = true;
   bool thin_products = true;
   bool winograd = true;
+  bool bfloat16_products = true;
   bool paired_ops = true;
   bool flush_subnormals = true;
 };

@@ -51,8 +51,13 @@ class Mover {
     for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) {
       const Node& node = graph.nodes[index];
       if (fallible[index]) barrier = index;
-      moves_[index] =
-          index > first_gradient && for_state[index] && !for_others[index] && !fallible[index];
+      // A setting may also serve an update that has been fused into its gradient.
+      const bool is_setting = graph.type(node.outputs[0]).shape.empty() &&
+                              std::ranges::none_of(node.inputs, [&](ValueId id) {
+                                return graph.producer(id) != nullptr;
+                              });
+      moves_[index] = index > first_gradient && for_state[index] &&
+                      (is_setting || !for_others[index]) && !fallible[index];
       if (node.op->kind == ir::OpKind::view) base[node.outputs[0]] = base[node.inputs[0]];
       for (const ValueId input : node.inputs) {
         if (!moves_[index]) last_reader[base[input]] = index;

@@ -86,6 +86,32 @@ TEST_CASE("a weight is packed once for all of its uses, and again when it has ch
   CHECK(same_bits(function.run(others)[0], evaluate(others, loop)));
 }
 
+TEST_CASE("products of bfloat16 go two to a lane, in every layout") {
+  gc::Random random(6);
+  for (const std::int64_t depth : {1, 75, 603}) {
+    // Sums of these are exact, so their order makes no difference.
+    const Tensors inputs{random.integers({29, depth}, -8, 9).to(gc::f32),
+                         random.integers({depth, 83}, -8, 9).to(gc::f32)};
+    for (const int layout : {0, 1, 2, 3}) {
+      const Tensors given{layout % 2 == 1 ? inputs[0].transpose().clone() : inputs[0],
+                          layout / 2 == 1 ? inputs[1].transpose().clone() : inputs[1]};
+      const Body body = [&](const Values& x) {
+        const gc::Value a = gc::cast(x[0], gc::bf16);
+        const gc::Value b = gc::cast(x[1], gc::bf16);
+        return gc::matmul(layout % 2 == 1 ? gc::transpose(a) : a,
+                          layout / 2 == 1 ? gc::transpose(b) : b);
+      };
+      const gc::Tensor expected = evaluate(given, body, {.device = gc::Device("reference")});
+      for (const std::string& isa : gc::instruction_sets()) {
+        CHECK(distance(evaluate(given, body, {.instruction_set = isa}), expected) == 0);
+        CHECK(
+            distance(evaluate(given, body, without("bfloat16_products", {.instruction_set = isa})),
+                     expected) == 0);
+      }
+    }
+  }
+}
+
 TEST_CASE("paired ops round as single ones do") {
   gc::Random random(4);
   const Tensors inputs{random.normal({9, 75}), random.normal({75}), random.normal({9, 1})};

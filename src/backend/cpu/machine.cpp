@@ -62,6 +62,16 @@ Machine::Machine(std::string_view isa_name, std::size_t thread_count, const Fast
       l3_bytes(cache_bytes(_SC_LEVEL3_CACHE_SIZE, std::size_t{8} << 20)),
       paths(allowed) {}
 
+bool Machine::has_bfloat16_products() const {
+  if (!paths.bfloat16_products) return false;
+#if defined(__x86_64__)
+  // The baseline imitates the instruction, so that all but that itself is tested on every machine.
+  return isa == Isa::baseline || (isa == Isa::avx512 && __builtin_cpu_supports("avx512bf16"));
+#else
+  return false;
+#endif
+}
+
 std::size_t Machine::tasks_for(double nanoseconds) const {
   const double fitting =
       std::min(nanoseconds / plan::Capacity::shortest_task_ns, static_cast<double>(threads));

@@ -29,6 +29,9 @@ struct Machine {
                     static_cast<std::size_t>(std::max<std::int64_t>(units, 1)));
   }
 
+  /// Whether `GemmKernels::multiply_bfloat16` is to be used.
+  bool has_bfloat16_products() const;
+
   Isa isa;
   std::size_t threads;
   std::size_t l1_bytes;

@@ -21,6 +21,20 @@ namespace {
 using Index = std::int64_t;
 using Area = Product::Area;
 
+/// Whether a float32 value has been widened from bfloat16, as the operands of such a matmul are.
+bool was_bfloat16(const ir::Graph& graph, ir::ValueId id) {
+  const ir::Node* node = graph.producer(id);
+  while (node != nullptr && node->op->kind == ir::OpKind::view) {
+    id = node->inputs[0];
+    node = graph.producer(id);
+  }
+  if (node == nullptr) return false;
+  if (!node->is("fused")) return node->is("cast") && graph.type(node->inputs[0]).dtype == bf16;
+  const ir::Graph& body = ir::Graph::of(*node->attributes.get<Block>("body"));
+  return was_bfloat16(
+      body, body.results[std::ranges::find(node->outputs, id) - node->outputs.begin()].value);
+}
+
 class MatmulKernel final : public Kernel {
  public:
   MatmulKernel(Product product, const StepView& step, const Machine& machine)
@@ -85,7 +99,7 @@ class MatmulKernel final : public Kernel {
   }
 
  private:
-  enum class Method : std::uint8_t { blocks, packed, thin };
+  enum class Method : std::uint8_t { blocks, packed, thin, bfloat16 };
 
   Index row_tiles() const { return ceil_div(product_.rows(), gemm_.tile_rows); }
   Index column_tiles() const { return ceil_div(product_.columns(), gemm_.tile_columns); }
@@ -115,6 +129,12 @@ class MatmulKernel final : public Kernel {
     if (machine.paths.thin_products && is_thin && depth >= 4 * gemm_.lanes &&
         product_.a_strides().column_stride == 1 && product_.b_strides().row_stride == 1) {
       method_ = Method::thin;
+      return;
+    }
+    if (machine.has_bfloat16_products() &&
+        was_bfloat16(step.graph(), step.node().inputs[product_.a]) &&
+        was_bfloat16(step.graph(), step.node().inputs[product_.b])) {
+      method_ = Method::bfloat16;
       return;
     }
     constexpr Index enough_rows = 192;
@@ -203,7 +223,8 @@ class MatmulKernel final : public Kernel {
     }
     {
       const FlushSubnormals flush(product_.flushes);
-      (method_ == Method::thin ? gemm_.multiply_thin : gemm_.multiply)(block);
+      const auto plain = method_ == Method::thin ? gemm_.multiply_thin : gemm_.multiply;
+      (method_ == Method::bfloat16 ? gemm_.multiply_bfloat16 : plain)(block);
     }
     product_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
   }

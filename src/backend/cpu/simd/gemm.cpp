@@ -1,5 +1,5 @@
-// A tile of c stays in registers while a's elements are broadcast against vectors of b. For each
-// run of the depth, a narrow panel of b stays in L1 while the block of a streams past it from L2.
+// The loops that feed the tiles. For each run of the depth, a narrow panel of b stays in L1 while
+// the block of a streams past it from L2.
 //
 // b is packed into panels, unless it comes so, is compact or is used once. a is read where it lies,
 // unless it is transposed and large, when each step in depth would touch a new cache line.
@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "backend/cpu/simd/targets.hpp"
@@ -17,28 +16,16 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backend/cpu/simd/transpose-inl.hpp"
+#include "backend/cpu/simd/gemm_packing-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Tag = hn::ScalableTag<float>;
-using Vector = hn::Vec<Tag>;
-using Index = std::int64_t;
+using namespace gemm;
 
-constexpr Index lanes = hn::MaxLanes(Tag());
-// With 32 registers a tile is 6 x 4 vectors (6 x 64 on AVX-512); with 16 it is 6 x 2 (6 x 16 on
-// AVX2). Either leaves room for one row of b and a broadcast, and hides the latency of the FMA.
-constexpr int tile_rows = 6;
-constexpr int tile_vectors = HWY_ARCH_ARM_A64 || lanes >= 16 ? 4 : 2;
-constexpr Index tile_columns = tile_vectors * lanes;
 /// Operands that span fewer bytes than this stay in L1 as they are.
 constexpr Index compact_bytes = Index{16} << 10;
-/// The steps in depth that packing reads at once.
-constexpr Index together = 8;
-
 /// Asks for the memory of the next panel a little at a time, between the tiles of this one.
 class Lookahead {
  public:
@@ -69,166 +56,12 @@ class Lookahead {
   Index at_ = 0;
 };
 
-struct Tile {
-  Matrix a;
-  const float* b;
-  Index b_stride;
-  float* c;
-  Index c_stride;
-  Index depth;
-  bool accumulate;
-};
-
-template <int Rows, int Vectors>
-void multiply_tile(const Tile& tile) {
-  const Tag d;
-  Vector sums[Rows][Vectors];
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
-  }
-  const float* a = tile.a.data;
-  const float* b = tile.b;
-  const Index row_stride = tile.a.row_stride;
-#pragma GCC unroll 4
-  for (Index left = tile.depth; left > 0; --left, a += tile.a.column_stride, b += tile.b_stride) {
-    Vector row[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) row[v] = hn::LoadU(d, b + v * lanes);
-#pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      const Vector factor = hn::Set(d, a[r * row_stride]);
-#pragma GCC unroll 4
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::MulAdd(factor, row[v], sums[r][v]);
-    }
-  }
-  float* const c = tile.c;
-  const Index c_stride = tile.c_stride;
-  const bool accumulate = tile.accumulate;
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      float* const out = c + r * c_stride + v * lanes;
-      hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, out), sums[r][v]) : sums[r][v], d, out);
-    }
-  }
-}
-
-template <int... Shapes>
-constexpr auto tile_table(std::integer_sequence<int, Shapes...> /*shapes*/) {
-  return std::array{&multiply_tile<Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>...};
-}
-constexpr auto tiles = tile_table(std::make_integer_sequence<int, tile_rows * tile_vectors>());
-
-HWY_INLINE auto tile_of(Index rows, Index columns) {
-  return tiles[(rows - 1) * tile_vectors + (columns - 1) / lanes];
-}
-
-/// A tile that ends inside a vector goes through a buffer.
-void multiply_edge(Tile tile, Index rows, Index columns, Index columns_before) {
-  HWY_ALIGN float padded[lanes + tile_rows * tile_columns];
-  float* const edge = padded + lanes;
-  float* const c = std::exchange(tile.c, edge);
-  const Index c_stride = std::exchange(tile.c_stride, tile_columns);
-  const bool accumulate = std::exchange(tile.accumulate, false);
-  tile_of(rows, columns)(tile);
-  const Tag d;
-  if (columns_before + columns < lanes) {
-    for (Index r = 0; r < rows; ++r) {
-      for (Index j = 0; j < columns; ++j) {
-        float& out = c[r * c_stride + j];
-        out = accumulate ? out + edge[r * tile_columns + j] : edge[r * tile_columns + j];
-      }
-    }
-    return;
-  }
-  // The last vector of a row overlaps what comes before it, which keeps its value.
-  const Index whole = columns / lanes * lanes;
-  const auto stays = hn::FirstN(d, whole + lanes - columns);
-  for (Index r = 0; r < rows; ++r) {
-    float* const out = c + r * c_stride;
-    const auto sum_at = [&](Index at, Vector before) HWY_ATTR {
-      const Vector product = hn::LoadU(d, edge + r * tile_columns + at);
-      return accumulate ? hn::Add(before, product) : product;
-    };
-    for (Index at = 0; at < whole; at += lanes)
-      hn::StoreU(sum_at(at, hn::LoadU(d, out + at)), d, out + at);
-    const Vector before = hn::LoadU(d, out + columns - lanes);
-    hn::StoreU(hn::IfThenElse(stays, before, sum_at(columns - lanes, before)), d,
-               out + columns - lanes);
-  }
-}
-
-/// Packs one panel of any b, padded with zeros.
-void pack_panel(const Matrix& b, Index depth, Index columns, float* panel) {
-  if (columns % lanes != 0) {
-    for (Index k = 0; k < depth; ++k)
-      hn::Store(hn::Zero(Tag()), Tag(), panel + k * tile_columns + columns / lanes * lanes);
-  }
-  if (b.row_stride == 1 && b.column_stride != 1) {
-    math::transpose(b.data, b.column_stride, depth, columns, panel, tile_columns);
-    return;
-  }
-  for (Index k = 0; k < depth; ++k) {
-    for (Index j = 0; j < columns; ++j) panel[k * tile_columns + j] = *b.at(k, j);
-  }
-}
-
-/// Packs whole panels of a b whose rows are contiguous. It reads a few rows at a time from end to
-/// end, which the hardware prefetches well, and writes each panel some cache lines in a row.
-void pack_rows(const Matrix& b, Index depth, Index panels, float* packed) {
-  const Tag d;
-  for (Index first = 0; first < depth && panels > 0; first += together) {
-    const Index rows = std::min(together, depth - first);
-    for (Index panel = 0; panel < panels; ++panel) {
-      const float* from = b.at(first, panel * tile_columns);
-      float* to = packed + (panel * depth + first) * tile_columns;
-      for (Index k = 0; k < rows; ++k, from += b.row_stride, to += tile_columns) {
-#pragma GCC unroll 4
-        for (int v = 0; v < tile_vectors; ++v)
-          hn::Store(hn::LoadU(d, from + v * lanes), d, to + v * lanes);
-      }
-    }
-  }
-}
-
-void pack(const Matrix& b, Index depth, Index columns, float* panels) {
-  const Index whole = b.column_stride == 1 ? columns / tile_columns : 0;
-  pack_rows(b, depth, whole, panels);
-  for (Index column = whole * tile_columns; column < columns; column += tile_columns) {
-    pack_panel({b.at(0, column), b.row_stride, b.column_stride}, depth,
-               std::min(tile_columns, columns - column), panels + column * depth);
-  }
-}
-
-/// Packs a transposed a into panels of tile_rows, in the same way.
-void pack_columns(const Matrix& a, Index rows, Index depth, float* packed) {
-  const Index stride = a.column_stride;
-  for (Index first = 0; first < depth; first += together) {
-    const Index count = std::min(together, depth - first);
-    for (Index row = 0; row < rows; row += tile_rows) {
-      const float* from = a.at(row, first);
-      float* to = packed + row * depth + first * tile_rows;
-      if (row + tile_rows <= rows && count == together) {
-#pragma GCC unroll 8
-        for (Index k = 0; k < together; ++k)
-          std::memcpy(to + k * tile_rows, from + k * stride, tile_rows * sizeof(float));
-        continue;
-      }
-      for (Index k = 0; k < count; ++k, from += stride, to += tile_rows) {
-        for (Index r = 0; r < tile_rows && row + r < rows; ++r) to[r] = from[r];
-      }
-    }
-  }
-}
-
 bool is_compact(Index depth, Index stride) {
   return depth * std::abs(stride) * Index{sizeof(float)} <= compact_bytes;
 }
 
 /// One panel of b against all rows of a, whose tiles lie `a_step` apart for each row.
+template <bool Paired = false>
 HWY_INLINE void multiply_panel(Tile tile, Index rows, Index column, Index columns, Index a_step,
                                bool is_a_packed, Lookahead ahead) {
   for (Index left = rows; left > 0;) {
@@ -237,9 +70,9 @@ HWY_INLINE void multiply_panel(Tile tile, Index rows, Index column, Index column
     const Index height = shares ? (left + 1) / 2 : std::min<Index>(tile_rows, left);
     ahead.advance();
     if (columns % lanes == 0) {
-      tile_of(height, columns)(tile);
+      tile_of<Paired>(height, columns)(tile);
     } else {
-      multiply_edge(tile, height, columns, column);
+      multiply_edge<Paired>(tile, height, columns, column);
     }
     if ((left -= height) == 0) break;
     tile.a.data += height * a_step;
@@ -302,6 +135,42 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
 void multiply(const GemmBlock& block) {
   for (Index first = 0; first < block.depth; first += block.depth_step) {
     multiply_run(block, first, std::min(block.depth_step, block.depth - first));
+  }
+}
+
+/// Both operands are packed as floats, and then each run's second half is folded into its first.
+void multiply_bfloat16(const GemmBlock& block) {
+  const Index panels = (block.columns + tile_columns - 1) / tile_columns;
+  for (Index first = 0; first < block.depth; first += block.depth_step) {
+    const Index depth = std::min(block.depth_step, block.depth - first);
+    const Index pairs = (depth + 1) / 2;
+    const Matrix a{block.a.at(0, first), block.a.row_stride, block.a.column_stride};
+    float* const packed_a = block.scratch + panels * tile_columns * depth;
+    const bool is_turned = a.row_stride == 1;
+    if (is_turned) pack_columns(a, block.rows, depth, packed_a);
+    const Index height = is_turned ? tile_rows : 1;
+    for (Index row = 0; row < block.rows; row += height) {
+      float* const own = packed_a + row * depth;
+      if (!is_turned && a.column_stride == 1) std::copy_n(a.at(row, 0), depth, own);
+      for (Index k = 0; !is_turned && a.column_stride != 1 && k < depth; ++k)
+        own[k] = *a.at(row, k);
+      pair_up(own, depth * height, pairs * height);
+    }
+    pack({block.b.at(first, 0), block.b.row_stride, block.b.column_stride}, depth, block.columns,
+         block.scratch);
+    for (Index column = 0; column < block.columns; column += tile_columns) {
+      float* const panel = block.scratch + column * depth;
+      pair_up(panel, depth * tile_columns, pairs * tile_columns);
+      multiply_panel<true>({{packed_a, is_turned ? 1 : depth, height},
+                            panel,
+                            tile_columns,
+                            block.c + column,
+                            block.c_stride,
+                            pairs,
+                            first > 0 || block.accumulate},
+                           block.rows, column, std::min(tile_columns, block.columns - column),
+                           depth, is_turned, {});
+    }
   }
 }
 
@@ -373,7 +242,8 @@ float spin(Index count) {
   return hn::GetLane(sums[0]);
 }
 
-constexpr GemmKernels table{lanes, tile_rows, tile_columns, multiply, pack, multiply_thin, spin};
+constexpr GemmKernels table{lanes, tile_rows,     tile_columns,      multiply,
+                            pack,  multiply_thin, multiply_bfloat16, spin};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

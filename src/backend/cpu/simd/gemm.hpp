@@ -53,6 +53,9 @@ struct GemmKernels {
   /// packs nothing, which is faster for a few rows or columns. Its bits are not those of
   /// `multiply`.
   void (*multiply_thin)(const GemmBlock& block);
+  /// The same product where every element is a bfloat16, two of which then share a lane. b does not
+  /// come packed.
+  void (*multiply_bfloat16)(const GemmBlock& block);
   /// Does so many multiply-adds of a vector that wait for nothing, and returns what they come to.
   float (*spin)(std::int64_t count);
 };
