@@ -4,6 +4,8 @@
 #include <set>
 #include <tuple>
 
+#include "base/dims.hpp"
+
 namespace gradcut::ir {
 namespace {
 
@@ -33,6 +35,7 @@ bool are_winners(const Graph& graph, const Check& check) {
   const Node* pool = graph.producer(std::get<ValueId>(check));
   if (pool == nullptr || !pool->is("max_pool") || pool->outputs[1] != std::get<ValueId>(check))
     return false;
+  if (!is_static(graph.type(pool->inputs[0]).shape)) return false;
   const Sizes image = to_sizes(graph.type(pool->inputs[0]).shape);
   return image.count() <= image[0] * std::get<std::int64_t>(check) * image.back();
 }

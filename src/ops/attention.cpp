@@ -62,9 +62,9 @@ Values decompose_attention(const Values& in, const Attributes& attributes) {
 }
 
 template <bool IsGradient>
-void add_attention(OpList& ops, std::string name, std::string summary) {
-  ops.add({.name = std::move(name),
-           .summary = std::move(summary),
+void add_attention(OpList& ops, const std::string& name, const std::string& summary) {
+  ops.add({.name = name,
+           .summary = summary,
            .min_operands = IsGradient ? 4 : 3,
            .max_operands = IsGradient ? 7 : 6,
            .attributes = {"bias", "clears_nans", "factor", "fill", "keep", "scale"},

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 #include <set>
 
 #include "base/dims.hpp"
@@ -51,6 +52,11 @@ class Matcher {
     if (uses.transposed) {
       if (pattern.seed.id == none || !are_same(uses.transposed->x, pattern.seed)) return false;
       pattern.gradients[2] = uses.transposed->product;
+      // The op goes where the first gradient was, so it needs the form of the seed that came first.
+      const auto place = [&](const Oriented& seed) {
+        return graph_.producer(seed.id) == nullptr ? 0 : graph_.values[seed.id].node + 1;
+      };
+      if (place(uses.transposed->x) < place(pattern.seed)) pattern.seed = uses.transposed->x;
     }
     const auto has_the_batch = [&](const Oriented& matrices) {
       const Shape& shape = graph_.type(matrices.id).shape;
@@ -222,10 +228,9 @@ class Matcher {
     claim(*product);
     pattern.seed = {product->inputs[0], false};
 
-    for (auto link = pattern.before_softmax.rbegin(); link != pattern.before_softmax.rend();
-         ++link) {
-      if (link->kind == Kind::add) continue;
-      if (readers_[scores].empty() || !mirrors(readers_[scores][0], scores, *link)) return false;
+    for (const auto& link : std::views::reverse(pattern.before_softmax)) {
+      if (link.kind == Kind::add) continue;
+      if (readers_[scores].empty() || !mirrors(readers_[scores][0], scores, link)) return false;
       scores = claim(*readers_[scores][0]);
     }
     const Uses uses = products_of(scores);

@@ -15,7 +15,6 @@ namespace {
 
 using ir::Graph;
 using ir::Node;
-using ir::none;
 using ir::ValueId;
 using Kind = Link::Kind;
 

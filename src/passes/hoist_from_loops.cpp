@@ -109,6 +109,7 @@ class Hoister {
     const Node* node = body_.producer(id);
     if (node == nullptr) return operands_[body_.values[id].source];
     std::vector<ValueId> inputs;
+    inputs.reserve(node->inputs.size());
     for (const ValueId input : node->inputs) inputs.push_back(outside(input, known));
     const std::vector<ValueId> outputs = graph_.emit(*node->op, inputs, node->attributes);
     for (std::size_t i = 0; i < outputs.size(); ++i) known[node->outputs[i]] = outputs[i];

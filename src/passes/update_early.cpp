@@ -36,9 +36,11 @@ class Mover {
         after_(graph.nodes.size()) {
     const std::vector<bool> fallible = ir::fallible_nodes(graph);
     std::vector<ValueId> nexts;
+    nexts.reserve(graph.updates.size());
     for (const ir::Update& update : graph.updates) nexts.push_back(update.next);
     const std::vector<bool> for_state = ir::ancestors(graph, nexts);
     std::vector<ValueId> others;
+    others.reserve(graph.results.size());
     for (const ir::Result& result : graph.results) others.push_back(result.value);
     for (const Node& node : graph.nodes) {
       if (node.origin->sweep > 0) others.push_back(node.outputs[0]);

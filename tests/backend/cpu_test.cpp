@@ -109,9 +109,10 @@ TEST_CASE("matmul is exact on small integers for random shapes, transposes and t
   const auto draw = [&](std::int64_t most) {
     return static_cast<std::int64_t>(random.integers({}, 1, most + 1).item());
   };
-  for (int trial = 0; trial < 60; ++trial) {
+  for (int trial = 0; trial < 100; ++trial) {
     std::array<std::int64_t, 3> dims{draw(trial % 2 == 0 ? 8 : 70), draw(70), draw(40)};
     dims[trial % 3] += trial % 4 == 0 ? 0 : draw(900);
+    if (trial >= 60) dims[trial % 2 == 0 ? 0 : 2] = trial % 2 == 0 ? 1 : draw(2);
     const auto [m, n, k] = dims;
     const bool flip_a = draw(2) == 1;
     const bool flip_b = draw(2) == 1;

@@ -60,6 +60,13 @@ TEST_CASE("the forms that exporters write are recognised") {
   });
 }
 
+TEST_CASE("the values may come first in their product") {
+  gc::Random random(4);
+  check_fused(
+      {random.normal({2, 9, 8}), random.normal({2, 7, 8}), random.normal({2, 5, 7})},
+      [](const Values& x) { return gc::matmul(x[2], gc::transpose(gc::softmax(scores_of(x)))); });
+}
+
 TEST_CASE("dropout drops the same weights in the op") {
   check_fused(heads(25, 31), [](const Values& x) {
     return gc::attention(x[0], x[1], x[2], {.causal = true, .dropout = 0.3});

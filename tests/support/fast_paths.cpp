@@ -8,7 +8,7 @@ Tensors results_of(const Tensors& inputs, const Body& body, const gc::Options& o
   auto [outputs, tape] = gc::Function(program_of(inputs, body), options).forward(inputs);
   const gc::Results gradients = tape.backward({gc::Random(3).normal(outputs[0].sizes())});
   Tensors all{outputs[0]};
-  for (std::size_t i = 0; i < gradients.size(); ++i) all.push_back(gradients[i]);
+  all.insert(all.end(), gradients.begin(), gradients.end());
   return all;
 }
 

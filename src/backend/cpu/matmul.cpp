@@ -141,6 +141,7 @@ class MatmulKernel final : public Kernel {
     const Index reads = step.reads(product_.b);
     const Index rows = product_.matrices() * product_.rows() * (reads > 2 ? reads : 1);
     if (machine.paths.pack_once && product_.has_one_b() && rows >= enough_rows &&
+        (depth > shallow_depth || product_.b_strides().column_stride != 1) &&
         b_bytes_ <= machine.l3_bytes / 2)
       method_ = Method::packed;
   }

@@ -27,7 +27,7 @@ Product::Product(const StepView& step, const Machine& machine)
 
   const auto elements = static_cast<double>(matrices() * rows() * round_up(columns(), gemm.lanes));
   nanoseconds = elements * static_cast<double>(depth) * 0.2 / static_cast<double>(gemm.lanes) +
-                0.15 * static_cast<double>(matrices() * depth * columns());
+                0.15 * static_cast<double>(matrices() * depth * columns()) + 0.12 * elements;
   if (epilogue) nanoseconds += elements * epilogue->nanoseconds_per_element();
   const auto l1_depth =
       static_cast<Index>(machine.l1_bytes / 2 / sizeof(float)) / gemm.tile_columns;

@@ -26,6 +26,7 @@ using namespace gemm;
 
 /// Operands that span fewer bytes than this stay in L1 as they are.
 constexpr Index compact_bytes = Index{16} << 10;
+
 /// Asks for the memory of the next panel a little at a time, between the tiles of this one.
 class Lookahead {
  public:
@@ -40,7 +41,8 @@ class Lookahead {
   HWY_INLINE void advance() {
     for (Index left = share_; left > 0 && runs_ > 0; --left) {
       __builtin_prefetch(run_ + at_, 0, 2);
-      if ((at_ += line) < length_) continue;
+      at_ += line;
+      if (at_ < length_) continue;
       at_ = 0;
       if (--runs_ > 0) run_ += stride_;
     }
@@ -74,7 +76,8 @@ HWY_INLINE void multiply_panel(Tile tile, Index rows, Index column, Index column
     } else {
       multiply_edge<Paired>(tile, height, columns, column);
     }
-    if ((left -= height) == 0) break;
+    left -= height;
+    if (left == 0) break;
     tile.a.data += height * a_step;
     tile.c += height * tile.c_stride;
   }
@@ -132,9 +135,69 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
   }
 }
 
+/// For each row: out = before + a b, over `Depth` rows of b. `before` may be null, or `out`.
+template <int Depth>
+void add_rows(Matrix a, Matrix b, Index rows, Index columns, const float* before, float* out,
+              Index out_stride) {
+  const Tag d;
+  for (Index row = 0; row < rows; ++row, out += out_stride) {
+    Vector factors[Depth];
+#pragma GCC unroll 8
+    for (int k = 0; k < Depth; ++k) factors[k] = hn::Set(d, *a.at(row, k));
+    for (Index j = 0; j < columns; j += lanes) {
+      Vector sum = before == nullptr ? hn::Zero(d) : hn::LoadU(d, before + j);
+#pragma GCC unroll 8
+      for (int k = 0; k < Depth; ++k)
+        sum = hn::MulAdd(factors[k], hn::LoadU(d, b.data + k * b.row_stride + j), sum);
+      hn::StoreU(sum, d, out + j);
+    }
+  }
+}
+
+/// With one row, or next to no depth, nothing is used twice and memory sets the pace. So b and c
+/// are gone through along their rows, not in panels. The sums are taken in the tiles' order.
+/// Returns the columns that it has done.
+Index multiply_along_rows(const GemmBlock& block, Index first, Index depth) {
+  const Index columns = block.columns / lanes * lanes;
+  const bool adds = first > 0 || block.accumulate;
+  const auto from = [&](Index k) {
+    return std::pair{Matrix{block.a.at(0, first + k), block.a.row_stride, block.a.column_stride},
+                     Matrix{block.b.at(first + k, 0), block.b.row_stride, 1}};
+  };
+  if (depth <= shallow_depth && !adds) {
+    const auto [a, b] = from(0);
+    (depth == 1 ? add_rows<1> : add_rows<2>)(a, b, block.rows, columns, nullptr, block.c,
+                                             block.c_stride);
+    return columns;
+  }
+  if (block.rows > 1) return 0;
+  float* const sums = adds ? block.scratch : block.c;
+  for (Index k = 0; k < depth;) {
+    const auto [a, b] = from(k);
+    const bool has_eight = depth - k >= 8;
+    (has_eight ? add_rows<8> : add_rows<1>)(a, b, 1, columns, k == 0 ? nullptr : sums, sums, 0);
+    k += has_eight ? 8 : 1;
+  }
+  const Tag d;
+  for (Index j = 0; adds && j < columns; j += lanes)
+    hn::StoreU(hn::Add(hn::LoadU(d, block.c + j), hn::LoadU(d, sums + j)), d, block.c + j);
+  return columns;
+}
+
 void multiply(const GemmBlock& block) {
+  const bool b_has_rows = block.b.column_stride == 1 && block.panel_stride == 0;
   for (Index first = 0; first < block.depth; first += block.depth_step) {
-    multiply_run(block, first, std::min(block.depth_step, block.depth - first));
+    const Index depth = std::min(block.depth_step, block.depth - first);
+    const Index done = b_has_rows ? multiply_along_rows(block, first, depth) : 0;
+    if (done == 0) {
+      multiply_run(block, first, depth);
+    } else if (done < block.columns) {
+      GemmBlock rest = block;
+      rest.b.data += done;
+      rest.c += done;
+      rest.columns -= done;
+      multiply_run(rest, first, depth);
+    }
   }
 }
 

@@ -18,6 +18,9 @@ struct Matrix {
   }
 };
 
+/// A product no deeper than this gains nothing from packing.
+constexpr std::int64_t shallow_depth = 2;
+
 /// c = a b, where a is rows x depth and b is depth x columns.
 struct GemmBlock {
   Matrix a;
