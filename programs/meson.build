@@ -17,8 +17,13 @@ gradcut_tool = executable(
     'tool/inspect.cpp',
     'tool/main.cpp',
     'tool/model.cpp',
+    'tool/model_options.cpp',
+    'tool/objective.cpp',
     'tool/run.cpp',
     'tool/tensor_files.cpp',
+    'tool/train.cpp',
+    'tool/train_command.cpp',
+    'tool/training_data.cpp',
   ),
   link_with: workloads,
   include_directories: program_include,
@@ -43,4 +48,24 @@ executable(
   'benchmarks/gemm.cpp',
   include_directories: program_include,
   dependencies: program_deps + [meson.get_compiler('cpp').find_library('dl', required: false)],
+)
+
+mpi_dep = dependency('mpi', language: 'cpp', required: get_option('mpi'), include_type: 'system')
+mpi_modules = []
+if mpi_dep.found()
+  mpi_modules += shared_module(
+    'gradcut_mpi',
+    'mpi/module.cpp',
+    cpp_args: '-DOMPI_SKIP_MPICXX',
+    include_directories: public_include,
+    dependencies: mpi_dep,
+  )
+endif
+
+executable(
+  'training_benchmarks',
+  'benchmarks/training.cpp',
+  link_with: workloads,
+  include_directories: program_include,
+  dependencies: program_deps,
 )

@@ -17,6 +17,7 @@ support = static_library(
     'support/programs.cpp',
     'support/random_programs.cpp',
     'support/support.cpp',
+    'support/training.cpp',
   ),
   include_directories: test_include,
   dependencies: test_deps,
@@ -38,6 +39,7 @@ test_files = [
   'cli/examples',
   'cli/models',
   'cli/tool',
+  'distributed/ranks',
   'docs/reference',
   'frontend/control',
   'frontend/hooks',
@@ -71,7 +73,11 @@ test_files = [
   'runtime/profile',
   'runtime/scopes',
   'runtime/threads',
+  'train/commands',
+  'train/data',
+  'train/loop',
   'train/optimisers',
+  'train/step_options',
 ]
 
 # Counting allocations replaces malloc, and so does each sanitizer.
@@ -79,9 +85,18 @@ if get_option('b_sanitize') == 'none'
   test_files += 'runtime/allocation'
 endif
 
+if mpi_dep.found()
+  test_files += 'distributed/mpi'
+endif
+
 test_env = {
   'GRADCUT_PROGRAMS': meson.project_build_root() / 'programs',
   'GRADCUT_SOURCE': meson.project_source_root(),
+}
+programs_of_suite = {
+  'cli': [gradcut_tool] + examples,
+  'distributed': [gradcut_tool] + mpi_modules,
+  'train': [gradcut_tool],
 }
 test_programs = {}
 foreach file : test_files
@@ -102,7 +117,7 @@ foreach file : test_files
     test_programs[file],
     suite: suite,
     env: test_env,
-    depends: suite == 'cli' ? [gradcut_tool] + examples : [],
+    depends: programs_of_suite.get(suite, []),
     timeout: 1800,
   )
 endforeach
@@ -125,6 +140,7 @@ doc_examples = custom_target(
     '../docs/onnx.md',
     '../docs/passes.md',
     '../docs/programs.md',
+    '../docs/training.md',
     '../docs/tutorial.md',
   ),
   output: 'doc_examples.cpp',
@@ -170,6 +186,14 @@ executable(
   include_directories: test_include,
   dependencies: test_deps,
   link_with: support,
+  override_options: quick_build,
+  build_by_default: false,
+)
+
+executable(
+  'oracle_optimisers',
+  'oracle/optimisers.cpp',
+  dependencies: gradcut_dep,
   override_options: quick_build,
   build_by_default: false,
 )

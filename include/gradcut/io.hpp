@@ -4,6 +4,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "gradcut/program.hpp"
 
@@ -29,6 +30,13 @@ std::map<std::string, Tensor> load_tensors(const std::string& path);
 /// These take any path.
 void save_safetensors(const std::map<std::string, Tensor>& tensors, const std::string& path);
 std::map<std::string, Tensor> load_safetensors(const std::string& path);
+
+/// Tensors as safetensors, with a version and a checksum. Loading refuses a file that is damaged.
+void save_checkpoint(std::map<std::string, Tensor> tensors, const std::string& path);
+std::map<std::string, Tensor> load_checkpoint(const std::string& path);
+
+/// Writes any bytes as the other writers do: the file is the old one or the new one, and whole.
+void save_file(std::string_view bytes, const std::string& path);
 
 /// Reads an IDX file, the format of MNIST, whether it is gzipped or not.
 Tensor load_idx(const std::string& path);

@@ -1,61 +1,132 @@
-// Optimisers. Their updates are ops of a program, and their settings and moments are its buffers:
-// `optimiser.rate`, `optimiser.step`, `optimiser.mean.<parameter>` and so on. So setting a new rate
-// with `set_state` rebuilds no plan, and saving the program saves the optimiser.
+// The training loop.
+//
+// It takes a program whose first output is the loss, as a mean over the batch. Each other output
+// that is one number is a metric, likewise a mean, except one named `weight`. That says how much
+// the batch counts beside others, such as its number of tokens; by default its rows do.
 #pragma once
 
+#include <cstdint>
+#include <functional>
+#include <iosfwd>
+#include <map>
+#include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "gradcut/function.hpp"
+#include "gradcut/cluster.hpp"
+#include "gradcut/data.hpp"
+#include "gradcut/lora.hpp"
+#include "gradcut/optimisers.hpp"
 
 namespace gradcut {
 
-struct Sgd {
-  double rate = 0.01;
-  double momentum = 0;
+/// By the outputs' names. The first is always called `loss`.
+using Metrics = std::map<std::string, double>;
+
+/// A line of the log. There is one for each epoch, and about 200 more over a run.
+struct Record {
+  /// How many are complete.
+  std::int64_t step = 0;
+  double epoch = 0;
+  double rate = 0;
+  /// Over the steps since the record before.
+  Metrics training;
+  /// At the end of an epoch, if there is such data.
+  Metrics validation;
 };
 
-struct Adam {
-  double rate = 1e-3;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
+struct History {
+  enum class End : std::uint8_t { finished, stopped_early, interrupted };
+
+  std::vector<Record> records;
+  End end = End::finished;
+  /// The epoch whose monitored metric was best, counted from 1.
+  std::int64_t best_epoch = 0;
 };
 
-using Optimiser = std::variant<Sgd, Adam>;
+struct Progress {
+  enum class Event : std::uint8_t { start, step, epoch, end };
 
-/// The program followed by the gradients of its output `loss` and an update of each parameter that
-/// is not frozen and that the loss depends on. `Function::run` then takes a whole step in one plan,
-/// and `Function::eval` still only computes the outputs.
-Program training_step(Program program, const std::string& loss, const Optimiser& optimiser);
+  Event event = Event::start;
+  /// How many are complete, and how many there will be.
+  std::int64_t step = 0;
+  std::int64_t steps = 0;
+  std::int64_t epoch = 0;
+  std::int64_t epochs = 0;
+  double rate = 0;
+  /// The means of the epoch so far.
+  Metrics training;
+  /// The last that there were.
+  Metrics validation;
+  /// Since this call began, and an estimate of those to come.
+  double seconds = 0;
+  double seconds_left = 0;
+  History history;
 
-/// The same, where the loss is the first output.
-Program training_step(Program program, const Optimiser& optimiser);
-
-/// Applies the gradients that a tape returns, for a loss that the host computes itself.
-class Updater {
- public:
-  /// Without options, it runs on the model's device.
-  Updater(const Function& model, const Optimiser& optimiser)
-      : Updater(model, optimiser,
-                {.device = model.options().device, .cuda = model.options().cuda}) {}
-  /// It updates the tensors that are bound to `model` at the time of each step. To learn which get
-  /// a gradient, it runs the model's `before_autodiff` hooks once more.
-  Updater(const Function& model, const Optimiser& optimiser, Options options);
-  Updater(const Function&& model, const Optimiser& optimiser, Options options = {}) = delete;
-
-  /// Leaves alone the parameters that have no gradient.
-  void step(const Results& gradients);
-
-  /// What runs the update, and holds the optimiser's state.
-  Function& function() { return update_; }
-
- private:
-  const Function& model_;
-  std::vector<std::string> parameters_;
-  Function update_;
-  std::vector<Tensor> arguments_;
+  /// The parameters that are trained, and what a step needs on this rank, but for the data.
+  std::vector<std::string> trained;
+  std::size_t state_bytes = 0;
+  std::size_t working_bytes = 0;
 };
+
+/// Returning false interrupts the training, which then saves its checkpoint. The callbacks of all
+/// ranks are called, and any can interrupt.
+using TrainingCallback = std::function<bool(const Progress&)>;
+
+struct TrainOptions {
+  Optimiser optimiser = Adam{};
+  Schedule schedule = {};
+  StepOptions step = {};
+
+  std::int64_t epochs = 1;
+  /// The rows of one call, over all ranks together. The last batch of an epoch may be short.
+  std::int64_t batch = 32;
+  /// The batches whose gradients make one step.
+  std::int64_t accumulate = 1;
+  bool shuffle = true;
+  /// Of the shuffling. `Options::seed` is that of dropout.
+  std::uint64_t seed = 0;
+  /// Reads the next batch during this one's call, on another thread.
+  bool prefetch = true;
+
+  Data validation = {};
+  /// The metric that these three go by: the validation's if there is any, or else the epoch's own.
+  std::string monitor = "loss";
+  bool maximise = false;
+  /// Stops after so many epochs that have not beaten the best.
+  std::optional<std::int64_t> patience = {};
+  /// Ends with the weights of the best epoch.
+  bool keep_best = false;
+
+  /// A file that is written after each epoch, on an interruption, and every so many steps.
+  std::string checkpoint = {};
+  std::optional<std::int64_t> checkpoint_every = {};
+  /// Goes on from that file if it is there. Without this, a file that is there is an error.
+  bool resume = false;
+
+  std::vector<TrainingCallback> callbacks = {};
+
+  std::shared_ptr<Cluster> cluster = {};
+  /// Each rank keeps the moments of only some parameters, and sends the others their new weights.
+  bool shard_optimiser = false;
+
+  Options options = {};
+};
+
+/// Trains the program's own tensors. The data's names are those of its inputs. Unless it is
+/// interrupted, it leaves the averaged weights and the best ones there, if those were asked for.
+/// A loss that is not finite is an error that names the op, and leaves all as the step before did.
+History train(const Program& program, const Data& data, const TrainOptions& options = {});
+
+/// The loss and the metrics over all rows, in eval mode.
+Metrics evaluate(const Program& program, const Data& data, std::int64_t batch = 32,
+                 const Options& options = {});
+
+/// A callback that draws a bar, or prints a plain line now and then. The stream must outlive it.
+TrainingCallback progress_bar(std::ostream& out, bool is_terminal);
+/// The records as CSV.
+std::string to_csv(const History& history);
+/// The losses as a picture.
+std::string to_svg(const History& history);
 
 }  // namespace gradcut

@@ -1,12 +1,11 @@
 // Trains a convolutional network on Fashion-MNIST.
-// Usage: convolution FOLDER [STEPS]
+// Usage: convolution FOLDER [EPOCHS] [ROWS]
 
-#include <map>
+#include <unistd.h>
 
 #include <gradcut/gradcut.hpp>
 
 #include "example.hpp"
-#include "progress.hpp"
 
 namespace gc = gradcut;
 namespace nn = gc::nn;
@@ -19,34 +18,32 @@ nn::Sequential stage(std::int64_t channels) {
 }
 
 void run(const CommandLine& command) {
-  if (command.words.empty()) throw gc::Error("usage: convolution FOLDER [STEPS]");
-  const auto read = [&](const std::string& name) {
-    return gc::load_idx(command.words[0] + "/" + name);
+  if (command.words.empty()) throw gc::Error("usage: convolution FOLDER [EPOCHS] [ROWS]");
+  const auto read = [&](const std::string& part) {
+    const auto first_rows = [&](const std::string& file) {
+      return gc::load_idx(command.words[0] + "/" + part + file)
+          .slice(0, 0, command.number(2, 60000));
+    };
+    return gc::dataset({{"pixels", first_rows("-images-idx3-ubyte.gz")},
+                        {"labels", first_rows("-labels-idx1-ubyte.gz")}});
   };
-  const gc::Tensor images = read("train-images-idx3-ubyte.gz");
-  const gc::Tensor labels = read("train-labels-idx1-ubyte.gz");
 
-  nn::Sequential net(stage(16), stage(32), nn::Flatten(), nn::Dropout(0.2),
-                     nn::Linear(nn::lazy, 10));
-  const auto judge = [&](const gc::Value& pixels, const gc::Value& classes) {
-    const gc::Value logits = net(gc::unsqueeze(pixels, {1}) / 255);
-    return std::map<std::string, gc::Value>{{"loss", gc::cross_entropy(logits, classes)},
-                                            {"accuracy", gc::mean(gc::argmax(logits) == classes)}};
-  };
-  const gc::Program program =
-      gc::trace(judge, gc::Type{gc::u8, {"batch", 28, 28}}, gc::Type{gc::u8, {"batch"}});
-  const gc::Function step(gc::training_step(program, "loss", gc::Adam{.rate = 2e-3}));
+  nn::Sequential net(stage(32), stage(64), nn::Flatten(), nn::Linear(nn::lazy, 128), nn::ReLU(),
+                     nn::Dropout(0.3), nn::Linear(128, 10));
+  gc::Program program;
+  const gc::Value pixels = program.input("pixels", gc::u8, {"batch", 28, 28});
+  const gc::Value labels = program.input("labels", gc::u8, {"batch"});
+  const gc::Value logits = net(gc::unsqueeze(pixels, {1}) / 255);
+  program.output("loss", gc::cross_entropy(logits, labels));
+  program.output("accuracy", gc::mean(gc::argmax(logits) == labels));
 
-  const int steps = command.number(1, 2000);
-  for (int done = 1; done <= steps; ++done) {
-    const std::int64_t first = (done - 1) * 50 % labels.count();
-    const gc::Results results =
-        step.run({images.slice(0, first, first + 50), labels.slice(0, first, first + 50)});
-    show_progress("training", done, steps, results["loss"].item());
-  }
-  const gc::Results test = step.eval({read("t10k-images-idx3-ubyte.gz").slice(0, 0, 2000),
-                                      read("t10k-labels-idx1-ubyte.gz").slice(0, 0, 2000)});
-  std::cout << "test accuracy " << test["accuracy"].item() << '\n';
+  gc::train(program, read("train"),
+            {.optimiser = gc::AdamW{.rate = 2e-3},
+             .schedule = {.warm_up = 20, .decay = gc::CosineDecay{}},
+             .epochs = command.number(1, 5),
+             .batch = 64,
+             .callbacks = {gc::progress_bar(std::cerr, isatty(STDERR_FILENO) != 0)}});
+  std::cout << "test accuracy " << gc::evaluate(program, read("t10k"), 200).at("accuracy") << '\n';
 }
 
 }  // namespace

@@ -1,12 +1,13 @@
 // Trains a perceptron on Fashion-MNIST.
 // Usage: fashion_mnist FOLDER [EPOCHS] [MODEL.json]
+#include <unistd.h>
+
 #include <chrono>
 #include <cmath>
+#include <iomanip>
 #include <iostream>
 
 #include <gradcut/gradcut.hpp>
-
-#include "progress.hpp"
 
 namespace gc = gradcut;
 
@@ -31,51 +32,32 @@ gc::Program perceptron(gc::Random& random) {
   return program;
 }
 
-gc::Tensor pick_rows(const gc::Tensor& table, const gc::Tensor& rows) {
-  gc::Sizes sizes = table.sizes();
-  sizes[0] = rows.count();
-  const gc::Tensor picked = gc::zeros(sizes, table.dtype());
-  for (std::int64_t next = 0; const std::int64_t row : rows.read<std::int64_t>()) {
-    picked.slice(0, next, next + 1).copy_from(table.slice(0, row, row + 1));
-    ++next;
-  }
-  return picked;
-}
-
 }  // namespace
 
 int main(int argc, char** argv) try {
   if (argc < 2) throw gc::Error("usage: fashion_mnist FOLDER [EPOCHS] [MODEL.json]");
-  const auto read = [&](const std::string& name) { return gc::load_idx(argv[1] + ("/" + name)); };
-  const gc::Tensor images = read("train-images-idx3-ubyte.gz");
-  const gc::Tensor labels = read("train-labels-idx1-ubyte.gz");
-  const int epochs = argc > 2 ? std::stoi(argv[2]) : 10;
-  const std::int64_t batch = 128;
-  const std::int64_t batches = (labels.count() + batch - 1) / batch;
-
+  const auto read = [&](const std::string& part) {
+    const std::string stem = argv[1] + ("/" + part);
+    return gc::dataset({{"images", gc::load_idx(stem + "-images-idx3-ubyte.gz")},
+                        {"labels", gc::load_idx(stem + "-labels-idx1-ubyte.gz")}});
+  };
+  const gc::Data data = read("train");
   gc::Random random(0);
   const gc::Program model = perceptron(random);
-  gc::Function step(gc::training_step(model, "loss", gc::Adam{}));  // it shares the model's weights
 
   const auto start = std::chrono::steady_clock::now();
-  for (int epoch = 0; epoch < epochs; ++epoch) {
-    step.set_state("optimiser.rate", gc::scalar(2e-3 * (epochs - epoch) / epochs));
-    const gc::Tensor order = random.permutation(labels.count());
-    double total = 0;
-    for (std::int64_t done = 1; done <= batches; ++done) {
-      const gc::Tensor rows = order.slice(0, (done - 1) * batch, done * batch);
-      total += step.run({pick_rows(images, rows), pick_rows(labels, rows)})["loss"].item();
-      show_progress("epoch " + std::to_string(epoch + 1), done, batches,
-                    total / static_cast<double>(done));
-    }
-  }
+  gc::train(model, data,
+            {.optimiser = gc::Adam{.rate = 2e-3},
+             .schedule = {.decay = gc::LinearDecay{}},
+             .epochs = argc > 2 ? std::stoi(argv[2]) : 10,
+             .batch = 128,
+             .callbacks = {gc::progress_bar(std::cerr, isatty(STDERR_FILENO) != 0)}});
   const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
 
   if (argc > 3) gc::save(model, argv[3]);
-  const gc::Results test =
-      step.eval({read("t10k-images-idx3-ubyte.gz"), read("t10k-labels-idx1-ubyte.gz")});
+  const gc::Metrics test = gc::evaluate(model, read("t10k"), 1000);
   std::cout << std::fixed << std::setprecision(1) << "trained in " << time.count() << " s\n"
-            << "test accuracy " << 100 * test["accuracy"].item() << "%\n";
+            << "test accuracy " << 100 * test.at("accuracy") << "%\n";
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -3,12 +3,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 
 #include "benchmarks/timing.hpp"
 #include "gradcut/gradcut.hpp"
 #include "tool/commands.hpp"
 #include "tool/tensor_files.hpp"
+#include "tool/text.hpp"
 #include "tool/workloads.hpp"
 
 namespace tool {
@@ -63,21 +63,10 @@ gc::Options options_for(const BenchRequest& request) {
   return options;
 }
 
-std::string json_string(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const bool is_plain = c != '"' && c != '\\' && static_cast<unsigned char>(c) >= ' ';
-    quoted += is_plain ? std::string(1, c) : fmt::format("\\u{:04x}", c);
-  }
-  return quoted + '"';
-}
-
 void report_profile(const BenchRequest& request, const std::function<void()>& step) {
   const gc::Profile profile = gc::profile(step, request.seconds);
   if (request.profile) fmt::print("{}", to_string(profile));
-  if (request.trace.empty()) return;
-  std::ofstream file(request.trace);
-  if (!(file << chrome_trace(profile)).flush()) throw gc::Error("cannot write " + request.trace);
+  if (!request.trace.empty()) gc::save_file(chrome_trace(profile), request.trace);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
-// The command line. It exits with 0 on success, 1 for bad input and 2 for bad usage.
-#include <charconv>
+// The command line. It exits with 0 on success, 1 for bad input, 2 for bad usage, and 130 if
+// training is interrupted.
 #include <cstdio>
 #include <exception>
 #include <iostream>
@@ -7,56 +7,17 @@
 #include <CLI/CLI.hpp>
 
 #include "tool/commands.hpp"
+#include "tool/model_options.hpp"
 #include "tool/workloads.hpp"
 
 namespace {
 
-CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& list,
-                      const std::string& help) {
-  return command.add_option(name, list, help)->delimiter(',')->allow_extra_args(false);
-}
+using tool::add_list;
+using tool::add_model;
 
 void add_part(CLI::App& command, std::string& part) {
   command.add_option("--part", part, "By default, the program as it is in the file")
       ->check(CLI::IsMember({"forward", "joint", "backward"}));
-}
-
-void add_model(CLI::App& command, tool::ModelRequest& model) {
-  command.add_option("MODEL", model.path, "An .onnx file, or a program saved as JSON")->required();
-  gradcut::onnx::ImportOptions& options = model.options;
-  command.add_flag("--training", options.training, "Batch norms use the batch, and dropout drops");
-  const auto set_dims = [&options](const std::vector<std::string>& settings) {
-    for (const std::string& setting : settings) {
-      const std::size_t sign = setting.rfind('=');
-      std::int64_t& size = options.dims[setting.substr(0, sign)];
-      const char* const end = setting.data() + setting.size();
-      const auto read = std::from_chars(setting.data() + sign + 1, end, size);
-      if (sign == std::string::npos || read.ec != std::errc() || read.ptr != end || size < 0)
-        throw CLI::ValidationError("--dim", "expected NAME=NUMBER, not " + setting);
-    }
-  };
-  for (CLI::Option* option :
-       {add_list(command, "--train", options.train,
-                 "Train these initialisers too; * stands for anything"),
-        add_list(command, "--freeze", options.freeze, "Do not train these"),
-        add_list(command, "--outputs", options.outputs,
-                 "Return these values, which may be inner ones"),
-        command.add_flag("--tie", options.tie, "Tie weights that are each other's transpose"),
-        command.add_flag_callback(
-            "--no-untie", [&options] { options.untie = false; },
-            "Keep weights shared that Identity nodes copy"),
-        command.add_flag_callback(
-            "--no-recognise", [&options] { options.recognise = false; },
-            "Keep norms and GELU as the exporter spelt them out"),
-        command.add_flag("--free-batch", options.free_batch,
-                         "Take any batch size, though the file has one baked in"),
-        command
-            .add_option_function<std::vector<std::string>>(
-                "--dim", set_dims, "Numbers for symbolic dims, as NAME=NUMBER")
-            ->delimiter(',')
-            ->allow_extra_args(false)}) {
-    option->group("Importing ONNX");
-  }
 }
 
 void add_call(CLI::App& command, tool::CallRequest& call) {
@@ -141,7 +102,11 @@ int parse_and_run(int argc, char** argv) {
   bench->footer("Example: gradcut bench model.onnx --dim batch=16 --training --profile");
   bench->callback([&] { tool::bench(request); });
 
-  for (CLI::App* command : app.get_subcommands({})) {
+  const std::vector<CLI::App*> without_device = app.get_subcommands({});
+  int status = 0;
+  tool::add_training_commands(app, status);
+
+  for (CLI::App* command : without_device) {
     const auto choose = [&](const std::string& name) {
       call.call.options.device = request.options.device = gradcut::Device(name);
     };
@@ -162,7 +127,7 @@ int parse_and_run(int argc, char** argv) {
     return 2;
   }
   if (std::fflush(stdout) != 0) throw std::runtime_error("cannot write to standard output");
-  return 0;
+  return status;
 }
 
 }  // namespace

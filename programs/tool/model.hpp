@@ -23,6 +23,8 @@ class ModelFile {
   explicit ModelFile(ModelRequest request);
 
   bool is_onnx() const { return model_.has_value(); }
+  /// The file as it was read, if it is ONNX.
+  const std::optional<gradcut::onnx::Model>& onnx() const { return model_; }
   /// Those that a call supplies, in order. One that no tensor of numbers can fill has an empty
   /// name.
   std::vector<std::string> input_names() const;

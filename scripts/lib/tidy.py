@@ -17,6 +17,7 @@ from pathlib import Path
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 ROOTS = [Path(name) for name in ["include", "src", "programs", "tests"]]
+ON_MPI = [Path("programs/mpi/module.cpp"), Path("tests/distributed/mpi_test.cpp")]
 
 
 def reached_from(source: Path) -> list[Path]:
@@ -39,8 +40,8 @@ def main() -> int:
     sources = sorted(source for root in ROOTS for source in root.rglob("*.cpp"))
 
     def passes(source: Path) -> bool:
-        if source not in commands and "cuda" in source.parts:
-            return True  # some are built only with the toolkit, and one only without it
+        if source not in commands and ("cuda" in source.parts or source in ON_MPI):
+            return True  # some are built only with the toolkit or MPI, and one only without
         if source not in commands:
             print(f"{source} is not part of the build")
             return False

@@ -1,6 +1,9 @@
 #include "base/memory.hpp"
 
 #include <sys/mman.h>
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
 
 #include <cstdint>
 #include <new>
@@ -23,15 +26,26 @@ void ask_for_huge_pages([[maybe_unused]] std::byte* memory, [[maybe_unused]] std
 
 }  // namespace
 
+// Memory is aligned by hand, and the byte before it says by how much. glibc's own aligned
+// allocation cannot reuse a freed block for another of the same size, so a loop's heap would grow
+// without end.
+
 void FreeAligned::operator()(std::byte* memory) const {
-  ::operator delete(memory, std::align_val_t{alignment});
+  ::operator delete(memory - std::to_integer<std::size_t>(memory[-1]));
 }
 
 Memory allocate(std::size_t bytes) {
-  void* memory = ::operator new(bytes, std::align_val_t{alignment}, std::nothrow);
-  if (memory == nullptr) fail("out of memory: cannot allocate {} bytes", bytes);
-  ask_for_huge_pages(static_cast<std::byte*>(memory), bytes);
-  return Memory(static_cast<std::byte*>(memory));
+  void* const block =
+      bytes > PTRDIFF_MAX - alignment ? nullptr : ::operator new(bytes + alignment, std::nothrow);
+  if (block == nullptr) fail("out of memory: cannot allocate {} bytes", bytes);
+  const std::size_t skipped = alignment - reinterpret_cast<std::uintptr_t>(block) % alignment;
+  std::byte* const memory = static_cast<std::byte*>(block) + skipped;
+  memory[-1] = static_cast<std::byte>(skipped);
+#ifdef __SANITIZE_ADDRESS__
+  ASAN_POISON_MEMORY_REGION(memory + bytes, alignment - skipped);
+#endif
+  ask_for_huge_pages(memory, bytes);
+  return Memory(memory);
 }
 
 }  // namespace gradcut

@@ -1,8 +1,10 @@
 // The readers and writers that choose a format by the end of the path.
 
+#include "gradcut/data.hpp"
 #include "gradcut/io.hpp"
 #include "gradcut/onnx.hpp"
 #include "io/files.hpp"
+#include "io/mapping.hpp"
 #include "io/npy.hpp"
 #include "io/program_format.hpp"
 #include "io/zip.hpp"
@@ -53,15 +55,18 @@ Program load(const std::string& path) {
   return io::reading(path, [&] { return onnx::import_model(model).program; });
 }
 
+void save_file(std::string_view bytes, const std::string& path) {
+  io::OutputFile file(path);
+  file.write(bytes);
+  file.commit();
+}
+
 void save_tensor(const Tensor& tensor, const std::string& path) {
   if (!is_first(path, npy_suffix, ".pb")) {
     onnx::write_tensor(onnx::make_tensor("", tensor), path);
     return;
   }
-  const std::string bytes = io::to_npy(tensor);
-  io::OutputFile file(path);
-  file.write(bytes);
-  file.commit();
+  save_file(io::to_npy(tensor), path);
 }
 
 Tensor load_tensor(const std::string& path) {
@@ -95,6 +100,19 @@ void save_tensors(const std::map<std::string, Tensor>& tensors, const std::strin
 std::map<std::string, Tensor> load_tensors(const std::string& path) {
   return is_first(path, ".npz", ".safetensors") ? io::reading(path, [&] { return read_npz(path); })
                                                 : load_safetensors(path);
+}
+
+Batch map_tensors(const std::string& path) {
+  const std::string extension = io::extension_of(path);
+  return io::reading(path, [&]() -> Batch {
+    if (extension == ".npz") return read_npz(path);
+    if (extension == ".safetensors") return io::read_safetensors(path, true);
+    // The names of IDX files follow no rule.
+    if (extension != npy_suffix) return {{"", io::read_idx(path, true)}};
+    io::InputFile file(path);
+    const std::shared_ptr<const char> mapping = file.map();
+    return {{"", io::parse_npy({mapping.get(), file.size()}, mapping)}};
+  });
 }
 
 }  // namespace gradcut

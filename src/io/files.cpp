@@ -1,5 +1,6 @@
 #include "io/files.hpp"
 
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -45,10 +46,20 @@ std::string InputFile::read(std::size_t offset, std::size_t bytes) {
 }
 
 std::shared_ptr<const char> InputFile::map() {
-  void* const memory = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, fileno(file_.get()), 0);
+  void* const memory = mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE,
+                            fileno(file_.get()), 0);
   if (memory == MAP_FAILED) fail("{}", last_cause());
   return {static_cast<const char*>(memory),
           [memory, size = size_](const char* /*first*/) { munmap(memory, size); }};
+}
+
+Tensor mapped_tensor(const std::shared_ptr<const char>& file, const char* first, DType dtype,
+                     const Sizes& sizes) {
+  if (file == nullptr || dtype == boolean || element_bits(dtype) < 8 ||
+      reinterpret_cast<std::uintptr_t>(first) % element_bytes(dtype) != 0)
+    return {};
+  return Tensor::borrow(const_cast<char*>(first), dtype, sizes, {},
+                        std::const_pointer_cast<char>(file));
 }
 
 std::string extension_of(const std::string& path) {
@@ -85,6 +96,12 @@ void OutputFile::commit() {
   finish();
   if (std::rename(temporary_.c_str(), path_.c_str()) != 0) refuse();
   temporary_.clear();
+  // The new name outlasts a power cut only once its folder is on the disk. Not all can be opened.
+  const std::filesystem::path folder = std::filesystem::absolute(path_).parent_path();
+  if (const int handle = open(folder.c_str(), O_RDONLY | O_CLOEXEC); handle >= 0) {
+    fsync(handle);
+    close(handle);
+  }
 }
 
 }  // namespace gradcut::io

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/fail.hpp"
+#include "gradcut/tensor.hpp"
 
 namespace gradcut::io {
 
@@ -24,7 +25,7 @@ class InputFile {
   /// Throws if the file ends first.
   void read(std::size_t offset, std::size_t bytes, void* to);
   std::string read(std::size_t offset, std::size_t bytes);
-  /// All of the file, read-only, for as long as the pointer lives.
+  /// All of the file, for as long as the pointer lives. A write would change a private copy.
   std::shared_ptr<const char> map();
 
  private:
@@ -52,6 +53,11 @@ class OutputFile {
   std::string temporary_;
   std::unique_ptr<std::FILE, CloseFile> file_;
 };
+
+/// A tensor whose elements lie in a mapped file. Undefined if there is no file, or they have to be
+/// checked, unpacked or aligned first.
+Tensor mapped_tensor(const std::shared_ptr<const char>& file, const char* first, DType dtype,
+                     const Sizes& sizes);
 
 /// In lower case, with its dot.
 std::string extension_of(const std::string& path);

@@ -8,6 +8,7 @@
 #include "base/storage.hpp"
 #include "gradcut/io.hpp"
 #include "io/files.hpp"
+#include "io/mapping.hpp"
 
 namespace gradcut {
 namespace {
@@ -20,8 +21,9 @@ class Stream {
     if (file_ == nullptr) fail("it cannot be opened");
   }
 
+  bool is_packed() const { return gzdirect(file_.get()) == 0; }
   /// Deflate packs by a factor of 1032 at most.
-  std::size_t most_bytes() const { return gzdirect(file_.get()) != 0 ? size_ : size_ * 1032; }
+  std::size_t most_bytes() const { return is_packed() ? size_ * 1032 : size_; }
 
   /// The number of bytes read, which is less than asked for only at the end.
   std::size_t read(void* to, std::size_t bytes) {
@@ -56,7 +58,9 @@ DType dtype_from(const std::array<std::uint8_t, 4>& magic) {
        magic[1], magic[2], magic[3]);
 }
 
-Tensor read_idx(const std::string& path) {
+}  // namespace
+
+Tensor io::read_idx(const std::string& path, bool maps) {
   Stream stream(path);
   const std::array<std::uint8_t, 4> magic = stream.word();
   const DType dtype = dtype_from(magic);
@@ -70,6 +74,11 @@ Tensor read_idx(const std::string& path) {
   const std::size_t bytes = static_cast<std::size_t>(sizes.count()) * width;
   const std::string type = to_string(dtype) + to_string(sizes);
   if (bytes > stream.most_bytes()) fail("the file is truncated: it is too short to hold {}", type);
+  if (const std::size_t header = 4 * (1 + sizes.size());
+      maps && width == 1 && !stream.is_packed() && header + bytes == stream.most_bytes()) {
+    const std::shared_ptr<const char> file = InputFile(path).map();
+    return mapped_tensor(file, file.get() + header, dtype, sizes);
+  }
   Tensor tensor = uninitialised(dtype, sizes);
   auto* const data = static_cast<std::byte*>(data_of(tensor));
   if (const std::size_t found = stream.read(data, bytes); found != bytes) {
@@ -81,10 +90,8 @@ Tensor read_idx(const std::string& path) {
   return tensor;
 }
 
-}  // namespace
-
 Tensor load_idx(const std::string& path) {
-  return io::reading(path, [&] { return read_idx(path); });
+  return io::reading(path, [&] { return io::read_idx(path, false); });
 }
 
 }  // namespace gradcut

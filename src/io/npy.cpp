@@ -7,6 +7,7 @@
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
 #include "base/storage.hpp"
+#include "io/files.hpp"
 
 namespace gradcut::io {
 namespace {
@@ -45,7 +46,7 @@ Sizes sizes_in(std::string_view text) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes) {
+Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file) {
   if (!bytes.starts_with(magic))
     fail("it is not an .npy file: it does not start with NumPy's signature");
   constexpr std::size_t length_at = magic.size() + 2;
@@ -81,6 +82,10 @@ Tensor parse_npy(std::string_view bytes) {
          needed, bytes.size());
   }
 
+  if (!is_fortran && descr[0] != '>') {
+    if (Tensor mapped = mapped_tensor(file, bytes.data(), *dtype, sizes); mapped.defined())
+      return mapped;
+  }
   if (is_fortran) std::reverse(&sizes[0], &sizes[0] + sizes.size());
   Tensor tensor = from_bytes(bytes, *dtype, sizes);
   auto* const first = static_cast<std::byte*>(data_of(tensor));

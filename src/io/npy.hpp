@@ -8,7 +8,8 @@
 
 namespace gradcut::io {
 
-Tensor parse_npy(std::string_view bytes);
+/// Where it can, the tensor stays in `file`, if that is given and holds the bytes.
+Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file = nullptr);
 std::string to_npy(const Tensor& tensor);
 
 }  // namespace gradcut::io

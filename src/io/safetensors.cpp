@@ -7,6 +7,7 @@
 #include "gradcut/io.hpp"
 #include "io/files.hpp"
 #include "io/json.hpp"
+#include "io/mapping.hpp"
 
 namespace gradcut {
 namespace io {
@@ -80,33 +81,6 @@ std::vector<Entry> read_header(const Json& header, std::size_t data_bytes) {
   return entries;
 }
 
-Tensors read_safetensors(const std::string& path) {
-  InputFile file(path);
-  std::uint64_t header_bytes = 0;
-  file.read(0, sizeof(header_bytes), &header_bytes);
-  if (file.read(0, sizeof(header_bytes)) == "version ") {
-    fail("it is a Git LFS pointer: fetch the real file with git lfs pull");
-  }
-  constexpr std::uint64_t longest_header = 100000000;  // the format's own limit
-  if (header_bytes > longest_header) {
-    fail("it is not a safetensors file: its header would have {} bytes", header_bytes);
-  }
-  const Json header = parse_json(file.read(sizeof(header_bytes), header_bytes));
-  const std::size_t start = sizeof(header_bytes) + header_bytes;
-  Tensors tensors;
-  for (const Entry& entry : read_header(header, file.size() - start)) {
-    const std::size_t bytes = entry.end - entry.begin;
-    Tensor& tensor = tensors[entry.name];
-    if (is_verbatim(entry.dtype)) {
-      tensor = uninitialised(entry.dtype, entry.sizes);
-      file.read(start + entry.begin, bytes, data_of(tensor));
-    } else {
-      tensor = from_bytes(file.read(start + entry.begin, bytes), entry.dtype, entry.sizes);
-    }
-  }
-  return tensors;
-}
-
 void write_safetensors(const Tensors& tensors, OutputFile& file) {
   // The widest dtypes come first, so that every tensor is aligned for a reader that maps the file.
   std::vector<const Tensors::value_type*> order;
@@ -138,6 +112,39 @@ void write_safetensors(const Tensors& tensors, OutputFile& file) {
 }
 
 }  // namespace
+
+Tensors read_safetensors(const std::string& path, bool maps) {
+  InputFile file(path);
+  std::uint64_t header_bytes = 0;
+  file.read(0, sizeof(header_bytes), &header_bytes);
+  if (file.read(0, sizeof(header_bytes)) == "version ") {
+    fail("it is a Git LFS pointer: fetch the real file with git lfs pull");
+  }
+  constexpr std::uint64_t longest_header = 100000000;  // the format's own limit
+  if (header_bytes > longest_header) {
+    fail("it is not a safetensors file: its header would have {} bytes", header_bytes);
+  }
+  const Json header = parse_json(file.read(sizeof(header_bytes), header_bytes));
+  const std::size_t start = sizeof(header_bytes) + header_bytes;
+  const std::shared_ptr<const char> mapping = maps ? file.map() : nullptr;
+  Tensors tensors;
+  for (const Entry& entry : read_header(header, file.size() - start)) {
+    const std::size_t bytes = entry.end - entry.begin;
+    Tensor& tensor = tensors[entry.name];
+    if (maps)
+      tensor =
+          mapped_tensor(mapping, mapping.get() + start + entry.begin, entry.dtype, entry.sizes);
+    if (tensor.defined()) continue;
+    if (is_verbatim(entry.dtype)) {
+      tensor = uninitialised(entry.dtype, entry.sizes);
+      file.read(start + entry.begin, bytes, data_of(tensor));
+    } else {
+      tensor = from_bytes(file.read(start + entry.begin, bytes), entry.dtype, entry.sizes);
+    }
+  }
+  return tensors;
+}
+
 }  // namespace io
 
 void save_safetensors(const std::map<std::string, Tensor>& tensors, const std::string& path) {
@@ -147,7 +154,7 @@ void save_safetensors(const std::map<std::string, Tensor>& tensors, const std::s
 }
 
 std::map<std::string, Tensor> load_safetensors(const std::string& path) {
-  return io::reading(path, [&] { return io::read_safetensors(path); });
+  return io::reading(path, [&] { return io::read_safetensors(path, false); });
 }
 
 }  // namespace gradcut

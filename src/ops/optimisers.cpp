@@ -34,7 +34,8 @@ Values decompose_adam(const Values& in, const Attributes& /*attributes*/) {
   const Value mean = wide(beta1) * wide(in[2]) + wide(1 - beta1) * g;
   const Value square = wide(beta2) * wide(in[3]) + wide(1 - beta2) * (g * g);
   const Value root = sqrt(square) * wide(1 / sqrt(1 - pow(beta2, step))) + wide(in[8]);
-  const Value weight = wide(in[0]) - wide(in[5] / (1 - pow(beta1, step))) * (mean / root);
+  const Value kept = in.size() > 9 ? wide(in[0]) * wide(1 - in[5] * in[9]) : wide(in[0]);
+  const Value weight = kept - wide(in[5] / (1 - pow(beta1, step))) * (mean / root);
   return {cast(weight, dtype), cast(mean, dtype), cast(square, dtype)};
 }
 
@@ -54,16 +55,18 @@ void define_optimisers(OpList& ops) {
            },
        .cost = per_element(4)},
       {.decompose = decompose_sgd});
-  ops.add({.name = "adam",
-           .summary = "(weight, gradient, mean, square, step, rate, beta1, beta2, epsilon) gives "
-                      "the next weight, mean and square.",
-           .min_operands = 9,
-           .type = [](const OpSignature& in) { return update_type(in, 4); },
-           .cost = per_element(16)},
-          {.decompose = decompose_adam,
-           .overwrites = [](const Attributes&, std::size_t output, std::size_t operand) {
-             return operand == (output == 0 ? 0 : output + 1);
-           }});
+  ops.add(
+      {.name = "adam",
+       .summary = "(weight, gradient, mean, square, step, rate, beta1, beta2, epsilon, and perhaps "
+                  "a decay of the weight) gives the next weight, mean and square.",
+       .min_operands = 9,
+       .max_operands = 10,
+       .type = [](const OpSignature& in) { return update_type(in, 4); },
+       .cost = per_element(16)},
+      {.decompose = decompose_adam,
+       .overwrites = [](const Attributes&, std::size_t output, std::size_t operand) {
+         return operand == (output == 0 ? 0 : output + 1);
+       }});
 }
 
 }  // namespace gradcut::ops

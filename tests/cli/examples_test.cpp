@@ -14,7 +14,8 @@ double figure(const std::string& example, const Names& arguments, const std::str
 }  // namespace
 
 TEST_CASE("the convolutional network classifies clothes") {
-  CHECK(figure("convolution", {"/usr/share/datasets/fashion-mnist", "100"}, "test accuracy") > 0.7);
+  CHECK(figure("convolution", {"/usr/share/datasets/fashion-mnist", "2", "3000"}, "test accuracy") >
+        0.7);
 }
 
 TEST_CASE("the GPT predicts its text far better than chance, which is a loss of 5.5") {

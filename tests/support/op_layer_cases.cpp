@@ -79,6 +79,13 @@ void add_layers(Cases& cases) {
                      return gc::stack(gc::apply("sgd", {in.any(sizes), in.any(sizes), in.any(sizes),
                                                         in.setting(0.1), in.setting(0.9)}));
                    }});
+  cases.push_back({"adam with a decay", reals(), [](In in) {
+                     const gc::Sizes sizes{in.m, in.n};
+                     return gc::stack(gc::apply(
+                         "adam", {in.any(sizes), in.any(sizes), in.any(sizes), in.positive(sizes),
+                                  in.setting(3), in.setting(0.1), in.setting(0.9), in.setting(0.99),
+                                  in.setting(1e-3), in.setting(2)}));
+                   }});
   cases.push_back({"adam", reals(), [](In in) {
                      const gc::Sizes sizes{in.m, in.n};
                      return gc::stack(

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 
 namespace {
@@ -19,21 +20,34 @@ std::string folder_in(const char* variable) {
 
 std::string source_path(const std::string& name) { return folder_in("GRADCUT_SOURCE") + name; }
 
-Outcome run_program(const std::string& name, Names arguments) {
-  const TemporaryFolder folder;
-  arguments.insert(arguments.begin(), folder_in("GRADCUT_PROGRAMS") + name);
+std::string program_path(const std::string& name) { return folder_in("GRADCUT_PROGRAMS") + name; }
+
+Process::Process(Names command) {
   std::vector<char*> argv;
-  for (std::string& argument : arguments) argv.push_back(argument.data());
+  for (std::string& argument : command) argv.push_back(argument.data());
   argv.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, 1, (folder / "out").c_str(), O_WRONLY | O_CREAT, 0600);
-  posix_spawn_file_actions_addopen(&actions, 2, (folder / "err").c_str(), O_WRONLY | O_CREAT, 0600);
-  pid_t child = 0;
-  REQUIRE(posix_spawn(&child, argv[0], &actions, nullptr, argv.data(), environ) == 0);
+  posix_spawn_file_actions_addopen(&actions, 1, (folder_ / "out").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  posix_spawn_file_actions_addopen(&actions, 2, (folder_ / "err").c_str(), O_WRONLY | O_CREAT,
+                                   0600);
+  REQUIRE(posix_spawnp(&id_, argv[0], &actions, nullptr, argv.data(), environ) == 0);
   posix_spawn_file_actions_destroy(&actions);
+}
+
+void Process::send(int signal) const { kill(id_, signal); }
+
+Outcome Process::wait() const {
   int status = 0;
-  waitpid(child, &status, 0);
-  REQUIRE(WIFEXITED(status));
-  return {WEXITSTATUS(status), folder.read("out"), folder.read("err")};
+  waitpid(id_, &status, 0);
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), out(),
+          folder_.read("err")};
+}
+
+Outcome run_program(const std::string& name, Names arguments) {
+  arguments.insert(arguments.begin(), program_path(name));
+  Outcome outcome = Process(std::move(arguments)).wait();
+  REQUIRE(outcome.status < 128);
+  return outcome;
 }

@@ -15,7 +15,9 @@ using Index = std::int64_t;
 class AdamKernel final : public RangeKernel {
  public:
   AdamKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)), flushes_(machine.paths.flush_subnormals) {
+      : kernels_(row_kernels(machine.isa)),
+        flushes_(machine.paths.flush_subnormals),
+        inputs_(step.input_count()) {
     const Index count = step.output().layout.sizes.count();
     divide(machine, by_leading_dims(step, count), 0.5 * static_cast<double>(count));
   }
@@ -33,15 +35,18 @@ class AdamKernel final : public RangeKernel {
                               static_cast<float>(1 - beta2),
                               static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step))),
                               static_cast<float>(setting(8)),
-                              static_cast<float>(setting(5) / (1 - std::pow(beta1, step)))};
+                              static_cast<float>(setting(5) / (1 - std::pow(beta1, step))),
+                              static_cast<float>(inputs_ > 9 ? 1 - setting(5) * setting(9) : 1)};
     const auto at = [&](std::size_t i) { return static_cast<float*>(launch.operands[i]) + begin; };
     const FlushSubnormals flush(flushes_);
-    kernels_.adam(factors, {at(0), at(1), at(2), at(3)}, {at(9), at(10), at(11)}, end - begin);
+    kernels_.adam(factors, {at(0), at(1), at(2), at(3)},
+                  {at(inputs_), at(inputs_ + 1), at(inputs_ + 2)}, end - begin);
   }
 
  private:
   const RowKernels& kernels_;
   bool flushes_;
+  std::size_t inputs_;
 };
 
 }  // namespace

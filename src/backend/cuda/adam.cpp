@@ -21,14 +21,17 @@ void write_adam(const Job& job) {
   routine.line(
       "const {0} beta1 = {1}, rest1 = 1 - {1}, beta2 = {2}, rest2 = 1 - {2}, epsilon = {3};", type,
       setting(6), setting(7), setting(8));
+  routine.line("const {} kept = {};", type,
+               job.in.size() > 9 ? fmt::format("1 - {} * {}", setting(5), setting(9)) : "1");
   // Fewer blocks, so that the powers are computed less often.
   routine.for_each(job.out[0].count(), 4);
   routine.line("const {} weight = {}, g = {};", type, element(0), element(1));
   routine.line("const {} mean = beta1 * {} + rest1 * g, square = beta2 * {} + rest2 * (g * g);",
                type, element(2), element(3));
-  routine.store(job.out[0], "i",
-                fmt::format("weight - step_size * (mean / ({}(square) * root_scale + epsilon))",
-                            math("sqrt", dtype)));
+  routine.store(
+      job.out[0], "i",
+      fmt::format("weight * kept - step_size * (mean / ({}(square) * root_scale + epsilon))",
+                  math("sqrt", dtype)));
   routine.store(job.out[1], "i", "mean");
   routine.store(job.out[2], "i", "square");
   job.script.add(routine);

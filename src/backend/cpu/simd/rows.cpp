@@ -185,7 +185,7 @@ HWY_INLINE void adam_vector(const AdamFactors& f, Vector gradient, Vector& weigh
   square = hn::MulAdd(splat(f.beta2), square,
                       hn::Mul(splat(f.one_minus_beta2), hn::Mul(gradient, gradient)));
   const Vector root = hn::MulAdd(hn::Sqrt(square), splat(f.root_scale), splat(f.epsilon));
-  weight = hn::NegMulAdd(splat(f.step_size), hn::Div(mean, root), weight);
+  weight = hn::NegMulAdd(splat(f.step_size), hn::Div(mean, root), hn::Mul(weight, splat(f.kept)));
 }
 
 void adam(const AdamFactors& given, const std::array<const float*, 4>& in,

@@ -36,6 +36,8 @@ struct AdamFactors {
   float root_scale;
   float epsilon;
   float step_size;
+  /// What its decay leaves of a weight.
+  float kept;
 };
 
 struct RunPair {

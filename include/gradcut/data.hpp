@@ -1,0 +1,78 @@
+// The rows that a model is trained on.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "gradcut/tensor.hpp"
+
+namespace gradcut {
+
+/// Tensors by name, whose first dim goes along the rows.
+using Batch = std::map<std::string, Tensor>;
+
+/// Derive from it for a source of your own.
+class Dataset {
+ public:
+  Dataset() = default;
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
+  virtual ~Dataset() = default;
+
+  virtual std::int64_t size() const = 0;
+  /// These rows, in this order. With prefetching it runs on another thread, one call at a time. For
+  /// resuming to give the same bits, it must depend on its arguments alone.
+  virtual Batch read(std::span<const std::int64_t> rows, std::int64_t epoch) const = 0;
+};
+
+using Data = std::shared_ptr<const Dataset>;
+
+/// It shares the tensors, which must have as many rows each.
+Data dataset(Batch tensors);
+
+struct DataSplit {
+  Data training;
+  Data validation;
+};
+/// Sets a share of the rows apart, which the seed chooses.
+DataSplit split(const Data& data, double validation_share, std::uint64_t seed = 0);
+
+/// Reads `.npz`, `.safetensors`, `.npy` or IDX. The last two hold one tensor, whose name is empty.
+/// What lies in the file as it would in memory is mapped, and so may be larger than memory: that is
+/// safetensors, row-major little-endian `.npy`, and IDX of bytes that is not gzipped. The file must
+/// not be cut short while the tensors live. Writing to them does not change it.
+Batch map_tensors(const std::string& path);
+
+/// The texts of a column's classes. A cell becomes the position of its text.
+using Classes = std::vector<std::string>;
+
+/// What is left out is found from the file. If that could go either way, the error says so.
+struct CsvOptions {
+  std::optional<char> delimiter = {};
+  std::optional<char> decimal = {};
+  /// Without one, the columns are named 1, 2 and so on.
+  std::optional<bool> header = {};
+  /// By default all.
+  std::vector<std::string> columns = {};
+  /// By column, as an earlier file had them. Any other text there is an error.
+  std::map<std::string, Classes> classes = {};
+};
+
+struct Table {
+  /// In the file's order.
+  std::vector<std::string> names;
+  /// Numbers are f64, and texts i64.
+  Batch columns;
+  /// Of the columns of text. They are sorted, unless they were given.
+  std::map<std::string, Classes> classes;
+};
+
+/// A cell that is missing or is no number is an error that gives its row and column.
+Table load_csv(const std::string& path, const CsvOptions& options = {});
+
+}  // namespace gradcut

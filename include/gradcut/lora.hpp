@@ -1,0 +1,31 @@
+// Low-rank adaptation: training the product of two thin matrices that is added to a frozen weight.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "gradcut/program.hpp"
+
+namespace gradcut {
+
+struct LoraOptions {
+  std::int64_t rank = 8;
+  /// The product is multiplied by this over the rank.
+  double alpha = 16;
+  /// Patterns of the weights to adapt, in which `*` stands for anything. By default, each matrix
+  /// that a matmul takes, that is not frozen, and both of whose dims are larger than the rank.
+  std::vector<std::string> weights = {};
+  /// Patterns of other parameters that go on being trained whole, such as a new head.
+  std::vector<std::string> train = {};
+  std::uint64_t seed = 0;
+};
+
+/// The program with the parameters `<weight>.lora_a` and `<weight>.lora_b`, and all others frozen.
+/// At first it computes the same. It shares the program's tensors.
+Program add_lora(Program program, const LoraOptions& options = {});
+
+/// The original program, with new tensors for the weights that `adapted` has adapted.
+Program merge_lora(Program original, const Program& adapted);
+
+}  // namespace gradcut

@@ -1,0 +1,230 @@
+// Optimisers. Their updates are ops of a program, and their settings and moments are its buffers:
+// `optimiser.rate`, `optimiser.step`, `optimiser.mean.<parameter>` and so on. So setting a new rate
+// with `set_state` rebuilds no plan, and saving the program saves the optimiser. The formulas and
+// the defaults are PyTorch's.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gradcut/function.hpp"
+
+namespace gradcut {
+
+// In all but AdamW, `weight_decay` times the weight is added to its gradient.
+
+struct Sgd {
+  double rate = 0.01;
+  double momentum = 0;
+  bool nesterov = false;
+  double weight_decay = 0;
+};
+
+struct Adam {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0;
+};
+
+struct AdamW {
+  double rate = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0.01;
+};
+
+struct RmsProp {
+  double rate = 0.01;
+  double alpha = 0.99;
+  double epsilon = 1e-8;
+  double momentum = 0;
+  bool centred = false;
+  double weight_decay = 0;
+};
+
+struct Adagrad {
+  double rate = 0.01;
+  double epsilon = 1e-10;
+  double weight_decay = 0;
+};
+
+/// It computes the loss many times in a step, so it is for `train` and `LbfgsSolver` alone.
+struct Lbfgs {
+  double rate = 1;
+  /// The most in one step, and the most pairs of a move and its change of gradient that are kept.
+  std::int64_t iterations = 20;
+  std::int64_t history = 100;
+  /// Finds a length for each move that meets the strong Wolfe conditions. Unlike PyTorch's, it is
+  /// on.
+  bool line_search = true;
+  /// A step ends once no element of the gradient is larger, or the loss or a move changes less.
+  double gradient_tolerance = 1e-7;
+  double change_tolerance = 1e-9;
+};
+
+using Optimiser = std::variant<Sgd, Adam, AdamW, RmsProp, Adagrad, Lbfgs>;
+
+/// Parameters with settings of their own. A parameter is in the first group that names it.
+struct ParameterGroup {
+  /// In these, `*` stands for anything. One that fits no parameter is an error.
+  std::vector<std::string> patterns;
+  /// Times the optimiser's rate.
+  double rate_factor = 1;
+  std::optional<double> weight_decay = {};
+};
+
+/// For float16: the loss is multiplied before backward, and the gradients divided after. A step
+/// whose gradients overflow is skipped and halves the scale, which doubles after `interval` others.
+struct LossScaling {
+  double initial = 65536;
+  std::int64_t interval = 2000;
+};
+
+struct StepOptions {
+  std::vector<ParameterGroup> groups = {};
+  /// Patterns of parameters that are not trained, besides those that the program has frozen.
+  std::vector<std::string> freeze = {};
+  /// The most that each element of a gradient may be, and then the L2 norm of all together.
+  std::optional<double> clip_value = {};
+  std::optional<double> clip_norm = {};
+  /// Leaves weights and moments alone if a gradient is not finite, and counts `optimiser.skipped`.
+  bool skip_non_finite = false;
+  std::optional<LossScaling> loss_scaling = {};
+  /// The decay of a moving average of each weight, which is kept as
+  /// `optimiser.average.<parameter>`.
+  std::optional<double> average = {};
+};
+
+/// The program followed by the gradients of its output `loss` and an update of each parameter that
+/// is not frozen and that the loss depends on. `Function::run` then takes a whole step in one plan,
+/// and `Function::eval` still only computes the outputs.
+Program training_step(Program program, const std::string& loss, const Optimiser& optimiser,
+                      const StepOptions& options = {});
+
+/// The same, where the loss is the first output.
+Program training_step(Program program, const Optimiser& optimiser, const StepOptions& options = {});
+
+/// Applies the gradients that a tape returns, for a loss that the host computes itself.
+class Updater {
+ public:
+  /// Without options, it runs on the model's device.
+  Updater(const Function& model, const Optimiser& optimiser)
+      : Updater(model, optimiser,
+                {.device = model.options().device, .cuda = model.options().cuda}) {}
+  /// It updates the tensors that are bound to `model` at the time of each step. To learn which get
+  /// a gradient, it runs the model's `before_autodiff` hooks once more. With loss scaling, the
+  /// seeds must be multiplied by its `optimiser.loss_scale`.
+  Updater(const Function& model, const Optimiser& optimiser, Options options,
+          const StepOptions& step = {});
+  Updater(const Function&& model, const Optimiser& optimiser, Options options = {},
+          const StepOptions& step = {}) = delete;
+
+  /// Leaves alone the parameters that have no gradient.
+  void step(const Results& gradients);
+
+  /// What runs the update, and holds the optimiser's state.
+  Function& function() { return update_; }
+
+ private:
+  const Function& model_;
+  std::vector<std::string> parameters_;
+  Function update_;
+  std::vector<Tensor> arguments_;
+};
+
+/// Minimises a program's first output over its parameters, whose tensors it shares. The arithmetic
+/// between two gradients is the host's, in double.
+class LbfgsSolver {
+ public:
+  explicit LbfgsSolver(Program program, const Lbfgs& settings = {}, Options options = {});
+
+  /// Takes up to `iterations` moves on one batch, and returns the outputs from before them. If it
+  /// throws, the weights are those of the last move.
+  Results step(const Arguments& inputs = {});
+  void set_rate(double rate) { settings_.rate = rate; }
+
+  /// Its memory of past moves, under names that start with `optimiser.`.
+  std::map<std::string, Tensor> state() const;
+  void set_state(const std::map<std::string, Tensor>& state);
+  Function& function() { return function_; }
+
+ private:
+  using Vector = std::vector<double>;
+  struct Point {
+    double loss = 0;
+    Vector gradient;
+    Results outputs;
+  };
+  Point evaluate(const Arguments& inputs) const;
+  Vector weights() const;
+  void move_to(const Vector& from, double length) const;
+  void choose_direction(const Vector& gradient);
+
+  Lbfgs settings_;
+  std::vector<std::string> parameters_;
+  Function function_;
+  /// The moves and the changes of the gradient over them, the oldest first.
+  std::vector<Vector> moves_;
+  std::vector<Vector> changes_;
+  /// Of the last move; empty before the first.
+  Vector direction_;
+  Vector gradient_;
+  double length_ = 0;
+};
+
+// How the rate changes after the warm-up. `end` is its share of the optimiser's when training ends.
+
+struct NoDecay {};
+struct LinearDecay {
+  double end = 0;
+};
+struct CosineDecay {
+  double end = 0;
+};
+struct StepDecay {
+  std::int64_t every = 1000;
+  double factor = 0.1;
+};
+/// Multiplies it when so many epochs, and one more, have not beaten the best by a relative margin.
+struct PlateauDecay {
+  double factor = 0.1;
+  std::int64_t patience = 10;
+  double threshold = 1e-4;
+};
+
+struct Schedule {
+  /// The steps over which the rate rises in equal parts to the optimiser's.
+  std::int64_t warm_up = 0;
+  std::variant<NoDecay, LinearDecay, CosineDecay, StepDecay, PlateauDecay> decay = {};
+};
+
+/// Follows a schedule, for a loop of your own. `train` has one inside.
+class Scheduler {
+ public:
+  Scheduler(const Schedule& schedule, std::int64_t steps);
+
+  /// What the optimiser's rate is multiplied by at a step, counted from 0.
+  double factor(std::int64_t step) const;
+  /// Tells a `PlateauDecay` of an epoch's metric, of which less is better.
+  void observe(double metric);
+
+  /// The schedule and all that it has observed.
+  Tensor state() const;
+  void set_state(const Tensor& state);
+
+ private:
+  Schedule schedule_;
+  std::int64_t steps_;
+  double cut_ = 1;
+  double best_;
+  std::int64_t bad_epochs_ = 0;
+};
+
+}  // namespace gradcut

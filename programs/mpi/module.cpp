@@ -1,0 +1,82 @@
+// A Cluster on MPI, as a module that `mpi_cluster` loads. It needs nothing of the library but the
+// interface.
+#include <mpi.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <string>
+
+#include "gradcut/cluster.hpp"
+
+namespace {
+
+void check(int status, const std::string& action) {
+  if (status == MPI_SUCCESS) return;
+  std::array<char, MPI_MAX_ERROR_STRING> text{};
+  int length = 0;
+  MPI_Error_string(status, text.data(), &length);
+  throw std::runtime_error("MPI cannot " + action + ": " + text.data());
+}
+
+/// MPI counts in an int.
+template <class T, class Send>
+void in_pieces(std::span<T> all, const Send& send) {
+  constexpr std::size_t longest = std::size_t{1} << 28;
+  for (std::size_t done = 0; done < all.size(); done += longest)
+    send(all.data() + done, static_cast<int>(std::min(longest, all.size() - done)));
+}
+
+class MpiCluster final : public gradcut::Cluster {
+ public:
+  MpiCluster() {
+    int is_started = 0;
+    int level = 0;
+    check(MPI_Initialized(&is_started), "be asked");
+    owns_mpi_ = is_started == 0;
+    check(owns_mpi_ ? MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level)
+                    : MPI_Query_thread(&level),
+          "start");
+    if (level < MPI_THREAD_SERIALIZED)
+      throw std::runtime_error("MPI must allow MPI_THREAD_SERIALIZED");
+    // Its own, so that its messages cannot meet the host's.
+    check(MPI_Comm_dup(MPI_COMM_WORLD, &world_), "copy its communicator");
+    check(MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN), "return its errors");
+    check(MPI_Comm_rank(world_, &rank_), "tell the rank");
+    check(MPI_Comm_size(world_, &size_), "count the ranks");
+  }
+  MpiCluster(const MpiCluster&) = delete;
+  MpiCluster& operator=(const MpiCluster&) = delete;
+  ~MpiCluster() override {
+    // Finalising would wait for ranks that are waiting for this one. Leaving without ends the job.
+    if (owns_mpi_ && std::uncaught_exceptions() == 0) MPI_Finalize();
+  }
+
+  int rank() const override { return rank_; }
+  int size() const override { return size_; }
+  void sum(std::span<float> numbers) override { sum_as(numbers, MPI_FLOAT); }
+  void sum(std::span<double> numbers) override { sum_as(numbers, MPI_DOUBLE); }
+  void broadcast(std::span<std::byte> bytes, int from) override {
+    in_pieces(bytes, [&](std::byte* first, int count) {
+      check(MPI_Bcast(first, count, MPI_BYTE, from, world_), "broadcast");
+    });
+  }
+
+ private:
+  template <class T>
+  void sum_as(std::span<T> numbers, MPI_Datatype type) const {
+    in_pieces(numbers, [&](T* first, int count) {
+      check(MPI_Allreduce(MPI_IN_PLACE, first, count, type, MPI_SUM, world_), "sum over the ranks");
+    });
+  }
+
+  bool owns_mpi_ = false;
+  MPI_Comm world_{};
+  int rank_ = 0;
+  int size_ = 0;
+};
+
+}  // namespace
+
+/// The number is that of the interface. The caller owns the result.
+extern "C" gradcut::Cluster* gradcut_mpi_cluster_1() { return new MpiCluster(); }

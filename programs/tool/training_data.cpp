@@ -1,0 +1,172 @@
+#include "tool/training_data.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+
+namespace tool {
+namespace {
+
+namespace gc = gradcut;
+using Names = std::vector<std::string>;
+
+bool is_table(const std::string& path) {
+  std::string extension = std::filesystem::path(path).extension();
+  for (char& c : extension) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+}
+
+/// Empty if there is none.
+std::string usual_target(const Names& names) {
+  for (const char* usual : {"labels", "label", "target", "targets", "y"}) {
+    if (std::ranges::count(names, usual) > 0) return usual;
+  }
+  return "";
+}
+
+gc::Tensor side_by_side(const gc::Table& table, const Names& columns, const std::string& path) {
+  const std::int64_t rows = table.columns.begin()->second.count();
+  const gc::Tensor matrix = gc::zeros({rows, std::ssize(columns)}, gc::f64);
+  for (std::int64_t i = 0; const std::string& name : columns) {
+    if (const auto text = table.classes.find(name); text != table.classes.end()) {
+      throw gc::Error(fmt::format(
+          "the column {} of {} holds text, such as {}: name the columns of numbers with --features",
+          name, path, text->second.at(0)));
+    }
+    matrix.slice(1, i, i + 1).copy_from(table.columns.at(name).reshape({rows, 1}));
+    ++i;
+  }
+  return matrix;
+}
+
+MappedData read_table(const DataRequest& request, const Names& inputs, bool needs_target,
+                      const gc::Classes& classes) {
+  const std::string& path = request.files[0];
+  if (request.files.size() > 1 || inputs.size() != 1)
+    throw gc::Error(
+        fmt::format("{} must be the only data file, for a model with one input; it has {}", path,
+                    listed(inputs)));
+  MappedData data{{}, {}, request.target, request.features, {}};
+  gc::CsvOptions options = request.csv;
+  if (!data.features.empty() && (!needs_target || !data.target.empty())) {
+    options.columns = data.features;
+    options.columns.insert(options.columns.end(), data.target.begin(), data.target.end());
+  }
+  gc::Table table = gc::load_csv(path, options);
+  if (needs_target && data.target.empty())
+    data.target = {usual_target(table.names).empty() ? table.names.back()
+                                                     : usual_target(table.names)};
+  if (data.features.empty())
+    std::ranges::copy_if(
+        table.names, std::back_inserter(data.features),
+        [&](const std::string& name) { return std::ranges::count(data.target, name) == 0; });
+  for (const Names* names : {&data.target, &data.features}) {
+    for (const std::string& name : *names) {
+      if (!table.columns.contains(name))
+        throw gc::Error(
+            fmt::format("{} has no column {}; it has {}", path, name, listed(table.names)));
+    }
+  }
+  if (data.features.empty()) throw gc::Error(path + " has no column besides the target");
+  data.tensors[inputs[0]] = side_by_side(table, data.features, path);
+  data.sources[inputs[0]] = "the columns " + listed(data.features);
+  if (!needs_target) return data;
+
+  const std::string& first = data.target[0];
+  if (data.target.size() == 1 && table.classes.contains(first)) {
+    if (!classes.empty()) options.classes[first] = classes;
+    if (!classes.empty() && classes != table.classes.at(first)) table = gc::load_csv(path, options);
+    data.classes = table.classes.at(first);
+    for (const std::string& text : data.classes) {
+      if (text.find('\n') != std::string::npos)
+        throw gc::Error(fmt::format("the column {} of {} has a label with a line break in it: {}",
+                                    first, path, text.substr(0, text.find('\n'))));
+    }
+  }
+  data.tensors[target_name] =
+      data.target.size() == 1 ? table.columns.at(first) : side_by_side(table, data.target, path);
+  data.sources[target_name] =
+      (data.target.size() == 1 ? "the column " : "the columns ") + listed(data.target);
+  return data;
+}
+
+gc::Batch read_tensors(const Names& files) {
+  gc::Batch all;
+  for (const std::string& file : files) {
+    const std::size_t sign = std::filesystem::exists(file) ? std::string::npos : file.find('=');
+    const std::string path = sign == std::string::npos ? file : file.substr(sign + 1);
+    const gc::Batch own = gc::map_tensors(path);
+    if (sign != std::string::npos && own.size() != 1)
+      throw gc::Error(
+          fmt::format("{} holds {} tensors, so it cannot be given one name", path, own.size()));
+    for (const auto& [name, tensor] : own) {
+      const std::string chosen = sign != std::string::npos ? file.substr(0, sign)
+                                 : name.empty() ? std::filesystem::path(path).stem().string()
+                                                : name;
+      if (!all.emplace(chosen, tensor).second)
+        throw gc::Error("the data has two tensors named " + chosen);
+    }
+  }
+  return all;
+}
+
+}  // namespace
+
+MappedData read_data(const DataRequest& request, const Names& inputs, bool needs_target,
+                     const gc::Classes& classes) {
+  if (std::ranges::any_of(request.files, is_table))
+    return read_table(request, inputs, needs_target, classes);
+  if (!request.features.empty() || request.target.size() > 1)
+    throw gc::Error("--features, and a --target of several columns, are for a CSV file");
+  const gc::Batch given = read_tensors(request.files);
+  Names names;
+  for (const auto& entry : given) names.push_back(entry.first);
+  Names spare = names;
+  Names unmatched;
+  MappedData data;
+  const auto take = [&](const std::string& use, const std::string& name) {
+    data.tensors[use] = given.at(name);
+    data.sources[use] = name;
+    std::erase(spare, name);
+  };
+  for (const std::string& input : inputs) {
+    if (given.contains(input)) {
+      take(input, input);
+    } else {
+      unmatched.push_back(input);
+    }
+  }
+  if (needs_target) {
+    std::string target = request.target.empty() ? usual_target(spare) : request.target[0];
+    if (target.empty() && unmatched.empty() && spare.size() == 1) target = spare[0];
+    if (!given.contains(target)) {
+      throw gc::Error(fmt::format("the data has no {}: name the target with --target, among {}",
+                                  target.empty() ? "labels" : target, listed(names)));
+    }
+    take(target_name, target);
+    data.target = {target};
+  }
+  if (unmatched.size() == 1 && spare.size() == 1) {
+    take(unmatched[0], std::string(spare[0]));
+  } else if (!unmatched.empty()) {
+    throw gc::Error(fmt::format("the data has nothing named {}, which the model takes; it has {}",
+                                listed(unmatched), listed(names)));
+  }
+  return data;
+}
+
+std::string listed(const Names& names) {
+  constexpr std::size_t shown = 4;
+  std::string text;
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (names.size() > 2 * shown + 1 && i == shown) {
+      text += fmt::format(", {} more", names.size() - 2 * shown);
+      i = names.size() - shown;
+    }
+    text += (i == 0 ? "" : ", ") + names[i];
+  }
+  return text;
+}
+
+}  // namespace tool

@@ -1,0 +1,173 @@
+// Each op that sends takes the ticket of the one before, so all ranks send in one order, whatever
+// else their plans do differently. A bucket's memory is its own: the plan may reuse any of the
+// arena's while the bucket is on its way.
+#include "train/all_reduce.hpp"
+
+#include <cstring>
+#include <map>
+
+#include "gradcut/op_def.hpp"
+#include "gradcut/ops.hpp"
+#include "gradcut/passes.hpp"
+#include "train/common.hpp"
+
+namespace gradcut::training {
+namespace {
+
+/// Large enough that latency matters little, and small enough that the last is soon sent.
+constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
+
+/// Ops hold only numbers, so they find their AllReduce by one.
+struct Directory {
+  std::mutex mutex;
+  std::map<std::int64_t, AllReduce*> entries;
+  std::int64_t last = 0;
+};
+Directory directory;
+
+AllReduce& owner_of(const Attributes& attributes) {
+  const std::scoped_lock lock(directory.mutex);
+  const auto found = directory.entries.find(attributes.get<std::int64_t>("job"));
+  if (found == directory.entries.end()) refuse("the training that it belongs to has ended");
+  return *found->second;
+}
+
+DType wire_dtype(const Value& value) { return value.dtype() == f64 ? f64 : f32; }
+
+}  // namespace
+
+void AllReduce::register_ops() {
+  const auto bucket_of = [](const Attributes& attributes) -> Bucket& {
+    return owner_of(attributes).buckets_.at(attributes.get<std::int64_t>("bucket"));
+  };
+  const auto send = [=](KernelCall& call) {
+    Bucket& bucket = bucket_of(call.attributes);
+    auto* to = static_cast<std::byte*>(const_cast<void*>(bucket.numbers.device_data()));
+    for (const View& part : call.inputs.subspan(1)) {
+      const std::size_t bytes =
+          static_cast<std::size_t>(part.sizes.count()) * element_bytes(part.dtype);
+      if (bytes > 0) std::memcpy(to, part.data, bytes);
+      to += bytes;
+    }
+    AllReduce& owner = owner_of(call.attributes);
+    bucket.sent = owner.worker_.submit([&owner, &bucket] {
+      if (bucket.numbers.dtype() == f64) {
+        owner.cluster_->sum(bucket.numbers.write<double>());
+      } else {
+        owner.cluster_->sum(bucket.numbers.write<float>());
+      }
+    });
+    call.outputs[0].as<float>()[0] = 0;
+  };
+  const auto receive = [=](KernelCall& call) {
+    Bucket& bucket = bucket_of(call.attributes);
+    bucket.sent.get();
+    const auto* from = static_cast<const std::byte*>(bucket.numbers.device_data());
+    for (const View& part : call.outputs) {
+      const std::size_t bytes =
+          static_cast<std::size_t>(part.sizes.count()) * element_bytes(part.dtype);
+      if (bytes > 0) std::memcpy(part.data, from, bytes);
+      from += bytes;
+    }
+  };
+  register_op({.name = "gradcut.send",
+               .summary = "After a ticket, starts summing its other operands over the ranks.",
+               .max_operands = OpDef::any_number,
+               .attributes = {"bucket", "job"},
+               .type = [](const OpSignature& in) { return std::vector{in[0]}; },
+               .kernel = send,
+               .stops_gradient = true});
+  register_op(
+      {.name = "gradcut.receive",
+       .summary = "After a ticket, waits for those sums, which are as long as `counts` says.",
+       .attributes = {"bucket", "counts", "dtype", "job"},
+       .type =
+           [](const OpSignature& in) {
+             std::vector<Type> types;
+             for (const std::int64_t count : in.attributes().get<Ints>("counts"))
+               types.push_back({in.attributes().get<DType>("dtype"), {count}});
+             return types;
+           },
+       .kernel = receive,
+       .stops_gradient = true});
+}
+
+AllReduce::AllReduce(std::shared_ptr<Cluster> cluster) : cluster_(std::move(cluster)) {
+  static std::once_flag once;
+  std::call_once(once, register_ops);
+  const std::scoped_lock lock(directory.mutex);
+  number_ = ++directory.last;
+  directory.entries[number_] = this;
+}
+
+AllReduce::~AllReduce() {
+  const std::scoped_lock lock(directory.mutex);
+  directory.entries.erase(number_);
+}
+
+Values AllReduce::insert(Program& program, const Values& values, const Value& factor) {
+  std::multimap<std::string, std::size_t> waiting;
+  for (std::size_t i = 0; i < values.size(); ++i) waiting.emplace(values[i].name(), i);
+  std::vector<std::vector<std::size_t>> members;
+  Value ticket;
+  std::vector<std::size_t> open;
+  std::int64_t count = 0;
+  const auto send = [&](Program& current) {
+    if (open.empty()) return;
+    const DType dtype = wire_dtype(values[open[0]]);
+    Values operands{ticket.defined() ? ticket : current.constant(scalar(0.0F))};
+    for (const std::size_t i : open) {
+      const Value wide = cast(values[i], dtype);
+      operands.push_back(factor.defined() ? wide * cast(factor, dtype) : wide);
+    }
+    ticket = gradcut::apply("gradcut.send", operands,
+                            {{"bucket", std::ssize(buckets_)}, {"job", number_}})[0];
+    buckets_.push_back({zeros({std::exchange(count, 0)}, dtype), {}});
+    members.push_back(std::exchange(open, {}));
+  };
+  const auto add = [&](Program& current, std::size_t i) {
+    if (!open.empty() && wire_dtype(values[open[0]]) != wire_dtype(values[i])) send(current);
+    open.push_back(i);
+    count += to_sizes(values[i].shape()).count();
+    if (static_cast<std::size_t>(count) * element_bytes(wire_dtype(values[i])) >= bucket_bytes)
+      send(current);
+  };
+  // What a rule emits goes before its op, so each op deals with the results of the one before.
+  std::vector<std::size_t> ready;
+  bool has_factor = !factor.defined();
+  program = rewrite(std::move(program), [&](Program& current, const Op& op) {
+    for (const std::size_t i : has_factor ? std::exchange(ready, {}) : std::vector<std::size_t>())
+      add(current, i);
+    for (const Value& output : op.outputs) {
+      has_factor = has_factor || output.name() == factor.name();
+      while (const auto found = waiting.extract(output.name())) ready.push_back(found.mapped());
+    }
+    return Values();
+  });
+  for (const auto& entry : waiting) ready.push_back(entry.second);
+  for (const std::size_t i : ready) add(program, i);
+  send(program);
+
+  Values sums(values.size());
+  for (std::size_t bucket = 0; bucket < members.size(); ++bucket) {
+    Values like;
+    for (const std::size_t i : members[bucket]) like.push_back(values[i]);
+    const Values parts = received(ticket, bucket, like);
+    for (std::size_t k = 0; k < parts.size(); ++k) sums[members[bucket][k]] = parts[k];
+  }
+  return sums;
+}
+
+Values AllReduce::received(const Value& ticket, std::size_t bucket, const Values& like) const {
+  Ints counts;
+  for (const Value& value : like) counts.push_back(to_sizes(value.shape()).count());
+  Values parts = gradcut::apply("gradcut.receive", {ticket},
+                                {{"bucket", static_cast<std::int64_t>(bucket)},
+                                 {"counts", counts},
+                                 {"dtype", wire_dtype(like[0])},
+                                 {"job", number_}});
+  for (std::size_t k = 0; k < parts.size(); ++k) parts[k] = reshape(parts[k], like[k].shape());
+  return parts;
+}
+
+}  // namespace gradcut::training

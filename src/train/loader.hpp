@@ -1,0 +1,52 @@
+// The batches of the epochs, as one rank's inputs.
+#pragma once
+
+#include "gradcut/train.hpp"
+#include "train/worker.hpp"
+
+namespace gradcut::training {
+
+struct Shard {
+  /// In the order of the program's inputs.
+  std::vector<Tensor> inputs;
+  /// A rank whose share of a short batch is empty gets one of its rows all the same, and has 0
+  /// here.
+  std::int64_t rows = 0;
+};
+
+class Loader {
+ public:
+  struct Order {
+    std::int64_t batch;
+    /// Without one, the rows come as they are.
+    std::optional<std::uint64_t> seed;
+    bool prefetches;
+  };
+  Loader(const Program& program, Data data, const Order& order, const Cluster* cluster);
+
+  std::int64_t batches() const { return batches_; }
+  /// It expects the one after that to be asked for next.
+  Shard get(std::int64_t epoch, std::int64_t batch);
+
+ private:
+  Shard read(std::int64_t number);
+
+  std::vector<std::pair<std::string, DType>> inputs_;
+  Data data_;
+  Order order_;
+  std::int64_t rank_;
+  std::int64_t ranks_;
+  std::int64_t batches_ = 0;
+  /// The rows of one epoch.
+  std::vector<std::int64_t> rows_;
+  std::int64_t shuffled_epoch_ = -1;
+
+  /// Batches are numbered through all epochs.
+  std::int64_t coming_ = -1;
+  Shard next_;
+  std::future<void> reading_;
+  double seconds_to_read_ = 0;
+  Worker worker_;
+};
+
+}  // namespace gradcut::training

@@ -1,0 +1,135 @@
+// A weight w, as a matrix with its first dim for rows, stands for w + scale b a. A matmul goes
+// through the thin factors, so their gradients cost little. Any other op gets that sum.
+#include "gradcut/lora.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "gradcut/function.hpp"
+#include "gradcut/ops.hpp"
+#include "gradcut/passes.hpp"
+#include "gradcut/random.hpp"
+#include "train/common.hpp"
+
+namespace gradcut {
+namespace {
+
+constexpr const char* scale_name = "lora.scale";
+
+/// A value that is a weight, or its transpose.
+struct Use {
+  std::string weight;
+  bool is_transposed = false;
+};
+
+bool is_transpose(const Op& op) {
+  return op.name == "permute" && op.attributes.get<Ints>("order") == Ints{1, 0};
+}
+
+/// By the names of the values.
+std::map<std::string, Use> uses_of(const Program& program, const Values& weights) {
+  std::map<std::string, Use> uses;
+  for (const Value& weight : weights) uses[weight.name()] = {weight.name()};
+  for (const Op& op : program.ops()) {
+    const auto from =
+        op.name == "identity" || is_transpose(op) ? uses.find(op.inputs[0].name()) : uses.end();
+    if (from != uses.end())
+      uses[op.outputs[0].name()] = {from->second.weight,
+                                    from->second.is_transposed != is_transpose(op)};
+  }
+  return uses;
+}
+
+Values chosen_weights(const Program& program, const LoraOptions& options) {
+  training::check_patterns(program, options.weights);
+  training::check_patterns(program, options.train);
+  const std::map<std::string, Use> uses = uses_of(program, training::trainable(program));
+  std::set<std::string> multiplied;
+  for (const Op& op : program.ops()) {
+    if (op.name != "matmul") continue;
+    if (const auto use = uses.find(op.inputs[1].name()); use != uses.end())
+      multiplied.insert(use->second.weight);
+  }
+  Values weights = program.parameters();
+  std::erase_if(weights, [&](const Value& weight) {
+    if (weight.rank() < 2 || !is_float(weight.dtype()) ||
+        training::is_named(options.train, weight.name()))
+      return true;
+    if (!options.weights.empty()) return !training::is_named(options.weights, weight.name());
+    return !multiplied.contains(weight.name()) || weight.rank() > 2 ||
+           std::ranges::min(to_sizes(weight.shape())) <= options.rank;
+  });
+  if (weights.empty())
+    training::refuse("there is no weight to adapt with a rank of {}", options.rank);
+  return weights;
+}
+
+Value adapted_sum(const Value& weight, const Value& a, const Value& b, const Value& scale) {
+  return weight + reshape_like(matmul(b * cast(scale, b.dtype()), a), weight);
+}
+
+}  // namespace
+
+Program add_lora(Program program, const LoraOptions& options) {
+  if (options.rank < 1 || !(options.alpha > 0))
+    training::refuse("LoRA's rank and alpha must be positive");
+  if (program.has_value(scale_name))
+    training::refuse("the program has adapters already: merge them first");
+  const Values weights = chosen_weights(program, options);
+  const std::map<std::string, Use> uses = uses_of(program, weights);
+  for (const Value& parameter : program.parameters()) {
+    if (!training::is_named(options.train, parameter.name())) program.freeze(parameter.name());
+  }
+  program.buffer(scale_name, scalar(options.alpha / static_cast<double>(options.rank)));
+  Random random(options.seed);
+  for (const Value& weight : weights) {
+    const Sizes sizes = to_sizes(weight.shape());
+    const std::int64_t columns = sizes.count() / std::max<std::int64_t>(sizes[0], 1);
+    const double bound = 1 / std::sqrt(static_cast<double>(columns));
+    program.parameter(weight.name() + ".lora_a",
+                      random.uniform({options.rank, columns}, -bound, bound, weight.dtype()));
+    program.parameter(weight.name() + ".lora_b", zeros({sizes[0], options.rank}, weight.dtype()));
+  }
+
+  return rewrite(std::move(program), [&](Program& edited, const Op& op) -> Values {
+    if (uses.contains(op.outputs[0].name())) return {};
+    Values inputs = op.inputs;
+    bool is_changed = false;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const auto found = uses.find(inputs[i].name());
+      if (found == uses.end()) continue;
+      const auto& [weight, is_transposed] = found->second;
+      const Value a = edited.value(weight + ".lora_a");
+      const Value b = edited.value(weight + ".lora_b");
+      const Value scale = edited.value(scale_name);
+      if (op.name == "matmul" && i == 1 && inputs[1].rank() == 2) {
+        const Value thin =
+            matmul(inputs[0], is_transposed ? transpose(a) : b) * cast(scale, a.dtype());
+        return {matmul(inputs[0], inputs[1]) + matmul(thin, is_transposed ? transpose(b) : a)};
+      }
+      const Value whole = adapted_sum(edited.value(weight), a, b, scale);
+      inputs[i] = is_transposed ? transpose(whole) : whole;
+      is_changed = true;
+    }
+    return is_changed ? gradcut::apply(op.name, inputs, op.attributes) : Values();
+  });
+}
+
+Program merge_lora(Program original, const Program& adapted) {
+  if (!adapted.has_value(scale_name)) training::refuse("the second program has no adapters");
+  for (const Value& state : training::state_of(original)) {
+    const std::string name = state.name();
+    original.set_state(name, adapted.state(name));
+    if (!adapted.has_value(name + ".lora_a")) continue;
+    Program sum;
+    const auto part = [&](const std::string& own) { return sum.buffer(own, adapted.state(own)); };
+    const Values parts{part(name), part(name + ".lora_a"), part(name + ".lora_b"),
+                       part(scale_name)};
+    sum.output(name + ".merged", adapted_sum(parts[0], parts[1], parts[2], parts[3]));
+    original.set_state(name, Function(std::move(sum), {.device = {}}).eval()[0]);
+  }
+  return original;
+}
+
+}  // namespace gradcut

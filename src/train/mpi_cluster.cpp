@@ -1,0 +1,39 @@
+// Loading the MPI module, which the library does not link.
+#include <dlfcn.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "gradcut/cluster.hpp"
+#include "train/common.hpp"
+
+namespace gradcut {
+
+std::shared_ptr<Cluster> mpi_cluster() {
+  bool has_company = false;
+  // Open MPI's, MPICH's and Slurm's.
+  for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}) {
+    const char* const ranks = std::getenv(variable);
+    has_company |= ranks != nullptr && std::string_view(ranks) != "1";
+  }
+  if (!has_company) return nullptr;
+
+  const std::filesystem::path name = "libgradcut_mpi.so";
+  std::error_code ignored;
+  const std::filesystem::path beside =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
+  // Global, since MPI's own plug-ins look for its symbols. It is never unloaded.
+  void* const module =
+      dlopen((exists(beside, ignored) ? beside : name).c_str(), RTLD_NOW | RTLD_GLOBAL);
+  void* const entry = module == nullptr ? nullptr : dlsym(module, "gradcut_mpi_cluster_1");
+  if (entry == nullptr)
+    training::refuse(
+        "this process is one of several, but gradcut's MPI module cannot be loaded: {}", dlerror());
+  try {
+    return std::shared_ptr<Cluster>(reinterpret_cast<Cluster* (*)()>(entry)());
+  } catch (const std::exception& error) {
+    throw Error(error.what());
+  }
+}
+
+}  // namespace gradcut

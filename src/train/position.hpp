@@ -1,0 +1,36 @@
+// Where a run of training stands. With the stepper's state, it is what a checkpoint holds.
+#pragma once
+
+#include <cmath>
+
+#include "train/stepper.hpp"
+#include "train/tally.hpp"
+
+namespace gradcut::training {
+
+struct Position {
+  /// Adds its tensors, whose names start with `training.`.
+  void save(Tensors& to, const Tally& tally) const;
+  /// Throws if the run had other `rows`, `batch` or `accumulate`, or other metrics.
+  void load(const Tensors& from, const Tally& tally);
+
+  std::int64_t rows = 0;
+  std::int64_t batch = 0;
+  std::int64_t accumulate = 0;
+  bool shuffles = false;
+  std::uint64_t shuffling_seed = 0;
+  std::uint64_t random_seed = 0;
+  std::uint64_t random_calls = 0;
+  double rate = 0;
+  Tensor schedule = {};
+
+  std::int64_t step = 0;
+  Sums of_epoch;
+  Sums of_record;
+  History history = {};
+  /// Negated if more is better.
+  double best_metric = INFINITY;
+  Tensors best_state = {};
+};
+
+}  // namespace gradcut::training

@@ -1,0 +1,318 @@
+// A step is one program. With accumulation it is two, which share their buffers: one adds a batch's
+// weighted gradients to totals, and the other updates from those.
+#include "train/stepper.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "gradcut/ops.hpp"
+#include "train/all_reduce.hpp"
+#include "train/common.hpp"
+#include "train/diagnosis.hpp"
+#include "train/update.hpp"
+
+namespace gradcut::training {
+namespace {
+
+constexpr const char* rows_name = "training.rows";
+constexpr std::string_view total_prefix = "training.total.";
+
+Tensors tensors_of(const Program& program) {
+  Tensors tensors;
+  for (const Value& value : state_of(program)) {
+    if (!value.name().starts_with(total_prefix))
+      tensors[value.name()] = program.state(value.name());
+  }
+  return tensors;
+}
+
+Options options_for(const TrainOptions& given) {
+  Options options = given.options;
+  if (given.cluster == nullptr) return options;
+  options.seed += given.cluster->rank();  // or all would drop the same units
+  options.cuda.host_ops = true;
+  return options;
+}
+
+class ProgramStepper final : public Stepper {
+ public:
+  ProgramStepper(const Program& model, const TrainOptions& options)
+      : model_(model),
+        options_(options),
+        is_weighted_(options.accumulate > 1 || options.cluster != nullptr) {
+    Program program = model;
+    const Value loss = program.outputs()[0];
+    require_finite(program, loss);
+    const Value weight = is_weighted_ ? weight_of(program) : Value();
+    Gradients gradients = append_gradients(program, loss, options.step);
+    for (std::size_t i = 0; i < gradients.values.size(); ++i) {
+      trained_.push_back(gradients.parameters[i].name());
+      gradients.values[i] = reshape(gradients.values[i], gradients.parameters[i].shape());
+    }
+    share_out();
+    if (options.cluster != nullptr) all_reduce_.emplace(options.cluster);
+    if (options.accumulate > 1) {
+      update_.emplace(accumulate(program, gradients, weight), options_for(options));
+    } else {
+      // Each is multiplied by the weight on its way, so this one becomes the weight.
+      if (is_weighted_) gradients.values.push_back(program.constant(scalar(1.0F)));
+      if (is_weighted_)
+        gradients.values = means(all_reduce_->insert(program, gradients.values, weight));
+      append_own_update(program, gradients);
+    }
+    batch_.emplace(std::move(program), options_for(options));
+    rate_ = (update_ ? *update_ : *batch_).state("optimiser.rate");
+  }
+
+  Results run(const Shard& shard, bool is_last, double rate) override {
+    if (rate != std::exchange(last_rate_, rate)) rate_.write<double>()[0] = rate;
+    const std::uint64_t draws = batch_->random_calls();
+    Results results;
+    try {
+      results = is_weighted_ ? batch_->run(inputs_of(shard)) : batch_->run(shard.inputs);
+      batch_->synchronise();
+    } catch (const Error& error) {
+      explain(error, model_, shard.inputs, batch_->options(), draws);
+    }
+    if (!is_last) return results;
+    if (update_) update_->run();
+    for (const auto& [name, owner] : owners_)
+      broadcast(*options_.cluster, batch_->state(name), owner);
+    return results;
+  }
+
+  Tensors state() override {
+    Tensors all = tensors_of(batch_->program());
+    if (update_) all.merge(tensors_of(update_->program()));
+    for (const std::string& moment : moments_of(options_.optimiser, options_.step)) {
+      for (const auto& entry : owners_)
+        all[moment_name(moment, entry.first)] = gathered(moment, entry.first);
+    }
+    return all;
+  }
+
+  void set_state(const Tensors& state) override {
+    load_state(batch_->program(), state);
+    if (update_) load_state(update_->program(), state);
+    last_rate_ = -1;
+  }
+
+  Tensors averages() override {
+    Tensors all;
+    for (const std::string& name : options_.step.average ? trained_ : std::vector<std::string>())
+      all[name] = gathered("average", name);
+    return all;
+  }
+
+  Function& function() override { return *batch_; }
+
+  void describe(const Shard& shard, Progress& progress) override {
+    progress.trained = trained_;
+    batch_->warm_up(CallKind::run, is_weighted_ ? inputs_of(shard) : shard.inputs);
+    progress.working_bytes = batch_->statistics().scope_bytes;
+    std::map<std::string, std::size_t> sizes;
+    for (const std::optional<Function>* function : {&batch_, &update_}) {
+      const Program program = *function ? (*function)->program() : Program();
+      for (const Value& value : state_of(program))
+        sizes[value.name()] = bytes_of(program.state(value.name()));
+    }
+    for (const auto& entry : sizes) progress.state_bytes += entry.second;
+  }
+
+ private:
+  static std::vector<Tensor> inputs_of(const Shard& shard) {
+    std::vector<Tensor> inputs = shard.inputs;
+    inputs.push_back(scalar(static_cast<float>(shard.rows)));
+    return inputs;
+  }
+
+  static Value weight_of(Program& program) {
+    const Value rows = program.input(rows_name, f32, {});
+    const Values outputs = program.outputs();
+    const auto own = std::ranges::find(outputs, "weight", &Value::name);
+    return own == outputs.end() ? maximum(rows, 0)
+                                : where(rows > 0, cast(reshape(*own, {}), f32), 0);
+  }
+
+  /// From weighted totals, of which the last is that of the weights.
+  Values means(Values totals) const {
+    const Value weight = totals.back();
+    totals.pop_back();
+    const Value factor = where(weight > 0, 1 / weight, 0);
+    for (std::size_t i = 0; i < totals.size(); ++i)
+      totals[i] =
+          cast(totals[i] * cast(factor, totals[i].dtype()), model_.value(trained_[i]).dtype());
+    return totals;
+  }
+
+  /// Has `program` add to the totals, and returns the program that updates from them.
+  Program accumulate(Program& program, const Gradients& gradients, const Value& weight) {
+    Program update;
+    for (const Value& parameter : program.parameters())
+      update.parameter(parameter.name(), program.state(parameter.name()));
+    if (options_.step.loss_scaling)
+      update.buffer("optimiser.loss_scale", program.state("optimiser.loss_scale"));
+    Gradients totals;
+    for (std::size_t i = 0; i <= trained_.size(); ++i) {
+      const Value term = i < trained_.size()
+                             ? gradients.values[i] * cast(weight, gradients.values[i].dtype())
+                             : weight;
+      const std::string name = fmt::format("{}{}", total_prefix, i);
+      const Tensor total = zeros(to_sizes(term.shape()), term.dtype() == f64 ? f64 : f32);
+      const Value kept = program.buffer(name, total);
+      program.update(kept, kept + term);
+      totals.values.push_back(update.buffer(name, total));
+      update.update(totals.values.back(), zeros_like(totals.values.back()));
+      if (i < trained_.size()) totals.parameters.push_back(update.value(trained_[i]));
+    }
+    totals.values =
+        means(all_reduce_ ? all_reduce_->insert(update, totals.values, {}) : totals.values);
+    append_own_update(update, totals);
+    return update;
+  }
+
+  void append_own_update(Program& program, const Gradients& gradients) const {
+    append_update(program, gradients, options_.optimiser, options_.step,
+                  [&](const std::string& name) {
+                    return owners_.empty() || owners_.at(name) == options_.cluster->rank();
+                  });
+    // A rank that owns nothing in a bucket, or nothing at all, must still send it and wait for it.
+    for (std::size_t i = 0; !owners_.empty() && i < gradients.values.size(); ++i)
+      program.output(fmt::format("training.received.{}", i),
+                     sum(slice(flatten(unsqueeze(gradients.values[i], {0})), 0, 0, 1)));
+  }
+
+  /// Each parameter goes to the rank that has least so far, the largest first.
+  void share_out() {
+    if (options_.cluster == nullptr || !options_.shard_optimiser) return;
+    std::vector<std::string> names = trained_;
+    std::ranges::stable_sort(names, std::greater{},
+                             [&](const std::string& name) { return bytes_of(model_.state(name)); });
+    std::vector<std::size_t> loads(options_.cluster->size());
+    for (const std::string& name : names) {
+      const auto least = std::ranges::min_element(loads);
+      *least += bytes_of(model_.state(name));
+      owners_[name] = static_cast<int>(least - loads.begin());
+    }
+  }
+
+  Tensor gathered(const std::string& moment, const std::string& parameter) const {
+    const Function& holder = update_ ? *update_ : *batch_;
+    if (owners_.empty()) return holder.state(moment_name(moment, parameter));
+    const int owner = owners_.at(parameter);
+    const Tensor weight = model_.state(parameter);
+    Tensor tensor = owner == options_.cluster->rank() ? holder.state(moment_name(moment, parameter))
+                                                      : zeros(weight.sizes(), weight.dtype());
+    broadcast(*options_.cluster, tensor, owner);
+    return tensor;
+  }
+
+  const Program& model_;
+  const TrainOptions& options_;
+  bool is_weighted_;
+  std::vector<std::string> trained_;
+  /// Empty unless the optimiser is sharded.
+  std::map<std::string, int> owners_;
+  std::optional<AllReduce> all_reduce_;
+  std::optional<Function> batch_;
+  std::optional<Function> update_;
+  Tensor rate_;
+  double last_rate_ = -1;
+};
+
+class LbfgsStepper final : public Stepper {
+ public:
+  LbfgsStepper(const Program& model, const TrainOptions& options)
+      : model_(model),
+        solver_(frozen(model, options.step), std::get<Lbfgs>(options.optimiser), options.options) {
+    const StepOptions& step = options.step;
+    if (options.accumulate > 1 || options.cluster != nullptr || !step.groups.empty() ||
+        step.clip_norm || step.clip_value || step.loss_scaling || step.skip_non_finite ||
+        step.average)
+      refuse(
+          "L-BFGS takes no accumulation, cluster, groups, clipping, scaling, skipping or average");
+  }
+
+  Results run(const Shard& shard, bool /*is_last*/, double rate) override {
+    solver_.set_rate(rate);
+    const std::uint64_t draws = function().random_calls();
+    // Its first evaluation would otherwise have moved the statistics.
+    Tensors before;
+    for (const Value& buffer : model_.buffers())
+      before[buffer.name()] = model_.state(buffer.name()).clone();
+    try {
+      return solver_.step(shard.inputs);
+    } catch (const Error& error) {
+      for (const auto& [name, tensor] : before) model_.state(name).copy_from(tensor);
+      explain(error, model_, shard.inputs, function().options(), draws);
+    }
+  }
+
+  Tensors state() override {
+    Tensors all = tensors_of(model_);
+    all.merge(solver_.state());
+    return all;
+  }
+
+  void set_state(const Tensors& state) override {
+    solver_.set_state(state);
+    load_state(model_, state);
+  }
+
+  Function& function() override { return solver_.function(); }
+
+  void describe(const Shard& shard, Progress& progress) override {
+    for (const Value& parameter : trainable(function().program()))
+      progress.trained.push_back(parameter.name());
+    function().warm_up(CallKind::run, shard.inputs);
+    progress.working_bytes = function().statistics().scope_bytes;
+    for (const auto& entry : state()) progress.state_bytes += bytes_of(entry.second);
+  }
+
+ private:
+  static Program frozen(Program program, const StepOptions& options) {
+    check_patterns(program, options.freeze);
+    for (const Value& parameter : program.parameters()) {
+      if (is_named(options.freeze, parameter.name())) program.freeze(parameter.name());
+    }
+    return program;
+  }
+
+  const Program& model_;
+  LbfgsSolver solver_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stepper> Stepper::make(const Program& program, const TrainOptions& options) {
+  if (std::holds_alternative<Lbfgs>(options.optimiser))
+    return std::make_unique<LbfgsStepper>(program, options);
+  return std::make_unique<ProgramStepper>(program, options);
+}
+
+void load_state(const Program& program, const Tensors& state) {
+  Tensors own = tensors_of(program);
+  for (const auto& [name, tensor] : own) {
+    const auto found = state.find(name);
+    if (found == state.end()) refuse("it has no {}, so it is of another model or optimiser", name);
+    if (found->second.dtype() != tensor.dtype() || found->second.sizes() != tensor.sizes()) {
+      refuse("its {} is {}{}, but the program's is {}{}", name, to_string(found->second.dtype()),
+             to_string(found->second.sizes()), to_string(tensor.dtype()),
+             to_string(tensor.sizes()));
+    }
+  }
+  for (auto& [name, tensor] : own) tensor.copy_from(state.at(name));
+}
+
+void broadcast(Cluster& cluster, Tensor tensor, int from) {
+  if (tensor.dtype() == f32 && tensor.is_contiguous()) {
+    const Writer<float> elements = tensor.write<float>();
+    cluster.broadcast(std::as_writable_bytes(std::span<float>(elements)), from);
+    return;
+  }
+  std::string bytes = to_bytes(tensor);
+  cluster.broadcast(std::as_writable_bytes(std::span(bytes)), from);
+  tensor.copy_from(from_bytes(bytes, tensor.dtype(), tensor.sizes()));
+}
+
+}  // namespace gradcut::training

@@ -1,0 +1,263 @@
+// The loop. All that it will do follows from the number of the step, so resuming needs little else.
+#include "gradcut/train.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <filesystem>
+
+#include "gradcut/io.hpp"
+#include "train/common.hpp"
+#include "train/position.hpp"
+
+namespace gradcut {
+namespace training {
+namespace {
+
+using Event = Progress::Event;
+
+void check(const TrainOptions& options, const Tally& tally) {
+  if (options.epochs < 1 || options.accumulate < 1 || options.patience.value_or(1) < 1 ||
+      options.checkpoint_every.value_or(1) < 1)
+    refuse("epochs, accumulate, patience and checkpoint_every must each be 1 or more");
+  if (options.checkpoint.empty() && (options.resume || options.checkpoint_every))
+    refuse("resume and checkpoint_every need the name of a checkpoint");
+  if (std::ranges::count(tally.names(), options.monitor) == 0) {
+    std::string names;
+    for (const std::string& name : tally.names()) names += " " + name;
+    refuse("there is no metric {} to monitor; there are{}", options.monitor, names);
+  }
+}
+
+class Run {
+ public:
+  Run(const Program& program, const Data& data, TrainOptions options)
+      : program_(program),
+        options_(std::move(options)),
+        cluster_(options_.cluster.get()),
+        tally_(program) {
+    check(options_, tally_);
+    at_ = {.rows = data == nullptr ? 0 : data->size(),
+           .batch = options_.batch,
+           .accumulate = options_.accumulate,
+           .shuffles = options_.shuffle,
+           .shuffling_seed = options_.seed,
+           .random_seed = options_.options.seed,
+           .rate = std::visit([](const auto& kind) { return kind.rate; }, options_.optimiser),
+           .of_epoch = tally_.empty(),
+           .of_record = tally_.empty()};
+    const Tensors saved = read_checkpoint();
+    if (!saved.empty()) resuming([&] { at_.load(saved, tally_); });
+    options_.options.seed = at_.random_seed;
+    loader_ = std::make_unique<Loader>(
+        program, data,
+        Loader::Order{at_.batch, at_.shuffles ? std::optional(at_.shuffling_seed) : std::nullopt,
+                      options_.prefetch},
+        cluster_);
+    if (options_.validation != nullptr)
+      validation_ = std::make_unique<Loader>(
+          program, options_.validation, Loader::Order{at_.batch, std::nullopt, options_.prefetch},
+          cluster_);
+    steps_in_epoch_ = (loader_->batches() - 1) / at_.accumulate + 1;
+    progress_.epochs = options_.epochs;
+    progress_.steps = steps_in_epoch_ * options_.epochs;
+    scheduler_ = {options_.schedule, progress_.steps};
+
+    share_state(state_of(program));
+    stepper_ = Stepper::make(program_, options_);
+    if (saved.empty()) return;
+    resuming([&] {
+      scheduler_.set_state(at_.schedule);
+      stepper_->set_state(saved);
+    });
+    stepper_->function().set_random_calls(at_.random_calls);
+  }
+
+  History run() {
+    first_step_ = at_.step;
+    progress_.history = at_.history;
+    stepper_->describe(loader_->get(at_.step / steps_in_epoch_, 0), progress_);
+    if (!at_.history.records.empty()) progress_.validation = at_.history.records.back().validation;
+    report(Event::start);
+    start_ = std::chrono::steady_clock::now();
+    while (at_.step < progress_.steps && !has_run_out_of_patience() && !agree_to_stop())
+      take_step();
+
+    const bool is_over = at_.step >= progress_.steps || has_run_out_of_patience();
+    if (is_over) {
+      for (const auto& [name, tensor] :
+           options_.keep_best && !at_.best_state.empty() ? at_.best_state : stepper_->averages())
+        program_.state(name).copy_from(tensor);
+    } else {
+      write_checkpoint();
+    }
+    using enum History::End;
+    progress_.history.end =
+        !is_over ? interrupted : (at_.step < progress_.steps ? stopped_early : finished);
+    report(Event::end);
+    return progress_.history;
+  }
+
+ private:
+  bool is_first_rank() const { return cluster_ == nullptr || cluster_->rank() == 0; }
+
+  template <class Load>
+  void resuming(const Load& load) const {
+    try {
+      load();
+    } catch (const Error& error) {
+      refuse("cannot resume from {}: {}", options_.checkpoint, error.what());
+    }
+  }
+
+  /// Empty if training starts afresh. Each rank reads it, but only the first looks whether it is
+  /// there.
+  Tensors read_checkpoint() const {
+    std::error_code ignored;
+    std::array is_there{is_first_rank() && !options_.checkpoint.empty() &&
+                                std::filesystem::exists(options_.checkpoint, ignored)
+                            ? 1.0
+                            : 0.0};
+    if (cluster_ != nullptr) cluster_->sum(std::span<double>(is_there));
+    if (is_there[0] == 0) return {};
+    if (!options_.resume)
+      refuse("the checkpoint {} is there already: resume from it, or remove it",
+             options_.checkpoint);
+    return load_checkpoint(options_.checkpoint);
+  }
+
+  void write_checkpoint() {
+    if (options_.checkpoint.empty() || std::exchange(saved_step_, at_.step) == at_.step) return;
+    Tensors all = stepper_->state();
+    at_.random_calls = stepper_->function().random_calls();
+    at_.schedule = scheduler_.state();
+    at_.save(all, tally_);
+    if (is_first_rank()) save_checkpoint(std::move(all), options_.checkpoint);
+  }
+
+  /// All ranks take the first's.
+  void share_state(const Values& state) const {
+    for (const Value& value : state) {
+      const Tensor tensor = program_.state(value.name());
+      if (!tensor.defined()) refuse("the parameter {} has no tensor yet", value.name());
+      if (cluster_ != nullptr) broadcast(*cluster_, tensor, 0);
+    }
+  }
+
+  bool has_run_out_of_patience() const {
+    return options_.patience &&
+           at_.step / steps_in_epoch_ - at_.history.best_epoch >= *options_.patience;
+  }
+
+  bool agree_to_stop() const {
+    std::array votes{wants_to_stop_ ? 1.0 : 0.0};
+    if (cluster_ != nullptr) cluster_->sum(std::span<double>(votes));
+    return votes[0] > 0;
+  }
+
+  void take_step() {
+    const std::int64_t epoch = at_.step / steps_in_epoch_;
+    const std::int64_t first = at_.step % steps_in_epoch_ * at_.accumulate;
+    const std::int64_t end = std::min(first + at_.accumulate, loader_->batches());
+    progress_.rate = at_.rate * scheduler_.factor(at_.step);
+    Sums sums = tally_.empty();
+    for (std::int64_t batch = first; batch < end; ++batch) {
+      try {
+        const Shard shard = loader_->get(epoch, batch);
+        tally_.add(sums, stepper_->run(shard, batch + 1 == end, progress_.rate), shard.rows);
+      } catch (const Error& error) {
+        refuse("at step {}, in epoch {}: {}", at_.step + 1, epoch + 1, error.what());
+      }
+    }
+    if (cluster_ != nullptr) cluster_->sum(std::span(sums));
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      at_.of_epoch[i] += sums[i];
+      at_.of_record[i] += sums[i];
+    }
+    ++at_.step;
+    tally_.put_means(at_.of_epoch, progress_.training);
+    constexpr std::int64_t records = 200;
+    const bool ends_epoch = at_.step % steps_in_epoch_ == 0;
+    if (!ends_epoch && at_.step % (progress_.steps / records + 1) == 0) record({});
+    report(Event::step);
+    if (ends_epoch) end_epoch();
+    if (ends_epoch || (options_.checkpoint_every && at_.step % *options_.checkpoint_every == 0))
+      write_checkpoint();
+    if (ends_epoch) report(Event::epoch);
+  }
+
+  void record(const Metrics& validation) {
+    Record& line = at_.history.records.emplace_back(
+        Record{at_.step,
+               static_cast<double>(at_.step) / static_cast<double>(steps_in_epoch_),
+               progress_.rate,
+               {},
+               validation});
+    tally_.put_means(std::exchange(at_.of_record, tally_.empty()), line.training);
+    progress_.history.records.push_back(line);
+  }
+
+  void end_epoch() {
+    share_state(program_.buffers());  // each rank's statistics are of its own rows
+    const Tensors averages = stepper_->averages();
+    if (validation_ != nullptr) {
+      if (!judge_) judge_.emplace(program_, options_.options);
+      for (const auto& [name, tensor] : averages) judge_->set_state(name, tensor);
+      progress_.validation = tally_.evaluate(*judge_, *validation_, cluster_);
+    }
+    record(validation_ != nullptr ? progress_.validation : Metrics());
+    at_.of_epoch = tally_.empty();
+    const double metric =
+        (validation_ != nullptr ? progress_.validation : progress_.training).at(options_.monitor);
+    const double less_is_better = options_.maximise ? -metric : metric;
+    scheduler_.observe(less_is_better);
+    if (!(less_is_better < at_.best_metric)) return;
+    at_.best_metric = less_is_better;
+    progress_.history.best_epoch = at_.history.best_epoch = at_.step / steps_in_epoch_;
+    if (!options_.keep_best) return;
+    for (const Value& buffer : program_.buffers())
+      at_.best_state[buffer.name()] = program_.state(buffer.name()).clone();
+    for (const std::string& name : progress_.trained)
+      at_.best_state[name] = (averages.empty() ? program_.state(name) : averages.at(name)).clone();
+  }
+
+  void report(Event event) {
+    progress_.event = event;
+    progress_.step = at_.step;
+    progress_.epoch = at_.step / steps_in_epoch_;
+    if (at_.step > first_step_) {
+      progress_.seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+      progress_.seconds_left = progress_.seconds * static_cast<double>(progress_.steps - at_.step) /
+                               static_cast<double>(at_.step - first_step_);
+    }
+    for (const TrainingCallback& callback : options_.callbacks)
+      wants_to_stop_ |= !callback(progress_);
+  }
+
+  const Program& program_;
+  TrainOptions options_;
+  Cluster* cluster_;
+  Tally tally_;
+  Position at_;
+  Scheduler scheduler_{{}, 1};
+  std::unique_ptr<Loader> loader_;
+  std::unique_ptr<Loader> validation_;
+  std::unique_ptr<Stepper> stepper_;
+  std::optional<Function> judge_;
+  std::int64_t steps_in_epoch_ = 1;
+
+  Progress progress_;
+  std::chrono::steady_clock::time_point start_;
+  std::int64_t first_step_ = 0;
+  std::int64_t saved_step_ = -1;
+  bool wants_to_stop_ = false;
+};
+
+}  // namespace
+}  // namespace training
+
+History train(const Program& program, const Data& data, const TrainOptions& options) {
+  return training::Run(program, data, options).run();
+}
+
+}  // namespace gradcut

@@ -1,0 +1,275 @@
+#include "train/update.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "gradcut/autodiff.hpp"
+#include "gradcut/ops.hpp"
+#include "train/common.hpp"
+
+namespace gradcut::training {
+namespace {
+
+template <class Kind>
+constexpr bool is_adam = std::is_same_v<Kind, Adam> || std::is_same_v<Kind, AdamW>;
+
+/// The buffer `optimiser.<name>`, which is declared on its first use.
+Value setting(Program& program, const std::string& name, double value, double limit = INFINITY) {
+  if (program.has_value("optimiser." + name)) return program.value("optimiser." + name);
+  if (!(value >= 0 && value < limit)) {
+    refuse("the optimiser's {} must be at least 0 and {}, not {}", name,
+           limit == 1 ? "below 1" : "finite", value);
+  }
+  return program.buffer("optimiser." + name, scalar(value));
+}
+
+Value loss_scale(Program& program, const LossScaling& scaling) {
+  if (!(scaling.initial > 0) || scaling.interval < 1)
+    refuse("the scale of the loss and its interval must be positive");
+  return setting(program, "loss_scale", scaling.initial);
+}
+
+class UpdateBuilder {
+ public:
+  UpdateBuilder(Program& program, Gradients gradients, const StepOptions& options)
+      : program_(program), gradients_(std::move(gradients)), options_(options) {
+    for (const ParameterGroup& group : options.groups) check_patterns(program, group.patterns);
+    if (options.loss_scaling) multiply_gradients(1 / loss_scale(program, *options.loss_scaling));
+    if (options.loss_scaling || options.skip_non_finite) check_gradients();
+    if (options.loss_scaling) adapt_scale(*options.loss_scaling);
+    clip();
+  }
+
+  template <class Kind>
+  void append(const Kind& optimiser, const Owns& owns) {
+    const std::vector<std::string> moments = moments_of(optimiser, {});
+    const Value rate = setting(program_, "rate", optimiser.rate);
+    if (is_adam<Kind>) {
+      const Value steps = setting(program_, "step", 0);
+      step_ = steps + 1;
+      update(steps, step_);
+    }
+    for (std::size_t i = 0; i < gradients_.parameters.size(); ++i) {
+      const Value& weight = gradients_.parameters[i];
+      // A process that does not update a weight still declares every setting, for the checkpoint.
+      const bool is_own = !owns || owns(weight.name());
+      Part part{weight, gradients_.values[i], rate, {}, {}};
+      apply_group(part, optimiser.weight_decay);
+      if (part.decay.defined() && !std::is_same_v<Kind, AdamW>)
+        part.gradient += part.narrow(std::exchange(part.decay, {})) * weight;
+      for (const std::string& moment : moments) {
+        part.moments.push_back(
+            is_own ? program_.buffer(moment_name(moment, weight.name()),
+                                     zeros(to_sizes(weight.shape()), weight.dtype()))
+                   : weight);
+      }
+      const Values next = next_state(optimiser, part);
+      const Value share =
+          options_.average ? 1 - setting(program_, "average_decay", *options_.average, 1) : Value();
+      if (!is_own) continue;
+      update(weight, next[0]);
+      for (std::size_t k = 0; k < moments.size(); ++k) update(part.moments[k], next[k + 1]);
+      if (share.defined()) follow(part, next[0], share);
+    }
+  }
+
+  static void append(const Lbfgs& /*optimiser*/, const Owns& /*owns*/) {
+    refuse("a step of L-BFGS is no single program: use LbfgsSolver or train");
+  }
+
+ private:
+  /// One parameter, and all that its update takes.
+  struct Part {
+    Value narrow(const Value& number) const { return cast(number, weight.dtype()); }
+
+    Value weight;
+    Value gradient;
+    Value rate;
+    Value decay;
+    Values moments;
+  };
+
+  void update(const Value& state, const Value& next) const {
+    program_.update(state, is_finite_.defined() ? where(is_finite_, next, state) : next);
+  }
+
+  void multiply_gradients(const Value& factor) {
+    for (Value& gradient : gradients_.values) gradient *= cast(factor, gradient.dtype());
+  }
+
+  /// Of a function of each gradient's elements, in double.
+  template <class Term>
+  Value total(const Term& term) const {
+    Value all;
+    for (const Value& gradient : gradients_.values) {
+      const Value own =
+          cast(sum(term(gradient.dtype() == f64 ? gradient : cast(gradient, f32))), f64);
+      all = all.defined() ? all + own : own;
+    }
+    return all;
+  }
+
+  void check_gradients() {
+    // Zero times a finite number is zero, and times any other NaN.
+    is_finite_ = total([](const Value& gradient) { return gradient * 0; }) == 0;
+    const Value skipped = setting(program_, "skipped", 0);
+    program_.update(skipped, where(is_finite_, skipped, skipped + 1));
+  }
+
+  void adapt_scale(const LossScaling& scaling) const {
+    const Value scale = loss_scale(program_, scaling);
+    const Value good = setting(program_, "good_steps", 0);
+    const Value grows =
+        good + 1 >= setting(program_, "scale_interval", static_cast<double>(scaling.interval));
+    program_.update(scale, where(is_finite_, where(grows, scale * 2, scale), scale / 2));
+    program_.update(good, where(is_finite_ & ~grows, good + 1, 0));
+  }
+
+  void clip() {
+    if (options_.clip_value) {
+      const Value limit = setting(program_, "clip_value", *options_.clip_value);
+      for (Value& gradient : gradients_.values)
+        gradient = clamp(gradient, cast(-limit, gradient.dtype()), cast(limit, gradient.dtype()));
+    }
+    if (!options_.clip_norm) return;
+    const Value length = sqrt(total([](const Value& gradient) { return gradient * gradient; }));
+    multiply_gradients(
+        minimum(setting(program_, "clip_norm", *options_.clip_norm) / (length + 1e-6), 1));
+  }
+
+  void apply_group(Part& part, double decay) const {
+    const auto group = std::ranges::find_if(options_.groups, [&](const ParameterGroup& any) {
+      return is_named(any.patterns, part.weight.name());
+    });
+    std::string decay_name = "weight_decay";
+    if (group != options_.groups.end()) {
+      const std::string prefix = fmt::format("group{}.", group - options_.groups.begin());
+      part.rate *= setting(program_, prefix + "rate_factor", group->rate_factor);
+      if (group->weight_decay) decay_name.insert(0, prefix);
+      decay = group->weight_decay.value_or(decay);
+    }
+    if (decay != 0) part.decay = setting(program_, decay_name, decay);
+  }
+
+  void follow(const Part& part, const Value& next, const Value& share) const {
+    const Tensor start = program_.state(part.weight.name());
+    if (!start.defined())
+      refuse("the average of {} needs its tensor to start from", part.weight.name());
+    const Value average =
+        program_.buffer(moment_name("average", part.weight.name()), start.clone());
+    update(average, average + (next - average) * part.narrow(share));
+  }
+
+  // Each gives the next weight, and then its next moments.
+
+  Values next_state(const Sgd& sgd, const Part& part) const {
+    if (sgd.nesterov && sgd.momentum == 0) refuse("Nesterov's method needs a momentum");
+    if (sgd.momentum == 0) return gradcut::apply("sgd", {part.weight, part.gradient, part.rate});
+    const Value momentum = setting(program_, "momentum", sgd.momentum, 1);
+    if (!sgd.nesterov)
+      return gradcut::apply("sgd",
+                            {part.weight, part.gradient, part.moments[0], part.rate, momentum});
+    const Value velocity = part.narrow(momentum) * part.moments[0] + part.gradient;
+    return {
+        part.weight - part.narrow(part.rate) * (part.gradient + part.narrow(momentum) * velocity),
+        velocity};
+  }
+
+  template <class Kind>
+    requires is_adam<Kind>
+  Values next_state(const Kind& adam, const Part& part) const {
+    Values operands{part.weight,
+                    part.gradient,
+                    part.moments[0],
+                    part.moments[1],
+                    step_,
+                    part.rate,
+                    setting(program_, "beta1", adam.beta1, 1),
+                    setting(program_, "beta2", adam.beta2, 1),
+                    setting(program_, "epsilon", adam.epsilon)};
+    if (part.decay.defined()) operands.push_back(part.decay);
+    return gradcut::apply("adam", operands);
+  }
+
+  Values next_state(const RmsProp& rms, const Part& part) const {
+    const Value alpha = setting(program_, "alpha", rms.alpha, 1);
+    const auto blend = [&](const Value& old, const Value& fresh) {
+      return part.narrow(alpha) * old + part.narrow(1 - alpha) * fresh;
+    };
+    Values next{{}, blend(part.moments[0], part.gradient * part.gradient)};
+    if (rms.centred) next.push_back(blend(part.moments[1], part.gradient));
+    const Value spread = sqrt(rms.centred ? next[1] - next[2] * next[2] : next[1]);
+    Value move = part.gradient / (spread + part.narrow(setting(program_, "epsilon", rms.epsilon)));
+    if (rms.momentum != 0) {
+      move += part.narrow(setting(program_, "momentum", rms.momentum, 1)) * part.moments.back();
+      next.push_back(move);
+    }
+    next[0] = part.weight - part.narrow(part.rate) * move;
+    return next;
+  }
+
+  Values next_state(const Adagrad& adagrad, const Part& part) const {
+    const Value squares = part.moments[0] + part.gradient * part.gradient;
+    const Value root = sqrt(squares) + part.narrow(setting(program_, "epsilon", adagrad.epsilon));
+    return {part.weight - part.narrow(part.rate) * (part.gradient / root), squares};
+  }
+
+  Program& program_;
+  Gradients gradients_;
+  const StepOptions& options_;
+  /// Defined if a step can be skipped.
+  Value is_finite_;
+  Value step_;
+};
+
+}  // namespace
+
+Gradients append_gradients(Program& program, const Value& loss, const StepOptions& options) {
+  if (loss.rank() != 0) {
+    refuse("the loss {} must be a scalar, not {}: take its mean or its sum", loss.name(),
+           to_string(loss.type()));
+  }
+  if (program.has_value("optimiser.rate")) refuse("the program has an optimiser already");
+  const Values parameters = trainable(program, options.freeze);
+  const Value scaled =
+      options.loss_scaling ? cast(loss, f64) * loss_scale(program, *options.loss_scaling) : loss;
+  const Values found = parameters.empty() ? Values() : gradients(scaled, parameters);
+  Gradients reached;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (!found[i].defined()) continue;
+    reached.parameters.push_back(parameters[i]);
+    reached.values.push_back(found[i]);
+  }
+  if (reached.values.empty())
+    refuse("there is nothing to train: {} depends on no parameter that is not frozen", loss.name());
+  return reached;
+}
+
+void append_update(Program& program, Gradients gradients, const Optimiser& optimiser,
+                   const StepOptions& options, const Owns& owns) {
+  UpdateBuilder builder(program, std::move(gradients), options);
+  std::visit([&](const auto& kind) { builder.append(kind, owns); }, optimiser);
+}
+
+std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options) {
+  std::vector<std::string> moments;
+  if (const auto* sgd = std::get_if<Sgd>(&optimiser)) {
+    if (sgd->momentum != 0) moments = {"velocity"};
+  } else if (const auto* rms = std::get_if<RmsProp>(&optimiser)) {
+    moments = {"square"};
+    if (rms->centred) moments.emplace_back("mean");
+    if (rms->momentum != 0) moments.emplace_back("velocity");
+  } else if (std::holds_alternative<Adagrad>(optimiser)) {
+    moments = {"squares"};
+  } else if (!std::holds_alternative<Lbfgs>(optimiser)) {
+    moments = {"mean", "square"};
+  }
+  if (options.average) moments.emplace_back("average");
+  return moments;
+}
+
+std::string moment_name(const std::string& moment, const std::string& parameter) {
+  return fmt::format("optimiser.{}.{}", moment, parameter);
+}
+
+}  // namespace gradcut::training

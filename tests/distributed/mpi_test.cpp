@@ -1,0 +1,44 @@
+// `mpirun gradcut train`, on this machine.
+#include "support/training.hpp"
+
+namespace {
+
+Outcome on_ranks(int ranks, Names command) {
+  command.insert(command.begin(),
+                 {"timeout", "120", "mpirun", "--allow-run-as-root", "--oversubscribe", "--mca",
+                  "btl", "self,vader", "--mca", "btl_vader_single_copy_mechanism", "none", "-n",
+                  std::to_string(ranks)});
+  return Process(command).wait();
+}
+
+}  // namespace
+
+TEST_CASE("2 and 4 ranks match one process, and only the first prints") {
+  const TemporaryFolder folder;
+  Names command = Problem(45).command(
+      folder, {"--epochs", "3", "--batch", "7", "--rate", "0.01", "--threads", "1"});
+  REQUIRE(Process(command).wait().status == 0);
+  const gc::Program alone = gc::load(folder / "out.onnx");
+  CHECK(state_distance(alone, gc::load(folder / "model.onnx")) > 0.05);
+  for (const int ranks : {2, 4}) {
+    if (ranks == 4) command.emplace_back("--shard-optimiser");
+    const Outcome outcome = on_ranks(ranks, command);
+    REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
+    CHECK(contains(outcome.out, "over " + std::to_string(ranks) + " ranks"));
+    CHECK(outcome.out.find("wrote") == outcome.out.rfind("wrote"));
+    CHECK(state_distance(gc::load(folder / "out.onnx"), alone) < 1e-6);
+  }
+}
+
+TEST_CASE("a rank that fails ends the job, with the last checkpoint whole") {
+  const TemporaryFolder folder;
+  Problem problem(40);
+  problem.tensors["labels"].write<std::int64_t>()[23] = 99;  // the second rank's, in the third step
+  const Outcome outcome =
+      on_ranks(2, problem.command(folder, {"--batch", "8", "--no-shuffle", "--checkpoint-every",
+                                           "1", "--threads", "1"}));
+  CHECK((outcome.status != 0 && outcome.status != 124));
+  CHECK(contains(outcome.err, "99"));
+  CHECK(gc::load_checkpoint(folder / "out.onnx.checkpoint").at("training.step").item() >= 1);
+  CHECK_FALSE(std::filesystem::exists(folder / "out.onnx"));
+}
