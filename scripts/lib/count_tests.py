@@ -16,6 +16,9 @@ def main() -> int:
             continue
         for line in log.read_text().splitlines():
             test = json.loads(line)
+            if test["result"] == "SKIP":
+                print(f"skipped: {test['name']}")
+                continue
             summary = SUMMARY.search(test["stdout"] or "")
             good, bad = map(int, summary.groups()) if summary else (int(test["result"] == "OK"), 0)
             passed += good

@@ -92,7 +92,7 @@ CsvShape find_shape(std::string_view& text, std::optional<char> delimiter) {
   }
   // A comma comes last, since it may be the decimal mark of a file with another delimiter.
   constexpr std::size_t sample = 100;
-  CsvShape shape{',', 0};
+  CsvShape shape{delimiter.value_or(','), 1};
   for (const char candidate : delimiter ? std::string{*delimiter} : "\t;,") {
     std::map<std::size_t, std::size_t> counts;
     std::size_t records = 0;
@@ -101,8 +101,9 @@ CsvShape find_shape(std::string_view& text, std::optional<char> delimiter) {
         ++counts[record.cells.size()];
         return ++records < sample;
       });
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): with the right delimiter it comes again
+    } catch (const Error&) {
+      // With the right delimiter, the error comes again when the file is read.
+      if (counts.empty()) continue;
     }
     shape = {candidate, 1};
     std::size_t most = 0;

@@ -83,7 +83,8 @@ Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file
   }
 
   if (!is_fortran && descr[0] != '>') {
-    if (Tensor mapped = mapped_tensor(file, bytes.data(), *dtype, sizes); mapped.defined())
+    if (Tensor mapped = mapped_tensor(file, std::to_address(bytes.begin()), *dtype, sizes);
+        mapped.defined())
       return mapped;
   }
   if (is_fortran) std::reverse(&sizes[0], &sizes[0] + sizes.size());

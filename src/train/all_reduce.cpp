@@ -52,9 +52,9 @@ void AllReduce::register_ops() {
     AllReduce& owner = owner_of(call.attributes);
     bucket.sent = owner.worker_.submit([&owner, &bucket] {
       if (bucket.numbers.dtype() == f64) {
-        owner.cluster_->sum(bucket.numbers.write<double>());
+        owner.cluster_->sum(bucket.numbers.write<double>().subspan(0));
       } else {
-        owner.cluster_->sum(bucket.numbers.write<float>());
+        owner.cluster_->sum(bucket.numbers.write<float>().subspan(0));
       }
     });
     call.outputs[0].as<float>()[0] = 0;

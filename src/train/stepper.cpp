@@ -50,9 +50,10 @@ class ProgramStepper final : public Stepper {
       gradients.values[i] = reshape(gradients.values[i], gradients.parameters[i].shape());
     }
     share_out();
-    if (options.cluster != nullptr) all_reduce_.emplace(options.cluster);
+    if (options.cluster != nullptr) all_reduce_ = std::make_unique<AllReduce>(options.cluster);
     if (options.accumulate > 1) {
-      update_.emplace(accumulate(program, gradients, weight), options_for(options));
+      update_ =
+          std::make_unique<Function>(accumulate(program, gradients, weight), options_for(options));
     } else {
       // Each is multiplied by the weight on its way, so this one becomes the weight.
       if (is_weighted_) gradients.values.push_back(program.constant(scalar(1.0F)));
@@ -60,7 +61,7 @@ class ProgramStepper final : public Stepper {
         gradients.values = means(all_reduce_->insert(program, gradients.values, weight));
       append_own_update(program, gradients);
     }
-    batch_.emplace(std::move(program), options_for(options));
+    batch_ = std::make_unique<Function>(std::move(program), options_for(options));
     rate_ = (update_ ? *update_ : *batch_).state("optimiser.rate");
   }
 
@@ -111,8 +112,8 @@ class ProgramStepper final : public Stepper {
     batch_->warm_up(CallKind::run, is_weighted_ ? inputs_of(shard) : shard.inputs);
     progress.working_bytes = batch_->statistics().scope_bytes;
     std::map<std::string, std::size_t> sizes;
-    for (const std::optional<Function>* function : {&batch_, &update_}) {
-      const Program program = *function ? (*function)->program() : Program();
+    for (const Function* function : {batch_.get(), update_.get()}) {
+      const Program program = function != nullptr ? function->program() : Program();
       for (const Value& value : state_of(program))
         sizes[value.name()] = bytes_of(program.state(value.name()));
     }
@@ -213,9 +214,9 @@ class ProgramStepper final : public Stepper {
   std::vector<std::string> trained_;
   /// Empty unless the optimiser is sharded.
   std::map<std::string, int> owners_;
-  std::optional<AllReduce> all_reduce_;
-  std::optional<Function> batch_;
-  std::optional<Function> update_;
+  std::unique_ptr<AllReduce> all_reduce_;
+  std::unique_ptr<Function> batch_;
+  std::unique_ptr<Function> update_;
   Tensor rate_;
   double last_rate_ = -1;
 };
