@@ -37,6 +37,7 @@ test_files = [
   'base/dim',
   'base/tensor',
   'cli/examples',
+  'cli/inspect',
   'cli/models',
   'cli/tool',
   'distributed/ranks',
@@ -47,6 +48,8 @@ test_files = [
   'frontend/number_formats',
   'frontend/operators',
   'frontend/trace',
+  'inspect/check',
+  'inspect/explain',
   'io/numpy',
   'io/program_file',
   'io/tensor_files',
@@ -135,6 +138,7 @@ doc_examples = custom_target(
     '../docs/cuda.md',
     '../docs/dtypes.md',
     '../docs/fine_tuning.md',
+    '../docs/inspecting.md',
     '../docs/memory.md',
     '../docs/modules.md',
     '../docs/onnx.md',
@@ -214,5 +218,14 @@ test(
   args: [files('frontend/truth_test.py'), meson.project_source_root() / 'include']
   + meson.get_compiler('cpp').cmd_array(),
   suite: 'frontend',
+  timeout: 300,
+)
+
+test(
+  'report',
+  find_program('python3'),
+  args: [files('cli/report_test.py'), gradcut_tool],
+  env: {'PYTHONPATH': meson.project_source_root() / 'scripts/lib', 'PYTHONDONTWRITEBYTECODE': '1'},
+  suite: 'cli',
   timeout: 300,
 )

@@ -8,6 +8,7 @@
 #include "gradcut/function.hpp"
 #include "gradcut/functional.hpp"
 #include "gradcut/gradcheck.hpp"
+#include "gradcut/inspect.hpp"
 #include "gradcut/io.hpp"
 #include "gradcut/losses.hpp"
 #include "gradcut/nn.hpp"

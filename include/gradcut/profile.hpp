@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -53,8 +54,21 @@ struct Profile {
 /// they run uncaptured, and each step is waited for.
 Profile profile(const std::function<void()>& calls, double seconds = 1);
 
-/// A table of the steps, and one of their totals by op.
+struct ProfileTotal {
+  std::string name;
+  std::size_t runs = 0;
+  double seconds = 0;
+  double flops = 0;
+  double bytes = 0;
+};
+enum class ProfileBy : std::uint8_t { op, module, half };
+/// Ops come slowest first, and a fused step counts under its product. A module comes before those
+/// within it, and includes them.
+std::vector<ProfileTotal> totals(const Profile& profile, ProfileBy by);
+
+/// Each has the steps and all three kinds of totals.
 std::string to_string(const Profile& profile);
+std::string to_json(const Profile& profile);
 /// JSON for Perfetto and chrome://tracing.
 std::string chrome_trace(const Profile& profile);
 

@@ -16,21 +16,6 @@ namespace {
 
 namespace gc = gradcut;
 
-/// Floats are random. Other numbers are 1, which suits both a token and a mask.
-gc::Tensor made_up(const gc::Value& input, gc::Random& random) {
-  gc::Sizes sizes;
-  for (const gc::Dim& dim : input.shape()) {
-    if (!dim.is_static()) {
-      throw gc::Error(
-          fmt::format("the input {} is {}: give its dims with --dim, or it with --inputs",
-                      input.name(), to_string(input.type())));
-    }
-    sizes.push_back(dim.size());
-  }
-  return gc::is_float(input.dtype()) ? random.normal(sizes).to(input.dtype())
-                                     : gc::ones(sizes, input.dtype());
-}
-
 /// Unless only forward is timed, the mean square of the first output is its loss.
 Workload from_file(const BenchRequest& request) {
   const ModelFile file(request.model);
@@ -38,11 +23,15 @@ Workload from_file(const BenchRequest& request) {
       request.inputs.empty() ? Tensors() : read_inputs(request.inputs, file.input_names());
   Workload workload{nullptr, file.open(given).program, {}};
   gc::Program& program = workload.program;
-  gc::Random random(1);
+  gc::inspect::Subject subject{program};
   for (const gc::Value& input : program.inputs()) {
-    const auto found = given.find(input.name());
-    workload.batch.push_back(found == given.end() ? made_up(input, random) : found->second);
+    if (given.contains(input.name())) subject.inputs[input.name()] = given.at(input.name());
   }
+  if (const gc::inspect::Dims open = assumed_dims(subject); !open.empty())
+    throw gc::Error(
+        fmt::format("the dim {} has no number: give it with --dim, or the inputs with --inputs",
+                    open.begin()->first));
+  workload.batch = plausible_inputs(subject);
   if (!request.forward) {
     const gc::ProgramScope scope(program);
     const gc::Value y = program.outputs().at(0);

@@ -7,10 +7,6 @@
 
 namespace tool {
 
-/// `part` is forward, joint or backward, or empty for the program as it is in the file.
-void dump(const ModelRequest& model, const std::string& part);
-void inspect(const ModelRequest& model);
-
 struct ConvertRequest {
   ModelRequest model;
   std::string output;

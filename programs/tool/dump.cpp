@@ -1,13 +1,159 @@
 #include <fmt/core.h>
 
-#include "tool/commands.hpp"
+#include <algorithm>
+#include <filesystem>
+
+#include "tool/inspect.hpp"
+#include "tool/text.hpp"
 
 namespace tool {
+namespace {
 
-void dump(const ModelRequest& model, const std::string& part) {
-  const auto [program, crossing] = part_of(ModelFile(model).open().program, part, model.path);
-  fmt::print("{}", to_string(program));
-  if (crossing) fmt::print("\nbackward receives\n{}", to_string(*crossing));
+namespace gc = gradcut;
+using gc::inspect::Format;
+
+bool is_pass(const std::string& stage) {
+  return stage != "loaded" && stage != "joint" && stage != "forward" && stage != "backward" &&
+         stage != "plan";
+}
+
+Format format_of(const DumpRequest& request) {
+  if (request.format == "json") return Format::json;
+  return request.format == "dot" ? Format::dot : Format::text;
+}
+
+void settle(const LookRequest& look, DumpRequest& request) {
+  if (request.stage.empty()) request.stage = request.part.empty() ? "loaded" : request.part;
+  if (look.json) request.format = "json";
+  if (request.format.empty()) {
+    const std::string extension = std::filesystem::path(request.output).extension();
+    request.format = extension == ".json" || extension == ".dot" || extension == ".onnx"
+                         ? extension.substr(1)
+                         : "text";
+  }
+  const bool takes_part =
+      is_pass(request.stage) || (request.stage == "plan" && request.part != "joint");
+  if (!request.part.empty() && !takes_part && request.part != request.stage)
+    throw gc::Error(fmt::format("the stage {} has no part {}", request.stage, request.part));
+  if (request.diff && (!is_pass(request.stage) || request.format != "text"))
+    throw gc::Error("--diff is text, and needs the name of a pass as its --stage");
+  if (request.format == "onnx" && request.output.empty())
+    throw gc::Error("ONNX is no text: name a file with --output");
+  if (!request.output.empty()) refuse_to_replace(look.model.path, request.output);
+}
+
+void emit(const DumpRequest& request, const std::string& text) {
+  if (!request.output.empty()) {
+    gc::save_file(text, request.output);
+  } else if (request.format == "text") {
+    show(text, request.diff ? Style::diff : Style::headings);
+  } else {
+    fmt::print("{}", text);
+  }
+}
+
+void emit(const LookRequest& look, const DumpRequest& request, const gc::Program& whole,
+          const std::string& more = "") {
+  const gc::Program program = gc::inspect::excerpt(whole, request.filter);
+  if (request.format == "onnx") {
+    const bool trains = look.model.options.training || (request.stage != "loaded" && !look.forward);
+    gc::onnx::write_model(gc::onnx::export_program(program, {.training = trains}), request.output);
+  } else if (request.format == "json" && request.output.ends_with(".json")) {
+    gc::save(program, request.output);
+  } else {
+    emit(request,
+         gc::inspect::dump(program, format_of(request)) + (request.format == "text" ? more : ""));
+  }
+}
+
+bool has_filter(const DumpRequest& request) {
+  return !request.filter.modules.empty() || !request.filter.around.empty();
+}
+
+void dump_pass(const LookRequest& look, const DumpRequest& request) {
+  const gc::inspect::Subject subject = subject_of(look, true);
+  const bool is_joint =
+      request.part.empty()
+          ? std::ranges::count(subject.options.passes.joint.names(), request.stage) > 0
+          : request.part == "joint";
+  const gc::Part half = request.part == "backward" ? gc::Part::backward : gc::Part::forward;
+  const auto [before, after] =
+      pass_change(subject, is_joint ? gc::Part::joint : half, request.stage);
+  if (!request.diff) {
+    emit(look, request, after);
+    return;
+  }
+  // The pass may have made what the filter names, or removed it.
+  std::string absence;
+  const auto text_of = [&](const gc::Program& program) -> std::string {
+    try {
+      return to_string(gc::inspect::excerpt(program, request.filter));
+    } catch (const gc::Error& error) {
+      if (!std::exchange(absence, error.what()).empty()) throw;
+      return "";
+    }
+  };
+  const std::string changes = gc::inspect::diff(text_of(before), text_of(after));
+  if (changes.empty())
+    say(stderr, fmt::format("gradcut: the pass {} changes nothing here", request.stage));
+  emit(request, changes);
+}
+
+void dump_plan(const LookRequest& look, const DumpRequest& request) {
+  const gc::inspect::Subject subject = subject_of(look, true);
+  if (request.part.empty() && request.format != "onnx") {
+    emit(request, gc::inspect::dump_plan(subject, format_of(request), request.filter));
+    return;
+  }
+  const std::vector<gc::Program> programs = planned_programs(subject);
+  if (request.part.empty() && programs.size() > 1)
+    throw gc::Error("an ONNX file holds one half of the plan: choose it with --part");
+  if (request.part == "backward" && programs.size() == 1)
+    throw gc::Error("the plan of this call has no backward half");
+  emit(look, request, request.part == "backward" ? programs.back() : programs.front());
+}
+
+void dump_loaded(const LookRequest& look, const DumpRequest& request) {
+  gc::Program program;
+  try {
+    program = subject_of(look, false).program;
+  } catch (const gc::Error& error) {
+    if (!is_onnx_path(look.model.path) || request.format != "text" || has_filter(request)) throw;
+    const gc::onnx::Model model = gc::onnx::read_model(look.model.path);
+    say(stderr, fmt::format("gradcut: {}\ngradcut: so this is the file's own graph", error.what()));
+    emit(request, to_string(model));
+    return;
+  }
+  emit(look, request, program);
+}
+
+}  // namespace
+
+std::vector<std::string> stage_names() {
+  std::vector<std::string> names{"loaded", "joint", "forward", "backward", "plan"};
+  const gc::Passes passes;
+  for (const gc::PassList* list : {&passes.joint, &passes.forward}) {
+    for (const std::string& pass : list->names()) {
+      if (std::ranges::count(names, pass) == 0) names.push_back(pass);
+    }
+  }
+  return names;
+}
+
+void dump(const LookRequest& look, DumpRequest request) {
+  settle(look, request);
+  if (is_pass(request.stage)) {
+    dump_pass(look, request);
+  } else if (request.stage == "plan") {
+    dump_plan(look, request);
+  } else if (request.stage == "loaded") {
+    dump_loaded(look, request);
+  } else {
+    const auto [program, crossing] =
+        part_of(subject_of(look, false).program, request.stage, look.model.path);
+    emit(look, request, program,
+         crossing && !has_filter(request) ? "\nbackward receives\n" + to_string(*crossing) : "");
+  }
 }
 
 }  // namespace tool

@@ -1,43 +1,99 @@
+#include "tool/inspect.hpp"
+
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
+#include <filesystem>
 
-#include "tool/commands.hpp"
+#include "tool/tensor_files.hpp"
+#include "tool/text.hpp"
 
 namespace tool {
 
 namespace gc = gradcut;
 
-void inspect(const ModelRequest& model) {
-  const gc::onnx::Imported imported = ModelFile(model).open();
-  std::vector<std::array<std::string, 4>> rows;
-  for (const gc::Value& input : imported.program.inputs())
-    rows.push_back({"input", input.name(), to_string(input.type()), ""});
-  for (const gc::Value& output : imported.program.outputs())
-    rows.push_back({"output", output.name(), to_string(output.type()), ""});
-  std::vector<gc::onnx::Initialiser> state = imported.initialisers;
-  std::ranges::stable_sort(state, {}, &gc::onnx::Initialiser::role);
-  constexpr std::array roles{"trained", "frozen", "buffer", "constant", "tied"};
-  std::int64_t tensors = 0;
-  std::int64_t numbers = 0;
-  for (const gc::onnx::Initialiser& entry : state) {
-    rows.push_back({roles.at(static_cast<std::size_t>(entry.role)), entry.name,
-                    to_string(entry.type), entry.reason});
-    if (entry.role != gc::onnx::Initialiser::Role::trained) continue;
-    ++tensors;
-    numbers += gc::to_sizes(entry.type.shape).count();
+namespace {
+
+Tensors given_tensors(const LookRequest& request, const ModelFile& file) {
+  return request.inputs.empty() ? Tensors() : read_inputs(request.inputs, file.input_names());
+}
+
+template <class Facts>
+void print_facts(const LookRequest& request, const Facts& facts, Style style = Style::headings) {
+  if (request.json) {
+    say(stdout, to_json(facts));
+  } else {
+    show(to_string(facts), style);
   }
-  std::array<std::size_t, 3> widths{};
-  for (const auto& row : rows) {
-    for (std::size_t i = 0; i < widths.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+}
+
+}  // namespace
+
+gc::inspect::Subject subject_of(const LookRequest& request, bool dims_matter, InputGradients inputs,
+                                const std::string& focus) {
+  gc::inspect::Subject subject{.program = {}, .eval = request.forward, .options = request.options};
+  ModelRequest model = request.model;
+  if (!is_onnx_path(model.path)) subject.dims = std::exchange(model.options.dims, {});
+  const ModelFile file(model);
+  const Tensors given = given_tensors(request, file);
+  gc::Program& program = subject.program = file.open(given).program;
+  const bool trains = std::ranges::any_of(
+      program.parameters(), [&](const gc::Value& own) { return !program.is_frozen(own.name()); });
+  for (const gc::Value& input : program.inputs()) {
+    if (given.contains(input.name())) subject.inputs[input.name()] = given.at(input.name());
+    if (dims_matter && trains && inputs != InputGradients::always &&
+        program.part() == gc::Part::plain && input.name() != focus)
+      program.freeze(input.name());
   }
-  for (const auto& [role, name, type, reason] : rows) {
-    fmt::print("{:{}}  {:{}}  {}\n", role, widths[0], name, widths[1],
-               reason.empty() ? type : fmt::format("{:{}}  {}", type, widths[2], reason));
+  std::string assumed;
+  for (const auto& [name, size] : assumed_dims(subject))
+    assumed += fmt::format("{}{}={}", assumed.empty() ? "" : ",", name, size);
+  if (dims_matter && !assumed.empty()) say(stderr, "gradcut: assuming --dim " + assumed);
+  return subject;
+}
+
+void inspect(const LookRequest& request, std::optional<std::size_t> depth) {
+  gc::inspect::Summary summary;
+  if (is_onnx_path(request.model.path)) {
+    const ModelFile file(request.model);
+    gc::onnx::ImportOptions options = request.model.options;
+    options.examples = given_tensors(request, file);
+    summary =
+        gc::inspect::summarise(file.onnx().value_or(gc::onnx::Model()), options, request.options);
+  } else {
+    summary = summarise(subject_of(request, false));
   }
-  fmt::print("\ntrained: {} numbers in {} tensors\n", numbers, tensors);
-  report_import(imported);
+  std::erase_if(summary.modules, [&](const gc::inspect::Summary::Module& module) {
+    return depth && !module.path.empty() &&
+           static_cast<std::size_t>(std::ranges::count(module.path, '.')) >= *depth;
+  });
+  print_facts(request, summary);
+}
+
+void why(const LookRequest& request, const std::string& value) {
+  print_facts(
+      request,
+      gc::inspect::why(subject_of(request, true, InputGradients::if_nothing_else, value), value));
+}
+
+bool check(const LookRequest& request, const gc::inspect::Checks& checks) {
+  using gc::inspect::Finding;
+  const std::vector<Finding> findings =
+      gc::inspect::check(subject_of(request, true, InputGradients::always), checks);
+  print_facts(request, findings, Style::verdicts);
+  return std::ranges::count(findings, Finding::Verdict::failed, &Finding::verdict) == 0;
+}
+
+void profile(const LookRequest& request, double seconds, const std::string& trace) {
+  const gc::Profile found = gc::inspect::profile(subject_of(request, true), seconds);
+  if (!trace.empty()) gc::save_file(chrome_trace(found), trace);
+  print_facts(request, found);
+}
+
+void report(const LookRequest& request, double seconds, const std::string& output) {
+  refuse_to_replace(request.model.path, output);
+  const std::string title = std::filesystem::path(request.model.path).filename();
+  gc::save_file(gc::inspect::report(subject_of(request, true), title, seconds), output);
 }
 
 }  // namespace tool

@@ -1,5 +1,4 @@
-// The command line. It exits with 0 on success, 1 for bad input, 2 for bad usage, and 130 if
-// training is interrupted.
+// The command line.
 #include <cstdio>
 #include <exception>
 #include <iostream>
@@ -8,17 +7,14 @@
 
 #include "tool/commands.hpp"
 #include "tool/model_options.hpp"
+#include "tool/text.hpp"
+#include "tool/usage.hpp"
 #include "tool/workloads.hpp"
 
 namespace {
 
 using tool::add_list;
 using tool::add_model;
-
-void add_part(CLI::App& command, std::string& part) {
-  command.add_option("--part", part, "By default, the program as it is in the file")
-      ->check(CLI::IsMember({"forward", "joint", "backward"}));
-}
 
 void add_call(CLI::App& command, tool::CallRequest& call) {
   add_model(command, call.model);
@@ -27,7 +23,7 @@ void add_call(CLI::App& command, tool::CallRequest& call) {
   command.add_option("--output", call.output, ".npz or .safetensors, or FOLDER/ for output_N.pb")
       ->required();
   command.add_option("--random-seed", call.random_seed, "For a model that draws random numbers");
-  command.add_option("--threads", call.options.threads, "By default, all cores");
+  tool::add_device(command, call.options);
 }
 
 int parse_and_run(int argc, char** argv) {
@@ -54,47 +50,45 @@ int parse_and_run(int argc, char** argv) {
       app.add_subcommand("convert", "Write a model, its joint form or a half as ONNX or JSON");
   add_model(*convert, job.model);
   convert->add_option("OUT", job.output, "It ends in .onnx or .json")->required();
-  add_part(*convert, job.part);
+  convert->add_option("--part", job.part, "By default, the program as it is in the file")
+      ->check(tool::one_of({"forward", "joint", "backward"}));
+  convert->add_option_function<std::string>(
+      "--device", [](const std::string& name) { static_cast<void>(gradcut::Device(name)); },
+      "It makes no difference to this command");
   convert->add_option("--opset", job.opset, "By default 18, or the least that has the dtypes");
   convert->footer("Example: gradcut convert model.onnx backward.onnx --part backward");
   convert->callback([&] { tool::convert(job); });
 
-  CLI::App* inspect =
-      app.add_subcommand("inspect", "List inputs, outputs, and what will be trained");
-  add_model(*inspect, job.model);
-  inspect->footer("Example: gradcut inspect model.onnx --freeze 'encoder.*'");
-  inspect->callback([&] { tool::inspect(job.model); });
-
-  CLI::App* dump =
-      app.add_subcommand("dump", "Print a program, its joint form, or one of its halves");
-  add_model(*dump, job.model);
-  add_part(*dump, job.part);
-  dump->footer("Example: gradcut dump model.json --part backward");
-  dump->callback([&] { tool::dump(job.model, job.part); });
+  int status = 0;
+  tool::add_training_commands(app, status);
+  tool::add_inspecting_commands(app, status);
 
   tool::BenchRequest request;
   CLI::App* bench =
       app.add_subcommand("bench", "Time a training step of a model or a standard workload");
   add_model(*bench, request.model);
-  const CLI::Validator workloads = CLI::IsMember(tool::workload_names());
+  const CLI::Validator workloads = CLI::IsMember(tool::workload_names()).description("WORKLOAD");
   bench->get_option("MODEL")
-      ->description("A workload, an .onnx file, or a program saved as JSON")
+      ->description("One of " + CLI::detail::join(tool::workload_names(), ", ") +
+                    "; an .onnx file, or a program saved as JSON")
       ->check(workloads | CLI::ExistingFile);
-  bench->add_option("--inputs", request.inputs, "By default, random floats and integers of 1");
+  bench->add_option("--inputs", request.inputs, "By default, they are made up");
   bench->add_flag("--forward", request.forward, "Time the forward pass alone, as in eval");
   CLI::Option* json = bench->add_flag("--json", request.json, "Print one line of JSON");
   bench->add_flag("--plan", request.plan, "Print the steps of the plan too")->excludes(json);
   bench->add_flag("--profile", request.profile, "Print the time of each step too")->excludes(json);
   bench->add_option("--trace", request.trace, "Write a Chrome trace of one step to this file");
   add_list(*bench, "--without", request.without, "Passes and fast paths to leave out");
-  bench->add_option("--memory-budget", request.options.memory_budget,
-                    "The most bytes for the arena");
+  bench
+      ->add_option("--memory-budget", request.options.memory_budget,
+                   "The most for the arena, as in 200MB")
+      ->transform(CLI::AsSizeValue(true).description(""));
   bench->add_option("--seconds", request.seconds, "How long to measure for")
       ->check(CLI::Range(0.001, 3600.0))
       ->capture_default_str();
-  bench->add_option("--threads", request.options.threads, "By default, all cores");
+  tool::add_device(*bench, request.options);
   bench->add_option("--instruction-set", request.options.instruction_set, "By default, the first")
-      ->check(CLI::IsMember(gradcut::instruction_sets()));
+      ->check(tool::one_of(gradcut::instruction_sets()));
   bench->add_flag("--tf32", request.options.cuda.tf32, "On a GPU, let float32 products use TF32");
   bench->add_flag_callback(
       "--no-graphs", [&] { request.options.cuda.graphs = false; },
@@ -102,21 +96,7 @@ int parse_and_run(int argc, char** argv) {
   bench->footer("Example: gradcut bench model.onnx --dim batch=16 --training --profile");
   bench->callback([&] { tool::bench(request); });
 
-  const std::vector<CLI::App*> without_device = app.get_subcommands({});
-  int status = 0;
-  tool::add_training_commands(app, status);
-
-  for (CLI::App* command : without_device) {
-    const auto choose = [&](const std::string& name) {
-      call.call.options.device = request.options.device = gradcut::Device(name);
-    };
-    const bool computes = command == run || command == grad || command == bench;
-    command->add_option_function<std::string>("--device", choose,
-                                              computes
-                                                  ? "cpu (the default), reference, cuda or cuda:N"
-                                                  : "It makes no difference to this command");
-  }
-
+  tool::finish_usage(app);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
@@ -136,7 +116,7 @@ int main(int argc, char** argv) {
   try {
     return parse_and_run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "gradcut: " << error.what() << '\n';
+    tool::say(stderr, std::string("gradcut: ") + error.what());
     return 1;
   }
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+#include "tool/text.hpp"
 
 namespace tool {
 
@@ -25,6 +26,11 @@ std::vector<gc::onnx::Initialiser> state_of(const gc::Program& program) {
 }
 
 }  // namespace
+
+void refuse_to_replace(const std::string& model, const std::string& output) {
+  if (std::error_code ignored; std::filesystem::equivalent(model, output, ignored))
+    throw gc::Error(fmt::format("{} is the model, and would be written over", output));
+}
 
 bool is_onnx_path(const std::string& path) {
   const std::string extension = std::filesystem::path(path).extension();
@@ -97,32 +103,35 @@ bool ModelFile::trains(const gc::Program& program) const {
 
 void report_import(const gc::onnx::Imported& imported) {
   if (const auto& untied = imported.untied; !untied.empty()) {
-    fmt::print(stderr,
-               "gradcut: untied {} from {}{}: the exporter had merged equal weights; --no-untie "
-               "keeps them shared\n",
-               untied[0].first, untied[0].second,
-               untied.size() > 1 ? fmt::format(", and {} more", untied.size() - 1) : "");
+    say(stderr,
+        fmt::format(
+            "gradcut: untied {} from {}{}: the exporter had merged equal weights; --no-untie "
+            "keeps them shared\n",
+            untied[0].first, untied[0].second,
+            untied.size() > 1 ? fmt::format(", and {} more", untied.size() - 1) : ""));
   }
   if (const auto shared = std::ranges::count_if(imported.initialisers, [](const auto& entry) {
         return entry.reason.starts_with("shared");
       })) {
-    fmt::print(stderr,
-               "gradcut: several nodes share {} of the weights; if the exporter merged equal ones, "
-               "export the model with other values\n",
-               shared);
+    say(stderr,
+        fmt::format(
+            "gradcut: several nodes share {} of the weights; if the exporter merged equal ones, "
+            "export the model with other values\n",
+            shared));
   }
   if (imported.runs_in_chunks)
-    fmt::print(stderr,
-               "gradcut: the model runs once for each chunk of its exported batch size; one "
-               "exported with a symbolic batch is faster\n");
+    say(stderr,
+        fmt::format("gradcut: the model runs once for each chunk of its exported batch size; one "
+                    "exported with a symbolic batch is faster\n"));
   for (const auto& [first, second] : imported.transposed) {
     const bool is_tied =
         std::ranges::find(imported.initialisers, second, &gc::onnx::Initialiser::name)->role ==
         Role::tied;
     if (!is_tied)
-      fmt::print(stderr,
-                 "gradcut: {} is the transpose of {}; if they are one weight, --tie ties them\n",
-                 second, first);
+      say(stderr,
+          fmt::format(
+              "gradcut: {} is the transpose of {}; if they are one weight, --tie ties them\n",
+              second, first));
   }
 }
 

@@ -41,6 +41,8 @@ class ModelFile {
   gradcut::Program program_;
 };
 
+/// Throws if the output is the model's own file.
+void refuse_to_replace(const std::string& model, const std::string& output);
 bool is_onnx_path(const std::string& path);
 /// Tells of the weights that were untied, those that could be tied and a slow batch, on standard
 /// error.

@@ -9,6 +9,13 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<st
   return command.add_option(name, list, help)->delimiter(',')->allow_extra_args(false);
 }
 
+void add_device(CLI::App& command, gradcut::Options& options) {
+  command.add_option("--threads", options.threads, "By default, all cores");
+  command.add_option_function<std::string>(
+      "--device", [&options](const std::string& name) { options.device = gradcut::Device(name); },
+      "cpu (the default), reference, cuda or cuda:N");
+}
+
 void add_model(CLI::App& command, ModelRequest& model) {
   command.add_option("MODEL", model.path, "An .onnx file, or a program saved as JSON")->required();
   gradcut::onnx::ImportOptions& options = model.options;

@@ -12,6 +12,10 @@ CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<st
                       const std::string& help);
 /// MODEL, and the options of importing it.
 void add_model(CLI::App& command, ModelRequest& model);
+/// `--device` and `--threads`.
+void add_device(CLI::App& command, gradcut::Options& options);
+/// `inspect`, `dump`, `why`, `check`, `profile` and `report`. `check` sets `status` if one fails.
+void add_inspecting_commands(CLI::App& app, int& status);
 /// `train` and `eval`. The first sets `status` if it is interrupted.
 void add_training_commands(CLI::App& app, int& status);
 

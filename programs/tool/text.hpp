@@ -1,20 +1,20 @@
 // Text for the tool's output.
 #pragma once
 
-#include <fmt/core.h>
-
+#include <cstdio>
 #include <string>
 
 namespace tool {
 
 /// With its quotes.
-inline std::string json_string(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const bool is_plain = c != '"' && c != '\\' && static_cast<unsigned char>(c) >= ' ';
-    quoted += is_plain ? std::string(1, c) : fmt::format("\\u{:04x}", c);
-  }
-  return quoted + '"';
-}
+std::string json_string(const std::string& text);
+
+/// Prints lines in which nothing but their ends can steer a terminal.
+void say(std::FILE* stream, std::string_view text);
+
+/// How the start of a line chooses its colour.
+enum class Style : unsigned char { headings, diff, verdicts };
+/// The same on standard output, in colour if that is a terminal and NO_COLOR is not set.
+void show(std::string_view text, Style style = Style::headings);
 
 }  // namespace tool

@@ -52,7 +52,7 @@ std::vector<std::string> input_names(const gc::Program& model) {
 }
 
 /// So that hours of training are not lost to a mistyped folder.
-void check_outputs(const TrainRequest& request, const ModelFile& file) {
+void check_outputs(const TrainRequest& request) {
   if (!is_onnx_path(request.output) && !request.output.ends_with(".json"))
     throw gc::Error(fmt::format("the output {} must end in .onnx or .json", request.output));
   for (const std::string& path :
@@ -69,8 +69,7 @@ void check_outputs(const TrainRequest& request, const ModelFile& file) {
     if (std::ranges::any_of(request.data.files, is_it) ||
         std::ranges::any_of(request.validation_files, is_it))
       throw gc::Error(fmt::format("{} is the data, and would be written over", path));
-    if (path != request.output && file.is_onnx() && is_it(request.model.path))
-      throw gc::Error(fmt::format("{} is the model, and would be written over", path));
+    if (path != request.output) refuse_to_replace(request.model.path, path);
   }
 }
 
@@ -81,26 +80,29 @@ void print_plan(const gc::Progress& progress, const gc::Program& program, const 
   for (const std::string& name : progress.trained) trained += program.state(name).count();
   for (const gc::Value& parameter : program.parameters())
     all += program.state(parameter.name()).count();
-  fmt::print("trains  {} of {} numbers, in {}\n", trained, all, listed(progress.trained));
+  say(stdout,
+      fmt::format("trains  {} of {} numbers, in {}\n", trained, all, listed(progress.trained)));
   for (const auto& [name, tensor] : data.tensors) {
     const std::string use = name == target_name ? "the target"
                                                 : fmt::format("the input {}, as {}", name,
                                                               to_string(fitted.at(name).dtype));
-    fmt::print("data    {}: {}{} is {}\n", data.sources.at(name), to_string(tensor.dtype()),
-               to_string(tensor.sizes()), use);
+    say(stdout, fmt::format("data    {}: {}{} is {}\n", data.sources.at(name),
+                            to_string(tensor.dtype()), to_string(tensor.sizes()), use));
   }
-  if (!data.classes.empty()) fmt::print("classes {}, from 0 on\n", listed(data.classes));
-  fmt::print(
-      "steps   {} in {} epochs, of {} rows each{}{}\n", progress.steps, progress.epochs,
-      options.batch * options.accumulate,
-      options.cluster == nullptr ? "" : fmt::format(" over {} ranks", options.cluster->size()),
-      options.validation == nullptr
-          ? ""
-          : fmt::format("; {} rows validate", options.validation->size()));
-  fmt::print("memory  {:.1f} MB of weights and optimiser, and {:.1f} MB to work in\n",
-             static_cast<double>(progress.state_bytes) / 1e6,
-             static_cast<double>(progress.working_bytes) / 1e6);
-  if (progress.step > 0) fmt::print("resumes after step {}\n", progress.step);
+  if (!data.classes.empty())
+    say(stdout, fmt::format("classes {}, from 0 on\n", listed(data.classes)));
+  say(stdout,
+      fmt::format(
+          "steps   {} in {} epochs, of {} rows each{}{}\n", progress.steps, progress.epochs,
+          options.batch * options.accumulate,
+          options.cluster == nullptr ? "" : fmt::format(" over {} ranks", options.cluster->size()),
+          options.validation == nullptr
+              ? ""
+              : fmt::format("; {} rows validate", options.validation->size())));
+  say(stdout, fmt::format("memory  {:.1f} MB of weights and optimiser, and {:.1f} MB to work in\n",
+                          static_cast<double>(progress.state_bytes) / 1e6,
+                          static_cast<double>(progress.working_bytes) / 1e6));
+  if (progress.step > 0) say(stdout, fmt::format("resumes after step {}\n", progress.step));
   static_cast<void>(std::fflush(stdout));
 }
 
@@ -156,7 +158,7 @@ void eval(const EvalRequest& request) {
                                        std::isfinite(value) ? fmt::format("{:.7g}", value) : "null")
                          : fmt::format("{} {:.6g}\n", name, value);
   }
-  fmt::print("{}", request.json ? "{" + text + "}\n" : text);
+  say(stdout, request.json ? "{" + text + "}\n" : text);
 }
 
 bool train(TrainRequest request) {
@@ -168,7 +170,7 @@ bool train(TrainRequest request) {
   if (!is_onnx_path(request.model.path))
     options.step.freeze = std::exchange(request.model.options.freeze, {});
   const ModelFile file(request.model);
-  if (is_first) check_outputs(request, file);
+  if (is_first) check_outputs(request);
   gc::onnx::Imported imported = file.open();
   if (is_first) report_import(imported);
   const gc::Program model =
@@ -211,13 +213,15 @@ bool train(TrainRequest request) {
 
   const bool is_done = history.end != gc::History::End::interrupted;
   if (is_first && !is_done)
-    fmt::print("interrupted: the same command with --resume goes on from {}\n", options.checkpoint);
+    say(stdout, fmt::format("interrupted: the same command with --resume goes on from {}\n",
+                            options.checkpoint));
   if (!is_first || !is_done) return is_done;
   write_model(request, file, request.lora ? gc::merge_lora(model, program) : model, data.classes);
   if (history.end == gc::History::End::stopped_early)
-    fmt::print("stopped early; the best epoch was {}\n", history.best_epoch);
-  fmt::print("wrote {}{}\n", request.output,
-             options.keep_best ? fmt::format(", as of epoch {}", history.best_epoch) : "");
+    say(stdout, fmt::format("stopped early; the best epoch was {}\n", history.best_epoch));
+  say(stdout,
+      fmt::format("wrote {}{}\n", request.output,
+                  options.keep_best ? fmt::format(", as of epoch {}", history.best_epoch) : ""));
   // One that was not asked for has served its purpose.
   if (request.drops_checkpoint) std::filesystem::remove(options.checkpoint);
   return true;

@@ -3,6 +3,7 @@
 
 #include "tool/model_options.hpp"
 #include "tool/train.hpp"
+#include "tool/usage.hpp"
 
 namespace tool {
 namespace {
@@ -143,11 +144,7 @@ void add_shared(CLI::App& command, EvalRequest& request) {
       ->required();
   command.add_option("--batch", request.options.batch, "The rows of one call, over all ranks")
       ->capture_default_str();
-  command.add_option("--threads", request.options.options.threads, "By default, all cores");
-  command.add_option_function<std::string>(
-      "--device",
-      [&](const std::string& name) { request.options.options.device = gc::Device(name); },
-      "cpu (the default), reference, cuda or cuda:N");
+  add_device(command, request.options.options);
 
   command.option_defaults()->group("The data");
   gc::CsvOptions& csv = request.data.csv;
@@ -164,11 +161,11 @@ void add_shared(CLI::App& command, EvalRequest& request) {
           "--delimiter",
           [&csv](const std::string& name) { csv.delimiter = name == "tab" ? '\t' : name[0]; },
           "By default, found from the file")
-      ->check(CLI::IsMember({",", ";", "|", "tab"}));
+      ->check(CLI::IsMember({",", ";", "|", "tab"}).description("one of , ; | tab"));
   command
       .add_option_function<std::string>(
           "--decimal", [&csv](const std::string& mark) { csv.decimal = mark[0]; }, "Likewise")
-      ->check(CLI::IsMember({".", ","}));
+      ->check(CLI::IsMember({".", ","}).description(". or ,"));
   command.add_flag_function(
       "--header,!--no-header", [&csv](std::int64_t count) { csv.header = count > 0; }, "Likewise");
 }
@@ -187,7 +184,7 @@ void add_optimiser(CLI::App& command, Choices& choices) {
   };
   command.option_defaults()->group("The optimiser, whose defaults are PyTorch's");
   command.add_option("--optimiser", choices.optimiser)
-      ->check(CLI::IsMember({"sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs"}))
+      ->check(one_of({"sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs"}))
       ->capture_default_str();
   add_settings({{"--rate", "The learning rate"},
                 {"--weight-decay", ""},
@@ -211,13 +208,13 @@ void add_optimiser(CLI::App& command, Choices& choices) {
   command.add_flag("--skip-non-finite", options.step.skip_non_finite,
                    "Skips a step whose gradients are not finite");
   command.add_option("--precision", choices.precision, "Of the products; f16 scales the loss")
-      ->check(CLI::IsMember({"f32", "bf16", "f16"}));
+      ->check(one_of({"f32", "bf16", "f16"}));
   command.add_flag("--shard-optimiser", options.shard_optimiser,
                    "Under mpirun, each rank keeps a part of its state");
 
   command.option_defaults()->group("The schedule");
   command.add_option("--schedule", choices.schedule)
-      ->check(CLI::IsMember({"constant", "linear", "cosine", "step", "plateau"}))
+      ->check(one_of({"constant", "linear", "cosine", "step", "plateau"}))
       ->capture_default_str();
   command.add_option("--warm-up", options.schedule.warm_up, "The steps over which the rate rises");
   add_settings({{"--decay-end", "The share of the rate that linear and cosine end with"},

@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Each may include those before it.
-LAYERS = ["base", "ir", "ops", "passes", "plan", "backend", "runtime", "io", "nn", "train"]
+LAYERS = [
+    "base",
+    "ir",
+    "ops",
+    "passes",
+    "plan",
+    "backend",
+    "runtime",
+    "io",
+    "inspect",
+    "nn",
+    "train",
+]
 # These, and the programs, are built on the public headers alone.
 PUBLIC_ONLY = {"nn", "train"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)

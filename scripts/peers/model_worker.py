@@ -24,10 +24,10 @@ class Encoder(nn.Module):  # type: ignore[misc]
 
 
 def inputs_for(name: str, batch: int) -> tuple[Tensor, ...]:
-    """As `gradcut bench` makes them up."""
+    """As `gradcut bench` makes them up: random pixels or tokens, and a mask of ones."""
     if name == "resnet18":
         return (torch.randn(batch, 3, 224, 224),)
-    return tuple(torch.ones(batch, 128, dtype=torch.int64) for _ in range(2))
+    return torch.randint(30522, (batch, 128)), torch.ones(batch, 128, dtype=torch.int64)
 
 
 def export(model: nn.Module, inputs: tuple[Tensor, ...], path: str) -> None:

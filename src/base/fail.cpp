@@ -1,6 +1,8 @@
 #include "base/fail.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <numeric>
 
 namespace gradcut {
@@ -24,6 +26,27 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
+/// The bytes of the first character, or 0 if it must be escaped.
+std::size_t harmless_length(std::string_view text) {
+  const auto first = static_cast<unsigned char>(text[0]);
+  if (first < 0x80) return first >= 0x20 && first != 0x7f ? 1 : 0;
+  const auto length = static_cast<std::size_t>(std::countl_one(first));
+  if (length < 2 || length > 4 || length > text.size()) return 0;
+  std::uint32_t code = first & (0x7fU >> length);
+  for (const char next : text.substr(1, length - 1)) {
+    if ((next & 0xc0) != 0x80) return 0;
+    code = code << 6 | (next & 0x3f);
+  }
+  const auto is_in = [=](std::uint32_t low, std::uint32_t high) {
+    return code >= low && code <= high;
+  };
+  const std::uint32_t least = length == 2 ? 0xa0 : (length == 3 ? 0x800 : 0x10000);
+  const bool reorders = is_in(0x2028, 0x202e) || is_in(0x2066, 0x2069);
+  return is_in(least, 0x10ffff) && !is_in(0xd800, 0xdfff) && !is_in(0xfffe, 0xffff) && !reorders
+             ? length
+             : 0;
+}
+
 }  // namespace
 
 std::string join(const std::vector<std::string>& items, std::string_view separator) {
@@ -34,18 +57,24 @@ std::string printable(std::string_view name) {
   if (!name.empty() && std::ranges::all_of(name, is_plain)) return std::string(name);
   std::string text = "\"";
   for (const char c : name) {
-    const auto byte = static_cast<unsigned char>(c);
-    if (byte < 0x20 || byte == 0x7f) {
-      text += fmt::format("\\x{:02x}", byte);
-    } else {
-      if (c == '"' || c == '\\') text += '\\';
-      text += c;
-    }
+    if (c == '"' || c == '\\') text += '\\';
+    text += c;
   }
-  return text + '"';
+  return escaped(text) + '"';
 }
 
-std::string suggestion(std::string_view name, const std::vector<std::string>& known) {
+std::string detail::escaped(std::string_view text) {
+  std::string safe;
+  while (!text.empty()) {
+    const std::size_t length = harmless_length(text);
+    if (length == 0) safe += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+    safe += text.substr(0, length);
+    text.remove_prefix(std::max<std::size_t>(length, 1));
+  }
+  return safe;
+}
+
+std::string detail::suggestion(std::string_view name, const std::vector<std::string>& known) {
   constexpr std::size_t longest = 200;  // the distance is quadratic in the length
   if (name.size() > longest) return "";
   const std::string* best = nullptr;

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "gradcut/detail/text.hpp"
 #include "gradcut/error.hpp"
 
 namespace gradcut {
@@ -34,8 +35,8 @@ std::string join(const std::vector<std::string>& items, std::string_view separat
 /// A name as it is if it is plain, and otherwise in quotes with control characters escaped.
 std::string printable(std::string_view name);
 
-/// "; did you mean x?" if one of the known names is close to `name`, and otherwise nothing.
-std::string suggestion(std::string_view name, const std::vector<std::string>& known);
+using detail::escaped;
+using detail::suggestion;
 
 /// As in "1 input" and "2 inputs".
 std::string counted(std::size_t count, std::string_view noun);

@@ -88,6 +88,10 @@ const Json* optional_field(const Json& object, std::string_view key) {
   return found == fields.end() ? nullptr : &found->second;
 }
 
+std::string show_json(const Json& json) {
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace);
+}
+
 const Json& field(const Json& object, std::string_view key) {
   if (const Json* found = optional_field(object, key)) return *found;
   fail("the field {} is missing", key);

@@ -1,15 +1,18 @@
-// A profile as a table and as a Chrome trace.
+// A profile as tables, as JSON and as a Chrome trace.
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "base/fail.hpp"
+#include "base/names.hpp"
 #include "gradcut/profile.hpp"
 #include "io/json.hpp"
 
 namespace gradcut {
 namespace {
 
-std::string figures(const Profile& profile, const StepProfile& step) {
+template <class Step>
+std::string figures(const Profile& profile, const Step& step) {
   const auto share = [](double part, double whole) { return whole > 0 ? part / whole : 0; };
   const double flops = share(step.flops, step.seconds);
   return fmt::format("{:9.3f} {:5.1f}% {:8.1f} {:4.0f}% {:7.1f}", step.seconds * 1e3,
@@ -24,36 +27,87 @@ std::string family_of(const std::string& op) {
   return op.find("matmul") == std::string::npos ? "fused" : "matmul";
 }
 
+constexpr std::array<std::pair<ProfileBy, const char*>, 3> groupings{
+    {{ProfileBy::module, "module"}, {ProfileBy::op, "op"}, {ProfileBy::half, "half"}}};
+
+template <class Step>
+io::Json with_figures(io::Json json, const Step& step) {
+  json.update({{"runs", step.runs},
+               {"seconds", step.seconds},
+               {"flops", step.flops},
+               {"bytes", step.bytes}});
+  return json;
+}
+
 }  // namespace
+
+std::vector<ProfileTotal> totals(const Profile& profile, ProfileBy by) {
+  std::map<std::string, ProfileTotal> sums;
+  std::vector<std::string> order;
+  for (const StepProfile& step : profile.steps) {
+    const std::string own =
+        by == ProfileBy::op ? family_of(step.op) : (step.is_backward ? "backward" : "forward");
+    for (const std::string& name :
+         by == ProfileBy::module ? enclosing_modules(step.module) : std::vector{own}) {
+      if (sums.try_emplace(name, ProfileTotal{name}).second) order.push_back(name);
+      ProfileTotal& total = sums[name];
+      total.runs += step.runs;
+      total.seconds += step.seconds;
+      total.flops += step.flops;
+      total.bytes += step.bytes;
+    }
+  }
+  std::vector<ProfileTotal> all;
+  for (const std::string& name : by == ProfileBy::module ? module_tree(order) : order)
+    all.push_back(sums[name]);
+  if (by == ProfileBy::op) std::ranges::stable_sort(all, std::greater{}, &ProfileTotal::seconds);
+  return all;
+}
 
 std::string to_string(const Profile& profile) {
   constexpr std::string_view heading = "       ms   time  GFLOP/s  peak    GB/s";
   std::string text = fmt::format("{}  step\n", heading);
-  std::map<std::string, StepProfile> by_op;
-  StepProfile all;
   for (const StepProfile& step : profile.steps) {
-    text +=
-        fmt::format("{}  {}: {} = {}{}\n", figures(profile, step), printable(step.value), step.type,
-                    step.op, step.runs > 1 ? fmt::format(", {} times", step.runs) : "");
-    for (StepProfile* total : {&by_op[family_of(step.op)], &all}) {
-      total->seconds += step.seconds;
-      total->flops += step.flops;
-      total->bytes += step.bytes;
-      total->runs += step.runs;
+    text += fmt::format("{}  {}: {} = {}{}\n", figures(profile, step), printable(step.value),
+                        escaped(step.type), escaped(step.op),
+                        step.runs > 1 ? fmt::format(", {} times", step.runs) : "");
+  }
+  for (const auto& [by, title] : groupings) {
+    text += fmt::format("\n{}  {}\n", heading, title);
+    for (const ProfileTotal& total : totals(profile, by)) {
+      text +=
+          fmt::format("{}  {}, {}\n", figures(profile, total),
+                      by == ProfileBy::module ? indented_module(total.name) : escaped(total.name),
+                      counted(total.runs, "step"));
     }
   }
-  std::vector<std::pair<std::string, StepProfile>> totals(by_op.begin(), by_op.end());
-  std::ranges::stable_sort(totals, {}, [](const auto& entry) { return -entry.second.seconds; });
-  totals.emplace_back("all", all);
-  text += fmt::format("\n{}  op\n", heading);
-  for (const auto& [op, total] : totals)
-    text += fmt::format("{}  {}, {}\n", figures(profile, total), op, counted(total.runs, "step"));
   text += fmt::format("\nThe calls take {:.4g} ms while they are profiled.", profile.seconds * 1e3);
   if (profile.peak_flops_per_second > 0) {
     text += fmt::format(" The measured peak is {:.0f} GFLOP/s, and main memory gives {:.0f} GB/s.",
                         profile.peak_flops_per_second / 1e9, profile.peak_bytes_per_second / 1e9);
   }
   return text + '\n';
+}
+
+std::string to_json(const Profile& profile) {
+  io::Json json{{"seconds", profile.seconds},
+                {"peak_flops_per_second", profile.peak_flops_per_second},
+                {"peak_bytes_per_second", profile.peak_bytes_per_second},
+                {"steps", io::Json::array()}};
+  for (const StepProfile& step : profile.steps) {
+    json["steps"].push_back(with_figures({{"op", step.op},
+                                          {"value", step.value},
+                                          {"type", step.type},
+                                          {"module", step.module},
+                                          {"half", step.is_backward ? "backward" : "forward"}},
+                                         step));
+  }
+  for (const auto& [by, title] : groupings) {
+    io::Json& list = json[std::string("by_") + title] = io::Json::array();
+    for (const ProfileTotal& total : totals(profile, by))
+      list.push_back(with_figures({{"name", total.name}}, total));
+  }
+  return io::show_json(json);
 }
 
 std::string chrome_trace(const Profile& profile) {
@@ -73,8 +127,7 @@ std::string chrome_trace(const Profile& profile) {
          {"dur", (event.end - event.begin) * 1e6},
          {"args", {{"value", step.value}, {"type", step.type}, {"module", step.module}}}});
   }
-  // A name that is not UTF-8 must not cost the whole trace.
-  return io::Json{{"traceEvents", events}}.dump(-1, ' ', false, io::Json::error_handler_t::replace);
+  return io::show_json({{"traceEvents", events}});
 }
 
 }  // namespace gradcut

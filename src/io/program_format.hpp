@@ -16,6 +16,8 @@ inline constexpr std::int64_t program_version = 1;
 
 Program load_json(const std::string& path);
 void save_json(const Program& program, const std::string& path);
+/// What `save_json` would write there, in ASCII.
+std::string json_text(const Program& program);
 
 /// `model.json` has its tensors in `model.safetensors`. The name is never read from the file, so no
 /// file can point outside its folder.

@@ -153,7 +153,7 @@ class ProgramWriter {
 };
 
 /// Each input, op and output gets one line, so that files compare well.
-std::string laid_out(const Json& program) {
+std::string laid_out(const Json& program, std::string (*dump)(const Json&)) {
   std::string text =
       fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", program_format, program_version);
   for (const char* key : {"part", "random_streams", "bounds", "input_nests", "output_nests",
@@ -161,9 +161,9 @@ std::string laid_out(const Json& program) {
     const Json* value = optional_field(program, key);
     if (value == nullptr) continue;
     const bool has_lines = value->is_array() && !value->empty();
-    text += fmt::format(
-        ",\n  \"{}\": {}", key,
-        has_lines ? "[\n    " + join(*value, ",\n    ", dump_json) + "\n  ]" : dump_json(*value));
+    text +=
+        fmt::format(",\n  \"{}\": {}", key,
+                    has_lines ? "[\n    " + join(*value, ",\n    ", dump) + "\n  ]" : dump(*value));
   }
   return text + "\n}\n";
 }
@@ -171,10 +171,15 @@ std::string laid_out(const Json& program) {
 }  // namespace
 }  // namespace io
 
+std::string io::json_text(const Program& program) {
+  return io::laid_out(
+      io::ProgramWriter(ir::Graph::of(program)).graph_to_json(ir::Graph::of(program)), show_json);
+}
+
 void io::save_json(const Program& program, const std::string& path) {
   verify(program);
   io::ProgramWriter writer(ir::Graph::of(program));
-  const std::string text = io::laid_out(writer.graph_to_json(ir::Graph::of(program)));
+  const std::string text = io::laid_out(writer.graph_to_json(ir::Graph::of(program)), dump_json);
   const std::string weights_path = io::weights_path(path);
   if (std::error_code ignored; !writer.weights.empty() &&
                                std::filesystem::exists(weights_path, ignored) &&

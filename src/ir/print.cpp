@@ -15,7 +15,7 @@ struct PrintAttribute {
     if constexpr (std::is_arithmetic_v<T>) {
       return fmt::format("{}", value);
     } else {
-      return to_string(value);
+      return escaped(to_string(value));
     }
   }
   std::string operator()(const std::string& text) const { return printable(text); }
@@ -27,7 +27,7 @@ struct PrintAttribute {
 
 std::string declaration(const Graph& graph, ValueId id) {
   const ValueInfo& value = graph.values[id];
-  std::string text = printable(value.name) + ": " + to_string(value.type);
+  std::string text = printable(value.name) + ": " + escaped(to_string(value.type));
   if (value.keep != Keep::automatic) text += fmt::format(" ({})", word_for(value.keep, keep_names));
   return text;
 }

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include <cmath>
+#include "ir/cost.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/positions.hpp"
 #include "ops/products.hpp"
@@ -192,7 +193,11 @@ void define_indexing(OpList& ops) {
              const Site site("index_add", call.seeds[0]);
              return {site.emit({zeros_like(call.inputs[0]), call.inputs[1], call.seeds[0]},
                                call.attributes)};
-           }},
+           },
+           .cost =
+               [](const OpSignature& in) {
+                 return ir::estimated_count(read_type<Picks::slices>(in)[0].shape);
+               }},
           {.can_fail = true});
   ops.add({.name = "index_add",
            .summary = "Adds the third operand to the slices of the first that `gather` would pick.",

@@ -141,13 +141,31 @@ class Splitter {
     return crossing;
   }
 
+  /// What forward computes for backward's sake, such as a ReLU's mask, follows its operands at
+  /// once. At its own place among the backward ops, it would keep them alive until forward ends.
+  std::vector<std::size_t> forward_order() const {
+    std::vector<std::size_t> order(phases_.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::vector<std::size_t> places = order;
+    for (const std::size_t index : order) {
+      if (phases_[index] != Phase::either) continue;
+      places[index] = 0;
+      for (const ValueId input : joint_.nodes[index].inputs) {
+        if (const std::uint32_t node = joint_.values[input].node; node != none)
+          places[index] = std::max(places[index], places[node]);
+      }
+    }
+    std::ranges::stable_sort(order, {}, [&](std::size_t index) { return places[index]; });
+    return order;
+  }
+
   Program forward_half() {
     std::vector<ValueId> roots;
     roots.reserve(returned_.size() + joint_.updates.size());
     for (const Result& result : returned_) roots.push_back(result.value);
     for (const ir::Update& update : joint_.updates) roots.push_back(update.next);
     const std::vector<bool> needed = ir::ancestors(joint_, roots);
-    for (std::size_t index = 0; index < needed.size(); ++index) {
+    for (const std::size_t index : forward_order()) {
       if (!needed[index]) continue;
       if (phases_[index] == Phase::backward) {
         fail("cannot split: an output or update needs {}, which depends on a seed",

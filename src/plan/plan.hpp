@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <string>
 #include <vector>
@@ -185,7 +186,7 @@ struct Plan {
 
 /// As in `matmul+add+relu`.
 std::string op_text(const ir::Node& node);
-/// Each stage and step, with the place of its results.
-std::string to_string(const Plan& plan);
+/// Each stage and step, or just the chosen steps, with the place of its results.
+std::string to_string(const Plan& plan, const std::function<bool(const Step&)>& chosen = {});
 
 }  // namespace gradcut::plan

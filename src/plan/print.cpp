@@ -32,16 +32,20 @@ std::string op_text(const ir::Node& node) {
   return join(body.nodes, "+", [](const ir::Node& inner) { return inner.op->name; });
 }
 
-std::string to_string(const Plan& plan) {
+std::string to_string(const Plan& plan, const std::function<bool(const Step&)>& chosen) {
   std::string text = fmt::format("plan of {}, with an arena of {} bytes\n",
                                  counted(plan.steps.size(), "step"), plan.arena_bytes);
   for (std::size_t stage = 0; stage < plan.stage_count(); ++stage) {
     if (stage == plan.first_backward_stage) text += "backward:\n";
-    if (const std::size_t bands = plan.bands[stage].count; bands > 0)
-      text += fmt::format("{:>5}  in {}:\n", stage, counted(bands, "band"));
+    std::string lines;
     for (std::size_t i = plan.stage_starts[stage]; i < plan.stage_starts[stage + 1]; ++i) {
-      text += fmt::format("{:>5}  {}\n", stage, step_text(plan, plan.steps[plan.order[i]]));
+      const Step& step = plan.steps[plan.order[i]];
+      if (!chosen || chosen(step))
+        lines += fmt::format("{:>5}  {}\n", stage, step_text(plan, step));
     }
+    if (const std::size_t bands = plan.bands[stage].count; bands > 0 && !lines.empty())
+      text += fmt::format("{:>5}  in {}:\n", stage, counted(bands, "band"));
+    text += lines;
   }
   return text;
 }

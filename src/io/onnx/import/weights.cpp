@@ -146,21 +146,6 @@ void refuse_idle_patterns(const std::vector<std::string>& patterns,
 
 }  // namespace
 
-bool matches(std::string_view pattern, std::string_view name) {
-  std::size_t star = pattern.find('*');
-  if (star == std::string_view::npos) return pattern == name;
-  if (!name.starts_with(pattern.substr(0, star))) return false;
-  for (std::size_t at = star; star != std::string_view::npos; star = pattern.find('*')) {
-    name.remove_prefix(at);
-    pattern.remove_prefix(star + 1);
-    const std::string_view piece = pattern.substr(0, pattern.find('*'));
-    at = name.find(piece);
-    if (at == std::string_view::npos) return false;
-    at += piece.size();
-  }
-  return name.ends_with(pattern);
-}
-
 DType converted(DType dtype, const ImportOptions& options) {
   return is_trainable(dtype) ? options.floats.value_or(dtype) : dtype;
 }

@@ -1,6 +1,7 @@
 // Deciding what each initialiser is: a weight to train, a statistic, or a constant.
 #pragma once
 
+#include "base/names.hpp"
 #include "io/onnx/import/survey.hpp"
 
 namespace gradcut::onnx {
@@ -18,8 +19,6 @@ struct Weights {
 Weights sort_weights(const Model& model, const NodeList& nodes,
                      const std::vector<std::string>& outputs, const ImportOptions& options);
 
-/// Whether a name fits a pattern, in which `*` stands for anything.
-bool matches(std::string_view pattern, std::string_view name);
 /// The dtype that the options give a tensor of the file.
 DType converted(DType dtype, const ImportOptions& options);
 

@@ -1,0 +1,16 @@
+// Text for people, which the tool shares with the library. It is no part of the API.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace gradcut::detail {
+
+/// With `\xNN` for each byte that is not UTF-8, that a terminal would obey, or that reorders text.
+std::string escaped(std::string_view text);
+
+/// "; did you mean x?" if one of the known names is close to `name`, and otherwise nothing.
+std::string suggestion(std::string_view name, const std::vector<std::string>& known);
+
+}  // namespace gradcut::detail

@@ -1,0 +1,121 @@
+// The command lines of the commands that look into a model.
+#include <memory>
+
+#include "tool/inspect.hpp"
+#include "tool/model_options.hpp"
+#include "tool/usage.hpp"
+
+namespace tool {
+namespace {
+
+namespace gc = gradcut;
+
+struct Choices {
+  LookRequest look;
+  DumpRequest dump;
+  gc::inspect::Checks checks;
+  std::optional<std::size_t> depth;
+  std::string value;
+  std::string file;
+  double seconds = 1;
+};
+
+CLI::App& add_command(CLI::App& app, Choices& choices, const std::string& name,
+                      const std::string& summary, const std::string& example) {
+  CLI::App& command = *app.add_subcommand(name, summary);
+  LookRequest& look = choices.look;
+  command.footer("Example: gradcut " + name + " model.onnx " + example);
+  add_model(command, look.model);
+  if (name != "report") command.add_flag("--json", look.json, "Print JSON");
+  if (name != "inspect" && name != "why")
+    command.add_flag("--forward", look.forward, "Leave backward out, and run as in eval");
+  command.add_option("--inputs", look.inputs, "As for run; by default they are made up");
+  command
+      .add_option("--memory-budget", look.options.memory_budget,
+                  "The most for the arena, as in 200MB")
+      ->transform(CLI::AsSizeValue(true).description(""));
+  add_device(command, look.options);
+  return command;
+}
+
+void add_seconds(CLI::App& command, double& seconds) {
+  command.add_option("--seconds", seconds, "How long to measure for")
+      ->check(CLI::Range(0.001, 3600.0))
+      ->capture_default_str();
+}
+
+void add_dump(CLI::App& command, DumpRequest& dump) {
+  command
+      .add_option("--stage", dump.stage,
+                  "By default as loaded; a pass stands for the program after it")
+      ->check(one_of(stage_names()));
+  command
+      .add_option("--part", dump.part,
+                  "The list of the pass, or a half of the plan; alone, the stage")
+      ->check(one_of({"joint", "forward", "backward"}));
+  command.add_flag("--diff", dump.diff, "Show what the pass changed");
+  command.add_option("--format", dump.format, "By default text, or by the end of the output")
+      ->check(one_of({"text", "json", "dot", "onnx"}))
+      ->excludes("--json");
+  command.add_option("--output", dump.output, "By default, standard output");
+  add_list(command, "--module", dump.filter.modules,
+           "Only the ops of these modules; * stands for anything");
+  CLI::Option* around =
+      command.add_option("--around", dump.filter.around, "Only the ops near this value")
+          ->allow_extra_args(false);
+  command.add_option("--radius", dump.filter.radius, "How near, in ops")
+      ->needs(around)
+      ->check(CLI::PositiveNumber)
+      ->capture_default_str();
+}
+
+}  // namespace
+
+void add_inspecting_commands(CLI::App& app, int& status) {
+  const auto own = std::make_shared<Choices>();
+
+  CLI::App& inspecting = add_command(
+      app, *own, "inspect", "Tell what a model is, what will be trained, and the memory for that",
+      "--dim batch=32 --depth 2");
+  inspecting.add_option("--depth", own->depth, "The most levels of modules");
+  inspecting.callback([own] { inspect(own->look, own->depth); });
+
+  CLI::App& dumping = add_command(app, *own, "dump", "Show a program at any stage, up to its plan",
+                                  "--stage fuse --part backward --module 'encoder.0' --diff");
+  add_dump(dumping, own->dump);
+  dumping.callback([own] { dump(own->look, own->dump); });
+
+  CLI::App& asking =
+      add_command(app, *own, "why", "Tell why a value is saved or recomputed, or has no gradient",
+                  "relu_3 --dim batch=32");
+  asking.add_option("VALUE", own->value, "Its name")->required();
+  asking.callback([own] { why(own->look, own->value); });
+
+  CLI::App& checking =
+      add_command(app, *own, "check",
+                  "Check a model's structure, its gradients, and one device against another",
+                  "--device cuda --against cpu");
+  checking.add_option_function<std::string>(
+      "--against", [own](const std::string& name) { own->checks.against = gc::Device(name); },
+      "The other device; by default reference");
+  add_list(checking, "--skip", own->checks.skip, "Checks to leave out")
+      ->check(one_of(gc::inspect::check_names()));
+  checking.callback([own, &status] { status = check(own->look, own->checks) ? 0 : 3; });
+
+  CLI::App& profiling =
+      add_command(app, *own, "profile", "Time forward and backward by op, module and half",
+                  "--dim batch=32 --trace steps.json");
+  profiling.add_option("--trace", own->file, "Write a Chrome trace of one call to this file");
+  add_seconds(profiling, own->seconds);
+  profiling.callback([own] { profile(own->look, own->seconds, own->file); });
+
+  CLI::App& reporting =
+      add_command(app, *own, "report", "Write a page with the graph, the memory and the time",
+                  "--dim batch=32 --output report.html");
+  reporting.add_option("--output", own->file, "One file of HTML, which needs no network")
+      ->required();
+  add_seconds(reporting, own->seconds);
+  reporting.callback([own] { report(own->look, own->seconds, own->file); });
+}
+
+}  // namespace tool

@@ -1,0 +1,153 @@
+// Each op runs alone on the operands that the other device had, so no error is handed on. Then the
+// whole runs with all its passes. Where sums cancel, rounding alone can make any difference look
+// large, so a difference counts only if it is well beyond what nudging the operands does.
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtypes.hpp"
+#include "base/fail.hpp"
+#include "gradcut/random.hpp"
+#include "inspect/checks.hpp"
+
+namespace gradcut::inspect {
+namespace {
+
+using ir::Graph;
+using Tensors = std::vector<Tensor>;
+using Verdict = Finding::Verdict;
+
+/// Its length over that of `expected`. It is infinite where only one has a NaN or an infinity.
+double distance(const Tensor& actual, const Tensor& expected) {
+  const std::vector<double> a = actual.to_vector<double>();
+  const std::vector<double> b = expected.to_vector<double>();
+  long double error = 0;
+  long double length = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (std::isfinite(a[i]) && std::isfinite(b[i])) {
+      error += static_cast<long double>(a[i] - b[i]) * (a[i] - b[i]);
+      length += static_cast<long double>(b[i]) * b[i];
+    } else if (a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
+      return INFINITY;
+    }
+  }
+  return error == 0 ? 0 : static_cast<double>(std::sqrt(error / std::max(length, error / 1e12L)));
+}
+
+/// A few roundings of its narrowest float.
+double rounding_of(const Graph& graph) {
+  double rounding = 1e-14;
+  for (const ir::ValueInfo& value : graph.values)
+    rounding =
+        std::max(rounding, is_half(value.type.dtype) ? 8e-3 : (value.type.dtype == f32 ? 5e-7 : 0));
+  return rounding;
+}
+
+class Comparison {
+ public:
+  Comparison(const Trial& trial, Tensors expected, Device other, double least_tolerance)
+      : trial_(trial),
+        expected_(std::move(expected)),
+        other_(other),
+        rounding_(rounding_of(Graph::of(trial.program))),
+        tolerance_(std::max(std::min(100 * rounding_, 0.03), least_tolerance)) {}
+
+  /// The first result that disagrees; empty if none does.
+  std::string objection(const Options& options) {
+    const Tensors actual = trial_.run(options);
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      const double error = distance(actual[i], expected_[i]);
+      if (error <= tolerance_) worst = std::max(worst, error);
+      if (error <= tolerance_ || error <= 20 * distance(nudged()[i], expected_[i])) continue;
+      const Graph& graph = Graph::of(trial_.program);
+      return fmt::format("{} differs by {:.2g} of its length",
+                         printable(graph.name(graph.results[i].value)), error);
+    }
+    return "";
+  }
+
+  /// Of the results that are within the tolerance.
+  double worst = 0;
+
+ private:
+  const Tensors& nudged() {
+    if (!nudged_.empty()) return nudged_;
+    Trial near = trial_;
+    Random random(4);
+    for (Tensor& input : near.inputs) {
+      if (!is_float(input.dtype())) continue;
+      std::vector<double> numbers = input.to_vector<double>();
+      const std::vector<double> noise =
+          random.normal(input.sizes(), rounding_, f64).to_vector<double>();
+      for (std::size_t k = 0; k < numbers.size(); ++k) {
+        // A whole number may be an exponent, and a mask's may be the largest that there is.
+        if (numbers[k] != std::trunc(numbers[k])) numbers[k] *= 1 + noise[k];
+      }
+      input = tensor(numbers).reshape(input.sizes()).to(input.dtype());
+    }
+    return nudged_ = near.run(plain_options(other_));
+  }
+
+  const Trial& trial_;
+  Tensors expected_;
+  Device other_;
+  double rounding_;
+  double tolerance_;
+  Tensors nudged_;
+};
+
+/// The pass or the fast path without which the two agree; empty if there is none.
+std::string culprit(Comparison& whole, const Options& options) {
+  std::vector<std::string> passes = options.passes.joint.names();
+  for (const std::string& name : options.passes.forward.names()) {
+    if (std::ranges::count(passes, name) == 0) passes.push_back(name);
+  }
+  for (const std::string& name : passes) {
+    Options fewer = options;
+    fewer.passes.remove(name);
+    if (whole.objection(fewer).empty()) return "; they agree without the pass " + name;
+  }
+  for (const std::string& name : fast_paths()) {
+    Options fewer = options;
+    fewer.without.push_back(name);
+    if (whole.objection(fewer).empty()) return "; they agree without the fast path " + name;
+  }
+  return "";
+}
+
+}  // namespace
+
+Finding check_agreement(const Trial& trial, const Options& options, Device other) {
+  const std::string devices =
+      fmt::format("{} against {}", to_string(options.device), to_string(other));
+  const Recording recording(trial, other);
+  Options bare = options;
+  bare.passes = Passes::none();
+  bare.memory_budget.reset();
+  std::size_t ops = 0;
+  double worst = 0;
+  for (const ir::Node& node : Graph::of(trial.program).nodes) {
+    const std::optional<Trial> alone = recording.alone(node);
+    if (!alone) continue;
+    Comparison own(*alone, recording.results_of(node), other, 0);
+    if (const std::string objection = own.objection(bare); !objection.empty())
+      return {"", Verdict::failed,
+              fmt::format("{}, the first op that disagrees is {}: {}", devices, ir::describe(node),
+                          objection)};
+    worst = std::max(worst, own.worst);
+    ++ops;
+  }
+  // One ReLU that rounds to the other side changes every gradient before it a little.
+  constexpr double whole_tolerance = 0.01;
+  Comparison whole(trial, recording.outputs(), other, whole_tolerance);
+  Options same_draws = options;
+  same_draws.seed = 0;
+  if (const std::string objection = whole.objection(same_draws); !objection.empty())
+    return {"", Verdict::failed,
+            fmt::format("{}, each op agrees alone, but {}{}", devices, objection,
+                        culprit(whole, same_draws))};
+  return {"", Verdict::passed,
+          fmt::format("{}, {} agree to {:.1e} alone, and the whole to {:.1e}", devices,
+                      counted(ops, "op"), worst, whole.worst)};
+}
+
+}  // namespace gradcut::inspect

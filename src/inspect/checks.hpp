@@ -1,0 +1,13 @@
+// The two checks that compare numbers. Each leaves the name of its Finding to the caller.
+#pragma once
+
+#include "inspect/trial.hpp"
+
+namespace gradcut::inspect {
+
+/// The gradients of a forward program against finite differences.
+Finding check_differences(const Trial& trial, const Options& options);
+/// The results of a program under these options against those of another device.
+Finding check_agreement(const Trial& trial, const Options& options, Device other);
+
+}  // namespace gradcut::inspect

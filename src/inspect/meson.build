@@ -1,0 +1,9 @@
+page_script = ''
+foreach name : ['common', 'graph', 'details', 'memory', 'time', 'main']
+  page_script += fs.read('page' / name + '.js')
+endforeach
+page = configuration_data()
+page.set('HTML', fs.read('page/page.html'))
+page.set('STYLE', fs.read('page/style.css'))
+page.set('SCRIPT', page_script)
+configure_file(input: 'page.hpp.in', output: 'page.hpp', configuration: page)

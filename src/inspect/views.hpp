@@ -1,0 +1,23 @@
+// Seeing through the ops that only rearrange a value.
+#pragma once
+
+#include "passes/save_policy.hpp"
+
+namespace gradcut::inspect {
+
+inline bool is_view(const ir::Node& node) { return passes::is_view_of_first(node); }
+
+/// The value whose memory this one lies in.
+inline ir::ValueId base_of(const ir::Graph& graph, ir::ValueId id) {
+  while (graph.producer(id) != nullptr && is_view(*graph.producer(id)))
+    id = graph.producer(id)->inputs[0];
+  return id;
+}
+
+/// Like `Graph::find`, but `none` for a value that a pass has removed too.
+inline ir::ValueId find_defined(const ir::Graph& graph, const std::string& name) {
+  const ir::ValueId id = graph.find(name);
+  return id != ir::none && graph.is_defined(id) ? id : ir::none;
+}
+
+}  // namespace gradcut::inspect
