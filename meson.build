@@ -3,7 +3,7 @@ project(
   'cpp',
   version: '0.1.0',
   license: 'Apache-2.0',
-  meson_version: '>=0.61',
+  meson_version: '>=0.64',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'],
 )
 
@@ -15,8 +15,25 @@ fs = import('fs')
 fmt_dep = dependency('fmt', include_type: 'system')
 threads_dep = dependency('threads')
 
+version_flag = '-DGRADCUT_VERSION="@0@"'.format(meson.project_version())
+# A wheel holds the package, with the library and the tool inside it, and nothing else.
+is_wheel = get_option('wheel')
+is_whole = not is_wheel and not meson.is_subproject()
+if is_wheel or get_option('python') != ''
+  python = import('python').find_installation(get_option('python'), pure: false)
+  package_dir = python.get_install_dir() / 'gradcut'
+endif
+
 subdir('src')
-subdir('programs')
-if get_option('tests')
+if not meson.is_subproject()
+  subdir('programs')
+endif
+if is_whole
+  subdir('packaging')
+endif
+if is_variable('python')
+  subdir('python')
+endif
+if is_whole and get_option('tests')
   subdir('tests')
 endif

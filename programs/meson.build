@@ -1,11 +1,11 @@
-program_deps = [gradcut_dep, fmt_dep]
+# The tool links the shared library, which shows that this exports all that it should.
+program_deps = [gradcut_shared_dep, fmt_dep]
 program_include = include_directories('.')
 
 workloads = static_library(
   'workloads',
   'tool/workloads.cpp',
-  include_directories: program_include,
-  dependencies: gradcut_dep,
+  include_directories: [program_include, public_include],
 )
 
 gradcut_tool = executable(
@@ -30,13 +30,20 @@ gradcut_tool = executable(
   ),
   link_with: workloads,
   include_directories: program_include,
-  cpp_args: '-DGRADCUT_VERSION="@0@"'.format(meson.project_version()),
+  cpp_args: version_flag,
   dependencies: program_deps + [dependency('CLI11', include_type: 'system')],
+  link_args: beside_flags,
+  install: true,
+  install_dir: is_wheel ? package_dir : get_option('bindir'),
+  install_rpath: is_wheel ? '$ORIGIN' : '$ORIGIN/..' / get_option('libdir'),
 )
+if is_wheel
+  subdir_done()
+endif
 
 examples = []
 foreach name : ['convolution', 'custom_op', 'fashion_mnist', 'fine_tune', 'gpt', 'host_loss', 'physics']
-  examples += executable(name, 'examples' / name + '.cpp', dependencies: gradcut_dep)
+  examples += executable(name, 'examples' / name + '.cpp', dependencies: gradcut_shared_dep)
 endforeach
 
 executable(
@@ -62,6 +69,7 @@ if mpi_dep.found()
     cpp_args: '-DOMPI_SKIP_MPICXX',
     include_directories: public_include,
     dependencies: mpi_dep,
+    install: true,
   )
 endif
 

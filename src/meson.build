@@ -53,6 +53,12 @@ sources = files(
   'base/sizes.cpp',
   'base/storage.cpp',
   'base/tensor.cpp',
+  'c/boundary.cpp',
+  'c/functions.cpp',
+  'c/models.cpp',
+  'c/settings.cpp',
+  'c/tensors.cpp',
+  'c/training.cpp',
   'inspect/agreement.cpp',
   'inspect/check.cpp',
   'inspect/diff.cpp',
@@ -297,6 +303,30 @@ gradcut_library = static_library(
   sources + cuda_sources,
   include_directories: [public_include, private_include],
   dependencies: library_deps,
+  cpp_args: version_flag,
+  gnu_symbol_visibility: 'inlineshidden',
+  install: is_whole,
+)
+
+# Structs of options may grow in a minor version, so each has a soname of its own.
+abi_version = '.'.join(meson.project_version().split('.')[0], meson.project_version().split('.')[1])
+if is_wheel
+  shared_settings = {'install_dir': package_dir}
+else
+  shared_settings = {'version': meson.project_version(), 'soversion': abi_version}
+endif
+# In a wheel, all that a file needs lies beside it.
+beside_flags = is_wheel ? ['-Wl,-rpath,$ORIGIN'] : []
+gradcut_shared = shared_library(
+  'gradcut',
+  link_whole: gradcut_library,
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'exports.map', '-Wl,-Bsymbolic-functions'] + beside_flags,
+  link_depends: 'exports.map',
+  build_by_default: not meson.is_subproject(),
+  install: not meson.is_subproject(),
+  kwargs: shared_settings,
 )
 
 gradcut_dep = declare_dependency(include_directories: public_include, link_with: gradcut_library)
+gradcut_shared_dep = declare_dependency(include_directories: public_include, link_with: gradcut_shared)
+meson.override_dependency('gradcut', gradcut_dep)

@@ -36,6 +36,7 @@ test_files = [
   'backend/fast_paths',
   'base/dim',
   'base/tensor',
+  'c/api',
   'cli/examples',
   'cli/inspect',
   'cli/models',
@@ -72,6 +73,7 @@ test_files = [
   'runtime/call_boundary',
   'runtime/checked',
   'runtime/custom_op',
+  'runtime/guest',
   'runtime/hooks',
   'runtime/profile',
   'runtime/scopes',
@@ -110,7 +112,7 @@ foreach file : test_files
       suite + '_' + name,
       file + '_test.cpp',
       include_directories: test_include,
-      dependencies: test_deps,
+      dependencies: test_deps + (name == 'guest' ? [dependency('tbb')] : []),
       link_with: [support, test_main],
       override_options: quick_build,
     ),
@@ -229,3 +231,29 @@ test(
   suite: 'cli',
   timeout: 300,
 )
+
+if get_option('b_sanitize') == 'none'
+  test(
+    'consumers',
+    find_program('python3'),
+    args: [files('install/install_test.py'), meson.project_build_root()],
+    env: {'PYTHONDONTWRITEBYTECODE': '1'},
+    depends: [gradcut_library, gradcut_tool, mpi_modules],
+    suite: 'install',
+    timeout: 600,
+  )
+  # It is compiled here too, for the compiler's warnings and the linter.
+  executable('consumer', 'install/consumer/tune.cpp', dependencies: gradcut_shared_dep, override_options: quick_build)
+endif
+
+if is_variable('python')
+  test(
+    'pytest',
+    python,
+    args: ['-B', '-m', 'pytest', '-q', '-p', 'no:cacheprovider', meson.current_source_dir() / 'python'],
+    env: {'PYTHONPATH': meson.project_build_root() / 'python'},
+    depends: python_package,
+    suite: 'python',
+    timeout: 600,
+  )
+endif

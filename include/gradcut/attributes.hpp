@@ -12,6 +12,7 @@
 #include "gradcut/tensor.hpp"
 #include "gradcut/type.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 class Program;
@@ -57,3 +58,4 @@ class Attributes {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

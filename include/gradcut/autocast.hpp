@@ -6,6 +6,7 @@
 
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 enum class AutocastLevel : std::uint8_t {
@@ -32,3 +33,4 @@ struct AutocastOptions {
 Program autocast(Program program, const AutocastOptions& options = {});
 
 }  // namespace gradcut
+#pragma GCC visibility pop

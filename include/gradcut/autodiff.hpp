@@ -8,6 +8,7 @@
 #include "gradcut/op_def.hpp"
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// The joint program: the program in training mode, followed by its backward ops.
@@ -54,3 +55,4 @@ Values with_hooks(const Values& inputs, const std::function<Values(const Values&
                   std::source_location where = std::source_location::current());
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -12,15 +12,12 @@
 #include <string_view>
 #include <vector>
 
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/tensor.hpp"
 #include "gradcut/tree.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
-
-namespace runtime {
-struct ResultBlock;
-struct CallAccess;
-}  // namespace runtime
 
 /// The outputs of a call, or the gradients of a backward call. They are never overwritten.
 ///
@@ -100,3 +97,4 @@ class CallOverride {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

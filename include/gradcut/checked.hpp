@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 enum class StopAt : std::uint8_t { nothing, nan, non_finite };
@@ -42,3 +43,4 @@ struct CheckLog {
 std::string to_string(const CheckLog& log);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

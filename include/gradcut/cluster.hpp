@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// All ranks make the same calls in the same order, one at a time but not always from one thread.
@@ -25,9 +26,10 @@ class Cluster {
 };
 
 /// The ranks that mpirun has started this process among; null if it is alone. It loads the module
-/// `libgradcut_mpi.so`, from beside the executable or from where the loader looks. Call it once.
-/// If `train` throws, the other ranks are left waiting: let the error end the process, which ends
-/// the job.
+/// `libgradcut_mpi.so`, from beside the executable or the library, or from where the loader looks.
+/// Call it once. If `train` throws, the other ranks are left waiting: let the error end the
+/// process, which ends the job.
 std::shared_ptr<Cluster> mpi_cluster();
 
 }  // namespace gradcut
+#pragma GCC visibility pop

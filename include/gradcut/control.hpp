@@ -7,6 +7,7 @@
 
 #include "gradcut/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Runs one branch, chosen by a boolean of one element. Both must return the same types.
@@ -44,3 +45,4 @@ Scanned scan(const Values& initial, const Values& sequences,
              std::source_location where = std::source_location::current());
 
 }  // namespace gradcut
+#pragma GCC visibility pop

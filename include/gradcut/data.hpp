@@ -11,6 +11,7 @@
 
 #include "gradcut/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Tensors by name, whose first dim goes along the rows.
@@ -76,3 +77,4 @@ struct Table {
 Table load_csv(const std::string& path, const CsvOptions& options = {});
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -5,6 +5,7 @@
 #include <string>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// The type of a tensor's elements.
@@ -70,3 +71,4 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// What the library throws for bad input. The message names the values and shapes involved.
@@ -11,3 +12,4 @@ class Error : public std::runtime_error {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -7,9 +7,11 @@
 #include <utility>
 
 #include "gradcut/call.hpp"
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/options.hpp"
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 namespace detail {
@@ -17,10 +19,6 @@ class TraceCache;
 }
 
 namespace runtime {
-class Engine;
-struct Executable;
-struct Scope;
-
 /// The use of one scope, which goes back to its pool when the lease ends.
 struct ReturnScope {
   std::shared_ptr<Engine> engine;
@@ -108,6 +106,8 @@ class PlanInfo {
   std::shared_ptr<const runtime::Executable> executable_;
 };
 
+std::string to_string(const PlanInfo& plan);
+
 /// A program that is ready to be called, from any number of threads at once.
 /// It shares the tensors of the program's parameters and buffers, and reads them at each call.
 class Function {
@@ -161,3 +161,4 @@ class Function {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

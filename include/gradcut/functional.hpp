@@ -6,6 +6,7 @@
 
 #include "gradcut/ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// x weight^T + bias.
@@ -133,3 +134,4 @@ struct RotaryOptions {
 Value rotary(const Operand& x, const RotaryOptions& options = {});
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "gradcut/options.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 struct GradcheckOptions {
@@ -31,3 +32,4 @@ GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inp
                           const GradcheckOptions& options = {});
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "gradcut/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Lies beyond the end of any dim, and its negative before the start.
@@ -49,3 +50,4 @@ class Index {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

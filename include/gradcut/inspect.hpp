@@ -13,6 +13,7 @@
 #include "gradcut/options.hpp"
 #include "gradcut/profile.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::inspect {
 
 using Dims = std::map<std::string, std::int64_t>;
@@ -205,3 +206,4 @@ std::vector<BudgetPoint> budget_curve(const Subject& subject, double seconds = 1
 std::string report(const Subject& subject, const std::string& title, double seconds = 1);
 
 }  // namespace gradcut::inspect
+#pragma GCC visibility pop

@@ -8,6 +8,7 @@
 
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Writes a program as JSON. Its parameters, buffers and large constants go beside it, in a file of
@@ -42,3 +43,4 @@ void save_file(std::string_view bytes, const std::string& path);
 Tensor load_idx(const std::string& path);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

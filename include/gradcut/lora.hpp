@@ -7,6 +7,7 @@
 
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 struct LoraOptions {
@@ -29,3 +30,4 @@ Program add_lora(Program program, const LoraOptions& options = {});
 Program merge_lora(Program original, const Program& adapted);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

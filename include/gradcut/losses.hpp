@@ -3,6 +3,7 @@
 
 #include "gradcut/ops.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// `batch_mean` divides the sum by the first dim.
@@ -49,3 +50,4 @@ struct KlOptions {
 Value kl_div(const Operand& log_prediction, const Operand& target, const KlOptions& options = {});
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 #include "gradcut/value.hpp"
 #include "gradcut/view.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// What a type rule or a cost rule is asked about.
@@ -107,3 +108,4 @@ const OpDef& find_op(std::string_view name);
 std::vector<std::string> op_names();
 
 }  // namespace gradcut
+#pragma GCC visibility pop

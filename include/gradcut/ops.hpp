@@ -14,6 +14,7 @@
 #include "gradcut/index.hpp"
 #include "gradcut/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Appends any op by its name, such as a custom one, to the program that the operands belong to.
@@ -237,3 +238,4 @@ Value scatter(const Operand& x, const Operand& indices, const Operand& updates, 
               Combine combine = Combine::replace);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -13,6 +13,7 @@
 
 #include "gradcut/function.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 // In all but AdamW, `weight_decay` times the weight is added to its gradient.
@@ -228,3 +229,4 @@ class Scheduler {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

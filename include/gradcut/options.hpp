@@ -12,6 +12,7 @@
 #include "gradcut/split.hpp"
 #include "gradcut/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Edits to the programs that a Function derives. Each list runs in order, once, when its program
@@ -80,3 +81,4 @@ std::vector<std::string> instruction_sets();
 std::vector<std::string> fast_paths();
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// A function from a program to one that computes the same, with the same interface.
@@ -67,3 +68,4 @@ Program rewrite(Program program,
                 const std::function<std::vector<Value>(Program&, const Op&)>& rule);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// One step of a plan. Its figures are for one repeat of the profiled calls.
@@ -73,3 +74,4 @@ std::string to_json(const Profile& profile);
 std::string chrome_trace(const Profile& profile);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -12,6 +12,7 @@
 #include "gradcut/type.hpp"
 #include "gradcut/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// A description of one op of a program.
@@ -160,3 +161,4 @@ void verify(const Program& program);
 std::string to_string(const Program& program);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -4,6 +4,7 @@
 
 #include "gradcut/tensor.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Makes random tensors on the host: initial weights, test data, the order of an epoch.
@@ -28,3 +29,4 @@ class Random {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// The most dims that a tensor or value can have.
@@ -42,3 +43,4 @@ class Sizes {
 std::string to_string(const Sizes& sizes);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Which forward values are saved for backward. The others are computed again.
@@ -46,3 +47,4 @@ Split split(const Program& joint, SavePolicy policy = SavePolicy::min_cut);
 std::string to_string(const Crossing& crossing);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -9,18 +9,16 @@
 #include <string_view>
 #include <vector>
 
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/dtype.hpp"
 #include "gradcut/sizes.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 class Tensor;
 
 namespace detail {
-class Storage;
-struct TensorAccess;
-struct TensorHeader;
-
 /// Marks a tensor's storage as being written for as long as it lives.
 class WriteLease {
  public:
@@ -183,3 +181,4 @@ Tensor from_bytes(std::string_view bytes, DType dtype, const Sizes& sizes);
 std::string to_string(const Tensor& tensor);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

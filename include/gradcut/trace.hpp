@@ -13,6 +13,7 @@
 #include "gradcut/detail/tracing.hpp"
 #include "gradcut/function.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Calls `f` with an input for each Input, Type or example Tensor, and with other arguments as they
@@ -113,3 +114,4 @@ auto grad(F&& f, Options options = {}) {
 }
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -18,6 +18,7 @@
 #include "gradcut/lora.hpp"
 #include "gradcut/optimisers.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// By the outputs' names. The first is always called `loss`.
@@ -86,7 +87,7 @@ struct TrainOptions {
   bool shuffle = true;
   /// Of the shuffling. `Options::seed` is that of dropout.
   std::uint64_t seed = 0;
-  /// Reads the next batch during this one's call, on another thread.
+  /// Reads the next batch during this one's call, on another thread, unless there may be just one.
   bool prefetch = true;
 
   Data validation = {};
@@ -130,3 +131,4 @@ std::string to_csv(const History& history);
 std::string to_svg(const History& history);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -10,6 +10,7 @@
 
 #include "gradcut/error.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// A leaf of a tree that is not a tensor. It keeps the value that it had when the program was
@@ -93,3 +94,4 @@ class Tree {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -6,15 +6,12 @@
 #include <string>
 #include <vector>
 
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/dtype.hpp"
 #include "gradcut/sizes.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
-
-namespace detail {
-struct Polynomial;
-struct DimAccess;
-}  // namespace detail
 
 /// One dim of a value: a number, a symbol such as `batch`, arithmetic on those, or unknown.
 /// A symbol takes its number from the inputs of each call.
@@ -52,6 +49,13 @@ class Dim {
   std::shared_ptr<const detail::Polynomial> polynomial_;
 };
 
+// A friend is visible only if it is declared outside too.
+Dim operator+(const Dim& a, const Dim& b);
+Dim operator-(const Dim& a, const Dim& b);
+Dim operator*(const Dim& a, const Dim& b);
+Dim operator/(const Dim& a, const Dim& b);
+bool operator==(const Dim& a, const Dim& b);
+
 using Shape = std::vector<Dim>;
 
 /// The type of a value in a program.
@@ -79,3 +83,4 @@ std::string to_string(const Shape& shape);
 std::string to_string(const Type& type);
 
 }  // namespace gradcut
+#pragma GCC visibility pop

@@ -4,20 +4,19 @@
 #include <initializer_list>
 #include <memory>
 #include <source_location>
+#include <span>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
 
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/tensor.hpp"
 #include "gradcut/type.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
-
-namespace ir {
-class Graph;
-}
 
 class Index;
 
@@ -46,6 +45,7 @@ class Value {
   /// Indexing, as in PyTorch: `x[-1]`, `x[{gc::all, gc::Slice(0, 8, 2), gc::new_axis, rows}]`.
   Value operator[](const Index& index) const;
   Value operator[](std::initializer_list<Index> indices) const;
+  Value operator[](std::span<const Index> indices) const;
 
   template <class T = void>
   explicit operator bool() const {
@@ -99,3 +99,4 @@ class Operand {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

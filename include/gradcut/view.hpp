@@ -6,6 +6,7 @@
 #include "gradcut/dtype.hpp"
 #include "gradcut/sizes.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut {
 
 /// Elements in memory that something else owns: what a kernel reads and writes.
@@ -29,3 +30,4 @@ struct View {
 };
 
 }  // namespace gradcut
+#pragma GCC visibility pop

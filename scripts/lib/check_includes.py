@@ -18,6 +18,7 @@ LAYERS = [
     "inspect",
     "nn",
     "train",
+    "c",
 ]
 # These, and the programs, are built on the public headers alone.
 PUBLIC_ONLY = {"nn", "train"}
@@ -37,7 +38,7 @@ def fault(path: Path, included: str) -> str | None:
         return f"{folder} is not among the layers in {Path(__file__).name}"
     if target[0] not in LAYERS or (top == "src" and target[0] == folder != "backend"):
         return None
-    if top == "programs" or folder in PUBLIC_ONLY:
+    if top in {"programs", "python"} or folder in PUBLIC_ONLY:
         return "it is built on the public headers alone"
     if LAYERS.index(target[0]) > LAYERS.index(folder):
         return f"{target[0]} comes after {folder}"
@@ -47,7 +48,7 @@ def fault(path: Path, included: str) -> str | None:
 
 
 def faults(root: Path) -> Iterator[str]:
-    for top in ["include", "src", "programs"]:
+    for top in ["include", "src", "programs", "python"]:
         for file in sorted((root / top).rglob("*.[ch]pp")):
             path = file.relative_to(root)
             for included in INCLUDE.findall(file.read_text()):

@@ -1,4 +1,4 @@
-"""Adds up the doctest cases in Meson's test logs, and prints "N passed, N failed"."""
+"""Adds up the cases in Meson's test logs, and prints "N passed, N failed"."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 SUMMARY = re.compile(r"test cases: *\d+ \| *(\d+) passed \| *(\d+) failed")
+PYTHON_SUMMARY = re.compile(r"^(\d+) passed", re.MULTILINE)
 
 
 def main() -> int:
@@ -21,6 +22,8 @@ def main() -> int:
                 continue
             summary = SUMMARY.search(test["stdout"] or "")
             good, bad = map(int, summary.groups()) if summary else (int(test["result"] == "OK"), 0)
+            if cases := PYTHON_SUMMARY.search(test["stdout"] or ""):
+                good = int(cases[1])
             passed += good
             # A crash, or a sanitizer's report at exit, fails a program without failing a case.
             failed += max(bad, test["result"] != "OK")

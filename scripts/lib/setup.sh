@@ -39,13 +39,24 @@ need_venv() {
 
 # The frameworks that we are timed and checked against. They take a few gigabytes.
 need_peers() {
-  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime matplotlib
+  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime matplotlib pytest
 }
 
 # configure FOLDER [MESON OPTION...]
 configure() {
   need_packages "${build_packages[@]}"
   [[ -f "$1/build.ninja" ]] || meson setup "$@" >&2
+}
+
+# The main build, with the Python package and, if it is installed, MPI.
+configure_all() {
+  need_packages python3-dev
+  need_venv python 'nanobind>=3.1,<4' numpy pytest
+  configure build "-Dpython=$cache_dir/python/bin/python"
+  # The folder may be from before either was there.
+  if ! grep -q '_core' build/build.ninja || { command -v mpicxx >/dev/null && ! grep -q gradcut_mpi build/build.ninja; }; then
+    meson setup --reconfigure build "-Dpython=$cache_dir/python/bin/python" >&2
+  fi
 }
 
 # build FOLDER [TARGET...]

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
-ROOTS = [Path(name) for name in ["include", "src", "programs", "tests"]]
+ROOTS = [Path(name) for name in ["include", "src", "programs", "python", "tests"]]
 ON_MPI = [Path("programs/mpi/module.cpp"), Path("tests/distributed/mpi_test.cpp")]
 
 
@@ -34,20 +34,20 @@ def main() -> int:
     cache.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([tool, "--version"], text=True)
     commands = {
-        (build / entry["file"]).resolve().relative_to(Path.cwd()): entry["command"]
+        (build / entry["file"]).resolve(): entry["command"]
         for entry in json.loads((build / "compile_commands.json").read_text())
     }
     sources = sorted(source for root in ROOTS for source in root.rglob("*.cpp"))
 
     def passes(source: Path) -> bool:
-        if source not in commands and ("cuda" in source.parts or source in ON_MPI):
+        if source.resolve() not in commands and ("cuda" in source.parts or source in ON_MPI):
             return True  # some are built only with the toolkit or MPI, and one only without
-        if source not in commands:
+        if source.resolve() not in commands:
             print(f"{source} is not part of the build")
             return False
         settings = [folder / ".clang-tidy" for folder in source.parents]
         texts = [path.read_text() for path in settings + reached_from(source) if path.exists()]
-        key = hashlib.sha256(json.dumps([version, commands[source], texts]).encode())
+        key = hashlib.sha256(json.dumps([version, commands[source.resolve()], texts]).encode())
         record = cache / key.hexdigest()
         if not record.exists():
             command = [tool, "--quiet", "-p", str(build), str(source)]

@@ -1,5 +1,6 @@
 #include "backend/threads.hpp"
 
+#include <tbb/global_control.h>
 #include <tbb/task_arena.h>
 #include <tbb/task_group.h>
 
@@ -12,6 +13,8 @@
 #include <optional>
 #include <span>
 #include <thread>
+
+#include "base/float_state.hpp"
 
 namespace gradcut::backend {
 namespace {
@@ -96,6 +99,7 @@ class SpinningTeam final : public Team {
   static constexpr std::uint64_t dismissed = ~std::uint64_t{0};
 
   void help(std::size_t worker) {
+    const DefaultFloatState usual;
     for (std::uint64_t seen = 0; await_job(seen);) work(worker);
     desks_[worker].is_manned.store(false, std::memory_order_release);
   }
@@ -160,7 +164,8 @@ void gather_up_to(std::size_t workers, bool spins, Callback<Team&> use) {
 }  // namespace
 
 std::size_t available_threads() {
-  return static_cast<std::size_t>(std::max(tbb::this_task_arena::max_concurrency(), 1));
+  return std::min(static_cast<std::size_t>(std::max(tbb::this_task_arena::max_concurrency(), 1)),
+                  tbb::global_control::active_value(tbb::global_control::max_allowed_parallelism));
 }
 
 void Team::gather(std::size_t workers, bool spins, Callback<Team&> use) {

@@ -44,12 +44,14 @@ double rounding_of(const Graph& graph) {
 
 class Comparison {
  public:
-  Comparison(const Trial& trial, Tensors expected, Device other, double least_tolerance)
+  Comparison(const Trial& trial, Tensors expected, Device other, double least_tolerance,
+             double least_nudge = 0)
       : trial_(trial),
         expected_(std::move(expected)),
         other_(other),
         rounding_(rounding_of(Graph::of(trial.program))),
-        tolerance_(std::max(std::min(100 * rounding_, 0.03), least_tolerance)) {}
+        tolerance_(std::max(std::min(100 * rounding_, 0.03), least_tolerance)),
+        nudge_(std::max(rounding_, least_nudge)) {}
 
   /// The first result that disagrees; empty if none does.
   std::string objection(const Options& options) {
@@ -57,7 +59,7 @@ class Comparison {
     for (std::size_t i = 0; i < actual.size(); ++i) {
       const double error = distance(actual[i], expected_[i]);
       if (error <= tolerance_) worst = std::max(worst, error);
-      if (error <= tolerance_ || error <= 20 * distance(nudged()[i], expected_[i])) continue;
+      if (error <= tolerance_ || error <= 10 * distance(nudged()[i], expected_[i])) continue;
       const Graph& graph = Graph::of(trial_.program);
       return fmt::format("{} differs by {:.2g} of its length",
                          printable(graph.name(graph.results[i].value)), error);
@@ -77,7 +79,7 @@ class Comparison {
       if (!is_float(input.dtype())) continue;
       std::vector<double> numbers = input.to_vector<double>();
       const std::vector<double> noise =
-          random.normal(input.sizes(), rounding_, f64).to_vector<double>();
+          random.normal(input.sizes(), nudge_, f64).to_vector<double>();
       for (std::size_t k = 0; k < numbers.size(); ++k) {
         // A whole number may be an exponent, and a mask's may be the largest that there is.
         if (numbers[k] != std::trunc(numbers[k])) numbers[k] *= 1 + noise[k];
@@ -92,6 +94,7 @@ class Comparison {
   Device other_;
   double rounding_;
   double tolerance_;
+  double nudge_;
   Tensors nudged_;
 };
 
@@ -136,9 +139,10 @@ Finding check_agreement(const Trial& trial, const Options& options, Device other
     worst = std::max(worst, own.worst);
     ++ops;
   }
-  // One ReLU that rounds to the other side changes every gradient before it a little.
+  // One ReLU that rounds to the other side changes every gradient before it a little. The nudge
+  // is well above the error of any one op, so that it turns some ReLUs too.
   constexpr double whole_tolerance = 0.01;
-  Comparison whole(trial, recording.outputs(), other, whole_tolerance);
+  Comparison whole(trial, recording.outputs(), other, whole_tolerance, std::min(10 * worst, 0.01));
   Options same_draws = options;
   same_draws.seed = 0;
   if (const std::string objection = whole.objection(same_draws); !objection.empty())

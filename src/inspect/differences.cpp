@@ -84,15 +84,14 @@ struct Slopes {
 
 class Probe {
  public:
-  Probe(const Trial& trial, const Options& options)
+  Probe(const Trial& trial, const Options& options, double wide_step)
       : trial_(trial), function_(trial.program, options) {
     const Graph& graph = Graph::of(trial.program);
     for (const ir::ValueInfo& value : graph.values) {
       if (value.type.dtype == f32) rounding_ = std::max(rounding_, 1e-7);
       if (is_half(value.type.dtype)) rounding_ = 4e-3;
     }
-    // Few of a large network's ReLUs may change sides, so in float64 the step is short.
-    step_ = rounding_ < 1e-10 ? 1e-8 : std::cbrt(rounding_) / 2;
+    step_ = rounding_ < 1e-10 ? wide_step : std::cbrt(rounding_) / 2;
     for (std::size_t i = 0; i < trial.inputs.size(); ++i) {
       const Tensor& input = trial.inputs[i];
       const bool varies =
@@ -159,7 +158,9 @@ class Probe {
       const double rise = y[2][k] - y[0][k];
       const double noise = 20 * rounding_ * (std::abs(y[1][k]) + size);
       const bool is_kinked =
-          std::abs(y[2][k] - 2 * y[1][k] + y[0][k]) > 2 * tolerance * std::abs(rise) + 4 * noise;
+          std::abs(y[2][k] - 2 * y[1][k] + y[0][k]) > 2 * tolerance * std::abs(rise) + 4 * noise ||
+          (rounding_ < 1e-10 &&
+           std::abs(rise) > 0.1 * (std::abs(y[1][k]) + size) + 1e-3);  // a jump
       if (!is_tame(k) || is_kinked) {
         weights[k] = 0;
         found.kinked += is_tame(k) ? 1 : 0;
@@ -181,6 +182,15 @@ class Probe {
   std::array<std::vector<Tensor>, 2> sides_;
 };
 
+/// Few of a large network's ReLUs may change sides, so the step is short. The rounding of a long
+/// sum can drown that, and so there is a second try.
+Slopes slopes_of(const Trial& trial, const Options& options) {
+  const Slopes first = Probe(trial, options, 1e-8).slopes();
+  if (first.agree()) return first;
+  const Slopes second = Probe(trial, options, 1e-6).slopes();
+  return second.agree() && second.kinked <= first.kinked ? second : first;
+}
+
 std::string figures(const Slopes& slopes) {
   return fmt::format("along a random direction the gradients give {:.8g}, and differences {:.8g}",
                      slopes.claimed, slopes.measured);
@@ -190,7 +200,7 @@ std::string figures(const Slopes& slopes) {
 
 Finding check_differences(const Trial& trial, const Options& options) {
   const Trial wide = precise(trial);
-  const Slopes whole = Probe(wide, options).slopes();
+  const Slopes whole = slopes_of(wide, options);
   if (whole.smooth + whole.kinked == 0)
     return {"", Verdict::skipped, "no output has a finite element with a gradient"};
   if (whole.agree() && whole.smooth > whole.kinked) return {"", Verdict::passed, figures(whole)};
@@ -207,7 +217,7 @@ Finding check_differences(const Trial& trial, const Options& options) {
     }
     // An op that no gradient goes through needs no rule.
     if (!node.op->gradient && !node.op->decompose && node.op->kind != ir::OpKind::control) continue;
-    const Slopes own = Probe(*alone, plain_options(Device())).slopes();
+    const Slopes own = slopes_of(*alone, plain_options(Device()));
     if (!own.agree() && std::isfinite(own.claimed))
       return {
           "", Verdict::failed,

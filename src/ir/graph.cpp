@@ -1,10 +1,21 @@
 #include "ir/graph.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <utility>
 
 #include "base/dims.hpp"
 #include "base/fail.hpp"
+#include "gradcut/detail/location.hpp"
+
+namespace gradcut {
+namespace {
+std::atomic<std::string (*)()> location_source = nullptr;
+}
+
+void detail::set_location_source(std::string (*source)()) { location_source = source; }
+
+}  // namespace gradcut
 
 namespace gradcut::ir {
 namespace {
@@ -64,6 +75,9 @@ void check_type(const Type& type) {
 }
 
 std::string location_text(const std::source_location& where) {
+  if (const auto source = location_source.load()) {
+    if (std::string text = source(); !text.empty()) return text;
+  }
   const std::string_view path = where.file_name();
   return fmt::format("{}:{}", path.substr(path.find_last_of("/\\") + 1), where.line());
 }

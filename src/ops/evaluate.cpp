@@ -4,6 +4,7 @@
 
 #include "base/dims.hpp"
 #include "base/elements.hpp"
+#include "base/float_state.hpp"
 #include "base/storage.hpp"
 #include "ir/cost.hpp"
 
@@ -35,6 +36,7 @@ bool is_foldable(const ir::Graph& graph, const ir::Node& node) {
 
 std::vector<Tensor> fold(const ir::Graph& graph, const ir::Node& node) {
   if (!is_foldable(graph, node)) return {};
+  const DefaultFloatState usual;
   std::vector<View> inputs;
   inputs.reserve(node.inputs.size());
   for (const ir::ValueId input : node.inputs) inputs.push_back(view_of(*graph.constant(input)));

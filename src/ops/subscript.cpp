@@ -63,6 +63,10 @@ Value Value::operator[](const Index& index) const {
 }
 
 Value Value::operator[](std::initializer_list<Index> indices) const {
+  return (*this)[std::span(indices.begin(), indices.size())];
+}
+
+Value Value::operator[](std::span<const Index> indices) const {
   if (indices.size() == 0) return *this;
   const ops::Site site("index", Operand(*this, indices.begin()->where()));
   const auto marks = [&](IndexMark mark) {

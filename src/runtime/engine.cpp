@@ -8,6 +8,7 @@
 #include "backend/reference/reference.hpp"
 #include "backend/threads.hpp"
 #include "base/fail.hpp"
+#include "base/float_state.hpp"
 #include "base/storage.hpp"
 #include "runtime/interpreter.hpp"
 
@@ -109,12 +110,14 @@ std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs)
 }
 
 std::shared_ptr<const Executable> Engine::executable(CallKind kind, const Arguments& inputs) {
+  const DefaultFloatState usual;
   return plan_for(kind == CallKind::backward ? CallKind::forward : kind,
                   Slots(inputs, inputs_, "input", false))
       ->executable;
 }
 
 Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Action action) {
+  const DefaultFloatState usual;
   const Slots slots(inputs, inputs_, "input", false);
   lease = Lease(plans_->cache.take(plan_for(kind, slots)).release(), {shared_from_this()});
   Scope& scope = *lease;
@@ -241,6 +244,7 @@ void Engine::bind_seeds(Scope& scope, const Arguments& seeds) const {
 }
 
 Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
+  const DefaultFloatState usual;
   Scope& scope = *lease;
   const plan::Plan& plan = scope.executable->plan;
   const Variant& joint = variant(CallKind::forward);

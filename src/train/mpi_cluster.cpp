@@ -8,6 +8,10 @@
 #include "train/common.hpp"
 
 namespace gradcut {
+namespace {
+/// Its address tells which file the library was loaded from.
+const char anchor = 0;
+}  // namespace
 
 std::shared_ptr<Cluster> mpi_cluster() {
   bool has_company = false;
@@ -20,11 +24,17 @@ std::shared_ptr<Cluster> mpi_cluster() {
 
   const std::filesystem::path name = "libgradcut_mpi.so";
   std::error_code ignored;
-  const std::filesystem::path beside =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path() / name;
-  // Global, since MPI's own plug-ins look for its symbols. It is never unloaded.
-  void* const module =
-      dlopen((exists(beside, ignored) ? beside : name).c_str(), RTLD_NOW | RTLD_GLOBAL);
+  Dl_info library{};
+  dladdr(&anchor, &library);
+  void* module = nullptr;
+  for (const std::filesystem::path& folder :
+       {std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path(),
+        std::filesystem::path(library.dli_fname == nullptr ? "" : library.dli_fname).parent_path(),
+        std::filesystem::path()}) {
+    // Global, since MPI's own plug-ins look for its symbols. It is never unloaded.
+    if (module == nullptr && (folder.empty() || exists(folder / name, ignored)))
+      module = dlopen((folder / name).c_str(), RTLD_NOW | RTLD_GLOBAL);
+  }
   void* const entry = module == nullptr ? nullptr : dlsym(module, "gradcut_mpi_cluster_1");
   if (entry == nullptr)
     training::refuse(

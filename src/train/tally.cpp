@@ -52,7 +52,7 @@ Metrics Tally::evaluate(const Function& function, Loader& loader, Cluster* clust
 Metrics evaluate(const Program& program, const Data& data, std::int64_t batch,
                  const Options& options) {
   const training::Tally tally(program);
-  training::Loader loader(program, data, {batch, std::nullopt, true}, nullptr);
+  training::Loader loader(program, data, {batch, std::nullopt, options.threads != 1}, nullptr);
   return tally.evaluate(Function(program, options), loader, nullptr);
 }
 

@@ -36,6 +36,7 @@ class Run {
         cluster_(options_.cluster.get()),
         tally_(program) {
     check(options_, tally_);
+    options_.prefetch &= options_.options.threads != 1;
     at_ = {.rows = data == nullptr ? 0 : data->size(),
            .batch = options_.batch,
            .accumulate = options_.accumulate,

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#pragma GCC visibility push(default)
 namespace gradcut::detail {
 
 /// Counts the changes to something that traces depend on. Copies share the count.
@@ -29,3 +30,4 @@ class Revision {
 };
 
 }  // namespace gradcut::detail
+#pragma GCC visibility pop

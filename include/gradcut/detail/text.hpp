@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#pragma GCC visibility push(default)
 namespace gradcut::detail {
 
 /// With `\xNN` for each byte that is not UTF-8, that a terminal would obey, or that reorders text.
@@ -14,3 +15,4 @@ std::string escaped(std::string_view text);
 std::string suggestion(std::string_view name, const std::vector<std::string>& known);
 
 }  // namespace gradcut::detail
+#pragma GCC visibility pop

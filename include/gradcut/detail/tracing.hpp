@@ -13,6 +13,7 @@
 #include "gradcut/detail/revision.hpp"
 #include "gradcut/function.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::detail {
 
 using NamedValues = std::map<std::string, Value>;
@@ -171,3 +172,4 @@ class TraceCache {
 };
 
 }  // namespace gradcut::detail
+#pragma GCC visibility pop

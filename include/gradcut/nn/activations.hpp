@@ -6,6 +6,7 @@
 #include "gradcut/functional.hpp"
 #include "gradcut/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 /// Any function of one Value.
@@ -96,3 +97,4 @@ class Dropout : public Layer {
 };
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

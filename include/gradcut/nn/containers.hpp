@@ -5,6 +5,7 @@
 
 #include "gradcut/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 /// What the three containers share. Iterating gives the modules.
@@ -93,3 +94,4 @@ class ModuleDict : public Container {
 };
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

@@ -4,15 +4,13 @@
 #include <functional>
 #include <memory>
 
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 class Module;
-namespace detail {
-struct HookList;
-struct ModuleAccess;
-}  // namespace detail
 
 /// A hook stays until this is called, whatever becomes of the handle.
 class HookHandle {
@@ -53,3 +51,4 @@ class ModuleHooks {
 ModuleHooks& global_hooks();
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "gradcut/functional.hpp"
 #include "gradcut/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 struct LinearOptions {
@@ -105,3 +106,4 @@ class PReLU : public Layer {
 };
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

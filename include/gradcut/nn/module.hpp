@@ -10,6 +10,7 @@
 #include "gradcut/nn/hooks.hpp"
 #include "gradcut/nn/parameter.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 /// As a number of input channels or features: take it from the first input.
@@ -159,3 +160,4 @@ class Layer : public Module {
 std::string to_string(const Module& module);
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

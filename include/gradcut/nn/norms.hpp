@@ -6,6 +6,7 @@
 #include "gradcut/attributes.hpp"
 #include "gradcut/nn/module.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 struct BatchNormLayerOptions {
@@ -95,3 +96,4 @@ class GroupNorm : public Layer {
 };
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

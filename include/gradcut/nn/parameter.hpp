@@ -2,15 +2,13 @@
 
 #include <memory>
 
+#include "gradcut/detail/inner.hpp"
 #include "gradcut/value.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 class Module;
-namespace detail {
-struct ModuleAccess;
-struct ParameterState;
-}  // namespace detail
 
 /// A tensor of a module: a parameter or a buffer. While a program is built it can be used as a
 /// Value.
@@ -50,3 +48,4 @@ Tensor draw_uniform(const Sizes& sizes, double bound);
 Tensor draw_normal(const Sizes& sizes, double deviation = 1);
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

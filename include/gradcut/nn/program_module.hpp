@@ -3,6 +3,7 @@
 #include "gradcut/nn/module.hpp"
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 /// A program, such as an imported model, as a module. It shares the program's tensors, and its tree
@@ -21,3 +22,4 @@ class ProgramModule : public Module {
 };
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

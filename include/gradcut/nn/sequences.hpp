@@ -8,6 +8,7 @@
 #include "gradcut/nn/layers.hpp"
 #include "gradcut/nn/norms.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::nn {
 
 struct MultiheadAttentionOptions {
@@ -140,3 +141,4 @@ class GRU : public Recurrent {
 };
 
 }  // namespace gradcut::nn
+#pragma GCC visibility pop

@@ -6,6 +6,7 @@
 #include "gradcut/onnx/model.hpp"
 #include "gradcut/program.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::onnx {
 
 struct ImportOptions {
@@ -89,3 +90,4 @@ struct OperatorInfo {
 std::vector<OperatorInfo> operators();
 
 }  // namespace gradcut::onnx
+#pragma GCC visibility pop

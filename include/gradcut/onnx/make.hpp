@@ -6,6 +6,7 @@
 
 #include "gradcut/onnx/model.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::onnx {
 
 /// A release of ONNX, and the newest versions that it has.
@@ -75,3 +76,4 @@ LocalFunction make_function(const std::string& domain, const std::string& name,
 Model make_model(Graph graph, std::vector<Opset> opsets, std::vector<LocalFunction> functions = {});
 
 }  // namespace gradcut::onnx
+#pragma GCC visibility pop

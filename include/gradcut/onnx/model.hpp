@@ -10,6 +10,7 @@
 
 #include "gradcut/attributes.hpp"
 
+#pragma GCC visibility push(default)
 namespace gradcut::onnx {
 
 /// ONNX's number for a dtype.
@@ -215,3 +216,4 @@ std::string to_string(const Graph& graph);
 std::string to_string(const Model& model);
 
 }  // namespace gradcut::onnx
+#pragma GCC visibility pop

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/float_state.hpp"
 #include "base/storage.hpp"
 #include "io/onnx/import/importer.hpp"
 #include "io/onnx/import/weights.hpp"
@@ -264,6 +265,7 @@ Imported import_nodes(const Model& model, const ImportOptions& options, NodeList
 }  // namespace
 
 Imported import_model(const Model& given, const ImportOptions& options) {
+  const DefaultFloatState usual;
   const Model model = options.untie ? with_merged_weights_apart(given) : given;
   if (options.floats && (!is_float(*options.floats) || element_bits(*options.floats) < 16))
     fail("a model cannot be computed in {}", gradcut::to_string(*options.floats));

@@ -1,0 +1,29 @@
+// The inner classes that the public headers have to name. They are declared here, before those make
+// their own declarations visible, so that the shared library does not export them.
+#pragma once
+
+namespace gradcut::detail {
+class Storage;
+struct DimAccess;
+struct Polynomial;
+struct TensorAccess;
+struct TensorHeader;
+}  // namespace gradcut::detail
+
+namespace gradcut::ir {
+class Graph;
+}
+
+namespace gradcut::runtime {
+class Engine;
+struct CallAccess;
+struct Executable;
+struct ResultBlock;
+struct Scope;
+}  // namespace gradcut::runtime
+
+namespace gradcut::nn::detail {
+struct HookList;
+struct ModuleAccess;
+struct ParameterState;
+}  // namespace gradcut::nn::detail

@@ -1,0 +1,180 @@
+/* gradcut for C, and for the languages that call it.
+ *
+ * Errors.     A function that can fail returns a status. If that is not GRADCUT_OK, it has set its
+ *             result to null or 0, and gradcut_last_error() says why. No exception leaves.
+ * Ownership.  The caller owns each handle that it gets through a `**`, and gives it to the matching
+ *             `_free`, in any order; those take null too. No function keeps a pointer that it is
+ * given, except gradcut_tensor_borrow. A `const char*` or a `const gradcut_tensor*` that is
+ *             returned lives as long as the handle that it came from.
+ * Threads.    A function may be called from many threads at once. Use any other handle from one at
+ * a time. Settings.   They are a JSON object, or null for none. An unknown key is an error.
+ * Strings.    They are UTF-8, and end with a zero byte.
+ */
+#ifndef GRADCUT_GRADCUT_H
+#define GRADCUT_GRADCUT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+/* NOLINTBEGIN(modernize-use-using, readability-identifier-naming, performance-enum-size) */
+
+typedef int32_t gradcut_status;
+enum {
+  GRADCUT_OK = 0,
+  /* A bad file, shape, name or setting. */
+  GRADCUT_BAD_INPUT = 1,
+  /* A null pointer, or an index or a size that is out of range. */
+  GRADCUT_BAD_ARGUMENT = 2,
+  GRADCUT_OUT_OF_MEMORY = 3,
+  GRADCUT_INTERNAL_ERROR = 4
+};
+
+/* The numbers are ONNX's, and its other types of numbers are taken too. */
+typedef int32_t gradcut_dtype;
+enum {
+  GRADCUT_F32 = 1,
+  GRADCUT_U8 = 2,
+  GRADCUT_I8 = 3,
+  GRADCUT_U16 = 4,
+  GRADCUT_I16 = 5,
+  GRADCUT_I32 = 6,
+  GRADCUT_I64 = 7,
+  GRADCUT_BOOL = 9,
+  GRADCUT_F16 = 10,
+  GRADCUT_F64 = 11,
+  GRADCUT_U32 = 12,
+  GRADCUT_U64 = 13,
+  GRADCUT_BF16 = 16
+};
+
+typedef int32_t gradcut_role;
+enum { GRADCUT_INPUT = 0, GRADCUT_OUTPUT = 1, GRADCUT_PARAMETER = 2, GRADCUT_BUFFER = 3 };
+
+typedef struct gradcut_tensor gradcut_tensor;
+/* Tensors with names, in order. */
+typedef struct gradcut_results gradcut_results;
+typedef struct gradcut_model gradcut_model;
+typedef struct gradcut_function gradcut_function;
+/* What one forward call has saved. */
+typedef struct gradcut_tape gradcut_tape;
+typedef struct gradcut_optimiser gradcut_optimiser;
+typedef struct gradcut_trainer gradcut_trainer;
+
+const char* gradcut_version(void);
+/* Of this thread's last call that failed. It lives until the next that does. */
+const char* gradcut_last_error(void);
+
+/* ---- Tensors */
+
+/* Copies elements that are in row-major order. */
+gradcut_status gradcut_tensor_copy(gradcut_dtype dtype, size_t rank, const int64_t* sizes,
+                                   const void* data, gradcut_tensor** tensor);
+/* Copies nothing. Strides count elements, and may be null for row-major order. Once gradcut has no
+ * more use for the memory, or if this fails, it calls `release(context)`, perhaps on another
+ * thread. With a null `release`, the memory must outlive the tensor, and each tape and model that
+ * it was given to. */
+gradcut_status gradcut_tensor_borrow(gradcut_dtype dtype, size_t rank, const int64_t* sizes,
+                                     const int64_t* strides, void* data,
+                                     void (*release)(void* context), void* context,
+                                     gradcut_tensor** tensor);
+/* For a null tensor these give 0. */
+gradcut_dtype gradcut_tensor_dtype(const gradcut_tensor* tensor);
+size_t gradcut_tensor_rank(const gradcut_tensor* tensor);
+const int64_t* gradcut_tensor_sizes(const gradcut_tensor* tensor);
+/* Converts all elements to `dtype`, and writes them in row-major order. `count` must be their
+ * number. */
+gradcut_status gradcut_tensor_read(const gradcut_tensor* tensor, gradcut_dtype dtype, void* data,
+                                   size_t count);
+void gradcut_tensor_free(gradcut_tensor* tensor);
+
+size_t gradcut_results_count(const gradcut_results* results);
+/* Null past the end. A tensor is also null where there is no gradient. */
+const char* gradcut_results_name(const gradcut_results* results, size_t index);
+const gradcut_tensor* gradcut_results_tensor(const gradcut_results* results, size_t index);
+void gradcut_results_free(gradcut_results* results);
+
+/* ---- Models */
+
+/* An .onnx file, or a program saved as JSON. The settings are for the first: "train", "freeze" and
+ * "outputs" (lists of names), "dims" (from names to numbers), and "training", "tie", "untie",
+ * "recognise" and "free_batch" (booleans). */
+gradcut_status gradcut_model_load(const char* path, const char* settings, gradcut_model** model);
+/* By the end of the path. An ONNX file keeps its own graph, and gets the weights as they are now.
+ */
+gradcut_status gradcut_model_save(const gradcut_model* model, const char* path);
+size_t gradcut_model_count(const gradcut_model* model, gradcut_role role);
+/* Null past the end. A type reads as `f32[batch,784]`. */
+const char* gradcut_model_name(const gradcut_model* model, gradcut_role role, size_t index);
+const char* gradcut_model_type(const gradcut_model* model, gradcut_role role, size_t index);
+/* What `gradcut inspect --json` prints. It lives as long as the model. */
+gradcut_status gradcut_model_inspect(gradcut_model* model, const char** json);
+/* A parameter or a buffer. The tensor shares its elements, so it follows the training. */
+gradcut_status gradcut_model_state(const gradcut_model* model, const char* name,
+                                   gradcut_tensor** tensor);
+/* Copies elements into one. */
+gradcut_status gradcut_model_set_state(gradcut_model* model, const char* name,
+                                       const gradcut_tensor* tensor);
+void gradcut_model_free(gradcut_model* model);
+
+/* ---- Forward and backward. Inputs and seeds come in the model's order. */
+
+/* It shares the model's weights. Settings: "device", "threads", "memory_budget" and "seed". */
+gradcut_status gradcut_function_create(const gradcut_model* model, const char* settings,
+                                       gradcut_function** function);
+/* It changes no state, and saves nothing. */
+gradcut_status gradcut_function_eval(const gradcut_function* function,
+                                     const gradcut_tensor* const* inputs, size_t count,
+                                     gradcut_results** outputs);
+gradcut_status gradcut_function_forward(const gradcut_function* function,
+                                        const gradcut_tensor* const* inputs, size_t count,
+                                        gradcut_results** outputs, gradcut_tape** tape);
+void gradcut_function_free(gradcut_function* function);
+
+/* A seed is the gradient of an output. A null one counts as zeros, and a count of 0 as ones for
+ * all. The gradients are those of each input and then each parameter. Unless `retain`, it uses the
+ * tape up. */
+gradcut_status gradcut_tape_backward(gradcut_tape* tape, const gradcut_tensor* const* seeds,
+                                     size_t count, int32_t retain, gradcut_results** gradients);
+void gradcut_tape_free(gradcut_tape* tape);
+
+/* ---- Training */
+
+/* Updates the model's weights from gradients, for a loss that the host computes. Settings:
+ * "optimiser"
+ * ("sgd", "adam", "adamw", "rmsprop" or "adagrad"; by default "adamw"), those of "rate",
+ * "weight_decay", "momentum", "nesterov", "beta1", "beta2", "alpha", "centred" and "epsilon" that
+ * it has, "clip_norm" and "clip_value". */
+gradcut_status gradcut_optimiser_create(const gradcut_function* function, const char* settings,
+                                        gradcut_optimiser** optimiser);
+gradcut_status gradcut_optimiser_step(gradcut_optimiser* optimiser,
+                                      const gradcut_results* gradients);
+gradcut_status gradcut_optimiser_set_rate(gradcut_optimiser* optimiser, double rate);
+void gradcut_optimiser_free(gradcut_optimiser* optimiser);
+
+/* Takes forward, a loss, backward and the update as one plan, on the model's weights. Its settings
+ * are those of a function and of an optimiser, and "loss". That is "cross_entropy",
+ * "binary_cross_entropy", "mse", "l1" or "huber", of the first output and a target; or the name of
+ * an output, whose mean it takes. */
+gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* settings,
+                                      gradcut_trainer** trainer);
+/* The target, if the loss has one, follows the inputs. Labels are GRADCUT_I64. `loss` may be null.
+ * If the loss is not finite, that is an error, and no state has changed. */
+gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tensor* const* inputs,
+                                    size_t count, double* loss);
+gradcut_status gradcut_trainer_set_rate(gradcut_trainer* trainer, double rate);
+/* A checkpoint of the weights, the optimiser and the random state. */
+gradcut_status gradcut_trainer_save(const gradcut_trainer* trainer, const char* path);
+gradcut_status gradcut_trainer_load(gradcut_trainer* trainer, const char* path);
+void gradcut_trainer_free(gradcut_trainer* trainer);
+
+/* NOLINTEND(modernize-use-using, readability-identifier-naming, performance-enum-size) */
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+
+#endif

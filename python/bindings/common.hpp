@@ -1,0 +1,106 @@
+// What all bindings share: conversions that Python's own types take part in.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include "gradcut/gradcut.hpp"
+
+namespace nb = nanobind;
+namespace gc = gradcut;
+
+namespace bindings {
+
+using namespace nb::literals;
+using Path = std::filesystem::path;
+
+/// An argument that is a Tensor, or anything whose memory can be borrowed as one.
+struct Array {
+  gc::Tensor tensor;
+};
+/// An argument that becomes an Operand.
+struct Term {
+  operator gc::Operand() const {
+    return std::visit([](const auto& held) { return gc::Operand(held); }, content);
+  }
+  gc::Operand::Content content;
+};
+/// An argument that becomes a Dim.
+struct Size {
+  gc::Dim dim = 0;
+};
+/// One number, or several.
+using Axes = std::variant<std::int64_t, gc::Ints>;
+using MaybeValue = std::optional<gc::Value>;
+
+/// Undefined if the object is no array.
+gc::Tensor tensor_from(nb::handle object);
+/// For what may be written to: an array that is read-only is copied.
+gc::Tensor state_from(nb::handle object);
+std::optional<gc::Dim> dim_from(nb::handle object);
+std::optional<gc::Operand::Content> term_from(nb::handle object);
+
+gc::Shape shape_of(const std::vector<Size>& sizes);
+gc::Ints ints_of(const std::optional<Axes>& axes);
+gc::Batch tensors_of(const std::map<std::string, Array>& arrays);
+gc::Options options_of(const std::optional<std::string>& device, int threads,
+                       std::optional<std::size_t> memory_budget, std::uint64_t seed);
+inline gc::Value or_absent(const MaybeValue& value) { return value.value_or(gc::Value()); }
+
+void bind_tensors(nb::module_& module);
+void bind_values(nb::module_& module);
+void bind_programs(nb::module_& module);
+void bind_ops(nb::module_& module);
+void bind_layers(nb::module_& module);
+void bind_functions(nb::module_& module);
+void bind_training(nb::module_& module);
+
+}  // namespace bindings
+
+// The casters only go from Python to C++. One that throws would end the process.
+namespace nanobind::detail {
+
+template <>
+struct type_caster<bindings::Array> {
+  NB_TYPE_CASTER(bindings::Array, const_name("object"))
+  bool from_python(handle object, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept try {
+    value.tensor = bindings::tensor_from(object);
+    return value.tensor.defined();
+  } catch (...) {
+    return false;
+  }
+};
+
+template <>
+struct type_caster<bindings::Size> {
+  NB_TYPE_CASTER(bindings::Size, const_name("int | str | Dim"))
+  bool from_python(handle object, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept try {
+    const std::optional<gc::Dim> dim = bindings::dim_from(object);
+    if (dim) value.dim = *dim;
+    return dim.has_value();
+  } catch (...) {
+    return false;
+  }
+};
+
+template <>
+struct type_caster<bindings::Term> {
+  NB_TYPE_CASTER(bindings::Term, const_name("Value | float | Dim"))
+  bool from_python(handle object, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept try {
+    std::optional<gc::Operand::Content> content = bindings::term_from(object);
+    if (content) value.content = std::move(*content);
+    return content.has_value();
+  } catch (...) {
+    return false;
+  }
+};
+
+}  // namespace nanobind::detail

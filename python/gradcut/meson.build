@@ -1,0 +1,34 @@
+# The package is also laid out in the build folder, where the tests import it.
+bindings = []
+foreach name : ['functions', 'layers', 'module', 'ops', 'programs', 'tensors', 'training', 'values']
+  bindings += files('../bindings' / name + '.cpp')
+endforeach
+core = python.extension_module(
+  '_core',
+  bindings,
+  dependencies: [gradcut_shared_dep, nanobind_dep],
+  link_with: nanobind_library,
+  link_args: beside_flags,
+  override_options: ['optimization=s'],
+  install: is_wheel,
+  install_dir: package_dir,
+  install_rpath: '$ORIGIN',
+)
+
+package_files = ['__init__.py', '__main__.py', '_torch_export.py', '_torch_node.py', 'py.typed', 'torch.py']
+foreach name : package_files
+  configure_file(input: name, output: name, copy: true)
+endforeach
+if is_wheel
+  install_data(package_files, install_dir: package_dir)
+endif
+
+python_package = custom_target(
+  output: '_core.pyi',
+  command: [python, '-B', '-m', 'nanobind.stubgen', '-q', '-P', '-i', '@OUTDIR@/..', '-m', 'gradcut._core', '-o', '@OUTPUT@'],
+  env: {'LD_LIBRARY_PATH': meson.project_build_root() / 'src'},
+  depends: core,
+  build_by_default: true,
+  install: is_wheel,
+  install_dir: package_dir,
+)

@@ -1,0 +1,78 @@
+// The handles of the C API, and what keeps exceptions from crossing it.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+
+#include "base/float_state.hpp"
+#include "gradcut/function.hpp"
+#include "gradcut/gradcut.h"
+#include "gradcut/onnx/convert.hpp"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct gradcut_tensor {
+  gradcut::Tensor tensor;
+};
+
+struct gradcut_results {
+  gradcut::Results results;
+  std::vector<gradcut_tensor> tensors;
+};
+
+struct gradcut_model {
+  gradcut::Program program;
+  std::optional<gradcut::onnx::Model> file;
+  gradcut::onnx::ImportOptions options;
+  /// By role: names and types.
+  std::array<std::vector<std::pair<std::string, std::string>>, 4> values;
+  std::string summary;
+};
+
+struct gradcut_function {
+  /// An optimiser needs it for as long as that lives.
+  std::shared_ptr<const gradcut::Function> function;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace gradcut::c {
+
+class BadArgument : public std::invalid_argument {
+ public:
+  using std::invalid_argument::invalid_argument;
+};
+
+/// Keeps the message of the exception that is being handled, and gives its status.
+gradcut_status current_status() noexcept;
+
+template <class T>
+T* given(T* pointer, const char* name) {
+  if (pointer == nullptr) throw BadArgument(std::string(name) + " is null");
+  return pointer;
+}
+
+std::vector<Tensor> tensors_of(const gradcut_tensor* const* tensors, std::size_t count);
+std::unique_ptr<gradcut_results> handle_of(Results results);
+
+template <class Action>
+gradcut_status guarded(const Action& action) noexcept {
+  const DefaultFloatState usual;
+  try {
+    action();
+    return GRADCUT_OK;
+  } catch (...) {
+    return current_status();
+  }
+}
+
+/// Hands the caller the `unique_ptr` that `make` returns.
+template <class T, class Make>
+gradcut_status create(T** result, const Make& make) noexcept {
+  return guarded([&] {
+    *given(result, "the place for the result") = nullptr;
+    *result = make().release();
+  });
+}
+
+}  // namespace gradcut::c
