@@ -4,7 +4,8 @@ project(
   version: '0.1.0',
   license: 'Apache-2.0',
   meson_version: '>=0.64',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'],
+  # Without NDEBUG, an assertion in a dependency's header could abort the host.
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2', 'b_ndebug=true'],
 )
 
 # A multiply and an add are fused only where a kernel asks for it, so that fusing ops, or changing

@@ -54,6 +54,13 @@ executable(
 )
 
 executable(
+  'growth_benchmarks',
+  'benchmarks/growth.cpp',
+  include_directories: program_include,
+  dependencies: program_deps,
+)
+
+executable(
   'gemm_benchmarks',
   'benchmarks/gemm.cpp',
   include_directories: program_include,

@@ -36,6 +36,7 @@ sources = files(
   'backend/fast_paths.cpp',
   'backend/reference/reference.cpp',
   'backend/threads.cpp',
+  'base/cancel.cpp',
   'base/device.cpp',
   'base/dim.cpp',
   'base/dim_choices.cpp',
@@ -46,6 +47,7 @@ sources = files(
   'base/float_format.cpp',
   'base/layout.cpp',
   'base/memory.cpp',
+  'base/memory_limit.cpp',
   'base/names.cpp',
   'base/packing.cpp',
   'base/random.cpp',
@@ -304,6 +306,8 @@ gradcut_library = static_library(
   include_directories: [public_include, private_include],
   dependencies: library_deps,
   cpp_args: version_flag,
+  # It saves a third of the time. The main build goes without, so that it finds a missing include.
+  cpp_pch: get_option('b_sanitize') == 'none' ? [] : 'base/pch/standard.hpp',
   gnu_symbol_visibility: 'inlineshidden',
   install: is_whole,
 )

@@ -39,6 +39,7 @@ test_files = [
   'c/api',
   'cli/examples',
   'cli/inspect',
+  'cli/limits',
   'cli/models',
   'cli/tool',
   'distributed/ranks',
@@ -51,6 +52,7 @@ test_files = [
   'frontend/trace',
   'inspect/check',
   'inspect/explain',
+  'io/locale',
   'io/numpy',
   'io/program_file',
   'io/tensor_files',
@@ -73,6 +75,7 @@ test_files = [
   'runtime/call_boundary',
   'runtime/checked',
   'runtime/custom_op',
+  'runtime/ending_early',
   'runtime/guest',
   'runtime/hooks',
   'runtime/profile',
@@ -85,9 +88,9 @@ test_files = [
   'train/step_options',
 ]
 
-# Counting allocations replaces malloc, and so does each sanitizer.
+# These replace the allocator, and so does each sanitizer.
 if get_option('b_sanitize') == 'none'
-  test_files += 'runtime/allocation'
+  test_files += ['runtime/allocation', 'runtime/allocation_failure']
 endif
 
 if mpi_dep.found()
@@ -126,6 +129,8 @@ foreach file : test_files
     timeout: 1800,
   )
 endforeach
+
+subdir('fuzz')
 
 # The sanitizers cannot follow the stand-in's fibres.
 if has_cuda and get_option('b_sanitize') == 'none'

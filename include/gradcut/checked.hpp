@@ -11,7 +11,7 @@ namespace gradcut {
 
 enum class StopAt : std::uint8_t { nothing, nan, non_finite };
 
-struct CheckOptions {
+struct CheckedMode {
   /// Makes it an error for an op to give a NaN, or a NaN or an infinity.
   StopAt stop_at = StopAt::nothing;
   /// Checks fused kernels as they really run. By default they are left unfused, so that the log and

@@ -19,7 +19,7 @@ class TraceCache;
 }
 
 namespace runtime {
-/// The use of one scope, which goes back to its pool when the lease ends.
+/// The use of one scope, which goes back to its pool when the lease ends. It is no part of the API.
 struct ReturnScope {
   std::shared_ptr<Engine> engine;
   void operator()(Scope* scope) const noexcept;

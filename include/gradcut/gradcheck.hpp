@@ -17,7 +17,8 @@ struct GradcheckOptions {
   std::optional<double> tolerance = {};
   /// At most so many elements of each tensor are tried, chosen at random.
   std::int64_t max_elements = 256;
-  Options function = {};
+  /// Of the Function that is checked.
+  Options options = {};
 };
 
 struct GradcheckReport {

@@ -1,14 +1,18 @@
 /* gradcut for C, and for the languages that call it.
  *
- * Errors.     A function that can fail returns a status. If that is not GRADCUT_OK, it has set its
- *             result to null or 0, and gradcut_last_error() says why. No exception leaves.
- * Ownership.  The caller owns each handle that it gets through a `**`, and gives it to the matching
- *             `_free`, in any order; those take null too. No function keeps a pointer that it is
- * given, except gradcut_tensor_borrow. A `const char*` or a `const gradcut_tensor*` that is
- *             returned lives as long as the handle that it came from.
- * Threads.    A function may be called from many threads at once. Use any other handle from one at
- * a time. Settings.   They are a JSON object, or null for none. An unknown key is an error.
- * Strings.    They are UTF-8, and end with a zero byte.
+ * Errors. A function that can fail returns a status. If that is not GRADCUT_OK, it has set its
+ * result to null or 0, and gradcut_last_error() says why. No exception leaves.
+ *
+ * Ownership. The caller owns each handle that it gets through a `**`, and gives it to the matching
+ * `_free`, in any order; those take null too. No function keeps a pointer that it is given, except
+ * gradcut_tensor_borrow and gradcut_cancel_when. A `const char*` or a `const gradcut_tensor*` that
+ * is returned lives as long as the handle that it came from.
+ *
+ * Threads. A gradcut_function may be called from many threads at once. Use any other handle from
+ * one at a time.
+ *
+ * Settings are a JSON object, or null for none. An unknown key is an error. Strings are UTF-8, and
+ * end with a zero byte.
  */
 #ifndef GRADCUT_GRADCUT_H
 #define GRADCUT_GRADCUT_H
@@ -30,7 +34,8 @@ enum {
   /* A null pointer, or an index or a size that is out of range. */
   GRADCUT_BAD_ARGUMENT = 2,
   GRADCUT_OUT_OF_MEMORY = 3,
-  GRADCUT_INTERNAL_ERROR = 4
+  GRADCUT_INTERNAL_ERROR = 4,
+  GRADCUT_CANCELLED = 5
 };
 
 /* The numbers are ONNX's, and its other types of numbers are taken too. */
@@ -67,6 +72,9 @@ typedef struct gradcut_trainer gradcut_trainer;
 const char* gradcut_version(void);
 /* Of this thread's last call that failed. It lives until the next that does. */
 const char* gradcut_last_error(void);
+/* From now on, this thread's long calls often ask `is_cancelled(context)`. If that is not 0, they
+ * return GRADCUT_CANCELLED, and have changed no state. Null stops the asking. */
+void gradcut_cancel_when(int32_t (*is_cancelled)(void* context), void* context);
 
 /* ---- Tensors */
 
@@ -144,10 +152,9 @@ void gradcut_tape_free(gradcut_tape* tape);
 /* ---- Training */
 
 /* Updates the model's weights from gradients, for a loss that the host computes. Settings:
- * "optimiser"
- * ("sgd", "adam", "adamw", "rmsprop" or "adagrad"; by default "adamw"), those of "rate",
- * "weight_decay", "momentum", "nesterov", "beta1", "beta2", "alpha", "centred" and "epsilon" that
- * it has, "clip_norm" and "clip_value". */
+ * "optimiser" ("sgd", "adam", "adamw", "rmsprop" or "adagrad"; by default "adamw"), those of
+ * "rate", "weight_decay", "momentum", "nesterov", "beta1", "beta2", "alpha", "centred" and
+ * "epsilon" that it has, "clip_norm" and "clip_value". */
 gradcut_status gradcut_optimiser_create(const gradcut_function* function, const char* settings,
                                         gradcut_optimiser** optimiser);
 gradcut_status gradcut_optimiser_step(gradcut_optimiser* optimiser,

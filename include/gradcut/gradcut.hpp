@@ -3,6 +3,7 @@
 
 #include "gradcut/autocast.hpp"
 #include "gradcut/autodiff.hpp"
+#include "gradcut/cancel.hpp"
 #include "gradcut/control.hpp"
 #include "gradcut/error.hpp"
 #include "gradcut/function.hpp"

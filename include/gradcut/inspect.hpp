@@ -177,7 +177,7 @@ struct Finding {
   std::string detail;
 };
 
-struct Checks {
+struct CheckOptions {
   /// The device that the subject's own is compared with.
   Device against = Device(Device::Kind::reference);
   std::vector<std::string> skip = {};
@@ -185,7 +185,7 @@ struct Checks {
 
 /// In their order: the verifier, checked mode, finite differences, and one device against another.
 std::vector<std::string> check_names();
-std::vector<Finding> check(const Subject& subject, const Checks& checks = {});
+std::vector<Finding> check(const Subject& subject, const CheckOptions& checks = {});
 std::string to_string(const std::vector<Finding>& findings);
 std::string to_json(const std::vector<Finding>& findings);
 

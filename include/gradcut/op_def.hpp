@@ -19,10 +19,6 @@ namespace gradcut {
 /// What a type rule or a cost rule is asked about.
 class OpSignature {
  public:
-  OpSignature(const ir::Graph& graph, std::span<const std::uint32_t> operands,
-              const Attributes& attributes)
-      : graph_(&graph), operands_(operands), attributes_(&attributes) {}
-
   /// The number of operands.
   std::size_t size() const { return operands_.size(); }
   const Type& operator[](std::size_t operand) const;
@@ -31,6 +27,11 @@ class OpSignature {
   const Attributes& attributes() const { return *attributes_; }
 
  private:
+  friend class ir::Graph;
+  OpSignature(const ir::Graph& graph, std::span<const std::uint32_t> operands,
+              const Attributes& attributes)
+      : graph_(&graph), operands_(operands), attributes_(&attributes) {}
+
   const ir::Graph* graph_;
   std::span<const std::uint32_t> operands_;
   const Attributes* attributes_;

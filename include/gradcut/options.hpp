@@ -70,7 +70,7 @@ struct Options {
   Hooks hooks = {};
 
   /// Turns checked mode on. So does GRADCUT_CHECKED=1, =nan or =non_finite in the environment.
-  std::optional<CheckOptions> checked = {};
+  std::optional<CheckedMode> checked = {};
 
   CudaOptions cuda = {};
 };

@@ -76,7 +76,7 @@ void why(const LookRequest& request, const std::string& value) {
       gc::inspect::why(subject_of(request, true, InputGradients::if_nothing_else, value), value));
 }
 
-bool check(const LookRequest& request, const gc::inspect::Checks& checks) {
+bool check(const LookRequest& request, const gc::inspect::CheckOptions& checks) {
   using gc::inspect::Finding;
   const std::vector<Finding> findings =
       gc::inspect::check(subject_of(request, true, InputGradients::always), checks);

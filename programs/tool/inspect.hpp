@@ -23,7 +23,7 @@ gradcut::inspect::Subject subject_of(const LookRequest& request, bool dims_matte
 void inspect(const LookRequest& request, std::optional<std::size_t> depth);
 void why(const LookRequest& request, const std::string& value);
 /// False if a check has failed.
-bool check(const LookRequest& request, const gradcut::inspect::Checks& checks);
+bool check(const LookRequest& request, const gradcut::inspect::CheckOptions& checks);
 void profile(const LookRequest& request, double seconds, const std::string& trace);
 void report(const LookRequest& request, double seconds, const std::string& output);
 

@@ -13,7 +13,7 @@ namespace gc = gradcut;
 struct Choices {
   LookRequest look;
   DumpRequest dump;
-  gc::inspect::Checks checks;
+  gc::inspect::CheckOptions checks;
   std::optional<std::size_t> depth;
   std::string value;
   std::string file;
@@ -98,7 +98,7 @@ void add_inspecting_commands(CLI::App& app, int& status) {
   checking.add_option_function<std::string>(
       "--against", [own](const std::string& name) { own->checks.against = gc::Device(name); },
       "The other device; by default reference");
-  add_list(checking, "--skip", own->checks.skip, "Checks to leave out")
+  add_list(checking, "--skip", own->checks.skip, "CheckOptions to leave out")
       ->check(one_of(gc::inspect::check_names()));
   checking.callback([own, &status] { status = check(own->look, own->checks) ? 0 : 3; });
 

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "common.hpp"
+#include "interruptible.hpp"
 
 namespace bindings {
 namespace {
@@ -93,7 +94,7 @@ void bind_functions(nb::module_& module) {
           "backward",
           [](SharedTape& self, const nb::args& seeds, bool retain, const nb::kwargs& named) {
             const Given given(seeds, named);
-            const nb::gil_scoped_release released;
+            Interruptible running;
             const std::scoped_lock lock(self.mutex);
             return self.tape.backward(given.empty() ? gc::Arguments::ones() : given.arguments(),
                                       retain ? gc::Retain::yes : gc::Retain::no);
@@ -105,7 +106,7 @@ void bind_functions(nb::module_& module) {
   const auto call = [](gc::Results (gc::Function::*method)(const gc::Arguments&) const) {
     return [method](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
       const Given given(inputs, named);
-      const nb::gil_scoped_release released;
+      Interruptible running;
       return (self.*method)(given.arguments());
     };
   };
@@ -126,7 +127,7 @@ void bind_functions(nb::module_& module) {
           [](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
             const Given given(inputs, named);
             gc::Forward forward = [&] {
-              const nb::gil_scoped_release released;
+              Interruptible running;
               return self.forward(given.arguments());
             }();
             return std::pair(std::move(forward.outputs),

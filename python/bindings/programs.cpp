@@ -1,5 +1,6 @@
 // Programs: building, differentiating, splitting, and their files.
 #include "common.hpp"
+#include "interruptible.hpp"
 
 namespace bindings {
 namespace {
@@ -110,22 +111,23 @@ void bind_files(nb::module_& module) {
       "load",
       [](const Path& path, const Names& train, const Names& freeze, const Names& outputs,
          const Dims& dims, const std::map<std::string, Array>& examples, bool training, bool tie,
-         bool untie, bool recognise, bool free_batch) {
+         bool untie, bool recognise, bool free_batch, std::optional<gc::DType> floats) {
         const gc::onnx::ImportOptions options{
             train,     freeze,     training, tie,  untie,
-            recognise, free_batch, outputs,  dims, tensors_of(examples)};
+            recognise, free_batch, outputs,  dims, tensors_of(examples),
+            floats};
         const bool has_options =
             train.size() + freeze.size() + outputs.size() + dims.size() + examples.size() > 0 ||
-            training || tie || !untie || !recognise || free_batch;
+            training || tie || !untie || !recognise || free_batch || floats;
         if (!is_onnx(path) && has_options)
           throw gc::Error(path.string() + " is not an .onnx file, so it takes no options");
-        const nb::gil_scoped_release released;
+        Interruptible running;
         return is_onnx(path) ? gc::onnx::import_model(gc::onnx::read_model(path), options).program
                              : gc::load(path);
       },
       "path"_a, nb::kw_only(), "train"_a = Names(), "freeze"_a = Names(), "outputs"_a = Names(),
       "dims"_a = nb::dict(), "examples"_a = nb::dict(), "training"_a = false, "tie"_a = false,
-      "untie"_a = true, "recognise"_a = true, "free_batch"_a = false,
+      "untie"_a = true, "recognise"_a = true, "free_batch"_a = false, "floats"_a = nb::none(),
       "Imports an .onnx file, or reads a program that `save` wrote as JSON.");
   module.def(
       "save",

@@ -16,5 +16,7 @@ using Memory = std::unique_ptr<std::byte, FreeAligned>;
 
 /// Uninitialised, and never null. Throws an Error that gives the size if there is not enough.
 Memory allocate(std::size_t bytes);
+/// The same for memory that is seldom touched, and so does not count against the machine's.
+Memory reserve(std::size_t bytes);
 
 }  // namespace gradcut

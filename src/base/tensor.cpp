@@ -80,7 +80,7 @@ const View& view_of(const Tensor& tensor) {
 
 Tensor uninitialised(DType dtype, const Sizes& sizes, Device device) {
   const std::size_t bytes = static_cast<std::size_t>(sizes.count()) * element_bytes(dtype);
-  Memory memory = allocate(bytes);
+  Memory memory = is_gpu(device) ? reserve(bytes) : allocate(bytes);
   void* data = memory.get();
   return TensorAccess::make(std::make_shared<detail::Storage>(std::move(memory), bytes, device),
                             data, dtype, row_major(sizes));

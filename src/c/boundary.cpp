@@ -10,6 +10,11 @@ namespace {
 /// Of a fixed size, so that running out of memory can be reported.
 thread_local std::array<char, 4096> last_error{};
 
+thread_local struct {
+  std::int32_t (*is_cancelled)(void*) = nullptr;
+  void* context = nullptr;
+} cancelling;
+
 gradcut_status note(gradcut_status status, const char* message) {
   static_cast<void>(std::snprintf(last_error.data(), last_error.size(), "%s", message));
   return status;
@@ -26,6 +31,8 @@ gradcut_status current_status() noexcept {
     const bool is_memory =
         std::string_view(error.what()).find("out of memory:") != std::string_view::npos;
     return note(is_memory ? GRADCUT_OUT_OF_MEMORY : GRADCUT_BAD_INPUT, error.what());
+  } catch (const Cancelled& error) {
+    return note(GRADCUT_CANCELLED, error.what());
   } catch (const std::bad_alloc&) {
     return note(GRADCUT_OUT_OF_MEMORY, "out of memory");
   } catch (const std::exception& error) {
@@ -33,6 +40,12 @@ gradcut_status current_status() noexcept {
   } catch (...) {
     return note(GRADCUT_INTERNAL_ERROR, "an unknown exception");
   }
+}
+
+std::optional<CancelScope> cancel_scope() {
+  if (cancelling.is_cancelled == nullptr) return std::nullopt;
+  return std::optional<CancelScope>(
+      std::in_place, [own = cancelling] { return own.is_cancelled(own.context) != 0; });
 }
 
 std::vector<Tensor> tensors_of(const gradcut_tensor* const* tensors, std::size_t count) {
@@ -55,3 +68,7 @@ std::unique_ptr<gradcut_results> handle_of(Results results) {
 
 const char* gradcut_version() { return GRADCUT_VERSION; }
 const char* gradcut_last_error() { return gradcut::c::last_error.data(); }
+
+void gradcut_cancel_when(int32_t (*is_cancelled)(void* context), void* context) {
+  gradcut::c::cancelling = {is_cancelled, context};
+}

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "base/float_state.hpp"
+#include "gradcut/cancel.hpp"
 #include "gradcut/function.hpp"
 #include "gradcut/gradcut.h"
 #include "gradcut/onnx/convert.hpp"
@@ -55,10 +56,14 @@ T* given(T* pointer, const char* name) {
 std::vector<Tensor> tensors_of(const gradcut_tensor* const* tensors, std::size_t count);
 std::unique_ptr<gradcut_results> handle_of(Results results);
 
+/// For what `gradcut_cancel_when` was given on this thread.
+std::optional<CancelScope> cancel_scope();
+
 template <class Action>
 gradcut_status guarded(const Action& action) noexcept {
   const DefaultFloatState usual;
   try {
+    const std::optional<CancelScope> scope = cancel_scope();
     action();
     return GRADCUT_OK;
   } catch (...) {

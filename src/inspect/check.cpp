@@ -30,7 +30,7 @@ Finding verified(const Subject& subject, const std::vector<Tensor>& inputs) {
 
 Finding guarded(const Subject& subject, const std::vector<Tensor>& inputs) {
   Options options = on_the_host(subject.options);
-  options.checked = CheckOptions{StopAt::nan};
+  options.checked = CheckedMode{StopAt::nan};
   Caller(subject, options, inputs)();
   return {"", Verdict::passed, "each op keeps to its operands, and none gives a NaN"};
 }
@@ -48,7 +48,7 @@ Finding differenced(const Subject& subject, const std::vector<Tensor>& inputs) {
 
 std::vector<std::string> check_names() { return {"verifier", "checked", "differences", "devices"}; }
 
-std::vector<Finding> check(const Subject& subject, const Checks& checks) {
+std::vector<Finding> check(const Subject& subject, const CheckOptions& checks) {
   const std::vector<std::string> names = check_names();
   for (const std::string& name : checks.skip) {
     if (std::ranges::count(names, name) == 0)

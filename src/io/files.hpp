@@ -69,6 +69,8 @@ auto reading(const std::string& path, const Read& read) {
     return read();
   } catch (const Error& error) {
     fail("cannot read {}: {}", path, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("cannot read {}: out of memory: what it holds does not fit", path);
   }
 }
 

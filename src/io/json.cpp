@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 
 namespace gradcut::io {
 namespace {
@@ -41,8 +42,8 @@ class Inspector final : public nlohmann::json_sax<Json> {
 
  private:
   bool open() {
-    constexpr std::size_t deepest = 200;
-    if (keys_.size() == deepest) fail("its JSON is nested more than {} deep", deepest);
+    if (keys_.size() == limits::json_depth)
+      fail("its JSON is nested more than {} deep", limits::json_depth);
     keys_.emplace_back();
     return true;
   }

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include "base/arithmetic.hpp"
+#include "base/memory_limit.hpp"
 
 namespace gradcut::io {
 namespace {
@@ -114,6 +116,7 @@ void for_each_zip_entry(std::string_view archive,
       fail("its zip directory is damaged: it lists {}, which is not there", printable(name));
     const std::string_view packed =
         part(archive, offset + 30 + name.size() + number_at(entry, 28, 2), packed_size);
+    if (method != 0) require_memory(checked_mul<Number>(size, 2));  // the text grows by doubling
     const std::string unpacked = method == 0 ? "" : through_zlib(packed, size, false);
     const std::string_view bytes = method == 0 ? packed : unpacked;
     if (bytes.size() != size || checksum(bytes) != number_at(listing, 16, 4))

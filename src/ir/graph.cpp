@@ -192,6 +192,8 @@ void Graph::swap_names(ValueId a, ValueId b) {
 }
 
 ValueId Graph::add_value(const std::string& name, Type type) {
+  if (values.size() >= builder.most_values)
+    fail("the program would have more than {} values", builder.most_values);
   const auto id = static_cast<ValueId>(values.size());
   ValueInfo value{.name = name, .type = std::move(type)};  // copied first: `name` may be a value's
   claim(value.name, id);

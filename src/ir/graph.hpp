@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <any>
+#include "base/limits.hpp"
 #include "gradcut/program.hpp"
 #include "ir/name_index.hpp"
 #include "ir/op_record.hpp"
@@ -108,6 +109,7 @@ struct BuilderState {
   std::string caller;
   std::any module_notes;
   std::uint32_t region = 0;
+  std::size_t most_values = limits::values;
   /// While set, new ops get this origin, so a composite records its caller's line and not its own.
   std::shared_ptr<const Origin> origin;
 };

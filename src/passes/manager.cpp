@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "gradcut/cancel.hpp"
 #include "gradcut/passes.hpp"
 #include "ir/interface.hpp"
 #include "ir/rewrite.hpp"
@@ -47,6 +48,7 @@ void PassList::remove(const std::string& name) {
 Program PassList::run(Program program, const Observer& observer) const {
   const ir::Interface promised(ir::Graph::of(program));
   for (const Entry& pass : passes_) {
+    detail::throw_if_cancelled();
     try {
       if (pass.edit(program)) {
         verify(program);

@@ -281,13 +281,13 @@ void Checker::reset_log() {
   log_ = {};
 }
 
-std::optional<CheckOptions> checks_from_environment() {
+std::optional<CheckedMode> checks_from_environment() {
   const char* const variable = std::getenv("GRADCUT_CHECKED");
   const std::string_view value = variable == nullptr ? "" : variable;
   if (value.empty() || value == "0") return std::nullopt;
-  if (value == "1") return CheckOptions{};
-  if (value == "nan") return CheckOptions{.stop_at = StopAt::nan};
-  if (value == "non_finite") return CheckOptions{.stop_at = StopAt::non_finite};
+  if (value == "1") return CheckedMode{};
+  if (value == "nan") return CheckedMode{.stop_at = StopAt::nan};
+  if (value == "non_finite") return CheckedMode{.stop_at = StopAt::non_finite};
   fail("GRADCUT_CHECKED must be 0, 1, nan or non_finite, not {}", printable(value));
 }
 

@@ -17,11 +17,11 @@
 namespace gradcut::runtime {
 
 /// What GRADCUT_CHECKED asks for.
-std::optional<CheckOptions> checks_from_environment();
+std::optional<CheckedMode> checks_from_environment();
 
 class Checker {
  public:
-  explicit Checker(const CheckOptions& options) : options_(options) {}
+  explicit Checker(const CheckedMode& options) : options_(options) {}
 
   /// Runs one step in place of its kernel. Steps of all threads run one at a time.
   void run(const plan::Plan& plan, const Executable::Step& step, const backend::Launch& launch);
@@ -41,7 +41,7 @@ class Checker {
                             std::deque<Trial>& repeats);
   void release(Trial& trial);
 
-  CheckOptions options_;
+  CheckedMode options_;
   mutable std::recursive_mutex mutex_;
   CheckLog log_;
   std::deque<Released> released_;

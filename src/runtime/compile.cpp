@@ -260,6 +260,8 @@ class Compiler {
       executable.scratch_bytes =
           std::max(executable.scratch_bytes, round_up(kernel->scratch_bytes, alignment));
       tasks += step.tasks;
+      if (plan.writes_state(step))
+        executable.first_writing_stage = std::min(executable.first_writing_stage, stage);
       const std::size_t operands = step.inputs.size() + step.outputs.size();
       executable.steps.push_back({std::move(kernel), &step, executable.operands.size(), operands});
       for (std::size_t i = 0; i < operands; ++i)

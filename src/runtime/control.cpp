@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
+#include "gradcut/cancel.hpp"
 #include "ops/control.hpp"
 #include "runtime/interpreter.hpp"
 
@@ -94,6 +95,7 @@ class LoopKernel : public backend::Kernel {
       point(body, plan.sources[i], carry(launch, i, turn, last));
       point(body, plan.outputs[i], carry(launch, i, turn + 1, last));
     }
+    if (plan.steps.empty()) detail::throw_if_cancelled();  // otherwise its stages ask
     body.is_fresh = turn == 0;
     interpret(body, Half::forward);
   }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include <cstdint>
 #include "backend/backend.hpp"
 #include "gradcut/options.hpp"
 
@@ -40,6 +41,8 @@ struct Executable {
   std::size_t workers = 1;
   std::size_t scratch_bytes = 0;
   bool spins = true;
+  /// From this stage on, state may have been written, so the call must run to its end.
+  std::size_t first_writing_stage = SIZE_MAX;
 
   /// These are for profiles. No two executables have the same number.
   std::uint64_t number = 0;

@@ -97,7 +97,7 @@ GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inp
   const bool is_precise = is_all_float64(program);
   const double step = options.step.value_or(is_precise ? 1e-6 : 4e-3);
   const double tolerance = options.tolerance.value_or(is_precise ? 1e-6 : 1e-2);
-  Objective objective(program, inputs, options.function);
+  Objective objective(program, inputs, options.options);
   const Results gradients = objective.gradients();
   Random random(1);
   GradcheckReport report{false, "nothing was checked: no input or parameter has a gradient to try"};

@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/fail.hpp"
+#include "gradcut/cancel.hpp"
 #include "runtime/checker.hpp"
 #include "runtime/profiler.hpp"
 
@@ -23,6 +24,7 @@ class Interpreter {
     const bool is_forward = half == Half::forward;
     const std::size_t end = is_forward ? plan.first_backward_stage : plan.stage_count();
     for (std::size_t stage = is_forward ? 0 : plan.first_backward_stage; stage < end; ++stage) {
+      if (!is_forward || stage <= executable_.first_writing_stage) detail::throw_if_cancelled();
       const Steps steps(executable_.steps.data() + plan.stage_starts[stage],
                         executable_.steps.data() + plan.stage_starts[stage + 1]);
       for (const Step& step : steps) resolve_operands(step);

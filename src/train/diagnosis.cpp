@@ -14,7 +14,7 @@ void require_finite(Program& program, const Value& loss) {
 
 void explain(const Error& error, const Program& model, const std::vector<Tensor>& inputs,
              const Options& options, std::uint64_t draws) {
-  const auto loss_of = [&](std::optional<CheckOptions> checks) {
+  const auto loss_of = [&](std::optional<CheckedMode> checks) {
     Program copy = model;
     for (const Value& buffer : copy.buffers())
       copy.set_state(buffer.name(), copy.state(buffer.name()).clone());
@@ -27,7 +27,7 @@ void explain(const Error& error, const Program& model, const std::vector<Tensor>
   std::string cause;
   try {
     // A mask's infinities are harmless, so they are suspected only if there is no NaN.
-    loss_of(CheckOptions{std::isnan(loss) ? StopAt::nan : StopAt::non_finite});
+    loss_of(CheckedMode{std::isnan(loss) ? StopAt::nan : StopAt::non_finite});
   } catch (const Error& first) {
     cause = first.what();
   }

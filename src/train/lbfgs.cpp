@@ -177,8 +177,12 @@ std::map<std::string, Tensor> LbfgsSolver::state() const {
 void LbfgsSolver::set_state(const std::map<std::string, Tensor>& state) {
   const auto rows = [&](const std::string& name) {
     const auto found = state.find(name);
-    if (found == state.end() || found->second.rank() != 2 ||
-        (found->second.count() > 0 && found->second.sizes()[1] != std::ssize(weights())))
+    // Before the first move, the direction and the gradient are empty.
+    const auto fits = [&](const Sizes& sizes) {
+      return sizes.size() == 2 && (sizes[0] == 0 || sizes[1] == std::ssize(weights()) ||
+                                   (name == "optimiser.last" && sizes == Sizes{2, 0}));
+    };
+    if (found == state.end() || !fits(found->second.sizes()))
       refuse("the state has no {} that fits these parameters", name);
     std::vector<Vector> vectors;
     vectors.reserve(found->second.sizes()[0]);

@@ -65,8 +65,10 @@ void Position::save(Tensors& to, const Tally& tally) const {
 void Position::load(const Tensors& from, const Tally& tally) {
   const std::vector order = entry(from, "order").to_vector<std::int64_t>();
   const std::vector random = entry(from, "random").to_vector<std::uint64_t>();
-  step = entry(from, "step").to_vector<std::int64_t>().at(0);
-  if (order.size() != 4 || random.size() != 3 || step < 0) refuse("its position is damaged");
+  const std::vector steps = entry(from, "step").to_vector<std::int64_t>();
+  if (order.size() != 4 || random.size() != 3 || steps.size() != 1 || steps[0] < 0)
+    refuse("its position is damaged");
+  step = steps[0];
   if (order[0] != rows || order[1] != batch || order[2] != accumulate) {
     refuse(
         "it is of {} rows in batches of {}, {} to a step, but now there are {} in batches of {}, "

@@ -175,7 +175,7 @@ TEST_CASE("convolutions that span many blocks, panels and chunks match reference
     for (const std::string& isa : gc::instruction_sets()) {
       INFO(to_string(problem.weights), " on ", isa);
       const gc::Results found = gradients_of(
-          inputs, body, {.threads = 1, .instruction_set = isa, .checked = gc::CheckOptions{}});
+          inputs, body, {.threads = 1, .instruction_set = isa, .checked = gc::CheckedMode{}});
       const gc::Results threaded =
           gradients_of(inputs, body, {.threads = 7, .instruction_set = isa});
       for (std::size_t i = 0; i < 2; ++i) {

@@ -1,16 +1,21 @@
 // The kernels that only some shapes reach.
 #include "support/fast_paths.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
 namespace {
 
-/// A kernel's name is in no plan, but it rounds in its own way.
+/// A kernel's name is in no plan, but it rounds in its own way. On one instruction set, the usual
+/// kernel's blocks may happen to be the same as its own.
 bool changes_bits(const std::string& name, const Tensors& inputs, const Body& body,
                   std::size_t gradient) {
-  return !same_bits(gradients_of(inputs, body)[gradient],
-                    gradients_of(inputs, body, without(name))[gradient]);
+  return std::ranges::any_of(gc::instruction_sets(), [&](const std::string& isa) {
+    return !same_bits(
+        gradients_of(inputs, body, {.instruction_set = isa})[gradient],
+        gradients_of(inputs, body, without(name, {.instruction_set = isa}))[gradient]);
+  });
 }
 
 const Body layer = [](const Values& x) { return gc::tanh(gc::linear(x[0], x[1])); };

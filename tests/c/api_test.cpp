@@ -204,3 +204,14 @@ TEST_CASE_FIXTURE(Loaded, "each mistake is a status with a message") {
           GRADCUT_BAD_INPUT, "absent.onnx");
   CHECK(model.pointer == nullptr);
 }
+
+TEST_CASE("a call is cancelled for as long as the host says so") {
+  const Loaded loaded;
+  CResults outputs;
+  std::int32_t stop = 1;
+  gradcut_cancel_when([](void* flag) { return *static_cast<std::int32_t*>(flag); }, &stop);
+  refused(gradcut_function_eval(loaded.function, loaded.batch.data(), 1, outputs.fresh()),
+          GRADCUT_CANCELLED, "cancelled");
+  gradcut_cancel_when(nullptr, nullptr);
+  ok(gradcut_function_eval(loaded.function, loaded.batch.data(), 1, outputs.fresh()));
+}

@@ -158,6 +158,6 @@ TEST_CASE("what has no kernel is refused, unless it may run on the host") {
   const gc::Function f(program, {.device = gpu, .cuda = {.host_ops = true}});
   for (int i = 0; i < 3; ++i) CHECK(f.run(x)[0].item() == 24);
   CHECK(f.statistics().captures == 0);
-  check_error([&] { gc::Function(program, {.device = gpu, .checked = gc::CheckOptions{}}); },
+  check_error([&] { gc::Function(program, {.device = gpu, .checked = gc::CheckedMode{}}); },
               {"checked mode"});
 }

@@ -7,7 +7,8 @@ import re
 import sys
 from pathlib import Path
 
-PRELUDE = """#include <cmath>
+PRELUDE = """#include <atomic>
+#include <cmath>
 #include <iostream>
 
 #include "support/support.hpp"

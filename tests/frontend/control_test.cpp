@@ -200,7 +200,7 @@ TEST_CASE("nested blocks give the same gradients however they are split, run or 
     check(through_halves(gc::split(gc::load(folder / "joint.json"), policy), nested_inputs()));
   }
   const gc::Function checked(program,
-                             {.device = gc::Device("reference"), .checked = gc::CheckOptions{}});
+                             {.device = gc::Device("reference"), .checked = gc::CheckedMode{}});
   check(checked.forward(nested_inputs()).tape.backward());
   CHECK(std::ranges::count(checked.check_log().ops, "tanh") == 5);
 }

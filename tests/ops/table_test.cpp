@@ -47,7 +47,7 @@ void compare_with_reference(const Case& op_case, Scale scale, gc::DType dtype, S
     CAPTURE(isa);
     const Tensors guarded = outputs_and_gradients(
         inputs,
-        {.threads = 1, .instruction_set = isa, .checked = gc::CheckOptions{.keep_fusion = true}});
+        {.threads = 1, .instruction_set = isa, .checked = gc::CheckedMode{.keep_fusion = true}});
     check_close(guarded, expected, dtype);
     const Tensors threaded = outputs_and_gradients(inputs, {.threads = 3, .instruction_set = isa});
     CHECK(std::ranges::equal(threaded, guarded, same_bits));

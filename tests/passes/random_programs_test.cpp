@@ -144,7 +144,7 @@ TEST_CASE(
     // Neither threads, fusion, reuse, recomputation nor checked mode changes a bit.
     check_agree(through_tape(random, {.threads = 4, .save_policy = policies[seed % 3]}), standard,
                 0);
-    check_agree(through_tape(random, {.checked = gc::CheckOptions{}}), standard, 0);
+    check_agree(through_tape(random, {.checked = gc::CheckedMode{}}), standard, 0);
   }
 }
 

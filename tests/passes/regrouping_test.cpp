@@ -89,8 +89,11 @@ TEST_CASE("each weight is updated as soon as its gradient is there, with the sam
     };
     const gc::Function early = trained({});
     const gc::Function late = trained(without("update_early"));
-    CHECK(early.plan(gc::CallKind::run, batch).arena_bytes() <=
-          late.plan(gc::CallKind::run, batch).arena_bytes());
+    // Bands take memory by the size of the machine's cache, which would hide the saving.
+    CHECK(trained(without("bands")).plan(gc::CallKind::run, batch).arena_bytes() <
+          trained(without("update_early", without("bands")))
+              .plan(gc::CallKind::run, batch)
+              .arena_bytes());
     const std::string plan = to_string(early.plan(gc::CallKind::run, batch));
     CHECK(plan.find("f32[200,200] in place") < plan.find("index_add("));
 

@@ -221,6 +221,25 @@ def test_other_threads_run_during_a_call():
     assert results[0]["seen"].item() == 1
 
 
+def test_ctrl_c_ends_an_endless_loop():
+    program = gc.Program()
+    (y,) = gc.while_loop([program.input("x", gc.f32, [])], lambda v: v[0] > 0, lambda v: [v[0] * 1])
+    program.output("y", y)
+    function = gc.Function(program)
+
+    def interrupt():
+        while function.statistics()["scopes_leased"] == 0:
+            time.sleep(0.001)
+        signal.raise_signal(signal.SIGINT)
+
+    # A process that was started in the background has SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt):
+        function.eval(np.ones((), np.float32))
+    assert function.eval(np.zeros((), np.float32))[0].item() == 0
+
+
 def test_importing_it_needs_no_other_package():
     check = "import sys, gradcut; assert not {'numpy', 'torch'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -64,7 +64,7 @@ TEST_CASE("a value returned twice is computed once, fills both places, and its s
   const gc::Value square = x * x;
   program.output("a", square);
   program.output("b", square);
-  const gc::Function checked(program, {.device = {}, .checked = gc::CheckOptions{}});
+  const gc::Function checked(program, {.device = {}, .checked = gc::CheckedMode{}});
   checked.forward({floats({3})});
   CHECK(std::ranges::count(checked.check_log().ops, "mul") == 1);
   auto [outputs, tape] = gc::Function(program).forward({floats({3})});

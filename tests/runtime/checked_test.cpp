@@ -44,7 +44,7 @@ Tensors inputs() {
 }
 
 gc::Options checked(gc::StopAt stop_at = gc::StopAt::nothing) {
-  return {.checked = gc::CheckOptions{.stop_at = stop_at}};
+  return {.checked = gc::CheckedMode{.stop_at = stop_at}};
 }
 
 void check_caught(const std::string& op, Names fragments) {

@@ -44,7 +44,7 @@ void check_path(const std::string& name, const Tensors& inputs, const Body& body
          {gc::Options{.threads = 2, .instruction_set = isa},
           {.threads = 7, .instruction_set = isa},
           {.threads = 64, .instruction_set = isa},
-          {.instruction_set = isa, .checked = gc::CheckOptions{.keep_fusion = true}}}) {
+          {.instruction_set = isa, .checked = gc::CheckedMode{.keep_fusion = true}}}) {
       const Tensors other = results_of(inputs, body, options);
       for (std::size_t i = 0; i < fast.size(); ++i)
         CHECK_MESSAGE(same_bits(other[i], fast[i]), name, " on ", isa, " with ", options.threads,

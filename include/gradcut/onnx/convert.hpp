@@ -62,7 +62,7 @@ struct Imported {
 };
 
 /// The program has tensors of its own. One error lists all operators that are not supported.
-Imported import_model(const Model& given, const ImportOptions& options = {});
+Imported import_model(const Model& model, const ImportOptions& options = {});
 
 /// Writes the parameters and buffers of a program that was imported from `model` into that model.
 /// Tied weights are written to both places, and an untied one that has changed replaces its

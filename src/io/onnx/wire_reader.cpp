@@ -3,6 +3,7 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/fail.hpp"
+#include "base/limits.hpp"
 #include "io/onnx/wire.hpp"
 #include "io/onnx/wire_fields.hpp"
 
@@ -15,13 +16,20 @@ using wire::Form;
 template <class T>
 concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
+/// What the readers of one file share.
+struct File {
+  const std::shared_ptr<const void>& owner;
+  std::size_t messages = 0;
+};
+
 /// Reads the fields of one message.
 class Reader {
  public:
-  Reader(std::string_view bytes, const std::shared_ptr<const void>& owner, int depth)
-      : pbf_(bytes.data(), bytes.size()), owner_(owner), depth_(depth) {
-    constexpr int deepest = 100;  // protobuf's own limit
-    if (depth > deepest) fail("its messages are nested more than {} deep", deepest);
+  Reader(std::string_view bytes, File& file, std::size_t depth)
+      : pbf_(bytes.data(), bytes.size()), file_(file), depth_(depth) {
+    if (depth > limits::message_depth)
+      fail("its messages are nested more than {} deep", limits::message_depth);
+    if (++file.messages > limits::messages) fail("it has more than {} messages", limits::messages);
   }
 
   template <class Message>
@@ -90,7 +98,7 @@ class Reader {
   }
 
   void read(std::string& text) { text = view(); }
-  void read(Bytes& bytes) { bytes = {owner_, view()}; }
+  void read(Bytes& bytes) { bytes = {file_.owner, view()}; }
   void read(float& number) {
     require(pbf_wire_type::fixed32);
     number = pbf_.get_float();
@@ -106,7 +114,7 @@ class Reader {
       require(pbf_wire_type::varint);
       field = static_cast<T>(pbf_.get_uint64());
     } else {
-      Reader(view(), owner_, depth_ + 1).read_message(field);
+      Reader(view(), file_, depth_ + 1).read_message(field);
     }
   }
 
@@ -132,8 +140,8 @@ class Reader {
   }
 
   protozero::pbf_reader pbf_;
-  const std::shared_ptr<const void>& owner_;
-  int depth_;
+  File& file_;
+  std::size_t depth_;
   bool is_taken_ = false;
 };
 
@@ -145,7 +153,8 @@ Message parse(const Bytes& bytes) {
     fail("it is a zip or gzip archive, not an ONNX file: unpack it, or export the model as ONNX");
   Message message;
   try {
-    Reader(bytes.view, bytes.owner, 0).read_message(message);
+    File file{bytes.owner};
+    Reader(bytes.view, file, 0).read_message(message);
   } catch (const protozero::end_of_buffer_exception&) {
     fail("the file is truncated, or is not an ONNX file: a field runs past its end");
   } catch (const protozero::exception& error) {

@@ -262,11 +262,7 @@ Imported import_nodes(const Model& model, const ImportOptions& options, NodeList
           std::move(weights.transposed), way == Batch::Way::in_chunks};
 }
 
-}  // namespace
-
-Imported import_model(const Model& given, const ImportOptions& options) {
-  const DefaultFloatState usual;
-  const Model model = options.untie ? with_merged_weights_apart(given) : given;
+Imported import_whole(const Model& model, const ImportOptions& options) {
   if (options.floats && (!is_float(*options.floats) || element_bits(*options.floats) < 16))
     fail("a model cannot be computed in {}", gradcut::to_string(*options.floats));
   const std::vector<std::string> outputs =
@@ -292,6 +288,14 @@ Imported import_model(const Model& given, const ImportOptions& options) {
         "a symbolic batch",
         first_cause, error.what());
   }
+}
+
+}  // namespace
+
+Imported import_model(const Model& model, const ImportOptions& options) {
+  const DefaultFloatState usual;
+  if (!options.untie) return import_whole(model, options);
+  return import_whole(with_merged_weights_apart(model), options);
 }
 
 }  // namespace gradcut::onnx

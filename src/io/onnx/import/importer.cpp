@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/limits.hpp"
+#include "gradcut/cancel.hpp"
 #include "io/onnx/import/weights.hpp"
 #include "io/onnx/tensors.hpp"
 #include "io/onnx/walk.hpp"
@@ -12,11 +14,8 @@ namespace {
 
 class Deeper {
  public:
-  explicit Deeper(int& depth) : depth_(depth) {
-    constexpr int deepest = 64;
-    if (depth == deepest)
-      fail("functions and subgraphs are nested more than {} deep, or a function calls itself",
-           deepest);
+  explicit Deeper(std::size_t& depth) : depth_(depth) {
+    if (depth == limits::call_depth) refuse_depth();
     ++depth_;
   }
   Deeper(const Deeper&) = delete;
@@ -24,7 +23,7 @@ class Deeper {
   ~Deeper() { --depth_; }
 
  private:
-  int& depth_;
+  std::size_t& depth_;
 };
 
 }  // namespace
@@ -47,9 +46,12 @@ Importer::Importer(const Model& model, const ImportOptions& given, Program& prog
       knowledge(program, given.examples),
       model_(model),
       graph_(ir::Graph::of(program)) {
+  graph_.builder.most_values = limits::imported_values;
   for (const Node& node : model.graph.nodes)
     top_names_.insert(node.outputs.begin(), node.outputs.end());
 }
+
+Importer::~Importer() { graph_.builder.most_values = limits::values; }
 
 DType Importer::dtype(std::int32_t element_code) const {
   return converted(require_dtype(element_code), options);
@@ -118,6 +120,9 @@ std::vector<Entry> Importer::call_function(const LocalFunction& function, const 
 }
 
 void Importer::run(const Node& node, Scope& scope) {
+  detail::throw_if_cancelled();
+  // The survey cannot tell how often an operator imports its subgraph.
+  if (++nodes_run_ > limits::imported_nodes) refuse_size();
   const std::string own_path = module_path(node);
   graph_.builder.module = own_path.empty() ? scope.module : own_path;
   std::string place = "node " + printable(name_of(node));

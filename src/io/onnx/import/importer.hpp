@@ -29,6 +29,9 @@ struct Scope {
 class Importer {
  public:
   Importer(const Model& model, const ImportOptions& given, Program& program);
+  Importer(const Importer&) = delete;
+  Importer& operator=(const Importer&) = delete;
+  ~Importer();
 
   void run(const NodeList& nodes, Scope& scope);
   /// For a block: its values do not take the names of the main graph's.
@@ -56,7 +59,8 @@ class Importer {
   ir::Graph& graph_;
   /// Of the main graph, which inner values must not take.
   std::set<std::string> top_names_;
-  int depth_ = 0;
+  std::size_t depth_ = 0;
+  std::size_t nodes_run_ = 0;
 };
 
 }  // namespace gradcut::onnx

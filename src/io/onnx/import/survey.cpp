@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include <array>
+#include "base/limits.hpp"
 #include "io/onnx/import/call.hpp"
 #include "io/onnx/walk.hpp"
 
@@ -34,20 +35,27 @@ class Census {
  public:
   explicit Census(const Model& model) : model_(model) {}
 
-  void count(const NodeList& nodes, const std::vector<Opset>& opsets) {
+  /// Returns how many nodes they come to, with each call of a function expanded.
+  std::size_t count(const NodeList& nodes, const std::vector<Opset>& opsets, std::size_t depth) {
+    if (depth > limits::call_depth) refuse_depth();
+    std::size_t total = nodes.size();
     for (const Node* node : nodes) {
       for (const Attribute& attribute : node->attributes) {
         for (const Graph& graph : attribute.graphs)
-          count(needed_nodes(graph.nodes, names_of(graph.outputs)), opsets);
+          total += count(needed_nodes(graph.nodes, names_of(graph.outputs)), opsets, depth + 1);
       }
       if (const LocalFunction* function = function_for(model_, *node)) {
-        if (seen_.insert(function).second)
-          count(needed_nodes(function->nodes, function->outputs),
-                function->opsets.empty() ? opsets : function->opsets);
+        const auto [size, is_new] = sizes_.try_emplace(function, 0);
+        if (is_new)
+          size->second = count(needed_nodes(function->nodes, function->outputs),
+                               function->opsets.empty() ? opsets : function->opsets, depth + 1);
+        total += size->second;
       } else {
         count(*node, opsets);
       }
     }
+    if (total > limits::imported_nodes) refuse_size();
+    return total;
   }
 
   /// By operator and opset.
@@ -73,7 +81,7 @@ class Census {
   }
 
   const Model& model_;
-  std::set<const LocalFunction*> seen_;
+  std::map<const LocalFunction*, std::size_t> sizes_;
 };
 
 }  // namespace
@@ -147,9 +155,19 @@ const LocalFunction* function_for(const Model& model, const Node& node) {
   return found == model.functions.end() ? nullptr : &*found;
 }
 
+void refuse_depth() {
+  fail("functions and subgraphs are nested more than {} deep, or a function calls itself",
+       limits::call_depth);
+}
+
+void refuse_size() {
+  fail("with its functions and subgraphs expanded, the model has more than {} nodes",
+       limits::imported_nodes);
+}
+
 void refuse_unsupported(const Model& model, const NodeList& nodes) {
   Census census(model);
-  census.count(nodes, model.opsets);
+  census.count(nodes, model.opsets, 0);
   if (census.unsupported.empty()) return;
   const auto text = [](const auto& entry) {
     return fmt::format("{} ({}, opset {})", printable(entry.first.first),

@@ -19,7 +19,12 @@ std::int64_t standard_opset(const std::vector<Opset>& opsets);
 /// Null unless the node calls a function of the model.
 const LocalFunction* function_for(const Model& model, const Node& node);
 
-/// Throws one error for all operators that cannot be imported, in subgraphs and functions too.
+/// For a model that is past a limit.
+[[noreturn]] void refuse_depth();
+[[noreturn]] void refuse_size();
+
+/// Throws one error for all operators that cannot be imported, in subgraphs and functions too. It
+/// also refuses a model that would expand past the limits.
 void refuse_unsupported(const Model& model, const NodeList& nodes);
 
 /// As in `encoder.layer.0.attention`, from what exporters put into a node's name or metadata.

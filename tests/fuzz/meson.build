@@ -1,0 +1,36 @@
+fuzzing = static_library(
+  'fuzzing',
+  files('mutations.cpp', 'seeds.cpp', 'targets.cpp'),
+  include_directories: test_include,
+  dependencies: test_deps,
+  override_options: get_option('b_sanitize') == 'none' ? quick_build : [],
+)
+fuzz_settings = {
+  'include_directories': test_include,
+  'dependencies': test_deps,
+  'override_options': quick_build,
+}
+
+test(
+  'properties',
+  executable('fuzz_properties', 'properties_test.cpp', link_with: [fuzzing, support, test_main], kwargs: fuzz_settings),
+  suite: 'fuzz',
+  timeout: 1800,
+)
+
+# For `scripts/fuzz`.
+executable(
+  'fuzz_seeds',
+  'write_seeds.cpp',
+  link_with: [fuzzing, support],
+  build_by_default: false,
+  kwargs: fuzz_settings,
+)
+executable(
+  'fuzzer',
+  'fuzzer.cpp',
+  link_with: fuzzing,
+  link_args: '-fsanitize=fuzzer',
+  build_by_default: false,
+  kwargs: fuzz_settings,
+)

@@ -1,0 +1,79 @@
+#include "fuzz/seeds.hpp"
+
+#include <filesystem>
+
+#include "base/dtypes.hpp"
+#include "fuzz/targets.hpp"
+#include "support/op_cases.hpp"
+
+namespace fuzz {
+namespace {
+
+namespace gc = gradcut;
+using Files = std::vector<std::string>;
+using namespace std::string_literals;
+
+std::string saved(const gc::Program& program, const std::string& name) {
+  std::filesystem::remove(scratch_path("seed.safetensors"));
+  gc::save(program, scratch_path(name));
+  return name.ends_with(".onnx")
+             ? read_scratch(name)
+             : read_scratch(name) + weights_mark + read_scratch("seed.safetensors");
+}
+
+/// Each op's case. Some ops occur only in a gradient, or only after the passes.
+Files models(const std::string& name) {
+  Files files;
+  for (const op_cases::Case& op_case : op_cases::all()) {
+    const op_cases::Inputs inputs = op_case.instance({3, 5, 4}, op_case.dtypes[0]);
+    files.push_back(saved(inputs.program, name));
+    if (name.ends_with(".onnx") || !is_float(inputs.program.outputs()[0].dtype())) continue;
+    const gc::inspect::Subject subject{inputs.program};
+    files.push_back(saved(gc::inspect::planned_programs(subject).back(), name));
+  }
+  return files;
+}
+
+Files tensor_files(const std::string& name, gc::Compress compress = gc::Compress::no) {
+  Files files;
+  for (const gc::DType dtype : gc::all_dtypes) {
+    const bool is_numpys = dtype <= gc::f64 && dtype != gc::bf16;
+    if (!is_numpys && !name.ends_with(".safetensors")) continue;
+    const gc::Tensor tensor = gc::ones({2, 3}, dtype);
+    if (name.ends_with(".npy")) {
+      gc::save_tensor(tensor, scratch_path(name));
+    } else {
+      gc::save_tensors({{"a", tensor}, {"b", gc::scalar(1.0F)}}, scratch_path(name), compress);
+    }
+    files.push_back(read_scratch(name));
+  }
+  return files;
+}
+
+Files joined(Files first, const Files& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace
+
+Files seeds_for(const std::string& target) {
+  if (target == "onnx") return models("seed.onnx");
+  if (target == "program") return models("seed.json");
+  if (target == "run") return joined(models("seed.onnx"), models("seed.json"));
+  if (target == "safetensors") return tensor_files("tensors.safetensors");
+  if (target == "numpy")
+    return joined(tensor_files("seed.npy"),
+                  joined(tensor_files("seed.npz"), tensor_files("seed.npz", gc::Compress::yes)));
+  if (target == "idx") return {"\0\0\x08\2\0\0\0\2\0\0\0\3uvwxyz"s, "\0\0\x0B\1\0\0\0\2wxyz"s};
+  if (target == "csv") {
+    return {"a,b,label\n1.5,2,cat\n-3e2,4,\"d,\"\"og\"\n",
+            "Title\r\nx;y\r\n1,5;2\r\n\r\n3,25;4\r\n", "\xEF\xBB\xBFsep=;\n1;2\n3;4\n",
+            "\xFF\xFEx\0\t\0y\0\n\0\x31\0\t\0\x32\0"s};
+  }
+  std::filesystem::remove(scratch_path("seed"));
+  train_from(scratch_path("seed"), 1);
+  return {read_scratch("seed")};
+}
+
+}  // namespace fuzz
