@@ -11,12 +11,14 @@ fuzz_settings = {
   'override_options': quick_build,
 }
 
-test(
-  'properties',
-  executable('fuzz_properties', 'properties_test.cpp', link_with: [fuzzing, support, test_main], kwargs: fuzz_settings),
-  suite: 'fuzz',
-  timeout: 1800,
-)
+foreach name : ['findings', 'properties']
+  test(
+    name,
+    executable('fuzz_' + name, name + '_test.cpp', link_with: [fuzzing, support, test_main], kwargs: fuzz_settings),
+    suite: 'fuzz',
+    timeout: 1800,
+  )
+endforeach
 
 # For `scripts/fuzz`.
 executable(

@@ -20,12 +20,7 @@ bool succeeds(const Action& action) {
   try {
     action();
     return true;
-  } catch (const gc::Error& error) {
-    // These are checked mode's words for a kernel that has gone astray.
-    for (const char* fault : {"it wrote outside", "which its schema", "has been released"}) {
-      if (std::string_view(error.what()).find(fault) != std::string_view::npos)
-        throw std::logic_error(error.what());
-    }
+  } catch (const gc::Error&) {
     return false;
   }
 }
@@ -53,12 +48,23 @@ void exercise(const gc::Program& program, std::string_view bytes) {
   // The sanitizers cannot see an overrun within the arena, but checked mode can.
   if (std::hash<std::string_view>()(bytes) % 2 == 0) options.checked = {.keep_fusion = true};
   const gc::Function function(program, options);
-  if (program.part() != gc::Part::plain) {
-    function.run(inputs);
-    return;
+  try {
+    if (program.part() == gc::Part::plain) {
+      function.eval(inputs);
+      function.forward(inputs).tape.backward();
+    } else {
+      function.run(inputs);
+    }
+  } catch (const gc::Error& error) {
+    // These are checked mode's words for a kernel that has gone astray, unless a name has them.
+    for (const char* fault : {"it wrote outside", "which its schema", "has been released"}) {
+      const auto has_it = [&](std::string_view text) {
+        return text.find(fault) != std::string_view::npos;
+      };
+      if (has_it(error.what()) && !has_it(bytes)) throw std::logic_error(error.what());
+    }
+    throw;
   }
-  function.eval(inputs);
-  function.forward(inputs).tape.backward();
 }
 
 gc::Program load_program(std::string_view bytes) {

@@ -224,3 +224,14 @@ TEST_CASE("norms and GELU that an exporter has spelt out become one op each") {
     CHECK(distance(tape.backward()[0], expected_tape.backward()[0]) < 1e-6);
   }
 }
+
+TEST_CASE("a backward slice that starts before the first element takes that element") {
+  for (const gc::Dim& length : {gc::Dim(3), gc::Dim("n")}) {
+    const gc::Function f = function_of(model_of(
+        {make_node("Slice", {"x", "start", "end", "axis", "step"}, {"y"})},
+        {{"x", gc::f32, {length}}}, {"y"},
+        {{"start", ints({-4})}, {"end", ints({-9})}, {"axis", ints({0})}, {"step", ints({-1})}}));
+    CHECK(Numbers(f.eval({floats({1, 2, 3})})[0]) == Numbers{1});
+    if (!length.is_static()) CHECK(Numbers(f.eval({floats({1, 2, 3, 4, 5})})[0]) == Numbers{2, 1});
+  }
+}

@@ -172,6 +172,8 @@ def pool(b, x):
 
 def resize(b, x):
     x = b.with_rank(x, 4)
+    # ONNX Runtime finds its positions in float32, which is too coarse along a long axis.
+    require(max(b.shape(x)[2:]) <= 64)
     sizes = b.constant(b.shape(x)[:2] + [b.between(2, 2 * n) for n in b.shape(x)[2:]])
     how = b.pick(["half_pixel", "align_corners", "asymmetric"])
     mode = b.pick(["linear", "cubic"])

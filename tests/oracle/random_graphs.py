@@ -3,7 +3,8 @@
 Outputs, and float32 gradients against float64 ones, must agree to 1e-3 of the larger of 1 and the
 largest element. The float64 gradient of each input and weight must give the central difference
 along a random direction to 1e-5. A graph that fails is excused only if it is shown to be at a
-jump or a kink, or to change by as much when its inputs move by a few roundings.
+jump or a kink, to change by as much when its inputs move by a few roundings, or to lose as much in
+the plain kernels, which round only their results to float32.
 """
 
 import argparse
@@ -55,14 +56,14 @@ def compare(what, found, expect, values, random):
 class Ours:
     """The graph as a function of its inputs and its weights."""
 
-    def __init__(self, path, inputs, floats):
+    def __init__(self, path, inputs, floats, device="cpu"):
         try:
             program = gc.load(path, floats=floats)
         except gc.Error as error:
             if "dims" not in str(error):
                 raise
             program = gc.load(path, floats=floats, examples=inputs)
-        self.function = gc.Function(program, threads=1)
+        self.function = gc.Function(program, device=device, threads=1)
         self.inputs = list(inputs)
         self.weights = {
             value.name: program.state(value.name).numpy().copy()
@@ -128,6 +129,11 @@ def check(seed, folder):
     wide_seeds = [x.astype(np.float64) for x in seeds]
     check_differences(exact, wide, wide_seeds, random)
     found = ours.gradients(values, seeds)
+    expected = exact.gradients(wide, wide_seeds)
+    if distance(found, expected) > TOLERANCE:
+        plain = Ours(path, inputs, gc.f32, "reference").gradients(values, seeds)
+        if distance(plain, expected) > TOLERANCE:
+            raise VerdictError("excused: float32 cannot hold its gradients")
     compare("gradients", found, lambda given: exact.gradients(given, wide_seeds), wide, random)
 
 

@@ -34,7 +34,7 @@ Values batch_normalisation(Call& call) {
         batch_norm(x, call[1], call[2], call[3], call[4], {.epsilon = epsilon, .frozen = true}))};
 
   for (std::size_t input = 3; input < 5; ++input) {
-    if (std::ranges::count(call.node.inputs, call.node.inputs[input]) > 1)
+    if (call.has(input) && std::ranges::count(call.node.inputs, call.node.inputs[input]) > 1)
       fail("it cannot update {}, which is another of its inputs too: untie it",
            printable(call.node.inputs[input]));
   }

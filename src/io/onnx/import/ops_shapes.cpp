@@ -104,8 +104,12 @@ Values slice_axes(Call& call) {
   const Ints steps = call.has(4) ? call.known_ints(4) : Ints(starts.size(), 1);
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     fail("its starts, ends, axes and steps differ in length");
-  for (std::size_t i = 0; i < axes.size(); ++i)
-    x = sliced(x, axes[i], starts[i], ends[i], steps[i]);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    // Going backward from before the first element, ONNX takes that element, and Python nothing.
+    const Dim first = 0 - x.dim(axes[i]);
+    const bool may_precede = steps[i] < 0 && limits_of(starts[i]).first < -1 && !first.is_unknown();
+    x = sliced(x, axes[i], may_precede ? max_dim(starts[i], first) : starts[i], ends[i], steps[i]);
+  }
   return {x};
 }
 
