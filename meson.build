@@ -11,6 +11,10 @@ project(
 # A multiply and an add are fused only where a kernel asks for it, so that fusing ops, or changing
 # the compiler, does not change the bits of a result.
 add_project_arguments('-ffp-contract=off', language: 'cpp')
+# GCC 12's own stable_sort calls a function that it has deprecated, and Clang reports that.
+if meson.get_compiler('cpp').get_id() == 'clang'
+  add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
+endif
 
 fs = import('fs')
 fmt_dep = dependency('fmt', include_type: 'system')

@@ -23,11 +23,6 @@ sources = files(
   'backend/cpu/peak.cpp',
   'backend/cpu/product.cpp',
   'backend/cpu/reduction.cpp',
-  'backend/cpu/simd/gemm.cpp',
-  'backend/cpu/simd/lanes.cpp',
-  'backend/cpu/simd/rows.cpp',
-  'backend/cpu/simd/scores.cpp',
-  'backend/cpu/simd/winograd.cpp',
   'backend/cpu/softmax.cpp',
   'backend/cpu/uniform.cpp',
   'backend/cpu/winograd.cpp',
@@ -300,16 +295,34 @@ library_deps = [
 public_include = include_directories('../include')
 private_include = include_directories('.')
 
+library_settings = {
+  'include_directories': [public_include, private_include],
+  'dependencies': library_deps,
+  'cpp_args': version_flag,
+  'gnu_symbol_visibility': 'inlineshidden',
+}
+
+# These stand apart because GCC cannot switch instruction sets at -O0 after a precompiled header.
+vector_kernels = static_library(
+  'vector_kernels',
+  files(
+    'backend/cpu/simd/gemm.cpp',
+    'backend/cpu/simd/lanes.cpp',
+    'backend/cpu/simd/rows.cpp',
+    'backend/cpu/simd/scores.cpp',
+    'backend/cpu/simd/winograd.cpp',
+  ),
+  kwargs: library_settings,
+)
+
 gradcut_library = static_library(
   'gradcut',
   sources + cuda_sources,
-  include_directories: [public_include, private_include],
-  dependencies: library_deps,
-  cpp_args: version_flag,
+  objects: vector_kernels.extract_all_objects(recursive: false),
   # It saves a third of the time. The main build goes without, so that it finds a missing include.
   cpp_pch: get_option('b_sanitize') == 'none' ? [] : 'base/pch/standard.hpp',
-  gnu_symbol_visibility: 'inlineshidden',
   install: is_whole,
+  kwargs: library_settings,
 )
 
 # Structs of options may grow in a minor version, so each has a soname of its own.

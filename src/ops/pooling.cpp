@@ -33,6 +33,7 @@ Types max_pool_type(const OpSignature& in) {
   window.check(shape.size());
   if (sizes.size() != shape.size() - 2)
     fail("{} does not have {}", in.describe(0), counted(sizes.size(), "spatial dim"));
+  Sizes(sizes).count();  // refuses a window whose size would overflow
   if (const Dim positions = element_count({shape.begin() + 1, shape.end() - 1});
       positions.is_static() && positions.size() > INT32_MAX) {
     fail("each channel of {} has more than 2^31 elements", in.describe(0));

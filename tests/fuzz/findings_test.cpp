@@ -15,3 +15,10 @@ TEST_CASE("a checkpoint whose step has no element is refused") {
   gc::save_checkpoint(tensors, folder / "checkpoint");
   check_error([&] { fuzz::train_from(folder / "checkpoint", 2); }, {"cannot resume", "damaged"});
 }
+
+TEST_CASE("a pool whose window is far larger than memory is refused") {
+  const Body pool = [](const Values& x) {
+    return gc::max_pool(x[0], {1 << 24}, {.padding = {1 << 23}});
+  };
+  check_error([&] { evaluate({gc::ones({1, 1, 2, 2})}, pool); }, {"out of memory"});
+}

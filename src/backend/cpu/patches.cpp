@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "base/arithmetic.hpp"
+#include "base/memory_limit.hpp"
 
 namespace gradcut::backend::cpu {
 namespace {
@@ -43,6 +44,9 @@ inline void copy_runs(const float* from, Index from_step, Index length, Index co
 
 Sweep forward_sweep(const Geometry& geometry, Index images) {
   Sweep sweep{images, geometry.places, geometry.lengths, geometry.stride, geometry.places};
+  // With padding, a pool's window can be far larger than any tensor. Backward has three tables.
+  require_memory(checked_mul<std::size_t>(Geometry::count(geometry.taps), 3 * sizeof(Sweep::Tap)));
+  sweep.taps.reserve(Geometry::count(geometry.taps));
   for (Index number = 0; number < Geometry::count(geometry.taps); ++number) {
     Geometry::Triple shift = Geometry::unravel(number, geometry.taps);
     for (std::size_t d = 0; d < 3; ++d)
@@ -58,6 +62,7 @@ std::vector<Sweep> backward_sweeps(const Geometry& geometry, Index images) {
     remainders[d] = std::min(geometry.stride[d], geometry.lengths[d]);
   std::vector<Sweep::Tap> taps = forward_sweep(geometry, images).taps;
   std::ranges::reverse(taps);
+  require_memory(checked_mul<std::size_t>(Geometry::count(remainders), 2 * sizeof(Sweep)));
   std::vector<Sweep> sweeps;
   for (Index index = 0; index < Geometry::count(remainders); ++index) {
     const Geometry::Triple start = Geometry::unravel(index, remainders);

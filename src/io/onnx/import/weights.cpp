@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-
 #include <functional>
+
 #include "base/dtypes.hpp"
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -87,14 +87,19 @@ Initialiser classify(const std::string& name, const Tensor& tensor, Use use,
 }
 
 /// A matrix of one number, or a symmetric one, says nothing about where it came from.
+bool could_be_tied(const Tensor& matrix) {
+  if (matrix.rank() != 2 || matrix.count() == 0) return false;
+  const std::optional<std::set<double>> values = few_values(matrix);
+  return matrix.count() == 1 || !values || values->size() > 1;
+}
+
 bool are_transposes(const Tensor& a, const Tensor& b) {
-  if (a.rank() != 2 || a.dtype() != b.dtype() || b.sizes() != Sizes{a.sizes()[1], a.sizes()[0]} ||
-      a.count() == 0)
-    return false;
-  if (!identical(a.slice(0, 0, 1), b.slice(1, 0, 1).transpose()) || !identical(a, b.transpose()))
-    return false;
-  const std::optional<std::set<double>> values = few_values(a);
-  return a.count() == 1 || ((!values || values->size() > 1) && !identical(a, b));
+  return identical(a, b.transpose()) && (a.count() == 1 || !identical(a, b));
+}
+
+/// Its type and its first row, which few others share.
+std::string key_of(const Tensor& matrix) {
+  return type_text(matrix) + to_bytes(matrix.slice(0, 0, 1));
 }
 
 /// Whether it is one weight, or equal ones that were merged, only the user can tell.
@@ -115,14 +120,18 @@ void find_transposes(Weights& weights, const std::map<std::string, Tensor>& in_f
   const auto is_free = [](const Initialiser& entry) {
     return entry.role == Role::trained || entry.role == Role::frozen;
   };
+  std::multimap<std::string, Initialiser*> earlier;
   for (auto second = weights.initialisers.begin(); second != weights.initialisers.end(); ++second) {
-    if (!is_free(*second) || second->type.shape.size() != 2 || second->reason.starts_with("untied"))
-      continue;
-    const auto first =
-        std::find_if(weights.initialisers.begin(), second, [&](const Initialiser& other) {
-          return is_free(other) && are_transposes(in_file.at(other.name), in_file.at(second->name));
-        });
-    if (first == second) continue;
+    const Tensor& matrix = in_file.at(second->name);
+    if (!is_free(*second) || !could_be_tied(matrix)) continue;
+    const auto [begin, end] = earlier.equal_range(key_of(matrix.transpose()));
+    const auto found = std::find_if(begin, end, [&](const auto& other) {
+      return !second->reason.starts_with("untied") && is_free(*other.second) &&
+             are_transposes(in_file.at(other.second->name), matrix);
+    });
+    Initialiser* const first = found == end ? nullptr : found->second;
+    earlier.emplace(key_of(matrix), &*second);
+    if (first == nullptr) continue;
     weights.transposed.emplace_back(first->name, second->name);
     if (!options.tie) continue;
     if (options.examples.contains(second->name))
