@@ -18,7 +18,7 @@ using Released = nb::call_guard<nb::gil_scoped_release>;
 class Given {
  public:
   Given(const nb::args& positional, const nb::kwargs& named) {
-    if (positional.size() > 0 && named.size() > 0)
+    if (!positional.empty() && !named.empty())
       throw nb::type_error("give all arrays by position, or all by name");
     for (const nb::handle item : positional)
       in_order_.push_back(converted(item, std::to_string(in_order_.size())));

@@ -3,5 +3,7 @@
 `gradcut.torch` makes one a module of PyTorch.
 """
 
+from gradcut import _core
 from gradcut._core import *  # noqa: F403
-from gradcut._core import __version__ as __version__
+
+__version__: str = vars(_core)["__version__"]
