@@ -67,7 +67,7 @@ Value Value::operator[](std::initializer_list<Index> indices) const {
 }
 
 Value Value::operator[](std::span<const Index> indices) const {
-  if (indices.size() == 0) return *this;
+  if (indices.empty()) return *this;
   const ops::Site site("index", Operand(*this, indices.begin()->where()));
   const auto marks = [&](IndexMark mark) {
     return std::ranges::count_if(indices, [&](const Index& index) { return is_mark(index, mark); });

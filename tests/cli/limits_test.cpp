@@ -47,6 +47,7 @@ onnx::Model with_functions(int depth, int calls) {
 onnx::Model filling(const gc::Tensor& shape, int outputs = 1) {
   std::vector<onnx::Node> nodes;
   Names names;
+  nodes.reserve(outputs);
   for (int i = 0; i < outputs; ++i)
     nodes.push_back(
         make_node("ConstantOfShape", {"shape"}, {names.emplace_back("y" + std::to_string(i))}));
