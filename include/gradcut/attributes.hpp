@@ -17,6 +17,7 @@ namespace gradcut {
 
 class Program;
 
+/// Axes, windows and the like.
 using Ints = std::vector<std::int64_t>;
 /// A program nested in an op. It captures nothing: all that it reads is among its inputs.
 using Block = std::shared_ptr<const Program>;
@@ -34,6 +35,7 @@ class Attributes {
   Attributes() = default;
   Attributes(std::initializer_list<Entry> entries);
 
+  /// Replaces one of the same name.
   void set(std::string name, Attribute value);
   void erase(std::string_view name);
   /// Null if there is no such attribute.

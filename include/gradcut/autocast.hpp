@@ -9,6 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
+/// How far 16 bits spread beyond the allowed ops.
 enum class AutocastLevel : std::uint8_t {
   /// The allowed ops run in 16 bits, and so do others whose operands are all in 16 bits already.
   conservative,
@@ -16,6 +17,7 @@ enum class AutocastLevel : std::uint8_t {
   aggressive,
 };
 
+/// Which ops `autocast` narrows, and to what.
 struct AutocastOptions {
   /// bf16 or f16.
   DType dtype = bf16;

@@ -46,6 +46,7 @@ class Results {
 /// It refers to what it was made from, so use it only as an argument.
 class Arguments {
  public:
+  /// One `{name, tensor}` of a list.
   struct Named {
     std::string_view name;
     const Tensor& tensor;
@@ -76,6 +77,7 @@ class Arguments {
   bool are_ones_ = false;
 };
 
+/// Which of a Function's calls, or `Tape::backward`.
 enum class CallKind : std::uint8_t { run, eval, forward, backward };
 
 /// While it lives, every call on this thread goes through `wrap`, which runs it by calling

@@ -9,8 +9,10 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
+/// Which numbers checked mode takes for an error.
 enum class StopAt : std::uint8_t { nothing, nan, non_finite };
 
+/// What `Options::checked` turns on.
 struct CheckedMode {
   /// Makes it an error for an op to give a NaN, or a NaN or an infinity.
   StopAt stop_at = StopAt::nothing;
@@ -21,11 +23,13 @@ struct CheckedMode {
 
 /// What checked mode has seen. Operands and outputs are given by their values' names.
 struct CheckLog {
+  /// An op has written to an operand.
   struct Mutation {
     std::string op;
     std::string operand;
     bool operator==(const Mutation& other) const = default;
   };
+  /// An op's output lies in an operand's memory.
   struct Alias {
     std::string op;
     std::string operand;
@@ -33,6 +37,7 @@ struct CheckLog {
     bool operator==(const Alias& other) const = default;
   };
 
+  /// In the order in which they ran.
   std::vector<std::string> ops;
   std::vector<Mutation> mutations;
   std::vector<Alias> aliases;
@@ -40,6 +45,7 @@ struct CheckLog {
   std::size_t unlogged = 0;
 };
 
+/// The log as text.
 std::string to_string(const CheckLog& log);
 
 }  // namespace gradcut

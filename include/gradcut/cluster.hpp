@@ -17,11 +17,13 @@ class Cluster {
   Cluster& operator=(const Cluster&) = delete;
   virtual ~Cluster() = default;
 
+  /// Which of the `size()` processes this is, from 0.
   virtual int rank() const = 0;
   virtual int size() const = 0;
   /// Replaces each number with its sum over the ranks, which must have the same bits on all.
   virtual void sum(std::span<float> numbers) = 0;
   virtual void sum(std::span<double> numbers) = 0;
+  /// Gives all ranks the bytes of one.
   virtual void broadcast(std::span<std::byte> bytes, int from) = 0;
 };
 

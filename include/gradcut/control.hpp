@@ -16,6 +16,7 @@ Values cond(const Operand& predicate, const std::function<Values()>& if_true,
 Value cond(const Operand& predicate, const std::function<Value()>& if_true,
            const std::function<Value()>& if_false);
 
+/// Of `while_loop`.
 struct WhileOptions {
   /// The loop ends after so many turns, whatever its condition says.
   std::optional<std::int64_t> limit = {};
@@ -27,10 +28,12 @@ Values while_loop(const Values& initial, const std::function<Value(const Values&
                   const WhileOptions& options = {},
                   std::source_location where = std::source_location::current());
 
+/// What one turn of a `scan` returns, and what the whole does.
 struct Scanned {
   Values carry;
   Values outputs = {};
 };
+/// Of `scan`.
 struct ScanOptions {
   /// Goes from the last item to the first. The outputs stay in the order of the items.
   bool reverse = false;

@@ -25,23 +25,26 @@ class Dataset {
   Dataset& operator=(const Dataset&) = delete;
   virtual ~Dataset() = default;
 
+  /// The number of rows.
   virtual std::int64_t size() const = 0;
   /// These rows, in this order. With prefetching it runs on another thread, one call at a time. For
   /// resuming to give the same bits, it must depend on its arguments alone.
   virtual Batch read(std::span<const std::int64_t> rows, std::int64_t epoch) const = 0;
 };
 
+/// How a Dataset is passed around.
 using Data = std::shared_ptr<const Dataset>;
 
 /// It shares the tensors, which must have as many rows each.
 Data dataset(Batch tensors);
 
+/// What `split_data` returns.
 struct DataSplit {
   Data training;
   Data validation;
 };
 /// Sets a share of the rows apart, which the seed chooses.
-DataSplit split(const Data& data, double validation_share, std::uint64_t seed = 0);
+DataSplit split_data(const Data& data, double validation_share, std::uint64_t seed = 0);
 
 /// Reads `.npz`, `.safetensors`, `.npy` or IDX. The last two hold one tensor, whose name is empty.
 /// What lies in the file as it would in memory is mapped, and so may be larger than memory: that is
@@ -64,6 +67,7 @@ struct CsvOptions {
   std::map<std::string, Classes> classes = {};
 };
 
+/// The columns of a CSV file.
 struct Table {
   /// In the file's order.
   std::vector<std::string> names;

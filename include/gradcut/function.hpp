@@ -27,6 +27,7 @@ struct ReturnScope {
 using Lease = std::unique_ptr<Scope, ReturnScope>;
 }  // namespace runtime
 
+/// Whether a tape stays live after a backward call.
 enum class Retain : std::uint8_t { no, yes };
 
 /// What one forward call saved. It may outlive its Function, and be used from any one thread at a
@@ -47,6 +48,7 @@ class Tape {
   runtime::Lease lease_;
 };
 
+/// What `Function::forward` returns.
 struct Forward {
   Results outputs;
   Tape tape;
@@ -112,6 +114,7 @@ std::string to_string(const PlanInfo& plan);
 /// It shares the tensors of the program's parameters and buffers, and reads them at each call.
 class Function {
  public:
+  /// Plans are made later, by the first call with each set of shapes.
   explicit Function(Program program, Options options = {});
   Function(Function&& other) noexcept = default;
   Function& operator=(Function&& other) noexcept = default;
@@ -147,6 +150,7 @@ class Function {
   /// Calls on a GPU return before it has finished. This waits, and throws the first error that it
   /// met.
   void synchronise() const;
+  /// Its counts so far.
   Statistics statistics() const;
 
   /// Empty unless checked mode is on.

@@ -12,8 +12,10 @@ namespace gradcut {
 /// x weight^T + bias.
 Value linear(const Operand& x, const Value& weight, const Value& bias = {});
 
-enum class Gelu : std::uint8_t { erf, tanh };
-Value gelu(const Operand& x, Gelu form = Gelu::erf);
+/// The exact GELU, or its approximation.
+enum class GeluForm : std::uint8_t { erf, tanh };
+/// The activations follow PyTorch's formulas.
+Value gelu(const Operand& x, GeluForm form = GeluForm::erf);
 Value silu(const Operand& x);
 Value mish(const Operand& x);
 /// `slope` may be a parameter, which makes it PReLU.
@@ -29,6 +31,7 @@ Value hard_swish(const Operand& x);
 Value glu(const Operand& x, std::int64_t axis = -1);
 /// A row that is all minus infinity gives zeros.
 Value softmax(const Operand& x, std::int64_t axis = -1);
+/// The logarithm of that, computed without overflow.
 Value log_softmax(const Operand& x, std::int64_t axis = -1);
 
 /// In training, zeroes each element with this probability and scales the rest to keep the mean.
@@ -37,6 +40,7 @@ Value dropout(const Operand& x, double probability);
 // Windows slide over 1 to 3 spatial dims. Each list has an entry for every spatial dim, or one for
 // all. Padding may also have two for each: all that go before, then all that go after.
 
+/// Of `conv` and `conv_transpose`.
 struct ConvOptions {
   Ints stride = {1};
   Ints padding = {0};
@@ -52,6 +56,7 @@ Value conv(const Operand& x, const Value& weight, const Value& bias = {},
 Value conv_transpose(const Operand& x, const Value& weight, const Value& bias = {},
                      const ConvOptions& options = {});
 
+/// Of `max_pool` and `avg_pool`.
 struct PoolOptions {
   /// By default the window's size.
   Ints stride = {};
@@ -67,11 +72,14 @@ Value max_pool(const Operand& x, const Ints& window, const PoolOptions& options 
 /// Also gives each winner's int64 position within its channel.
 std::pair<Value, Value> max_pool_with_indices(const Operand& x, const Ints& window,
                                               const PoolOptions& options = {});
+/// The mean of each window.
 Value avg_pool(const Operand& x, const Ints& window, const PoolOptions& options = {});
 /// Averages over windows that give spatial dims of these sizes.
 Value adaptive_avg_pool(const Operand& x, const Ints& sizes);
 
+/// How `resize` samples between elements.
 enum class Interpolation : std::uint8_t { nearest, linear };
+/// Of `resize` and `upsample`.
 struct ResizeOptions {
   Interpolation mode = Interpolation::nearest;
   /// For `linear`: the first and last elements keep their values.
@@ -82,6 +90,7 @@ Value resize(const Operand& x, const Shape& sizes, const ResizeOptions& options 
 /// Makes each spatial dim so many times as long.
 Value upsample(const Operand& x, const Ints& factors, const ResizeOptions& options = {});
 
+/// Of `batch_norm`. The momentum is the batch's share of the new running statistics.
 struct BatchNormOptions {
   double momentum = 0.1;
   double epsilon = 1e-5;
@@ -94,11 +103,13 @@ struct BatchNormOptions {
 Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const Value& running_mean,
                  const Value& running_variance, const BatchNormOptions& options = {});
 
+/// Of `layer_norm` and `rms_norm`.
 struct NormOptions {
   double epsilon = 1e-5;
   /// How many of the last dims are normalised together.
   std::int64_t dims = 1;
 };
+/// Takes the mean away, and divides by the deviation.
 Value layer_norm(const Operand& x, const Value& scale = {}, const Value& bias = {},
                  const NormOptions& options = {});
 /// Divides by the root of the mean square.
@@ -107,6 +118,7 @@ Value rms_norm(const Operand& x, const Value& scale = {}, const NormOptions& opt
 Value group_norm(const Operand& x, std::int64_t groups, const Value& scale = {},
                  const Value& bias = {}, double epsilon = 1e-5);
 
+/// Of `attention`.
 struct AttentionOptions {
   /// Booleans that are true where a query may look, or floats that are added to the scores.
   Value mask = {};
@@ -123,6 +135,7 @@ struct AttentionOptions {
 Value attention(const Operand& query, const Value& key, const Value& value,
                 const AttentionOptions& options = {});
 
+/// Of `rotary`.
 struct RotaryOptions {
   double base = 10000;
   /// Turns the pairs (0, 1), (2, 3) and so on. By default the two halves are paired.

@@ -10,6 +10,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
+/// Of `gradcheck`.
 struct GradcheckOptions {
   /// By default 1e-6 and 1e-6 where all floats are float64, and otherwise 4e-3 and 1e-2.
   std::optional<double> step = {};
@@ -21,6 +22,7 @@ struct GradcheckOptions {
   Options options = {};
 };
 
+/// What `gradcheck` has found.
 struct GradcheckReport {
   bool passed = true;
   /// The element that differs most, with both of its values.

@@ -16,6 +16,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::inspect {
 
+/// Numbers for symbolic dims.
 using Dims = std::map<std::string, std::int64_t>;
 
 /// A program, and the call of it that is looked at: `forward` and then `backward` with seeds of
@@ -39,7 +40,9 @@ std::vector<Tensor> plausible_inputs(const Subject& subject);
 
 // ---- What it is
 
+/// What `gradcut inspect` prints.
 struct Summary {
+  /// An input or an output.
   struct Port {
     std::string name;
     std::string type;
@@ -85,13 +88,16 @@ Summary summarise(const Subject& subject);
 /// It throws for options that do not fit the model, and not for a model that cannot be imported.
 Summary summarise(const onnx::Model& model, const onnx::ImportOptions& import = {},
                   const Options& options = {});
+/// For people, and for programs.
 std::string to_string(const Summary& summary);
 std::string to_json(const Summary& summary);
 
 // ---- Its stages
 
+/// Of a dump.
 enum class Format : std::uint8_t { text, json, dot };
 
+/// Which ops are shown. An empty one lets all through.
 struct Filter {
   /// Patterns of module paths, in which `*` stands for anything. Those within them count too.
   std::vector<std::string> modules = {};
@@ -123,7 +129,9 @@ std::string dump_plan(const Subject& subject, Format format, const Filter& filte
 
 // ---- One value
 
+/// What `gradcut why` prints.
 struct Explanation {
+  /// How backward gets the value.
   enum class Fate : std::uint8_t {
     /// It stays in the arena until backward has read it.
     saved,
@@ -137,6 +145,7 @@ struct Explanation {
     /// It is a value of backward.
     backward,
   };
+  /// An op of backward.
   struct Reader {
     std::string op;
     std::string result;
@@ -163,12 +172,14 @@ struct Explanation {
   std::string no_gradient;
 };
 
+/// What becomes of a value between forward and backward, and what that costs.
 Explanation why(const Subject& subject, const std::string& value);
 std::string to_string(const Explanation& explanation);
 std::string to_json(const Explanation& explanation);
 
 // ---- Whether it is right
 
+/// The result of one check.
 struct Finding {
   /// One of `check_names()`.
   std::string check;
@@ -177,6 +188,7 @@ struct Finding {
   std::string detail;
 };
 
+/// Of `check`. `skip` takes those of `check_names()`.
 struct CheckOptions {
   /// The device that the subject's own is compared with.
   Device against = Device(Device::Kind::reference);
@@ -185,14 +197,17 @@ struct CheckOptions {
 
 /// In their order: the verifier, checked mode, finite differences, and one device against another.
 std::vector<std::string> check_names();
+/// One finding for each check.
 std::vector<Finding> check(const Subject& subject, const CheckOptions& checks = {});
 std::string to_string(const std::vector<Finding>& findings);
 std::string to_json(const std::vector<Finding>& findings);
 
 // ---- What it costs
 
+/// Times each step of the call, for about so many seconds in all.
 Profile profile(const Subject& subject, double seconds = 1);
 
+/// One plan's memory and time.
 struct BudgetPoint {
   std::size_t arena_bytes = 0;
   double seconds = 0;

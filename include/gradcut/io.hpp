@@ -22,6 +22,7 @@ Program load(const std::string& path);
 void save_tensor(const Tensor& tensor, const std::string& path);
 Tensor load_tensor(const std::string& path);
 
+/// Whether an `.npz` file is deflated.
 enum class Compress : std::uint8_t { no, yes };
 /// Named tensors, as `.npz` or `.safetensors`, by the end of the path. Only `.npz` is compressed.
 void save_tensors(const std::map<std::string, Tensor>& tensors, const std::string& path,

@@ -10,6 +10,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
+/// Of `add_lora`.
 struct LoraOptions {
   std::int64_t rank = 8;
   /// The product is multiplied by this over the rank.

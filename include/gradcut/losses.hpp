@@ -9,6 +9,7 @@ namespace gradcut {
 /// `batch_mean` divides the sum by the first dim.
 enum class Reduction : std::uint8_t { mean, sum, none, batch_mean };
 
+/// Of `cross_entropy`.
 struct CrossEntropyOptions {
   /// Rows with this label add nothing to the loss, and do not count toward the mean.
   std::int64_t ignore_label = -100;
@@ -24,30 +25,36 @@ struct CrossEntropyOptions {
 Value cross_entropy(const Operand& logits, const Operand& labels,
                     const CrossEntropyOptions& options = {});
 
+/// Of `binary_cross_entropy_with_logits`.
 struct BinaryCrossEntropyOptions {
   Reduction reduction = Reduction::mean;
   /// They multiply the losses, and the terms of the positive class. Both broadcast.
   Value weights = {};
   Value positive_weights = {};
 };
+/// The targets are probabilities. It applies the sigmoid itself, without overflow.
 Value binary_cross_entropy_with_logits(const Operand& logits, const Operand& targets,
                                        const BinaryCrossEntropyOptions& options = {});
 
+/// The squared error.
 Value mse_loss(const Operand& prediction, const Operand& target,
                Reduction reduction = Reduction::mean);
+/// The absolute error.
 Value l1_loss(const Operand& prediction, const Operand& target,
               Reduction reduction = Reduction::mean);
 /// Half the squared error up to `delta`, and linear beyond.
 Value huber_loss(const Operand& prediction, const Operand& target, double delta = 1,
                  Reduction reduction = Reduction::mean);
 
-struct KlOptions {
+/// Of `kl_div`.
+struct KlDivOptions {
   Reduction reduction = Reduction::batch_mean;
   /// The target holds logarithms too.
   bool log_target = false;
 };
 /// The Kullback-Leibler divergence: target (log target - log_prediction).
-Value kl_div(const Operand& log_prediction, const Operand& target, const KlOptions& options = {});
+Value kl_div(const Operand& log_prediction, const Operand& target,
+             const KlDivOptions& options = {});
 
 }  // namespace gradcut
 #pragma GCC visibility pop

@@ -59,6 +59,7 @@ struct GradientCall {
 
 /// What a kernel does to its operands beyond reading them. Checked mode holds it to this.
 struct Schema {
+  /// Both are positions.
   struct Alias {
     std::size_t output;
     std::size_t operand;
@@ -92,6 +93,7 @@ struct OpDef {
   std::function<std::vector<Value>(const GradientCall&)> gradient = {};
   /// No gradient flows through the op. An op with neither this nor a rule cannot be differentiated.
   bool stops_gradient = false;
+  /// By default it only reads its operands.
   std::function<Schema(const Attributes&, std::size_t operands)> schema = {};
   /// Arithmetic operations in one run. It steers recomputation and threading.
   std::function<double(const OpSignature&)> cost = {};

@@ -32,6 +32,7 @@ Value operator%(const Operand& a, const Operand& b);
 Value floor_div(const Operand& a, const Operand& b);
 /// `floor_div(a, b)` and `a % b`.
 std::pair<Value, Value> divmod(const Operand& a, const Operand& b);
+/// Elementwise, and differentiable in both.
 Value pow(const Operand& base, const Operand& exponent);
 /// A tie shares its gradient equally.
 Value maximum(const Operand& a, const Operand& b);
@@ -78,6 +79,7 @@ Value& operator^=(Value& a, const Operand& b);
 Value& operator<<=(Value& a, const Operand& b);
 Value& operator>>=(Value& a, const Operand& b);
 
+/// These two have a zero gradient at 0.
 Value abs(const Operand& x);
 Value relu(const Operand& x);
 // These four have a zero gradient. `round` takes halves to the even neighbour.
@@ -98,12 +100,14 @@ Value cos(const Operand& x);
 Value atan(const Operand& x);
 Value erf(const Operand& x);
 
+/// Chooses each element. All three broadcast.
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
 /// Returns `x` itself if it has the dtype. Floats become integers by truncation, and saturate.
 Value cast(const Operand& x, DType dtype);
 /// The same bits as another dtype of the same width.
 Value bit_cast(const Operand& x, DType dtype);
 
+/// Of `cast`.
 struct CastOptions {
   /// The numbers are divided by it first.
   double scale = 1;
@@ -112,6 +116,7 @@ struct CastOptions {
   /// For the 8-bit floats: a number that is too large becomes the largest, not infinity or NaN.
   bool saturate = true;
 };
+/// The same, with a choice of scale and rounding.
 Value cast(const Operand& x, DType dtype, const CastOptions& options);
 
 /// `x / scale` rounded to even, plus `zero_point`, saturated to an integer dtype or a narrow float.
@@ -120,12 +125,14 @@ Value quantise(const Operand& x, DType dtype, const Operand& scale, const Operan
 /// views, the gradient passes straight through the rounding, and is zero where it saturated.
 Value dequantise(const Operand& x, const Operand& scale, const Operand& zero_point = 0);
 
+/// `x`, which backward takes for a constant.
 Value stop_gradient(const Operand& x);
 /// `value`, whose gradient goes to `surrogate` instead. Only `value` is computed.
 Value straight_through(const Operand& value, const Operand& surrogate);
 /// The first in `Function::forward` and `run`, the second in `eval`. The other is never computed.
 Value by_mode(const Operand& training, const Operand& evaluating);
 
+/// These two have the dtype and shape of `x`.
 Value zeros_like(const Operand& x);
 Value ones_like(const Operand& x);
 /// Each element's position in row-major order, as int64.
@@ -145,9 +152,11 @@ Value arange_like(const Operand& x, std::int64_t axis);
 // ProgramScope around them.
 /// A copy of `tensor`.
 Value constant(const Tensor& tensor, std::source_location where = std::source_location::current());
+/// One number, or a Value of one element, in each place.
 Value filled(const Shape& shape, const Operand& value, DType dtype = f32);
 /// The int64 numbers from 0 to `count - 1`.
 Value arange(const Dim& count, std::source_location where = std::source_location::current());
+/// As `uniform_like` and `normal_like`.
 Value uniform(const Shape& shape, std::source_location where = std::source_location::current());
 Value normal(const Shape& shape, std::source_location where = std::source_location::current());
 
@@ -188,9 +197,13 @@ Value flatten(const Operand& x, std::int64_t first = 0, std::int64_t last = -1);
 Value unflatten(const Operand& x, std::int64_t axis, const Shape& dims);
 /// Inserts dims of 1 at these axes of the result.
 Value unsqueeze(const Operand& x, const Ints& axes);
+/// Removes these dims, which must be 1.
 Value squeeze(const Operand& x, const Ints& axes);
+/// Swaps two dims.
 Value transpose(const Operand& x, std::int64_t first = -2, std::int64_t second = -1);
+/// Dim i of the result is dim `order[i]` of `x`.
 Value permute(const Operand& x, const Ints& order);
+/// Repeats `x` to fill a shape, by NumPy's rules.
 Value broadcast(const Operand& x, const Shape& shape);
 /// Python's `start:stop:step` along one axis. `to_end` and `-to_end` lie beyond either end.
 Value slice(const Operand& x, std::int64_t axis, const Dim& start, const Dim& stop,
@@ -200,6 +213,7 @@ Value slice(const Operand& x, std::int64_t axis, const Dim& start, const Dim& st
 Values split(const Operand& x, const Shape& lengths, std::int64_t axis);
 /// So many slices of one length.
 Values chunk(const Operand& x, std::int64_t parts, std::int64_t axis);
+/// Reverses the order along these axes.
 Value flip(const Operand& x, const Ints& axes);
 
 // The same with another value's shape, which may be unknown until the call. It is read for its
@@ -208,8 +222,10 @@ Value reshape_like(const Operand& x, const Value& like);
 Value broadcast_like(const Operand& x, const Value& like);
 Value sum_to_like(const Operand& x, const Value& like);
 
+/// Joins values along an axis that they have.
 Value concat(const Values& parts, std::int64_t axis,
              std::source_location where = std::source_location::current());
+/// Joins values along a new axis.
 Value stack(const Values& parts, std::int64_t axis = 0,
             std::source_location where = std::source_location::current());
 
@@ -231,6 +247,7 @@ Value one_hot(const Operand& indices, const Dim& classes);
 Value gather(const Operand& x, const Operand& indices, std::int64_t axis = 0);
 /// Picks single elements: `indices` has the rank of `x` and the shape of the result.
 Value take_along_axis(const Operand& x, const Operand& indices, std::int64_t axis);
+/// What `scatter` does with an element and its update.
 enum class Combine : std::uint8_t { replace, add, multiply, max, min };
 /// `x` with `updates` combined into the elements that `take_along_axis` would pick.
 /// Where indices repeat, `replace` keeps the last.

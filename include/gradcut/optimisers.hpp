@@ -18,13 +18,15 @@ namespace gradcut {
 
 // In all but AdamW, `weight_decay` times the weight is added to its gradient.
 
-struct Sgd {
+/// Gradient descent, perhaps with momentum.
+struct SGD {
   double rate = 0.01;
   double momentum = 0;
   bool nesterov = false;
   double weight_decay = 0;
 };
 
+/// Scales each step by running means of the gradient and of its square.
 struct Adam {
   double rate = 1e-3;
   double beta1 = 0.9;
@@ -33,6 +35,7 @@ struct Adam {
   double weight_decay = 0;
 };
 
+/// Adam whose decay shrinks the weight itself.
 struct AdamW {
   double rate = 1e-3;
   double beta1 = 0.9;
@@ -41,7 +44,8 @@ struct AdamW {
   double weight_decay = 0.01;
 };
 
-struct RmsProp {
+/// Divides by the root of a running mean of the squared gradient.
+struct RMSprop {
   double rate = 0.01;
   double alpha = 0.99;
   double epsilon = 1e-8;
@@ -50,14 +54,15 @@ struct RmsProp {
   double weight_decay = 0;
 };
 
+/// Divides by the root of the sum of all squared gradients so far.
 struct Adagrad {
   double rate = 0.01;
   double epsilon = 1e-10;
   double weight_decay = 0;
 };
 
-/// It computes the loss many times in a step, so it is for `train` and `LbfgsSolver` alone.
-struct Lbfgs {
+/// It computes the loss many times in a step, so it is for `train` and `LBFGSSolver` alone.
+struct LBFGS {
   double rate = 1;
   /// The most in one step, and the most pairs of a move and its change of gradient that are kept.
   std::int64_t iterations = 20;
@@ -70,7 +75,8 @@ struct Lbfgs {
   double change_tolerance = 1e-9;
 };
 
-using Optimiser = std::variant<Sgd, Adam, AdamW, RmsProp, Adagrad, Lbfgs>;
+/// Any of them.
+using Optimiser = std::variant<SGD, Adam, AdamW, RMSprop, Adagrad, LBFGS>;
 
 /// Parameters with settings of their own. A parameter is in the first group that names it.
 struct ParameterGroup {
@@ -88,6 +94,7 @@ struct LossScaling {
   std::int64_t interval = 2000;
 };
 
+/// What a step does besides the optimiser's own formula.
 struct StepOptions {
   std::vector<ParameterGroup> groups = {};
   /// Patterns of parameters that are not trained, besides those that the program has frozen.
@@ -142,9 +149,9 @@ class Updater {
 
 /// Minimises a program's first output over its parameters, whose tensors it shares. The arithmetic
 /// between two gradients is the host's, in double.
-class LbfgsSolver {
+class LBFGSSolver {
  public:
-  explicit LbfgsSolver(Program program, const Lbfgs& settings = {}, Options options = {});
+  explicit LBFGSSolver(Program program, const LBFGS& settings = {}, Options options = {});
 
   /// Takes up to `iterations` moves on one batch, and returns the outputs from before them. If it
   /// throws, the weights are those of the last move.
@@ -168,7 +175,7 @@ class LbfgsSolver {
   void move_to(const Vector& from, double length) const;
   void choose_direction(const Vector& gradient);
 
-  Lbfgs settings_;
+  LBFGS settings_;
   std::vector<std::string> parameters_;
   Function function_;
   /// The moves and the changes of the gradient over them, the oldest first.
@@ -182,13 +189,17 @@ class LbfgsSolver {
 
 // How the rate changes after the warm-up. `end` is its share of the optimiser's when training ends.
 
+/// It stays as it is.
 struct NoDecay {};
+/// It falls in equal parts.
 struct LinearDecay {
   double end = 0;
 };
+/// It falls along half a period of a cosine.
 struct CosineDecay {
   double end = 0;
 };
+/// Multiplies it after `every` so many steps.
 struct StepDecay {
   std::int64_t every = 1000;
   double factor = 0.1;
@@ -200,6 +211,7 @@ struct PlateauDecay {
   double threshold = 1e-4;
 };
 
+/// The rate over a whole run.
 struct Schedule {
   /// The steps over which the rate rises in equal parts to the optimiser's.
   std::int64_t warm_up = 0;
@@ -209,6 +221,7 @@ struct Schedule {
 /// Follows a schedule, for a loop of your own. `train` has one inside.
 class Scheduler {
  public:
+  /// `steps` is the length of the run.
   Scheduler(const Schedule& schedule, std::int64_t steps);
 
   /// What the optimiser's rate is multiplied by at a step, counted from 0.

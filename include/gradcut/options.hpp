@@ -52,6 +52,7 @@ struct Options {
   /// Those of `fast_paths()` that are not to be taken.
   std::vector<std::string> without = {};
 
+  /// What forward saves for backward.
   SavePolicy save_policy = SavePolicy::min_cut;
   /// The most bytes that a call's arena may have, backward included. More is recomputed to meet it.
   std::optional<std::size_t> memory_budget = {};
@@ -64,6 +65,7 @@ struct Options {
   /// Of the random ops.
   std::uint64_t seed = 0;
 
+  /// By default the standard ones.
   Passes passes = {};
   /// Sees the program after each pass. `part` says which list the pass is in.
   std::function<void(Part part, const std::string& pass, const Program& after)> after_pass = {};

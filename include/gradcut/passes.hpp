@@ -21,6 +21,7 @@ class PassList {
  public:
   using Observer = std::function<void(const std::string& pass, const Program& after)>;
 
+  /// In their order.
   std::vector<std::string> names() const;
   /// Adds a pass before the one of the given name, or last.
   void add(Pass pass, const std::string& before = "");
@@ -44,6 +45,7 @@ class PassList {
 struct Passes {
   /// The standard lists, which docs/passes.md describes.
   Passes();
+  /// Three empty lists.
   static Passes none();
 
   /// Removes a pass from each list that has it.

@@ -37,6 +37,7 @@ struct ProfileEvent {
   double end = 0;
 };
 
+/// What `profile` has measured.
 struct Profile {
   /// In the order in which they first ran.
   std::vector<StepProfile> steps;
@@ -55,6 +56,7 @@ struct Profile {
 /// they run uncaptured, and each step is waited for.
 Profile profile(const std::function<void()>& calls, double seconds = 1);
 
+/// The sum over a group of steps.
 struct ProfileTotal {
   std::string name;
   std::size_t runs = 0;
@@ -62,6 +64,7 @@ struct ProfileTotal {
   double flops = 0;
   double bytes = 0;
 };
+/// How steps are grouped.
 enum class ProfileBy : std::uint8_t { op, module, half };
 /// Ops come slowest first, and a fused step counts under its product. A module comes before those
 /// within it, and includes them.

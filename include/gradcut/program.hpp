@@ -74,6 +74,7 @@ class Program {
   void keep(const std::string& name, Keep keep);
 
   Part part() const;
+  /// Whether `value` would find it, and not throw.
   bool has_value(const std::string& name) const;
   Value value(const std::string& name) const;
   /// All that a call supplies, in order. In a joint program the seeds come last.
@@ -85,6 +86,7 @@ class Program {
   bool is_frozen(const std::string& name) const;
   /// In a joint program or a backward half, the gradient of an input or parameter, if it has one.
   Value gradient_of(const std::string& name) const;
+  /// In an order in which they can run.
   std::vector<Op> ops() const;
 
   /// The tensor of a parameter or buffer; undefined if it has not been set.

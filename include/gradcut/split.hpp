@@ -32,6 +32,7 @@ struct Crossing {
   std::vector<std::string> seeds;
 };
 
+/// The two halves, and what passes between them.
 struct Split {
   /// Returns the outputs, then the intermediates, then the shapes that are not its own inputs.
   Program forward;

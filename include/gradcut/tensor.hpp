@@ -56,6 +56,7 @@ class Device {
   std::uint16_t index_ = 0;
 };
 
+/// As the constructor takes it.
 std::string to_string(Device device);
 /// The one that GRADCUT_DEVICE names, and otherwise `cpu`.
 Device default_device();
@@ -109,6 +110,7 @@ class Tensor {
   std::span<const T> read() const {
     return {static_cast<const T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())};
   }
+  /// The same, to write to.
   template <class T>
   Writer<T> write() {
     return {{static_cast<T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())}, *this};
@@ -126,6 +128,7 @@ class Tensor {
   /// Overwrites the elements with those of a tensor of the same sizes, converting the dtype.
   void copy_from(const Tensor& source);
 
+  /// A copy with elements of its own.
   Tensor clone() const;
   /// These three return the tensor itself where it already qualifies, and otherwise a copy.
   Tensor contiguous() const;
@@ -146,6 +149,7 @@ class Tensor {
   std::shared_ptr<const detail::TensorHeader> header_;
 };
 
+/// These three make a tensor on the host.
 Tensor full(const Sizes& sizes, double value, DType dtype = f32);
 Tensor zeros(const Sizes& sizes, DType dtype = f32);
 Tensor ones(const Sizes& sizes, DType dtype = f32);

@@ -36,6 +36,7 @@ struct Record {
   Metrics validation;
 };
 
+/// What `train` returns.
 struct History {
   enum class End : std::uint8_t { finished, stopped_early, interrupted };
 
@@ -45,6 +46,7 @@ struct History {
   std::int64_t best_epoch = 0;
 };
 
+/// What a callback is told.
 struct Progress {
   enum class Event : std::uint8_t { start, step, epoch, end };
 
@@ -74,6 +76,7 @@ struct Progress {
 /// ranks are called, and any can interrupt.
 using TrainingCallback = std::function<bool(const Progress&)>;
 
+/// Of `train`.
 struct TrainOptions {
   Optimiser optimiser = Adam{};
   Schedule schedule = {};
@@ -90,6 +93,7 @@ struct TrainOptions {
   /// Reads the next batch during this one's call, on another thread, unless there may be just one.
   bool prefetch = true;
 
+  /// Evaluated after each epoch.
   Data validation = {};
   /// The metric that these three go by: the validation's if there is any, or else the epoch's own.
   std::string monitor = "loss";
@@ -107,10 +111,12 @@ struct TrainOptions {
 
   std::vector<TrainingCallback> callbacks = {};
 
+  /// The ranks to train with, if there are several.
   std::shared_ptr<Cluster> cluster = {};
   /// Each rank keeps the moments of only some parameters, and sends the others their new weights.
   bool shard_optimiser = false;
 
+  /// Of the Functions that it runs.
   Options options = {};
 };
 

@@ -37,6 +37,7 @@ class Tree {
   bool is_list() const { return std::holds_alternative<List>(node_); }
   bool is_map() const { return std::holds_alternative<Map>(node_); }
 
+  /// These throw if the entry is of another kind.
   const T& leaf() const { return as<T>("a leaf"); }
   const Literal& literal() const { return as<Literal>("a literal"); }
   const List& items() const { return as<List>("a list"); }

@@ -56,6 +56,7 @@ Dim operator*(const Dim& a, const Dim& b);
 Dim operator/(const Dim& a, const Dim& b);
 bool operator==(const Dim& a, const Dim& b);
 
+/// The dims of a value, outermost first.
 using Shape = std::vector<Dim>;
 
 /// The type of a value in a program.
@@ -73,10 +74,12 @@ struct Input {
   Shape shape;
 };
 
+/// The same numbers as static dims.
 Shape to_shape(const Sizes& sizes);
 /// Throws unless every dim is static.
 Sizes to_sizes(const Shape& shape);
 
+/// As in `2*batch`, and a shape as in `[batch,784]`.
 std::string to_string(const Dim& dim);
 std::string to_string(const Shape& shape);
 /// As in `f32[batch,784]`.

@@ -63,6 +63,7 @@ class Value {
   std::uint32_t id_ = 0;
 };
 
+/// The operands or results of an op that has several.
 using Values = std::vector<Value>;
 
 /// What the op functions take: a Value, a C++ number or a Dim, with the line that it was written

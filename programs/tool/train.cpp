@@ -182,7 +182,7 @@ bool train(TrainRequest request) {
   gc::Data rows = gc::dataset(data.tensors);
   if (!request.validation_files.empty()) options.validation = validation_of(request, data, model);
   if (request.validation_share) {
-    const gc::DataSplit parts = gc::split(rows, *request.validation_share, options.seed);
+    const gc::DataSplit parts = gc::split_data(rows, *request.validation_share, options.seed);
     rows = parts.training;
     options.validation = parts.validation;
   }

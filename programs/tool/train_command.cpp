@@ -1,6 +1,8 @@
 // The command lines of `train` and `eval`.
+#include <algorithm>
 #include <memory>
 
+#include "gradcut/detail/optimiser_settings.hpp"
 #include "tool/model_options.hpp"
 #include "tool/train.hpp"
 #include "tool/usage.hpp"
@@ -15,8 +17,6 @@ struct Choices {
   TrainRequest request;
   std::string optimiser = "adamw";
   std::map<std::string, double> settings;
-  bool nesterov = false;
-  bool centred = false;
   std::vector<std::string> groups;
   std::string schedule = "constant";
   gc::LoraOptions lora;
@@ -47,31 +47,12 @@ class Settings {
 };
 
 gc::Optimiser optimiser_of(const Choices& choices, Settings& settings) {
-  gc::Optimiser optimiser = std::map<std::string, gc::Optimiser>{
-      {"sgd", gc::Sgd{.nesterov = choices.nesterov}},
-      {"adam", gc::Adam{}},
-      {"adamw", gc::AdamW{}},
-      {"rmsprop", gc::RmsProp{.centred = choices.centred}},
-      {"adagrad", gc::Adagrad{}},
-      {"lbfgs", gc::Lbfgs{}}}.at(choices.optimiser);
-  if (choices.nesterov && choices.optimiser != "sgd")
-    throw CLI::ValidationError("--nesterov", "it is for sgd");
-  if (choices.centred && choices.optimiser != "rmsprop")
-    throw CLI::ValidationError("--centred", "it is for rmsprop");
-  std::visit(
-      [&](auto& kind) {
-        settings.take("--rate", kind.rate);
-        if constexpr (requires { kind.weight_decay; })
-          settings.take("--weight-decay", kind.weight_decay);
-        if constexpr (requires { kind.momentum; }) settings.take("--momentum", kind.momentum);
-        if constexpr (requires { kind.beta1; }) settings.take("--beta1", kind.beta1);
-        if constexpr (requires { kind.beta2; }) settings.take("--beta2", kind.beta2);
-        if constexpr (requires { kind.alpha; }) settings.take("--alpha", kind.alpha);
-        if constexpr (requires { kind.epsilon; }) settings.take("--epsilon", kind.epsilon);
-        if constexpr (requires { kind.iterations; }) settings.take("--iterations", kind.iterations);
-        if constexpr (requires { kind.history; }) settings.take("--history", kind.history);
-      },
-      optimiser);
+  gc::Optimiser optimiser = gc::detail::optimisers_by_name().at(choices.optimiser);
+  gc::detail::for_each_setting(optimiser, [&](const std::string& name, auto& setting) {
+    std::string flag = "--" + name;
+    std::ranges::replace(flag, '_', '-');
+    settings.take(flag, setting);
+  });
   return optimiser;
 }
 
@@ -195,8 +176,8 @@ void add_optimiser(CLI::App& command, Choices& choices) {
                 {"--epsilon", ""},
                 {"--iterations", "Of lbfgs, in each step"},
                 {"--history", "Of lbfgs"}});
-  command.add_flag("--nesterov", choices.nesterov, "For sgd");
-  command.add_flag("--centred", choices.centred, "For rmsprop");
+  command.add_flag_callback("--nesterov", [&] { choices.settings["--nesterov"] = 1; }, "For sgd");
+  command.add_flag_callback("--centred", [&] { choices.settings["--centred"] = 1; }, "For rmsprop");
   add_list(command, "--group", choices.groups,
            "PATTERN=FACTOR[:DECAY]: a share of the rate, and a weight decay");
   command.add_option("--clip-norm", options.step.clip_norm,

@@ -158,7 +158,9 @@ void bind_layers(nb::module_& module) {
       "x"_a, "weight"_a, "bias"_a = nb::none());
   module.def(
       "gelu",
-      [](const Value& x, bool tanh) { return gc::gelu(x, tanh ? gc::Gelu::tanh : gc::Gelu::erf); },
+      [](const Value& x, bool tanh) {
+        return gc::gelu(x, tanh ? gc::GeluForm::tanh : gc::GeluForm::erf);
+      },
       "x"_a, nb::kw_only(), "tanh"_a = false);
   module.def(
       "leaky_relu", [](const Value& x, const Term& slope) { return gc::leaky_relu(x, slope); },

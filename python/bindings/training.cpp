@@ -17,7 +17,7 @@ void bind_settings(nb::module_& module, const char* name, const Extra&... extra)
 }
 
 void bind_optimisers(nb::module_& module) {
-  bind_settings<gc::Sgd, double, double, bool, double>(module, "Sgd", "rate"_a = 0.01,
+  bind_settings<gc::SGD, double, double, bool, double>(module, "SGD", "rate"_a = 0.01,
                                                        "momentum"_a = 0.0, "nesterov"_a = false,
                                                        "weight_decay"_a = 0.0);
   bind_settings<gc::Adam, double, double, double, double, double>(
@@ -26,13 +26,13 @@ void bind_optimisers(nb::module_& module) {
   bind_settings<gc::AdamW, double, double, double, double, double>(
       module, "AdamW", "rate"_a = 1e-3, "beta1"_a = 0.9, "beta2"_a = 0.999, "epsilon"_a = 1e-8,
       "weight_decay"_a = 0.01);
-  bind_settings<gc::RmsProp, double, double, double, double, bool, double>(
-      module, "RmsProp", "rate"_a = 0.01, "alpha"_a = 0.99, "epsilon"_a = 1e-8, "momentum"_a = 0.0,
+  bind_settings<gc::RMSprop, double, double, double, double, bool, double>(
+      module, "RMSprop", "rate"_a = 0.01, "alpha"_a = 0.99, "epsilon"_a = 1e-8, "momentum"_a = 0.0,
       "centred"_a = false, "weight_decay"_a = 0.0);
   bind_settings<gc::Adagrad, double, double, double>(module, "Adagrad", "rate"_a = 0.01,
                                                      "epsilon"_a = 1e-10, "weight_decay"_a = 0.0);
-  bind_settings<gc::Lbfgs, double, std::int64_t, std::int64_t, bool>(
-      module, "Lbfgs", "rate"_a = 1.0, "iterations"_a = 20, "history"_a = 100,
+  bind_settings<gc::LBFGS, double, std::int64_t, std::int64_t, bool>(
+      module, "LBFGS", "rate"_a = 1.0, "iterations"_a = 20, "history"_a = 100,
       "line_search"_a = true);
   bind_settings<gc::LinearDecay, double>(module, "LinearDecay", "end"_a = 0.0);
   bind_settings<gc::CosineDecay, double>(module, "CosineDecay", "end"_a = 0.0);

@@ -1,6 +1,7 @@
 #include "c/settings.hpp"
 
 #include "base/fail.hpp"
+#include "gradcut/detail/optimiser_settings.hpp"
 #include "io/json.hpp"
 
 namespace gradcut::c {
@@ -71,31 +72,16 @@ void take_options(Settings& settings, Options& options) {
 }
 
 Optimiser take_optimiser(Settings& settings) {
-  const std::map<std::string, Optimiser> kinds{{"sgd", Sgd{}},
-                                               {"adam", Adam{}},
-                                               {"adamw", AdamW{}},
-                                               {"rmsprop", RmsProp{}},
-                                               {"adagrad", Adagrad{}}};
+  std::map<std::string, Optimiser> kinds = detail::optimisers_by_name();
+  kinds.erase("lbfgs");  // it is no op of a step
   std::string name = "adamw";
   settings.take("optimiser", name);
   if (!kinds.contains(name))
     fail("there is no optimiser {} among {}", printable(name),
          join(kinds, ", ", [](const auto& entry) { return entry.first; }));
   Optimiser optimiser = kinds.at(name);
-  std::visit(
-      [&](auto& kind) {
-        settings.take("rate", kind.rate);
-        if constexpr (requires { kind.weight_decay; })
-          settings.take("weight_decay", kind.weight_decay);
-        if constexpr (requires { kind.momentum; }) settings.take("momentum", kind.momentum);
-        if constexpr (requires { kind.nesterov; }) settings.take("nesterov", kind.nesterov);
-        if constexpr (requires { kind.beta1; }) settings.take("beta1", kind.beta1);
-        if constexpr (requires { kind.beta2; }) settings.take("beta2", kind.beta2);
-        if constexpr (requires { kind.alpha; }) settings.take("alpha", kind.alpha);
-        if constexpr (requires { kind.centred; }) settings.take("centred", kind.centred);
-        if constexpr (requires { kind.epsilon; }) settings.take("epsilon", kind.epsilon);
-      },
-      optimiser);
+  detail::for_each_setting(optimiser,
+                           [&](const char* key, auto& setting) { settings.take(key, setting); });
   return optimiser;
 }
 

@@ -20,12 +20,11 @@ std::string label(const std::vector<std::string>& lines) {
          join(lines, "\\n",
               [](const std::string& line) {
                 std::string text;
-                for (const char c :
-                     escaped(line.size() > longest ? line.substr(0, longest) + "..." : line)) {
+                for (const char c : escaped(std::string_view(line).substr(0, longest))) {
                   if (c == '"' || c == '\\') text += '\\';
                   text += c == '&' ? "&amp;" : std::string(1, c);
                 }
-                return text;
+                return line.size() > longest ? text + "..." : text;
               }) +
          '"';
 }

@@ -29,7 +29,7 @@ void trim(std::string& cell) {
     before = cell.size();
     for (const std::string_view space : {" ", "\t", "\xC2\xA0"}) {
       if (cell.starts_with(space)) cell.erase(0, space.size());
-      if (cell.ends_with(space)) cell.resize(cell.size() - space.size());
+      if (cell.ends_with(space)) cell.erase(cell.size() - space.size());
     }
   }
 }

@@ -23,7 +23,7 @@ Hardsigmoid::Hardsigmoid() : Lambda([](const Value& x) { return hard_sigmoid(x);
 Hardswish::Hardswish() : Lambda([](const Value& x) { return hard_swish(x); }) {}
 LeakyReLU::LeakyReLU(double slope) : Lambda([=](const Value& x) { return leaky_relu(x, slope); }) {}
 ELU::ELU(double alpha) : Lambda([=](const Value& x) { return elu(x, alpha); }) {}
-GELU::GELU(Gelu form) : Lambda([=](const Value& x) { return gelu(x, form); }) {}
+GELU::GELU(GeluForm form) : Lambda([=](const Value& x) { return gelu(x, form); }) {}
 Softmax::Softmax(std::int64_t axis) : Lambda([=](const Value& x) { return softmax(x, axis); }) {}
 LogSoftmax::LogSoftmax(std::int64_t axis)
     : Lambda([=](const Value& x) { return log_softmax(x, axis); }) {}

@@ -14,7 +14,7 @@ Tensor xavier(std::int64_t rows, std::int64_t columns) {
                       std::sqrt(6 / static_cast<double>(rows + columns)));
 }
 
-MultiheadAttentionOptions attention_of(const TransformerOptions& options) {
+MultiheadAttentionOptions attention_of(const TransformerBlockOptions& options) {
   MultiheadAttentionOptions attention = options.attention;
   attention.dropout = options.dropout;
   attention.bias = options.bias;
@@ -84,7 +84,7 @@ Values MultiheadAttention::forward_many(const Values& inputs) {
 }
 
 TransformerBlock::TransformerBlock(std::int64_t width, std::int64_t heads,
-                                   const TransformerOptions& options)
+                                   const TransformerBlockOptions& options)
     : self_attn(add("self_attn", MultiheadAttention(width, heads, attention_of(options)))),
       linear1(add("linear1", Linear(width, options.hidden, {.bias = options.bias}))),
       linear2(add("linear2", Linear(options.hidden, width, {.bias = options.bias}))),

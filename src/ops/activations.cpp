@@ -76,10 +76,10 @@ Value linear(const Operand& x, const Value& weight, const Value& bias) {
   return bias.defined() ? product + bias : product;
 }
 
-Value gelu(const Operand& x, Gelu form) {
+Value gelu(const Operand& x, GeluForm form) {
   const ops::Site site("gelu", x);
   const Value v = site.real(x);
-  if (form == Gelu::erf) return site.emit({v});
+  if (form == GeluForm::erf) return site.emit({v});
   return v * (tanh(v * (1 + 0.044715 * (v * v)) * (2 * peak_density)) * 0.5 + 0.5);
 }
 

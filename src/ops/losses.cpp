@@ -130,7 +130,7 @@ Value huber_loss(const Operand& prediction, const Operand& target, double delta,
   });
 }
 
-Value kl_div(const Operand& log_prediction, const Operand& target, const KlOptions& options) {
+Value kl_div(const Operand& log_prediction, const Operand& target, const KlDivOptions& options) {
   const ops::Site site("kl_div", {&log_prediction, &target});
   const auto [logarithms, given] = matched(site, log_prediction, target);
   const Value shares = options.log_target ? exp(given) : given;

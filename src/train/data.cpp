@@ -80,7 +80,7 @@ class Subset final : public Dataset {
 
 Data dataset(Batch tensors) { return std::make_shared<TensorDataset>(std::move(tensors)); }
 
-DataSplit split(const Data& data, double validation_share, std::uint64_t seed) {
+DataSplit split_data(const Data& data, double validation_share, std::uint64_t seed) {
   if (data == nullptr) refuse("there is no data to split");
   const double wanted = std::round(validation_share * static_cast<double>(data->size()));
   if (!(wanted >= 1 && wanted < static_cast<double>(data->size())))

@@ -46,14 +46,14 @@ Program with_gradients(Program program, std::vector<std::string>& names) {
 
 }  // namespace
 
-LbfgsSolver::LbfgsSolver(Program program, const Lbfgs& settings, Options options)
+LBFGSSolver::LBFGSSolver(Program program, const LBFGS& settings, Options options)
     : settings_(settings),
       function_(with_gradients(std::move(program), parameters_), std::move(options)) {
   if (!(settings.rate > 0) || settings.iterations < 1 || settings.history < 1)
     refuse("the rate, the iterations and the history of L-BFGS must be positive");
 }
 
-LbfgsSolver::Point LbfgsSolver::evaluate(const Arguments& inputs) const {
+LBFGSSolver::Point LBFGSSolver::evaluate(const Arguments& inputs) const {
   Point point{0, {}, function_.run(inputs)};
   point.loss = point.outputs[0].item();
   for (std::size_t i = point.outputs.size() - parameters_.size(); i < point.outputs.size(); ++i)
@@ -61,13 +61,13 @@ LbfgsSolver::Point LbfgsSolver::evaluate(const Arguments& inputs) const {
   return point;
 }
 
-LbfgsSolver::Vector LbfgsSolver::weights() const {
+LBFGSSolver::Vector LBFGSSolver::weights() const {
   Vector all;
   for (const std::string& name : parameters_) append(all, function_.state(name));
   return all;
 }
 
-void LbfgsSolver::move_to(const Vector& from, double length) const {
+void LBFGSSolver::move_to(const Vector& from, double length) const {
   Vector moved = from;
   if (length != 0) add(moved, length, direction_);
   double* next = moved.data();
@@ -79,7 +79,7 @@ void LbfgsSolver::move_to(const Vector& from, double length) const {
 }
 
 /// The two loops that multiply the gradient by an inverse Hessian which the past moves imply.
-void LbfgsSolver::choose_direction(const Vector& gradient) {
+void LBFGSSolver::choose_direction(const Vector& gradient) {
   if (!direction_.empty()) {
     Vector change = gradient;
     add(change, -1, gradient_);
@@ -109,7 +109,7 @@ void LbfgsSolver::choose_direction(const Vector& gradient) {
   gradient_ = gradient;
 }
 
-Results LbfgsSolver::step(const Arguments& inputs) {
+Results LBFGSSolver::step(const Arguments& inputs) {
   // Every evaluation draws the same random numbers, or the losses could not be compared.
   const std::uint64_t draws = function_.random_calls();
   const auto evaluate_at = [&](const Vector& from, double length) {
@@ -162,7 +162,7 @@ Results LbfgsSolver::step(const Arguments& inputs) {
   return first;
 }
 
-std::map<std::string, Tensor> LbfgsSolver::state() const {
+std::map<std::string, Tensor> LBFGSSolver::state() const {
   const auto rows = [&](const std::vector<Vector>& vectors) {
     Vector all;
     for (const Vector& vector : vectors) all.insert(all.end(), vector.begin(), vector.end());
@@ -174,7 +174,7 @@ std::map<std::string, Tensor> LbfgsSolver::state() const {
           {"optimiser.length", scalar(length_)}};
 }
 
-void LbfgsSolver::set_state(const std::map<std::string, Tensor>& state) {
+void LBFGSSolver::set_state(const std::map<std::string, Tensor>& state) {
   const auto rows = [&](const std::string& name) {
     const auto found = state.find(name);
     // Before the first move, the direction and the gradient are empty.

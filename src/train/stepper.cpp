@@ -225,7 +225,7 @@ class LbfgsStepper final : public Stepper {
  public:
   LbfgsStepper(const Program& model, const TrainOptions& options)
       : model_(model),
-        solver_(frozen(model, options.step), std::get<Lbfgs>(options.optimiser), options.options) {
+        solver_(frozen(model, options.step), std::get<LBFGS>(options.optimiser), options.options) {
     const StepOptions& step = options.step;
     if (options.accumulate > 1 || options.cluster != nullptr || !step.groups.empty() ||
         step.clip_norm || step.clip_value || step.loss_scaling || step.skip_non_finite ||
@@ -280,13 +280,13 @@ class LbfgsStepper final : public Stepper {
   }
 
   const Program& model_;
-  LbfgsSolver solver_;
+  LBFGSSolver solver_;
 };
 
 }  // namespace
 
 std::unique_ptr<Stepper> Stepper::make(const Program& program, const TrainOptions& options) {
-  if (std::holds_alternative<Lbfgs>(options.optimiser))
+  if (std::holds_alternative<LBFGS>(options.optimiser))
     return std::make_unique<LbfgsStepper>(program, options);
   return std::make_unique<ProgramStepper>(program, options);
 }

@@ -73,8 +73,8 @@ class UpdateBuilder {
     }
   }
 
-  static void append(const Lbfgs& /*optimiser*/, const Owns& /*owns*/) {
-    refuse("a step of L-BFGS is no single program: use LbfgsSolver or train");
+  static void append(const LBFGS& /*optimiser*/, const Owns& /*owns*/) {
+    refuse("a step of L-BFGS is no single program: use LBFGSSolver or train");
   }
 
  private:
@@ -162,7 +162,7 @@ class UpdateBuilder {
 
   // Each gives the next weight, and then its next moments.
 
-  Values next_state(const Sgd& sgd, const Part& part) const {
+  Values next_state(const SGD& sgd, const Part& part) const {
     if (sgd.nesterov && sgd.momentum == 0) refuse("Nesterov's method needs a momentum");
     if (sgd.momentum == 0) return gradcut::apply("sgd", {part.weight, part.gradient, part.rate});
     const Value momentum = setting(program_, "momentum", sgd.momentum, 1);
@@ -191,7 +191,7 @@ class UpdateBuilder {
     return gradcut::apply("adam", operands);
   }
 
-  Values next_state(const RmsProp& rms, const Part& part) const {
+  Values next_state(const RMSprop& rms, const Part& part) const {
     const Value alpha = setting(program_, "alpha", rms.alpha, 1);
     const auto blend = [&](const Value& old, const Value& fresh) {
       return part.narrow(alpha) * old + part.narrow(1 - alpha) * fresh;
@@ -253,15 +253,15 @@ void append_update(Program& program, Gradients gradients, const Optimiser& optim
 
 std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options) {
   std::vector<std::string> moments;
-  if (const auto* sgd = std::get_if<Sgd>(&optimiser)) {
+  if (const auto* sgd = std::get_if<SGD>(&optimiser)) {
     if (sgd->momentum != 0) moments = {"velocity"};
-  } else if (const auto* rms = std::get_if<RmsProp>(&optimiser)) {
+  } else if (const auto* rms = std::get_if<RMSprop>(&optimiser)) {
     moments = {"square"};
     if (rms->centred) moments.emplace_back("mean");
     if (rms->momentum != 0) moments.emplace_back("velocity");
   } else if (std::holds_alternative<Adagrad>(optimiser)) {
     moments = {"squares"};
-  } else if (!std::holds_alternative<Lbfgs>(optimiser)) {
+  } else if (!std::holds_alternative<LBFGS>(optimiser)) {
     moments = {"mean", "square"};
   }
   if (options.average) moments.emplace_back("average");

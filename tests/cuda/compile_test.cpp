@@ -2,7 +2,7 @@
 
 #include "backend/cuda/api.hpp"
 #include "backend/cuda/compiler.hpp"
-#include "cuda/merged_cases.hpp"
+#include "support/merged_cases.hpp"
 #include "support/support.hpp"
 #include "tool/workloads.hpp"
 

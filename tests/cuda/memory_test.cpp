@@ -27,7 +27,7 @@ TEST_CASE("a tensor on a GPU can be viewed, converted, read and written") {
 
 TEST_CASE("state stays on the GPU, and host and GPU each see what the other wrote") {
   gc::Tensor w = floats({1, 2});
-  const gc::Program step = gc::training_step(scaling(w), gc::Sgd{.rate = 1});
+  const gc::Program step = gc::training_step(scaling(w), gc::SGD{.rate = 1});
   const gc::Function on_gpu(step, {.device = gpu});
   const gc::Function on_cpu(step, {.device = {}});
   const Tensors x{floats({1, 10})};
@@ -54,7 +54,7 @@ TEST_CASE("the caller's own memory and stream") {
     gc::Tensor loss;
     {
       const std::shared_ptr<CUstream_st> stream = is_legacy ? nullptr : own.make_stream();
-      const gc::Function step(gc::training_step(scaling(all.slice(0, 0, 2)), gc::Sgd{.rate = 1}),
+      const gc::Function step(gc::training_step(scaling(all.slice(0, 0, 2)), gc::SGD{.rate = 1}),
                               {.device = gpu, .cuda = {.stream = stream.get()}});
       for (int i = 0; i < 3; ++i) step.run({all.slice(0, 2, 4)});
       {
@@ -78,7 +78,7 @@ TEST_CASE("two parameters that borrow the same memory are refused") {
   gc::Program program;
   program.output("y",
                  gc::sum(program.parameter("a", borrowed()) * program.parameter("b", borrowed())));
-  const gc::Function step(gc::training_step(program, gc::Sgd{}), {.device = gpu});
+  const gc::Function step(gc::training_step(program, gc::SGD{}), {.device = gpu});
   check_error([&] { step.run({}); }, {"share memory"});
 }
 
@@ -86,14 +86,14 @@ TEST_CASE("Functions on different streams take turns with the tensors that they 
   const std::shared_ptr<CUstream_st> stream = cuda::Gpu::of(gpu).make_stream();
   const gc::Function model(scaling(floats({1, 2})),
                            {.device = gpu, .cuda = {.stream = stream.get()}});
-  gc::Updater updater(model, gc::Sgd{.rate = 1}, {.device = gpu});
+  gc::Updater updater(model, gc::SGD{.rate = 1}, {.device = gpu});
   for (int i = 1; i <= 5; ++i) updater.step(model.forward({gc::full({2}, i)}).tape.backward());
   CHECK(Numbers(model.state("w")) == Numbers{-14, -13});
 }
 
 TEST_CASE("each GPU can be chosen, and takes the tensors of another") {
   const std::vector<gc::Device> devices = gc::cuda_devices();
-  const gc::Program step = gc::training_step(scaling(floats({0, 0})), gc::Sgd{.rate = 1});
+  const gc::Program step = gc::training_step(scaling(floats({0, 0})), gc::SGD{.rate = 1});
   for (const gc::Device device : devices)
     CHECK(gc::Function(step, {.device = device}).run({floats({1, 2}).to(gpu)})[0].device() ==
           device);
@@ -131,7 +131,7 @@ TEST_CASE(
   gc::Program program;
   program.output("y", gc::sum(gc::gather(program.parameter("w", floats({1, 2})),
                                          program.input("i", gc::i64, {1}))));
-  const gc::Function step(gc::training_step(program, gc::Sgd{.rate = 1}), {.device = gpu});
+  const gc::Function step(gc::training_step(program, gc::SGD{.rate = 1}), {.device = gpu});
   for (const std::int64_t index : {0, 0, 0, 7, 9, 1}) step.run({ints({index})});
   check_error([&] { step.synchronise(); },
               {"gather at memory_test.cpp", "the index 7 is out of range for axis 0 of f32[2]"});

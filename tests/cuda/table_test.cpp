@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "cuda/merged_cases.hpp"
+#include "support/merged_cases.hpp"
 #include "support/support.hpp"
 #include "tool/workloads.hpp"
 

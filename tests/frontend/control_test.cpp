@@ -225,7 +225,7 @@ TEST_CASE("a loop that trains saves nothing in eval") {
   nn::GRU gru(4, 32);
   const gc::Tensor x = gc::ones({8, 50, 4});
   const gc::Program model = gc::trace([&](const Value& input) { return gc::sum(gru(input)); }, x);
-  const gc::Function step(gc::training_step(model, gc::Sgd{}));
+  const gc::Function step(gc::training_step(model, gc::SGD{}));
   CHECK(step.plan(gc::CallKind::eval, {x}).arena_bytes() ==
         gc::Function(model).plan(gc::CallKind::eval, {x}).arena_bytes());
   CHECK(same_bits(step.eval({x})[0], gc::Function(model).eval({x})[0]));

@@ -167,7 +167,7 @@ TEST_CASE("a frozen parameter is not trained") {
   const gc::Tensor trained = net.head.weight.tensor().clone();
   gc::Function(
       gc::training_step(gc::trace([&](const Value& x) { return gc::mse_loss(net(x), 1); }, batch()),
-                        gc::Sgd{}))
+                        gc::SGD{}))
       .run({batch()});
   CHECK(same_bits(net.parameter("body.0.weight").tensor(), frozen));
   CHECK_FALSE(same_bits(net.head.weight.tensor(), trained));

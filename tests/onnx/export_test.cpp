@@ -92,7 +92,7 @@ TEST_CASE("a training step gives the next value of its state") {
   gc::Program program;
   program.output("loss", gc::sum(gc::pow(program.parameter("w", floats({3})), 2)));
   const onnx::Model model =
-      onnx::export_program(gc::training_step(program, gc::Sgd{.rate = 0.25}), {.training = true});
+      onnx::export_program(gc::training_step(program, gc::SGD{.rate = 0.25}), {.training = true});
   CHECK(run_model(model, {})["w.next"].item() == 1.5);
   CHECK(run_model(model, {{"w", floats({1.5})}})["w.next"].item() == 0.75);
 }

@@ -9,7 +9,7 @@ namespace {
 /// One step of SGD at rate 1 on the sum of the output.
 void descend(gc::Program program, const Tensors& inputs) {
   program.output("loss", gc::sum(program.outputs()[0]));
-  gc::Function(gc::training_step(program, "loss", gc::Sgd{.rate = 1})).run(inputs);
+  gc::Function(gc::training_step(program, "loss", gc::SGD{.rate = 1})).run(inputs);
 }
 
 Names trained(const onnx::Model& model, const onnx::ImportOptions& options = {}) {
@@ -188,7 +188,7 @@ TEST_CASE("an imported model is a module, which can be used twice and frozen") {
   const gc::Program program =
       gc::trace([&](const gc::Value& x) { return gc::sum(gc::pow(net(x) - 5, 2)); },
                 gc::Type{gc::f32, {"rows", 1}});
-  gc::Function(gc::training_step(program, gc::Sgd{})).run({floats({1, 3}, {2, 1})});
+  gc::Function(gc::training_step(program, gc::SGD{})).run({floats({1, 3}, {2, 1})});
   CHECK(imported.state("centre").item() == doctest::Approx(0.18));
   CHECK(imported.state("scale").item() != 1);
   CHECK(imported.state("shift").item() == 0);

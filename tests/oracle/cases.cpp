@@ -65,7 +65,7 @@ std::map<std::string, Case> cases() {
       {"rms_norm", layer(nn::RMSNorm(37))},
       {"dropout of nothing", layer(nn::Dropout(0))},
       {"prelu", layer(nn::PReLU(5))},
-      {"gelu tanh", layer(nn::GELU(gc::Gelu::tanh))},
+      {"gelu tanh", layer(nn::GELU(gc::GeluForm::tanh))},
       {"softmax", layer(nn::Softmax(1))},
       {"log_softmax", layer(nn::LogSoftmax())},
       {"glu", function([](X x) { return gc::glu(x[0]); })},

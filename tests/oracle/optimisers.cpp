@@ -10,18 +10,18 @@ namespace gc = gradcut;
 namespace {
 
 std::map<std::string, gc::TrainOptions> cases() {
-  const gc::Sgd sgd{.rate = 0.05};
+  const gc::SGD sgd{.rate = 0.05};
   return {
-      {"sgd", {.optimiser = gc::Sgd{.rate = 0.05, .weight_decay = 0.01}}},
-      {"momentum", {.optimiser = gc::Sgd{.rate = 0.05, .momentum = 0.9}}},
-      {"nesterov", {.optimiser = gc::Sgd{.rate = 0.05, .momentum = 0.9, .nesterov = true}}},
+      {"sgd", {.optimiser = gc::SGD{.rate = 0.05, .weight_decay = 0.01}}},
+      {"momentum", {.optimiser = gc::SGD{.rate = 0.05, .momentum = 0.9}}},
+      {"nesterov", {.optimiser = gc::SGD{.rate = 0.05, .momentum = 0.9, .nesterov = true}}},
       {"adam", {.optimiser = gc::Adam{.rate = 0.01, .weight_decay = 0.01}}},
       {"adamw", {.optimiser = gc::AdamW{.rate = 0.01}}},
-      {"rmsprop", {.optimiser = gc::RmsProp{.rate = 0.001}}},
-      {"centred", {.optimiser = gc::RmsProp{.rate = 0.001, .momentum = 0.5, .centred = true}}},
+      {"rmsprop", {.optimiser = gc::RMSprop{.rate = 0.001}}},
+      {"centred", {.optimiser = gc::RMSprop{.rate = 0.001, .momentum = 0.5, .centred = true}}},
       {"adagrad", {.optimiser = gc::Adagrad{}}},
       {"lbfgs",
-       {.optimiser = gc::Lbfgs{.rate = 0.1, .iterations = 1, .history = 5, .line_search = false}}},
+       {.optimiser = gc::LBFGS{.rate = 0.1, .iterations = 1, .history = 5, .line_search = false}}},
       {"groups", {.optimiser = gc::AdamW{.rate = 0.01}, .step = {.groups = {{{"b"}, 0.5, 0.2}}}}},
       {"clipping", {.optimiser = sgd, .step = {.clip_value = 0.2, .clip_norm = 0.3}}},
       {"linear", {.optimiser = sgd, .schedule = {0, gc::LinearDecay{0.1}}}},

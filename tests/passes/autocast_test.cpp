@@ -72,7 +72,7 @@ TEST_CASE("master weights take steps that 16 bits could not hold") {
   const gc::Value w = program.parameter("w", gc::ones({1, 1}));
   program.output("loss", gc::sum(gc::matmul(program.constant(gc::ones({1, 1})), w)));
   const gc::Function step(
-      gc::training_step(gc::autocast(program), "loss", gc::Sgd{.rate = 0x1p-16}));
+      gc::training_step(gc::autocast(program), "loss", gc::SGD{.rate = 0x1p-16}));
   step.run();
   CHECK(step.state("w").item() == 1 - 0x1p-16);
 }

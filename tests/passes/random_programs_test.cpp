@@ -199,7 +199,7 @@ TEST_CASE("whole training steps of random programs agree with the unoptimised re
     random.program.output(
         "total", random.program.value("loss") * random.program.parameter("gain", gc::scalar(1.0F)));
     random.program = gc::training_step(random.program, "total",
-                                       gc::Sgd{.rate = 0.1, .momentum = seed % 2 == 0 ? 0.5 : 0});
+                                       gc::SGD{.rate = 0.1, .momentum = seed % 2 == 0 ? 0.5 : 0});
     const auto after_two_steps = [&](const gc::Options& options) {
       const gc::Function step(random.fresh(), options);
       step.run(random.inputs);

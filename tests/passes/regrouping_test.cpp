@@ -78,7 +78,7 @@ TEST_CASE("each weight is updated as soon as its gradient is there, with the sam
   const gc::Program model =
       gc::trace([&](const Values& x) { return gc::cross_entropy(net(x[0]), x[1]); }, batch);
   for (const gc::Optimiser& optimiser :
-       {gc::Optimiser(gc::Adam{}), gc::Optimiser(gc::Sgd{.momentum = 0.9})}) {
+       {gc::Optimiser(gc::Adam{}), gc::Optimiser(gc::SGD{.momentum = 0.9})}) {
     const auto trained = [&](const gc::Options& options) {
       gc::Program step = gc::training_step(model, optimiser);
       for (const Value& weight : step.parameters())

@@ -185,7 +185,7 @@ TEST_CASE("a budget bounds the whole arena, and one that cannot be met gives the
     const auto make = [&](std::optional<std::size_t> budget) {
       const gc::Program network = residual_network(32);
       return gc::Function(
-          kind == gc::CallKind::run ? gc::training_step(network, "loss", gc::Sgd{}) : network,
+          kind == gc::CallKind::run ? gc::training_step(network, "loss", gc::SGD{}) : network,
           {.without = {"bands"}, .memory_budget = budget});
     };
     const auto outcome = [&](const gc::Function& f) {

@@ -160,7 +160,7 @@ def test_an_array_that_is_read_only_is_never_written():
     array.flags.writeable = False
     program = gc.Program()
     program.output("loss", gc.sum(program.parameter("w", array) * program.input("x", gc.f32, [3])))
-    gc.Function(gc.training_step(program, gc.Sgd(rate=1))).run(array)
+    gc.Function(gc.training_step(program, gc.SGD(rate=1))).run(array)
     np.testing.assert_array_equal(array, 1)
     np.testing.assert_array_equal(program.state("w"), 0)
 

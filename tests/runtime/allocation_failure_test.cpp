@@ -89,7 +89,7 @@ TEST_CASE(
 
 TEST_CASE("a failed allocation in a whole step changes no state") {
   const gc::Tensor x = floats({3, 4});
-  fail_each([] { return gc::training_step(looping(), gc::Sgd{.momentum = 0.9}); },
+  fail_each([] { return gc::training_step(looping(), gc::SGD{.momentum = 0.9}); },
             [&](const gc::Function& f) {
               f.run({x});
               return f.state("w");

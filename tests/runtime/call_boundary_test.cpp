@@ -136,8 +136,8 @@ TEST_CASE("gradient slots stay positional, whatever has no gradient") {
   CHECK(gradients["used"].item() == 6);
   CHECK_FALSE(gradients["unreached"].defined());
 
-  gc::Updater(f, gc::Sgd{.rate = 1}).step(gradients);
-  const gc::Function step(gc::training_step(program, "loss", gc::Sgd{.rate = 1, .momentum = 0.5}));
+  gc::Updater(f, gc::SGD{.rate = 1}).step(gradients);
+  const gc::Function step(gc::training_step(program, "loss", gc::SGD{.rate = 1, .momentum = 0.5}));
   step.run(inputs);
   CHECK(f.state("used").item() == -10);
   CHECK(f.state("unreached").item() == 5);

@@ -113,6 +113,6 @@ TEST_CASE("an Updater trains the parameters that a hook brings into the loss") {
     edited.output("penalty", edited.value("w") * 3);
   };
   const gc::Function f(program, {.hooks = {.before_autodiff = {add_penalty}}});
-  gc::Updater(f, gc::Sgd{.rate = 1}).step(f.forward({floats({0})}).tape.backward());
+  gc::Updater(f, gc::SGD{.rate = 1}).step(f.forward({floats({0})}).tape.backward());
   CHECK(f.state("w").item() == -2);
 }

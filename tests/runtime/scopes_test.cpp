@@ -154,7 +154,7 @@ TEST_CASE("a saved tensor that is overwritten never gives a gradient from the ne
     }
   }
   SUBCASE("a parameter, updated by another Function") {
-    gc::Updater updater(f, gc::Sgd{});
+    gc::Updater updater(f, gc::SGD{});
     tape = f.forward({x}).tape;
     updater.step(f.forward({x}).tape.backward());
     check_error([&] { tape.backward(); }, {"w f32[1] was written"});

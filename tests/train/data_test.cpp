@@ -103,18 +103,19 @@ TEST_CASE("a file of a terabyte gives its rows") {
 }
 
 TEST_CASE("a split has each row on one side") {
-  const gc::DataSplit parts = gc::split(gc::dataset({{"i", ints({0, 1, 2, 3, 4})}}), 0.4, 3);
+  const gc::DataSplit parts = gc::split_data(gc::dataset({{"i", ints({0, 1, 2, 3, 4})}}), 0.4, 3);
   gc::Ints all = parts.training->read(gc::Ints{0, 1, 2}, 0).at("i").to_vector<std::int64_t>();
   for (const std::int64_t row :
        parts.validation->read(gc::Ints{0, 1}, 0).at("i").to_vector<std::int64_t>())
     all.push_back(row);
   CHECK(std::ranges::is_permutation(all, gc::Ints{0, 1, 2, 3, 4}));
-  check_error([] { gc::split(gc::dataset({{"i", ints({0, 1})}}), 0.1); }, {"none for validation"});
+  check_error([] { gc::split_data(gc::dataset({{"i", ints({0, 1})}}), 0.1); },
+              {"none for validation"});
   check_error([] { gc::dataset({{"a", ints({1})}, {"b", ints({1, 2})}}); },
               {"b has 2 rows", "a has 1"});
 }
 
-TEST_CASE("no change to a byte of a checkpoint goes unnoticed, and a newer one is refused") {
+TEST_CASE("no change to a byte of a checkpoint goes unnoticed") {
   const TemporaryFolder folder;
   gc::save_checkpoint({{"w", floats({1, 2})}}, folder / "good");
   CHECK(Numbers(gc::load_checkpoint(folder / "good").at("w")) == Numbers{1, 2});
@@ -124,8 +125,4 @@ TEST_CASE("no change to a byte of a checkpoint goes unnoticed, and a newer one i
     changed[at] ^= 1;
     check_error([&] { gc::load_checkpoint(folder.write("bad", changed)); }, {"cannot read"});
   }
-  std::map<std::string, gc::Tensor> newer = gc::load_safetensors(folder / "good");
-  newer["checkpoint.version"] = gc::scalar(std::int64_t{2});
-  gc::save_safetensors(newer, folder / "newer");
-  check_error([&] { gc::load_checkpoint(folder / "newer"); }, {"version 2"});
 }

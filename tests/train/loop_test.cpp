@@ -33,7 +33,7 @@ struct Recorder : gc::Dataset {
 TEST_CASE("it learns, validates, and reports") {
   const Problem problem(500);
   const gc::Program program = problem.objective();
-  const gc::DataSplit data = gc::split(problem.data(), 0.2);
+  const gc::DataSplit data = gc::split_data(problem.data(), 0.2);
   std::ostringstream lines;
   std::ostringstream terminal;
   const gc::History history =
@@ -84,7 +84,7 @@ TEST_CASE("accumulation weighs each batch by its tokens") {
   gc::train(program,
             gc::dataset({{"slopes", floats({4, 9, 9, 0, 0, 0}, {2, 3})},
                          {"mask", floats({1, 0, 0, 1, 1, 1}, {2, 3})}}),
-            {.optimiser = gc::Sgd{.rate = 1}, .batch = 1, .accumulate = 2});
+            {.optimiser = gc::SGD{.rate = 1}, .batch = 1, .accumulate = 2});
   CHECK(program.state("w").item() == -1);
 }
 
@@ -93,7 +93,7 @@ TEST_CASE("accumulated batches give the step of one large batch, short ones too"
   const auto trained = [&](std::int64_t batch, std::int64_t accumulate) {
     gc::Program program = problem.objective();
     gc::train(program, problem.data(),
-              {.optimiser = gc::Sgd{.rate = 0.5, .momentum = 0.5},
+              {.optimiser = gc::SGD{.rate = 0.5, .momentum = 0.5},
                .step = {.clip_norm = 0.5, .loss_scaling = gc::LossScaling{8, 2}},
                .epochs = 2,
                .batch = batch,
@@ -108,8 +108,8 @@ TEST_CASE("resuming gives the same bits, whatever the optimiser is built with") 
   const Problem problem(40, true);
   const std::vector<std::pair<gc::Optimiser, gc::Optimiser>> optimisers{
       {gc::Adam{}, gc::Adam{.rate = 1, .beta1 = 0.1, .beta2 = 0.2}},
-      {gc::RmsProp{.momentum = 0.5}, gc::RmsProp{.alpha = 0.1, .momentum = 0.9}},
-      {gc::Lbfgs{.iterations = 2}, gc::Lbfgs{.rate = 0.1, .iterations = 2}}};
+      {gc::RMSprop{.momentum = 0.5}, gc::RMSprop{.alpha = 0.1, .momentum = 0.9}},
+      {gc::LBFGS{.iterations = 2}, gc::LBFGS{.rate = 0.1, .iterations = 2}}};
   for (const auto& [optimiser, other] : optimisers) {
     for (const std::int64_t pause : {3, 4, 7}) {
       const TemporaryFolder folder;
@@ -193,7 +193,7 @@ TEST_CASE("a loss that is not finite names its op, and changes neither weights n
     }
     return true;
   };
-  for (const gc::Optimiser& optimiser : {gc::Optimiser(gc::Adam{}), gc::Optimiser(gc::Lbfgs{})}) {
+  for (const gc::Optimiser& optimiser : {gc::Optimiser(gc::Adam{}), gc::Optimiser(gc::LBFGS{})}) {
     check_error(
         [&] {
           gc::train(

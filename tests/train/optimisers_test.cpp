@@ -20,7 +20,7 @@ TEST_CASE("SGD follows its formula, with and without momentum") {
   for (const gc::Options& options : all_devices()) {
     for (const double momentum : {0.0, 0.5}) {
       const gc::Function step(
-          gc::training_step(bowl(), "loss", gc::Sgd{.rate = 0.125, .momentum = momentum}), options);
+          gc::training_step(bowl(), "loss", gc::SGD{.rate = 0.125, .momentum = momentum}), options);
       CHECK(step.run()["loss"].item() == 19);
       CHECK(weight_of(step) == 0.75);
       step.run();
@@ -81,12 +81,12 @@ TEST_CASE("a new rate rebuilds no plan, eval takes no step, and a saved step res
 
 TEST_CASE("a step that cannot train is refused") {
   gc::Program program = bowl();
-  check_error([&] { gc::training_step(program, "los", gc::Sgd{}); }, {"did you mean loss?"});
-  check_error([&] { gc::training_step(program, "w", gc::Sgd{}); },
+  check_error([&] { gc::training_step(program, "los", gc::SGD{}); }, {"did you mean loss?"});
+  check_error([&] { gc::training_step(program, "w", gc::SGD{}); },
               {"must be a scalar, not f32[19]"});
   check_error([&] { gc::training_step(program, "loss", gc::Adam{.beta1 = 1}); },
               {"beta1", "below 1"});
-  check_error([&] { gc::training_step(program, "loss", gc::Sgd{.rate = NAN}); }, {"rate"});
+  check_error([&] { gc::training_step(program, "loss", gc::SGD{.rate = NAN}); }, {"rate"});
   program.freeze("w");
-  check_error([&] { gc::training_step(program, "loss", gc::Sgd{}); }, {"nothing to train"});
+  check_error([&] { gc::training_step(program, "loss", gc::SGD{}); }, {"nothing to train"});
 }

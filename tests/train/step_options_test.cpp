@@ -22,28 +22,28 @@ Numbers after(const gc::Function& step, float first, float second) {
   return {rounded("a"), rounded("b")};
 }
 
-const gc::Sgd plain{.rate = 1};
+const gc::SGD plain{.rate = 1};
 
 }  // namespace
 
 TEST_CASE("each optimiser's first steps are those of its formula") {
   const gc::Function nesterov =
-      linear_step(gc::Sgd{.rate = 1, .momentum = 0.5, .nesterov = true}, {});
+      linear_step(gc::SGD{.rate = 1, .momentum = 0.5, .nesterov = true}, {});
   CHECK(after(nesterov, 2, 0) == Numbers{-2, 1});
   CHECK(after(nesterov, 0, 0) == Numbers{-2.5, 1});
   CHECK(after(linear_step(gc::AdamW{.rate = 0.1, .weight_decay = 2}, {}), 5, 0) ==
         Numbers{0.7, 0.8});
   CHECK(after(linear_step(gc::Adam{.rate = 0.1, .weight_decay = 2}, {}), 5, -3) ==
         Numbers{0.9, 1.1});
-  CHECK(after(linear_step(gc::RmsProp{.rate = 0.1, .alpha = 0.75}, {}), 3, -1) ==
+  CHECK(after(linear_step(gc::RMSprop{.rate = 0.1, .alpha = 0.75}, {}), 3, -1) ==
         Numbers{0.8, 1.2});
-  CHECK(after(linear_step(gc::RmsProp{.rate = 0.1, .alpha = 0.5, .momentum = 0.9, .centred = true},
+  CHECK(after(linear_step(gc::RMSprop{.rate = 0.1, .alpha = 0.5, .momentum = 0.9, .centred = true},
                           {}),
               3, -1) == Numbers{0.8, 1.2});
   const gc::Function adagrad = linear_step(gc::Adagrad{.rate = 1}, {});
   after(adagrad, 3, 0);
   CHECK(after(adagrad, 4, 0) == Numbers{-0.8, 1});
-  check_error([] { linear_step(gc::Lbfgs{}, {}); }, {"LbfgsSolver"});
+  check_error([] { linear_step(gc::LBFGS{}, {}); }, {"LBFGSSolver"});
 }
 
 TEST_CASE("gradients are clipped by value and by their common norm") {
@@ -53,7 +53,7 @@ TEST_CASE("gradients are clipped by value and by their common norm") {
 }
 
 TEST_CASE("groups and patterns choose rates, decays and what is frozen") {
-  const gc::Sgd decaying{.rate = 1, .weight_decay = 0.5};
+  const gc::SGD decaying{.rate = 1, .weight_decay = 0.5};
   CHECK(after(linear_step(decaying, {.groups = {{{"b*"}, 0.25, 0}}}), 1, 1) == Numbers{-0.5, 0.75});
   CHECK(after(linear_step(plain, {.freeze = {"a"}}), 1, 1) == Numbers{1, 0});
   check_error([] { linear_step(plain, {.freeze = {"c*"}}); }, {"c* fits no parameter"});
@@ -107,7 +107,7 @@ TEST_CASE("L-BFGS finds the bottom of Rosenbrock's valley, and steps round a wal
   const gc::Value p = program.parameter("p", gc::tensor({-1.2, 1.0}));
   const gc::Value valley = 100 * gc::pow(p[1] - p[0] * p[0], 2) + gc::pow(1 - p[0], 2);
   program.output("loss", valley + 0 * gc::sqrt(1.2 - p[1]));
-  gc::LbfgsSolver solver(program, {.iterations = 100, .change_tolerance = 1e-15});
+  gc::LBFGSSolver solver(program, {.iterations = 100, .change_tolerance = 1e-15});
   CHECK(solver.step()[0].item() == doctest::Approx(24.2));
   CHECK(distance(program.state("p"), gc::tensor({1.0, 1.0})) < 1e-6);
 }

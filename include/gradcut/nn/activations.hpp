@@ -21,6 +21,7 @@ class Lambda : public Layer {
   std::function<Value(const Value&)> function_;
 };
 
+/// These call the function of the like name, and are spelt as in PyTorch.
 struct Identity : Lambda {
   Identity();
 };
@@ -40,7 +41,7 @@ struct SELU : Lambda {
   SELU();
 };
 struct GELU : Lambda {
-  explicit GELU(Gelu form = Gelu::erf);
+  explicit GELU(GeluForm form = GeluForm::erf);
 };
 struct SiLU : Lambda {
   SiLU();
@@ -85,6 +86,7 @@ struct Upsample : Lambda {
   explicit Upsample(const Ints& factors, const ResizeOptions& options = {});
 };
 
+/// It drops only in training.
 class Dropout : public Layer {
  public:
   explicit Dropout(double probability = 0.5) : probability_(probability) {}

@@ -11,6 +11,7 @@ namespace gradcut::nn {
 /// What the three containers share. Iterating gives the modules.
 class Container : public Layer {
  public:
+  /// Goes over the modules in order.
   class Iterator {
    public:
     using difference_type = std::ptrdiff_t;

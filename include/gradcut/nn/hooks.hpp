@@ -15,6 +15,7 @@ class Module;
 /// A hook stays until this is called, whatever becomes of the handle.
 class HookHandle {
  public:
+  /// Takes the hook off.
   void remove() const;
 
  private:

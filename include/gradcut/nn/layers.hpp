@@ -9,9 +9,11 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
+/// Of `Linear`.
 struct LinearOptions {
   bool bias = true;
 };
+/// x weight^T + bias, where `weight` is [outputs, inputs].
 class Linear : public Layer {
  public:
   /// `inputs` may be `lazy`.
@@ -28,10 +30,12 @@ class Linear : public Layer {
   std::int64_t outputs_;
 };
 
+/// Of `Embedding`.
 struct EmbeddingOptions {
   /// This row starts as zeros and gets no gradient.
   std::optional<std::int64_t> padding_index = {};
 };
+/// Gives a row of `weight` for each integer.
 class Embedding : public Layer {
  public:
   Embedding(std::int64_t count, std::int64_t width, const EmbeddingOptions& options = {});
@@ -94,6 +98,7 @@ using ConvTranspose1d = Conv<1, true>;
 using ConvTranspose2d = Conv<2, true>;
 using ConvTranspose3d = Conv<3, true>;
 
+/// A leaky ReLU whose slopes are trained.
 class PReLU : public Layer {
  public:
   /// One slope for all, or one for each channel.

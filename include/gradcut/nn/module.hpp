@@ -16,6 +16,7 @@ namespace gradcut::nn {
 /// As a number of input channels or features: take it from the first input.
 inline constexpr std::int64_t lazy = -1;
 
+/// Parameters and buffers by their dotted names.
 using StateDict = std::map<std::string, Tensor>;
 
 /// What did not fit in loading a StateDict.
@@ -27,12 +28,15 @@ struct LoadReport {
 
   bool is_complete() const { return missing.empty() && unexpected.empty() && misshapen.empty(); }
 };
+/// Names all that did not fit.
 std::string to_string(const LoadReport& report);
 
 /// Whether a load that is not complete is an error, which changes nothing, or loads what fits.
 enum class Strict : std::uint8_t { no, yes };
+/// Whether the modules below count too.
 enum class Recurse : std::uint8_t { no, yes };
 
+/// A member of the tree, and its dotted name.
 template <class T>
 struct Named {
   std::string name;
@@ -90,8 +94,9 @@ class Module {
 
   bool is_training() const;
   ModuleHooks& hooks() { return hooks_; }
-  /// Call its `change()` after altering a setting of your own, so that compiled functions trace
-  /// anew.
+  /// Call it after altering a setting of your own, so that compiled functions trace anew.
+  void mark_changed() { revision_.change(); }
+  /// For `compile`. It is no part of the API.
   const gradcut::detail::Revision& revision() const { return revision_; }
 
  protected:

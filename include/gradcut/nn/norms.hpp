@@ -9,6 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
+/// Of `BatchNorm`.
 struct BatchNormLayerOptions {
   double momentum = 0.1;
   double epsilon = 1e-5;
@@ -38,6 +39,7 @@ class BatchNorm : public Layer {
   BatchNormLayerOptions options_;
 };
 
+/// Of `LayerNorm`, `RMSNorm` and `GroupNorm`.
 struct NormLayerOptions {
   /// By default 1e-5, and in RMSNorm the precision of the input's dtype.
   std::optional<double> epsilon = {};
@@ -64,6 +66,7 @@ class LayerNorm : public Layer {
   double epsilon_;
 };
 
+/// Divides the last dims, which have these sizes, by the root of their mean square.
 class RMSNorm : public Layer {
  public:
   explicit RMSNorm(const Ints& sizes, const NormLayerOptions& options = {});
@@ -80,6 +83,7 @@ class RMSNorm : public Layer {
   std::optional<double> epsilon_;
 };
 
+/// Normalises each group of channels of each example.
 class GroupNorm : public Layer {
  public:
   GroupNorm(std::int64_t groups, std::int64_t channels, const NormLayerOptions& options = {});

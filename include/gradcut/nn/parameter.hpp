@@ -28,6 +28,7 @@ class Parameter {
   void set(const Tensor& tensor);
   /// From now on the two are one parameter, with the other's tensor.
   void tie(const Parameter& other);
+  /// Stops it from getting a gradient, or lets it get one again.
   void freeze(bool frozen = true);
 
   bool is_frozen() const;
@@ -44,6 +45,7 @@ class Parameter {
 
 /// Restarts the random numbers that layers draw their first weights from. All threads share them.
 void seed(std::uint64_t value);
+/// First weights for a layer of your own: within plus or minus `bound`, or about 0.
 Tensor draw_uniform(const Sizes& sizes, double bound);
 Tensor draw_normal(const Sizes& sizes, double deviation = 1);
 

@@ -11,6 +11,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
+/// Of `MultiheadAttention`.
 struct MultiheadAttentionOptions {
   bool causal = false;
   /// Fewer heads for keys and values, each serving a group of the queries'.
@@ -51,7 +52,8 @@ class MultiheadAttention : public Layer {
   Shape widths_;
 };
 
-struct TransformerOptions {
+/// Of `TransformerBlock`.
+struct TransformerBlockOptions {
   /// Of the perceptron's hidden layer.
   std::int64_t hidden = 2048;
   double dropout = 0.1;
@@ -69,7 +71,8 @@ struct TransformerOptions {
 /// TransformerEncoderLayer. Its inputs are (x) or (x, mask).
 class TransformerBlock : public Layer {
  public:
-  TransformerBlock(std::int64_t width, std::int64_t heads, const TransformerOptions& options = {});
+  TransformerBlock(std::int64_t width, std::int64_t heads,
+                   const TransformerBlockOptions& options = {});
 
   MultiheadAttention& self_attn;
   Linear& linear1;
@@ -81,9 +84,10 @@ class TransformerBlock : public Layer {
   Values forward_many(const Values& inputs) override;
 
  private:
-  TransformerOptions options_;
+  TransformerBlockOptions options_;
 };
 
+/// Of `LSTM` and `GRU`.
 struct RecurrentOptions {
   std::int64_t layers = 1;
   bool bias = true;
@@ -130,6 +134,7 @@ class LSTM : public Recurrent {
               const Values& states) const override;
 };
 
+/// Its one state is h.
 class GRU : public Recurrent {
  public:
   GRU(std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& options = {})

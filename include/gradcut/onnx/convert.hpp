@@ -9,6 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::onnx {
 
+/// Of `import_model`.
 struct ImportOptions {
   /// Names of initialisers, in which `*` stands for anything. `freeze` wins over `train`, and both
   /// over the defaults.
@@ -49,6 +50,7 @@ struct Initialiser {
   std::string reason;
 };
 
+/// The program, and what the importer decided on the way.
 struct Imported {
   Program program;
   std::vector<Initialiser> initialisers;
@@ -69,6 +71,7 @@ Imported import_model(const Model& model, const ImportOptions& options = {});
 /// Identity.
 void store_weights(const Program& program, Model& model);
 
+/// Of `export_program`.
 struct ExportOptions {
   /// By default 18, or the least that has the program's dtypes.
   std::optional<std::int64_t> opset = {};

@@ -21,6 +21,7 @@ std::span<const Release> releases();
 /// That of the first release with all of these. Domains that are not ONNX's own do not count.
 std::int64_t least_ir_version(const std::vector<Opset>& opsets);
 
+/// From numbers, or from strings.
 StoredTensor make_tensor(const std::string& name, const Tensor& tensor);
 StoredTensor make_tensor(const std::string& name, const std::vector<std::string>& strings,
                          const Ints& dims);
@@ -30,13 +31,17 @@ SparseTensor make_sparse_tensor(const std::string& name, const Tensor& values,
 
 /// Without a shape, the rank is not known.
 TypeInfo tensor_type(DType dtype, const std::optional<Shape>& shape);
+/// A list of any length.
 TypeInfo sequence_type(TypeInfo items);
 /// The keys are integers or, without a dtype, strings.
 TypeInfo map_type(std::optional<DType> keys, TypeInfo values);
+/// A value that may be absent.
 TypeInfo optional_type(TypeInfo held);
+/// For a graph's inputs and outputs.
 ValueInfo make_value_info(const std::string& name, TypeInfo type);
 ValueInfo make_value_info(const std::string& name, DType dtype, const Shape& shape);
 
+/// The attribute's kind follows from the type of its value.
 Attribute make_attribute(const std::string& name, const Ints& values);
 Attribute make_attribute(const std::string& name, const std::vector<float>& values);
 Attribute make_attribute(const std::string& name, const std::vector<std::string>& values);
@@ -61,12 +66,14 @@ Attribute make_attribute(const std::string& name, T value) {
 Attribute make_reference(const std::string& name, Attribute::Kind kind,
                          const std::string& reference);
 
+/// The empty domain is that of the standard operators.
 Node make_node(const std::string& op, std::vector<std::string> inputs,
                std::vector<std::string> outputs, std::vector<Attribute> attributes = {},
                const std::string& name = "", const std::string& domain = "");
 /// Each value is defined once, and before its use. It may also read those of an outer graph.
 Graph make_graph(const std::string& name, std::vector<Node> nodes, std::vector<ValueInfo> inputs,
                  std::vector<ValueInfo> outputs, std::vector<StoredTensor> initialisers = {});
+/// `attributes` names those that have no default.
 LocalFunction make_function(const std::string& domain, const std::string& name,
                             std::vector<std::string> inputs, std::vector<std::string> outputs,
                             std::vector<Node> nodes, std::vector<Opset> opsets,

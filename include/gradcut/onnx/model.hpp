@@ -18,6 +18,7 @@ std::int32_t element_code(DType dtype);
 /// Nothing for strings, complex numbers and codes that are not known.
 std::optional<DType> dtype_for(std::int32_t element_code);
 
+/// ONNX's StringStringEntryProto.
 struct Property {
   std::string key;
   std::string value;
@@ -31,6 +32,7 @@ struct Bytes {
   std::string_view view;
 };
 
+/// TensorProto. `element` is an `element_code`.
 struct StoredTensor {
   std::string name;
   std::int32_t element = 0;
@@ -50,6 +52,7 @@ struct StoredTensor {
   std::string unknown;
 };
 
+/// SparseTensorProto.
 struct SparseTensor {
   /// It has the name.
   StoredTensor values;
@@ -66,6 +69,7 @@ struct Dimension {
   std::string unknown;
 };
 
+/// TypeProto.
 struct TypeInfo {
   enum class Kind : std::uint8_t { none, tensor, sparse_tensor, sequence, map, optional };
 
@@ -79,6 +83,7 @@ struct TypeInfo {
   std::string unknown;
 };
 
+/// ValueInfoProto.
 struct ValueInfo {
   std::string name;
   std::optional<TypeInfo> type;
@@ -89,6 +94,7 @@ struct ValueInfo {
 
 struct Graph;
 
+/// AttributeProto.
 struct Attribute {
   /// The numbers are ONNX's.
   enum class Kind : std::uint8_t {
@@ -125,6 +131,7 @@ struct Attribute {
   std::string unknown;
 };
 
+/// NodeProto.
 struct Node {
   std::string op;
   /// An empty name stands for an optional value that is left out.
@@ -139,6 +146,7 @@ struct Node {
   std::string unknown;
 };
 
+/// GraphProto.
 struct Graph {
   std::string name;
   std::vector<Node> nodes;
@@ -152,6 +160,7 @@ struct Graph {
   std::string unknown;
 };
 
+/// OperatorSetIdProto.
 struct Opset {
   /// Empty for the standard operators.
   std::string domain;
@@ -159,6 +168,7 @@ struct Opset {
   std::string unknown = {};
 };
 
+/// FunctionProto.
 struct LocalFunction {
   std::string domain;
   std::string name;
@@ -176,6 +186,7 @@ struct LocalFunction {
   std::string unknown;
 };
 
+/// ModelProto.
 struct Model {
   std::int64_t ir_version = 0;
   std::vector<Opset> opsets;
@@ -197,6 +208,7 @@ Model read_model(const std::string& path);
 /// By default, tensors of 1 kB and more go into `<path>.data` if any came from external data, or if
 /// the model would pass protobuf's limit of 2 GB.
 enum class ExternalData : std::uint8_t { automatic, always, never };
+/// The file is the old one or the new one, and whole.
 void write_model(const Model& model, const std::string& path,
                  ExternalData external = ExternalData::automatic);
 
@@ -204,9 +216,11 @@ void write_model(const Model& model, const std::string& path,
 StoredTensor read_tensor(const std::string& path);
 void write_tensor(const StoredTensor& tensor, const std::string& path);
 
+/// A dense tensor of the elements. Strings and complex numbers are an error.
 Tensor to_tensor(const StoredTensor& stored);
 Tensor to_tensor(const SparseTensor& sparse);
 
+/// Empties every `doc`, at any depth.
 void strip_doc_strings(Model& model);
 
 /// As in `f32[batch,3]` or `map(i64, sequence(string[?]))`.

@@ -5,8 +5,8 @@
 namespace gradcut::onnx {
 namespace {
 
-Gelu gelu_form(const Call& call) {
-  return call.choice("approximate", {"none", "tanh"}) == "tanh" ? Gelu::tanh : Gelu::erf;
+GeluForm gelu_form(const Call& call) {
+  return call.choice("approximate", {"none", "tanh"}) == "tanh" ? GeluForm::tanh : GeluForm::erf;
 }
 Value swish(const Call& call) { return call[0] * sigmoid(call.real("alpha", 1) * call[0]); }
 
