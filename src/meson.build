@@ -134,6 +134,7 @@ sources = files(
   'io/onnx/roles.cpp',
   'io/onnx/store_weights.cpp',
   'io/onnx/tensors.cpp',
+  'io/onnx/wire_census.cpp',
   'io/onnx/wire_reader.cpp',
   'io/onnx/wire_writer.cpp',
   'io/op_order.cpp',
@@ -319,8 +320,8 @@ gradcut_library = static_library(
   'gradcut',
   sources + cuda_sources,
   objects: vector_kernels.extract_all_objects(recursive: false),
-  # It saves a third of the time. The main build goes without, so that it finds a missing include.
-  cpp_pch: get_option('b_sanitize') == 'none' ? [] : 'base/pch/standard.hpp',
+  # It saves a third of the time. clang-tidy goes without, and so finds a missing include.
+  cpp_pch: 'base/pch/standard.hpp',
   install: is_whole,
   kwargs: library_settings,
 )

@@ -95,3 +95,35 @@ TEST_CASE("tensors that fit one by one, but not together, are refused before any
   gc::set_memory_limit(limit);
   CHECK(gc::memory_taken() == before);
 }
+
+TEST_CASE("millions of empty messages are refused before any is made") {
+  const auto graph_of_nodes = [](std::size_t count) {
+    std::string bytes = "\x3A";
+    for (std::size_t length = 2 * count; length > 0; length >>= 7)
+      bytes += static_cast<char>((length & 127) | (length > 127 ? 128 : 0));
+    for (std::size_t i = 0; i < count; ++i) bytes.append("\x0A\0", 2);
+    return bytes;
+  };
+  const TemporaryFolder folder;
+  check_refused(folder.write("many.onnx", graph_of_nodes(10000000)), "more than 10000000 messages");
+  const std::string path = folder.write("some.onnx", graph_of_nodes(100000));
+  CHECK(onnx::read_model(path).graph.nodes.size() == 100000);
+  const std::size_t limit = gc::set_memory_limit(gc::memory_taken() + 10000000);
+  check_error([&] { onnx::read_model(path); }, {"some.onnx", "out of memory"});
+  gc::set_memory_limit(limit);
+}
+
+TEST_CASE("a control group's limit is the least on its way up, in either version") {
+  const TemporaryFolder folder;
+  std::filesystem::create_directories(folder / "jobs/one");
+  std::filesystem::create_directories(folder / "memory/old");
+  folder.write("jobs/memory.max", "5000\n");
+  folder.write("jobs/one/memory.max", "max\n");
+  folder.write("memory/old/memory.limit_in_bytes", "7000\n");
+  const auto limit = [&](const char* list) {
+    return gc::group_limit(folder.write("list", list), folder / "");
+  };
+  CHECK(limit("0::/jobs/one\n") == 5000);
+  CHECK(limit("5:cpu:/jobs\n4:memory:/old\n0::/\n") == 7000);
+  CHECK(limit("0::/elsewhere\n") == SIZE_MAX);
+}

@@ -12,4 +12,8 @@ StoredTensor parse_tensor(const Bytes& bytes);
 std::string serialise(const Model& model);
 std::string serialise(const StoredTensor& tensor);
 
+/// These throw if the messages are too many or too deep, or would not fit in memory.
+void require_room_for_model(std::string_view bytes);
+void require_room_for_tensor(std::string_view bytes);
+
 }  // namespace gradcut::onnx

@@ -3,7 +3,6 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "base/fail.hpp"
-#include "base/limits.hpp"
 #include "io/onnx/wire.hpp"
 #include "io/onnx/wire_fields.hpp"
 
@@ -16,21 +15,11 @@ using wire::Form;
 template <class T>
 concept Number = std::is_arithmetic_v<T> || std::is_enum_v<T>;
 
-/// What the readers of one file share.
-struct File {
-  const std::shared_ptr<const void>& owner;
-  std::size_t messages = 0;
-};
-
 /// Reads the fields of one message.
 class Reader {
  public:
-  Reader(std::string_view bytes, File& file, std::size_t depth)
-      : pbf_(bytes.data(), bytes.size()), file_(file), depth_(depth) {
-    if (depth > limits::message_depth)
-      fail("its messages are nested more than {} deep", limits::message_depth);
-    if (++file.messages > limits::messages) fail("it has more than {} messages", limits::messages);
-  }
+  Reader(std::string_view bytes, const std::shared_ptr<const void>& owner)
+      : pbf_(bytes.data(), bytes.size()), owner_(owner) {}
 
   template <class Message>
   void read_message(Message& message) {
@@ -98,7 +87,7 @@ class Reader {
   }
 
   void read(std::string& text) { text = view(); }
-  void read(Bytes& bytes) { bytes = {file_.owner, view()}; }
+  void read(Bytes& bytes) { bytes = {owner_, view()}; }
   void read(float& number) {
     require(pbf_wire_type::fixed32);
     number = pbf_.get_float();
@@ -114,7 +103,7 @@ class Reader {
       require(pbf_wire_type::varint);
       field = static_cast<T>(pbf_.get_uint64());
     } else {
-      Reader(view(), file_, depth_ + 1).read_message(field);
+      Reader(view(), owner_).read_message(field);
     }
   }
 
@@ -140,21 +129,20 @@ class Reader {
   }
 
   protozero::pbf_reader pbf_;
-  File& file_;
-  std::size_t depth_;
+  const std::shared_ptr<const void>& owner_;
   bool is_taken_ = false;
 };
 
 template <class Message>
-Message parse(const Bytes& bytes) {
+Message parse(const Bytes& bytes, void (*require_room)(std::string_view)) {
   if (bytes.view.starts_with("version https://git-lfs"))
     fail("it is a Git LFS pointer: fetch the real file with git lfs pull");
   if (bytes.view.starts_with("PK\3\4") || bytes.view.starts_with("\x1F\x8B"))
     fail("it is a zip or gzip archive, not an ONNX file: unpack it, or export the model as ONNX");
   Message message;
   try {
-    File file{bytes.owner};
-    Reader(bytes.view, file, 0).read_message(message);
+    require_room(bytes.view);
+    Reader(bytes.view, bytes.owner).read_message(message);
   } catch (const protozero::end_of_buffer_exception&) {
     fail("the file is truncated, or is not an ONNX file: a field runs past its end");
   } catch (const protozero::exception& error) {
@@ -165,7 +153,9 @@ Message parse(const Bytes& bytes) {
 
 }  // namespace
 
-Model parse_model(const Bytes& bytes) { return parse<Model>(bytes); }
-StoredTensor parse_tensor(const Bytes& bytes) { return parse<StoredTensor>(bytes); }
+Model parse_model(const Bytes& bytes) { return parse<Model>(bytes, require_room_for_model); }
+StoredTensor parse_tensor(const Bytes& bytes) {
+  return parse<StoredTensor>(bytes, require_room_for_tensor);
+}
 
 }  // namespace gradcut::onnx
