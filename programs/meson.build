@@ -31,6 +31,7 @@ gradcut_tool = executable(
   link_with: workloads,
   include_directories: program_include,
   cpp_args: version_flag,
+  cpp_pch: 'tool/pch/common.hpp',
   dependencies: program_deps + [dependency('CLI11', include_type: 'system')],
   link_args: beside_flags,
   install: true,

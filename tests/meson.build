@@ -10,6 +10,7 @@ support = static_library(
   files(
     'support/exported_cases.cpp',
     'support/fast_paths.cpp',
+    'support/merged_cases.cpp',
     'support/models.cpp',
     'support/op_cases.cpp',
     'support/op_inputs.cpp',
@@ -21,7 +22,7 @@ support = static_library(
   ),
   include_directories: test_include,
   dependencies: test_deps,
-  override_options: ['optimization=1'],
+  override_options: get_option('optimization') == '0' ? [] : ['optimization=1'],
 )
 test_main = static_library(
   'test_main',
@@ -72,6 +73,7 @@ test_files = [
   'passes/split',
   'plan/arena',
   'plan/bands',
+  'release/files',
   'runtime/call_boundary',
   'runtime/checked',
   'runtime/custom_op',
@@ -106,6 +108,20 @@ programs_of_suite = {
   'distributed': [gradcut_tool] + mpi_modules,
   'train': [gradcut_tool],
 }
+# The files are compiled as one target, so that they can share a precompiled header.
+test_sources = []
+foreach file : test_files
+  test_sources += file + '_test.cpp'
+endforeach
+test_objects = static_library(
+  'cases',
+  test_sources,
+  cpp_pch: 'support/pch/common.hpp',
+  include_directories: test_include,
+  dependencies: test_deps,
+  override_options: quick_build,
+  build_by_default: false,
+)
 test_programs = {}
 foreach file : test_files
   suite = file.split('/')[0]
@@ -113,11 +129,9 @@ foreach file : test_files
   test_programs += {
     file: executable(
       suite + '_' + name,
-      file + '_test.cpp',
-      include_directories: test_include,
+      objects: test_objects.extract_objects(file + '_test.cpp'),
       dependencies: test_deps + (name == 'guest' ? [dependency('tbb')] : []),
       link_with: [support, test_main],
-      override_options: quick_build,
     ),
   }
   test(
@@ -131,6 +145,7 @@ foreach file : test_files
 endforeach
 
 subdir('fuzz')
+subdir('release')
 
 # The sanitizers cannot follow the stand-in's fibres.
 if has_cuda and get_option('b_sanitize') == 'none'

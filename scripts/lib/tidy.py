@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+PRECOMPILED = re.compile(r" -fpch-preprocess| -include(-pch)? \S+")
 ROOTS = [Path(name) for name in ["include", "src", "programs", "python", "tests"]]
 ON_MPI = [Path("programs/mpi/module.cpp"), Path("tests/distributed/mpi_test.cpp")]
 
@@ -33,10 +34,13 @@ def main() -> int:
     tool, build, cache = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
     cache.mkdir(parents=True, exist_ok=True)
     version = subprocess.check_output([tool, "--version"], text=True)
-    commands = {
-        (build / entry["file"]).resolve(): entry["command"]
-        for entry in json.loads((build / "compile_commands.json").read_text())
-    }
+    entries = json.loads((build / "compile_commands.json").read_text())
+    for entry in entries:
+        entry["command"] = PRECOMPILED.sub("", entry["command"])
+    database = build / "tidy"
+    database.mkdir(exist_ok=True)
+    (database / "compile_commands.json").write_text(json.dumps(entries))
+    commands = {(build / entry["file"]).resolve(): entry["command"] for entry in entries}
     sources = sorted(source for root in ROOTS for source in root.rglob("*.cpp"))
 
     def passes(source: Path) -> bool:
@@ -50,7 +54,7 @@ def main() -> int:
         key = hashlib.sha256(json.dumps([version, commands[source.resolve()], texts]).encode())
         record = cache / key.hexdigest()
         if not record.exists():
-            command = [tool, "--quiet", "-p", str(build), str(source)]
+            command = [tool, "--quiet", "-p", str(database), str(source)]
             result = subprocess.run(command, capture_output=True, text=True, check=False)
             if result.returncode != 0:
                 print(result.stdout or result.stderr, flush=True)

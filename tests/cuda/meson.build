@@ -1,12 +1,5 @@
 subdir('stand_in')
 
-merged_cases = static_library(
-  'merged_cases',
-  'merged_cases.cpp',
-  include_directories: test_include,
-  dependencies: test_deps,
-  override_options: quick_build,
-)
 foreach name : ['compile', 'graphs', 'loading', 'memory', 'table']
   test_programs += {
     'cuda/' + name: executable(
@@ -14,7 +7,7 @@ foreach name : ['compile', 'graphs', 'loading', 'memory', 'table']
       name + '_test.cpp',
       include_directories: test_include,
       dependencies: test_deps + [cuda_dep],
-      link_with: [merged_cases, support, test_main, workloads],
+      link_with: [support, test_main, workloads],
       override_options: quick_build,
     ),
   }

@@ -1,4 +1,4 @@
-// The op cases, many to a program, since each program costs a run of the compiler.
+// The op cases, many to a program, since on a GPU each program costs a run of the compiler.
 #pragma once
 
 #include "support/op_cases.hpp"

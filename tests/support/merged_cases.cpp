@@ -1,4 +1,4 @@
-#include "cuda/merged_cases.hpp"
+#include "support/merged_cases.hpp"
 
 #include <fmt/core.h>
 
