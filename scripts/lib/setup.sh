@@ -7,22 +7,30 @@ build_packages=(g++ meson ninja-build pkg-config python3 doctest-dev libboost-co
   libcli11-dev
   libfmt-dev libhwy-dev libprotozero-dev libtbb-dev nlohmann-json3-dev zlib1g-dev)
 
+as_root=()
+((EUID == 0)) || as_root=(sudo)
+
 # Installs the Debian packages that are missing, and says which.
 need_packages() {
   if ! command -v dpkg-query >/dev/null; then
     echo "This is not Debian or Ubuntu: make sure that these, or their like, are installed: $*" >&2
     return
   fi
-  local missing=() package as_root=()
+  local missing=() package
   for package in "$@"; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
   done
   ((${#missing[@]})) || return 0
   echo "Installing: ${missing[*]}" >&2
-  ((EUID == 0)) || as_root=(sudo)
   "${as_root[@]}" apt-get update -qq >&2
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# The same, with Debian's packages for arm64 among them.
+need_arm_packages() {
+  dpkg --print-foreign-architectures | grep -qx arm64 || "${as_root[@]}" dpkg --add-architecture arm64
+  need_packages "$@"
 }
 
 # need_venv NAME REQUIREMENT...: a virtual environment at $cache_dir/NAME with these installed.

@@ -151,3 +151,8 @@ TEST_CASE("first and second derivatives match float64 finite differences") {
     }
   }
 }
+
+TEST_CASE("the table has run on the instruction set that this run is for") {
+  const char* const wanted = std::getenv("GRADCUT_TEST_INSTRUCTION_SET");
+  CHECK(std::ranges::count(gc::instruction_sets(), wanted != nullptr ? wanted : "baseline") == 1);
+}

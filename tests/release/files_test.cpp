@@ -1,0 +1,113 @@
+// The files that the first release wrote open whole, and give what they gave then.
+#include <filesystem>
+#include <fstream>
+
+#include "release/samples.hpp"
+#include "support/programs.hpp"
+
+namespace {
+
+std::string stored(const std::string& name) {
+  return source_path("tests/release/v1/files/" + name);
+}
+
+std::string bytes_of(const std::string& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+Names programs() {
+  Names names;
+  for (const auto& entry : std::filesystem::directory_iterator(stored(""))) {
+    if (entry.path().extension() == ".json") names.push_back(entry.path().stem());
+  }
+  REQUIRE(names.size() > 6);
+  return names;
+}
+
+}  // namespace
+
+TEST_CASE("each program computes what it did") {
+  for (const std::string& name : programs()) {
+    const gc::Program program = gc::load(stored(name + ".json"));
+    gc::Batch call = gc::load_tensors(stored(name + ".call.safetensors"));
+    Tensors inputs;
+    while (const auto input = call.extract("in." + std::to_string(inputs.size())))
+      inputs.push_back(input.mapped());
+    const gc::Results outputs = gc::Function(program).run(inputs);
+    gc::Batch found;
+    for (std::size_t i = 0; i < outputs.size(); ++i) found["out." + std::to_string(i)] = outputs[i];
+    for (const auto& [key, tensor] : state_of(program)) found["state." + key] = tensor;
+    CHECK(found.size() == call.size());
+    for (const auto& entry : call) {
+      INFO(name, " ", entry.first);
+      CHECK(distance(found.at(entry.first), entry.second) < 1e-5);
+    }
+  }
+}
+
+TEST_CASE("each program loses nothing: saved again, it is the same file") {
+  const TemporaryFolder folder;
+  for (const std::string& name : programs()) {
+    INFO(name);
+    gc::save(gc::load(stored(name + ".json")), folder / (name + ".json"));
+    for (const char* end : {".json", ".safetensors"})
+      CHECK((bytes_of(folder / (name + end)) == bytes_of(stored(name + end))));
+  }
+}
+
+TEST_CASE("each optimiser's checkpoint resumes to the end that a whole run had") {
+  const gc::Data rows = gc::dataset(gc::load_tensors(stored("rows.npz")));
+  for (const char* name : {"sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs"}) {
+    INFO(std::string(name));
+    const TemporaryFolder folder;
+    gc::TrainOptions options =
+        sample_training(gc::detail::optimisers_by_name().at(name), rows,
+                        folder.write("checkpoint", bytes_of(stored(name) + ".checkpoint")));
+    Names starts;
+    options.callbacks = {[&](const gc::Progress& progress) {
+      if (progress.event == gc::Progress::Event::start)
+        starts.push_back(std::to_string(progress.step));
+      return true;
+    }};
+    const gc::Program program = gc::load(stored("objective.json"));
+    CHECK(gc::train(program, rows, options).records.front().step == 1);
+    CHECK(starts == Names{"4"});
+    for (const auto& [key, tensor] : gc::load_tensors(stored(name) + ".end.safetensors"))
+      CHECK(distance(program.state(key), tensor) < 1e-5);
+  }
+}
+
+TEST_CASE("tensors of every dtype have their elements") {
+  gc::Batch all = gc::load_tensors(stored("tensors.safetensors"));
+  CHECK(all.size() == 25);
+  for (const auto& [name, tensor] : all) {
+    CHECK(to_string(tensor.dtype()) == name);
+    CHECK(same_bits(tensor, sample_tensor(tensor.dtype())));
+  }
+  const gc::Batch packed = gc::load_tensors(stored("tensors.npz"));
+  for (const char* name : {"f16", "i64"}) CHECK(same_bits(packed.at(name), all[name]));
+  CHECK(same_bits(gc::load_tensor(stored("f64.npy")), all["f64"]));
+  CHECK(same_bits(gc::load_tensor(stored("i4.pb")), all["i4"]));
+}
+
+TEST_CASE("an exported model has the roles that it had") {
+  const gc::Program program = gc::load(stored("model.onnx"));
+  CHECK(names_of(program.parameters()) == Names{"first.weight", "first.bias", "last.weight"});
+  CHECK(names_of(program.buffers()) == Names{"mean", "variance"});
+}
+
+TEST_CASE("a file of a newer version is refused by name, whatever else is new in it") {
+  const TemporaryFolder folder;
+  std::string text = bytes_of(stored("plain.json"));
+  text.replace(text.find(R"("version": 1)"), 12, R"("novelty": [], "version": 2)");
+  check_error([&] { gc::load(folder.write("newer.json", text)); },
+              {"newer.json", "version 2", "reads version 1"});
+
+  gc::Batch tensors = gc::load_safetensors(stored("adam.checkpoint"));
+  tensors["checkpoint.version"] = gc::scalar(std::int64_t{2});
+  tensors.erase("checkpoint.checksum");
+  gc::save_safetensors(tensors, folder / "newer.checkpoint");
+  check_error([&] { gc::load_checkpoint(folder / "newer.checkpoint"); },
+              {"newer.checkpoint", "version 2", "reads version 1"});
+}
