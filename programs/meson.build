@@ -21,6 +21,7 @@ gradcut_tool = executable(
     'tool/model_options.cpp',
     'tool/objective.cpp',
     'tool/run.cpp',
+    'tool/table_layout.cpp',
     'tool/tensor_files.cpp',
     'tool/text.cpp',
     'tool/train.cpp',

@@ -86,9 +86,9 @@ void add_cross_entropy(gc::Program& program, const Value& logits, const Value& t
   gc::Shape shape = logits.shape();
   if (shape[axis] == 1)
     throw gc::Error("the model gives one number for each row: use binary_cross_entropy");
-  if (shape[axis].is_static() && shape[axis].size() < std::ssize(data.classes)) {
+  if (shape[axis].is_static() && shape[axis].size() < std::ssize(data.layout.classes)) {
     throw gc::Error(fmt::format("{} has {} classes, but the model has {}: give it a new --head",
-                                source, data.classes.size(), shape[axis].size()));
+                                source, data.layout.classes.size(), shape[axis].size()));
   }
   shape.erase(shape.begin() + axis);
   add_classification(program, logits, fit(gc::cast(target, gc::i64), shape, source, "labels of"),
@@ -112,9 +112,9 @@ void add_regression(gc::Program& program, const Value& y, const Value& given,
                     const MappedData& data, const std::string& loss) {
   const std::string& source = data.sources.at(target_name);
   const bool is_binary = loss == "binary_cross_entropy";
-  if (!data.classes.empty() && (!is_binary || data.classes.size() > 2))
-    throw gc::Error(
-        fmt::format("{} holds {} texts, which {} cannot take", source, data.classes.size(), loss));
+  if (!data.layout.classes.empty() && (!is_binary || data.layout.classes.size() > 2))
+    throw gc::Error(fmt::format("{} holds {} texts, which {} cannot take", source,
+                                data.layout.classes.size(), loss));
   const Value target = fit(gc::cast(given, y.dtype()), y.shape(), source, "the output");
   if (is_binary) {
     const std::vector<float> numbers = data.tensors.at(target_name).to_vector();

@@ -18,9 +18,6 @@ namespace {
 namespace gc = gradcut;
 using Event = gc::Progress::Event;
 
-/// In the model that is written, the text of each class on a line of its own.
-constexpr std::string_view classes_key = "gradcut.classes";
-
 std::atomic<bool> is_interrupted = false;
 
 /// A second signal ends the process at once.
@@ -31,18 +28,6 @@ void catch_interruptions() {
   for (const int number : {SIGINT, SIGTERM, SIGUSR1}) sigaction(number, &action, nullptr);
   // A limit on the size of files is then an error like a full disk.
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
-}
-
-gc::Classes stored_classes(const ModelFile& file) {
-  gc::Classes classes;
-  for (const gc::onnx::Property& property :
-       file.onnx() ? file.onnx()->metadata : gc::onnx::Properties()) {
-    for (std::string_view rest = property.value; property.key == classes_key && !rest.empty();) {
-      classes.emplace_back(rest.substr(0, rest.find('\n')));
-      rest.remove_prefix(std::min(classes.back().size() + 1, rest.size()));
-    }
-  }
-  return classes;
 }
 
 std::vector<std::string> input_names(const gc::Program& model) {
@@ -89,8 +74,8 @@ void print_plan(const gc::Progress& progress, const gc::Program& program, const 
     say(stdout, fmt::format("data    {}: {}{} is {}\n", data.sources.at(name),
                             to_string(tensor.dtype()), to_string(tensor.sizes()), use));
   }
-  if (!data.classes.empty())
-    say(stdout, fmt::format("classes {}, from 0 on\n", listed(data.classes)));
+  if (!data.layout.classes.empty())
+    say(stdout, fmt::format("classes {}, from 0 on\n", listed(data.layout.classes)));
   say(stdout,
       fmt::format(
           "steps   {} in {} epochs, of {} rows each{}{}\n", progress.steps, progress.epochs,
@@ -107,21 +92,18 @@ void print_plan(const gc::Progress& progress, const gc::Program& program, const 
 }
 
 void write_model(const TrainRequest& request, const ModelFile& file, const gc::Program& model,
-                 const gc::Classes& classes) {
+                 const TableLayout& layout) {
   if (!is_onnx_path(request.output)) {
     gc::save(model, request.output);
+    if (!layout.features.empty())
+      say(stderr, "note: only an ONNX file keeps the names of the columns and the classes\n");
     return;
   }
   const std::optional<gc::onnx::Model>& original = file.onnx();
   const bool keeps_graph = original && !request.head;
   gc::onnx::Model written = keeps_graph ? *original : gc::onnx::export_program(model);
   if (keeps_graph) gc::onnx::store_weights(model, written);
-  if (!classes.empty()) {
-    std::erase_if(written.metadata,
-                  [](const gc::onnx::Property& property) { return property.key == classes_key; });
-    written.metadata.push_back({std::string(classes_key), ""});
-    for (const std::string& text : classes) written.metadata.back().value += text + '\n';
-  }
+  store_layout(layout, written);
   gc::onnx::write_model(written, request.output);
 }
 
@@ -130,11 +112,11 @@ gc::Data validation_of(const TrainRequest& request, const MappedData& data,
                        const gc::Program& model) {
   DataRequest same = request.data;
   same.files = request.validation_files;
-  same.target = data.target;
-  same.features = data.features;
+  same.target = data.layout.target;
+  same.features = data.layout.features;
   MappedData other =
-      read_data(same, input_names(model), needs_target(request.objective.loss), data.classes);
-  if (other.classes != data.classes)
+      read_data(same, input_names(model), needs_target(request.objective.loss), data.layout);
+  if (other.layout.classes != data.layout.classes)
     throw gc::Error("the validation's target is not of the same kind as the training's");
   std::map<std::string, gc::Type> fitted;
   make_objective(model, other, request.objective, fitted);  // for its checks of the data
@@ -147,7 +129,7 @@ void eval(const EvalRequest& request) {
   const ModelFile file(request.model);
   const gc::Program model = file.open().program;
   const MappedData data = read_data(request.data, input_names(model),
-                                    needs_target(request.objective.loss), stored_classes(file));
+                                    needs_target(request.objective.loss), stored_layout(file));
   std::map<std::string, gc::Type> fitted;
   const gc::Metrics metrics =
       gc::evaluate(make_objective(model, data, request.objective, fitted),
@@ -176,9 +158,10 @@ bool train(TrainRequest request) {
   const gc::Program model =
       request.head ? with_head(std::move(imported.program), *request.head, options.seed)
                    : std::move(imported.program);
+  TableLayout known = stored_layout(file);
+  if (request.head) known = {.features = known.features};
   const MappedData data =
-      read_data(request.data, input_names(model), needs_target(request.objective.loss),
-                request.head ? gc::Classes() : stored_classes(file));
+      read_data(request.data, input_names(model), needs_target(request.objective.loss), known);
   gc::Data rows = gc::dataset(data.tensors);
   if (!request.validation_files.empty()) options.validation = validation_of(request, data, model);
   if (request.validation_share) {
@@ -216,7 +199,7 @@ bool train(TrainRequest request) {
     say(stdout, fmt::format("interrupted: the same command with --resume goes on from {}\n",
                             options.checkpoint));
   if (!is_first || !is_done) return is_done;
-  write_model(request, file, request.lora ? gc::merge_lora(model, program) : model, data.classes);
+  write_model(request, file, request.lora ? gc::merge_lora(model, program) : model, data.layout);
   if (history.end == gc::History::End::stopped_early)
     say(stdout, fmt::format("stopped early; the best epoch was {}\n", history.best_epoch));
   say(stdout,

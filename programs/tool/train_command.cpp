@@ -132,7 +132,7 @@ void add_shared(CLI::App& command, EvalRequest& request) {
   add_list(command, "--target", request.data.target,
            "A tensor, or columns; by default labels, or the last column");
   add_list(command, "--features", request.data.features,
-           "The columns of the input; by default all others");
+           "The columns of the input; by default the trained ones, or all others");
   command.add_option("--scale", request.objective.scale,
                      "Multiplies the inputs that are floats, as 0.00392 does pixels");
   command.add_option("--smoothing", request.objective.smoothing,

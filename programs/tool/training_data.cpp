@@ -40,54 +40,75 @@ gc::Tensor side_by_side(const gc::Table& table, const Names& columns, const std:
   return matrix;
 }
 
+/// Fills in what the user has left out.
+void choose_columns(TableLayout& layout, const Names& columns, bool needs_target,
+                    const TableLayout& known, const std::string& path) {
+  const auto is_there = [&](const std::string& name) {
+    return std::ranges::count(columns, name) > 0;
+  };
+  if (needs_target && layout.target.empty()) {
+    const std::string usual = usual_target(columns);
+    const bool is_known = !known.target.empty() && std::ranges::all_of(known.target, is_there);
+    layout.target = is_known ? known.target : Names{usual.empty() ? columns.back() : usual};
+  }
+  const auto is_feature = [&](const std::string& name) {
+    return is_there(name) && std::ranges::count(layout.target, name) == 0;
+  };
+  if (layout.features.empty() && std::ranges::any_of(known.features, is_there)) {
+    const auto lacking = std::ranges::find_if_not(known.features, is_feature);
+    if (lacking != known.features.end())
+      throw gc::Error(fmt::format(
+          "the model was trained on the columns {}, but {} has no {} beside the target {}: "
+          "name the columns with --features and --target",
+          listed(known.features), path, *lacking, listed(layout.target)));
+    layout.features = known.features;
+  }
+  if (layout.features.empty())
+    std::ranges::copy_if(columns, std::back_inserter(layout.features), is_feature);
+  for (const Names* names : {&layout.target, &layout.features}) {
+    if (const auto name = std::ranges::find_if_not(*names, is_there); name != names->end())
+      throw gc::Error(fmt::format("{} has no column {}; it has {}", path, *name, listed(columns)));
+  }
+  if (layout.features.empty()) throw gc::Error(path + " has no column besides the target");
+}
+
 MappedData read_table(const DataRequest& request, const Names& inputs, bool needs_target,
-                      const gc::Classes& classes) {
+                      const TableLayout& known) {
   const std::string& path = request.files[0];
   if (request.files.size() > 1 || inputs.size() != 1)
     throw gc::Error(
         fmt::format("{} must be the only data file, for a model with one input; it has {}", path,
                     listed(inputs)));
-  MappedData data{{}, {}, request.target, request.features, {}};
+  MappedData data{{}, {}, {request.features, request.target}};
+  TableLayout& layout = data.layout;
   gc::CsvOptions options = request.csv;
-  if (!data.features.empty() && (!needs_target || !data.target.empty())) {
-    options.columns = data.features;
-    options.columns.insert(options.columns.end(), data.target.begin(), data.target.end());
+  if (!layout.features.empty() && (!needs_target || !layout.target.empty())) {
+    options.columns = layout.features;
+    options.columns.insert(options.columns.end(), layout.target.begin(), layout.target.end());
   }
   gc::Table table = gc::load_csv(path, options);
-  if (needs_target && data.target.empty())
-    data.target = {usual_target(table.names).empty() ? table.names.back()
-                                                     : usual_target(table.names)};
-  if (data.features.empty())
-    std::ranges::copy_if(
-        table.names, std::back_inserter(data.features),
-        [&](const std::string& name) { return std::ranges::count(data.target, name) == 0; });
-  for (const Names* names : {&data.target, &data.features}) {
-    for (const std::string& name : *names) {
-      if (!table.columns.contains(name))
-        throw gc::Error(
-            fmt::format("{} has no column {}; it has {}", path, name, listed(table.names)));
-    }
-  }
-  if (data.features.empty()) throw gc::Error(path + " has no column besides the target");
-  data.tensors[inputs[0]] = side_by_side(table, data.features, path);
-  data.sources[inputs[0]] = "the columns " + listed(data.features);
+  choose_columns(layout, table.names, needs_target, known, path);
+  data.tensors[inputs[0]] = side_by_side(table, layout.features, path);
+  data.sources[inputs[0]] = "the columns " + listed(layout.features);
   if (!needs_target) return data;
 
-  const std::string& first = data.target[0];
-  if (data.target.size() == 1 && table.classes.contains(first)) {
-    if (!classes.empty()) options.classes[first] = classes;
-    if (!classes.empty() && classes != table.classes.at(first)) table = gc::load_csv(path, options);
-    data.classes = table.classes.at(first);
-    for (const std::string& text : data.classes) {
+  const std::string& first = layout.target[0];
+  if (layout.target.size() == 1 && table.classes.contains(first)) {
+    if (!known.classes.empty() && known.classes != table.classes.at(first)) {
+      options.classes[first] = known.classes;
+      table = gc::load_csv(path, options);
+    }
+    layout.classes = table.classes.at(first);
+    for (const std::string& text : layout.classes) {
       if (text.find('\n') != std::string::npos)
         throw gc::Error(fmt::format("the column {} of {} has a label with a line break in it: {}",
                                     first, path, text.substr(0, text.find('\n'))));
     }
   }
-  data.tensors[target_name] =
-      data.target.size() == 1 ? table.columns.at(first) : side_by_side(table, data.target, path);
+  data.tensors[target_name] = layout.target.size() == 1 ? table.columns.at(first)
+                                                        : side_by_side(table, layout.target, path);
   data.sources[target_name] =
-      (data.target.size() == 1 ? "the column " : "the columns ") + listed(data.target);
+      (layout.target.size() == 1 ? "the column " : "the columns ") + listed(layout.target);
   return data;
 }
 
@@ -114,9 +135,9 @@ gc::Batch read_tensors(const Names& files) {
 }  // namespace
 
 MappedData read_data(const DataRequest& request, const Names& inputs, bool needs_target,
-                     const gc::Classes& classes) {
+                     const TableLayout& known) {
   if (std::ranges::any_of(request.files, is_table))
-    return read_table(request, inputs, needs_target, classes);
+    return read_table(request, inputs, needs_target, known);
   if (!request.features.empty() || request.target.size() > 1)
     throw gc::Error("--features, and a --target of several columns, are for a CSV file");
   const gc::Batch given = read_tensors(request.files);
@@ -145,7 +166,7 @@ MappedData read_data(const DataRequest& request, const Names& inputs, bool needs
                                   target.empty() ? "labels" : target, listed(names)));
     }
     take(target_name, target);
-    data.target = {target};
+    data.layout.target = {target};
   }
   if (unmatched.size() == 1 && spare.size() == 1) {
     take(unmatched[0], std::string(spare[0]));

@@ -88,7 +88,7 @@ class Releases(unittest.TestCase):
         for path in sorted(path for path in (HERE / "v1").rglob("*") if path.is_file()):
             digest.update(path.relative_to(HERE).as_posix().encode() + path.read_bytes())
         self.assertEqual(
-            digest.hexdigest(), "965d39f36467b1db72171e9684774d3f4074190578323c70dbb776196c6202fb"
+            digest.hexdigest(), "da34479c16123306707c4e7970201504b3a64f59c9e6d6eae000c9f15239d533"
         )
 
 

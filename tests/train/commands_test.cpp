@@ -72,6 +72,23 @@ TEST_CASE("text labels keep their numbers from training to eval") {
   CHECK(accuracy(folder / "out.onnx", folder.write("oaks.csv", only_last)) > 0.9);
 }
 
+TEST_CASE("a trained model finds its columns by name") {
+  const TemporaryFolder folder;
+  Names command = Problem(8).command(folder, {"--target", "kind"});
+  command[4] = folder.write("first.csv", "a,b,c,d,e,kind\n1,2,3,4,5,0\n9,7,5,3,1,2\n");
+  finished(command);
+  const auto eval = [&](const std::string& rows) {
+    return run_program("gradcut", {"eval", folder / "out.onnx", "--data",
+                                   folder.write("next.csv", rows), "--loss", "cross_entropy"});
+  };
+  const Outcome same = eval("a,b,c,d,e,kind\n1,2,3,4,5,0\n");
+  REQUIRE(same.status == 0);
+  CHECK(eval("kind,e,d,c,b,a,remark\n0,5,4,3,2,1,seen\n").out == same.out);
+  CHECK(eval("p,q,r,s,t,u\n1,2,3,4,5,0\n").out == same.out);
+  CHECK(eval("a,b,c,d,e,kind\n5,4,3,2,1,0\n").out != same.out);
+  CHECK(contains(eval("a,b,see,d,e,kind\n1,2,3,4,5,0\n").err, "has no c beside the target kind"));
+}
+
 TEST_CASE("mistakes are named before any training") {
   const TemporaryFolder folder;
   const Problem problem(20);
