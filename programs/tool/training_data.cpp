@@ -58,9 +58,10 @@ void choose_columns(TableLayout& layout, const Names& columns, bool needs_target
     const auto lacking = std::ranges::find_if_not(known.features, is_feature);
     if (lacking != known.features.end())
       throw gc::Error(fmt::format(
-          "the model was trained on the columns {}, but {} has no {} beside the target {}: "
-          "name the columns with --features and --target",
-          listed(known.features), path, *lacking, listed(layout.target)));
+          "the model was trained on the columns {}, but {} has no {} {}: name the columns with "
+          "--features and --target",
+          listed(known.features), path, is_there(*lacking) ? "target besides" : "column",
+          *lacking));
     layout.features = known.features;
   }
   if (layout.features.empty())

@@ -86,7 +86,8 @@ TEST_CASE("a trained model finds its columns by name") {
   CHECK(eval("kind,e,d,c,b,a,remark\n0,5,4,3,2,1,seen\n").out == same.out);
   CHECK(eval("p,q,r,s,t,u\n1,2,3,4,5,0\n").out == same.out);
   CHECK(eval("a,b,c,d,e,kind\n5,4,3,2,1,0\n").out != same.out);
-  CHECK(contains(eval("a,b,see,d,e,kind\n1,2,3,4,5,0\n").err, "has no c beside the target kind"));
+  CHECK(contains(eval("a,b,see,d,e,kind\n1,2,3,4,5,0\n").err, "has no column c"));
+  CHECK(contains(eval("a,b,c,d,e\n1,2,3,4,5\n").err, "has no target besides e"));
 }
 
 TEST_CASE("mistakes are named before any training") {
