@@ -42,8 +42,6 @@ class Kernel {
   virtual void run_units(const Launch& /*launch*/, std::int64_t /*begin*/,
                          std::int64_t /*end*/) const {}
 
-  bool is_serial() const { return tasks[0] <= 1 && tasks[1] <= 1; }
-
   std::array<std::size_t, phases> tasks{1, 0};
   std::size_t workspace_bytes = 0;
   std::size_t scratch_bytes = 0;

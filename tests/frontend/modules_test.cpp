@@ -302,3 +302,16 @@ TEST_CASE("a trace that only iterates over a container depends on it too") {
   list.push_back(nn::ReLU());
   CHECK(f(floats({-1})).item() == 0);
 }
+
+TEST_CASE("a setting of one's own module counts once it is marked as changed") {
+  struct Scale : nn::Module {
+    Value forward(Value x) override { return factor * x; }
+    double factor = 2;
+  } scale;
+  const auto f = gc::compile(scale);
+  CHECK(f(floats({1})).item() == 2);
+  scale.factor = 3;
+  CHECK(f(floats({1})).item() == 2);
+  scale.mark_changed();
+  CHECK(f(floats({1})).item() == 3);
+}

@@ -22,3 +22,21 @@ TEST_CASE("a pool whose window is far larger than memory is refused") {
   };
   check_error([&] { evaluate({gc::ones({1, 1, 2, 2})}, pool); }, {"out of memory"});
 }
+
+TEST_CASE("a baked batch that no tensor could have is refused") {
+  onnx::Model model = node_model("Cos", {floats({1})});
+  onnx::ValueInfo& input = model.graph.inputs.at(0);
+  input = onnx::make_value_info(input.name, gc::f32, {std::int64_t{1} << 62});
+  check_error([&] { onnx::import_model(model, {.free_batch = true}); }, {"4611686018427387904"});
+}
+
+TEST_CASE("a convolution whose windows hold only padding gives zeros") {
+  const Body conv = [](const Values& x) {
+    return gc::conv(x[0], x[1], {}, {.stride = {4}, .padding = {2}});
+  };
+  const Tensors inputs{gc::ones({3, 4, 1}), gc::ones({7, 4, 2})};
+  CHECK(same_bits(evaluate(inputs, conv), gc::zeros({3, 7, 1})));
+  const gc::Results gradients = gradients_of(inputs, conv);
+  for (std::size_t i = 0; i < 2; ++i)
+    CHECK(gradients[i].to_vector() == gc::zeros(inputs[i].sizes()).to_vector());
+}

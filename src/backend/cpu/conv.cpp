@@ -195,6 +195,7 @@ class ConvKernel final : public Kernel {
     for (Index channel = 0; channel < channels_; ++channel) {
       problem_.pack_taps(gemm_, weights + channel * problem_.source_stride, columns, taps);
       for (std::size_t part = 0; part < parts_.size(); ++part) {
+        if (problem_.sweeps[part].taps.empty()) continue;
         float* to = panel(launch, part, number) + channel * width;
         for (const Sweep::Tap& tap : problem_.sweeps[part].taps) {
           std::copy_n(taps + tap.number * width, width, to);

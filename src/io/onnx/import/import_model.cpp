@@ -172,8 +172,9 @@ class Interface {
     bool is_freed = false;
     if (!shape.empty()) {
       // The batch is the first input's first dim, and that of each other input that has the same.
+      // Counting refuses one that no tensor could have.
       if (!batch_ && shape[0].is_static())
-        importer_.batch.baked = std::max<std::int64_t>(shape[0].size(), 1);
+        importer_.batch.baked = std::max<std::int64_t>(Sizes{shape[0].size()}.count(), 1);
       if (!batch_) importer_.batch.was_symbolic = !shape[0].is_static();
       if (!batch_) batch_ = shape[0];
       is_freed = options_.free_batch && shape[0] == batch_;
