@@ -40,3 +40,15 @@ TEST_CASE("a convolution whose windows hold only padding gives zeros") {
   for (std::size_t i = 0; i < 2; ++i)
     CHECK(gradients[i].to_vector() == gc::zeros(inputs[i].sizes()).to_vector());
 }
+
+TEST_CASE("an empty tensor takes no time, however long its other dims are") {
+  constexpr std::int64_t vast = std::int64_t{1} << 50;
+  const Tensors inputs{gc::zeros({0, vast}), gc::zeros({vast, 0}), gc::zeros({0}, gc::i64)};
+  for (const Body& body :
+       std::vector<Body>{[](const Values& x) { return gc::cumsum(x[0], 0); },
+                         [](const Values& x) { return gc::softmax(x[1], 1); },
+                         [](const Values& x) { return gc::concat({x[1], x[1]}, 1); },
+                         [](const Values& x) { return gc::matmul(x[0], x[1]); },
+                         [](const Values& x) { return gc::gather(x[1], x[2], 1); }})
+    CHECK(evaluate(inputs, body).count() == 0);
+}

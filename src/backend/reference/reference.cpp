@@ -1,5 +1,6 @@
 #include "backend/reference/reference.hpp"
 
+#include <algorithm>
 #include <memory>
 
 #include "base/elements.hpp"
@@ -19,7 +20,11 @@ class PlainKernel final : public Kernel {
     if (node_.op->workspace) workspace_bytes = node_.op->workspace(step.graph().signature(node_));
     scratch_bytes = views_.size() * sizeof(View);
     nanoseconds = (node_.op->custom ? 1 : 4) * ir::estimated_flops(step.graph(), node_);
-    if (node_.op->kind == ir::OpKind::view) tasks[0] = 0;
+    // An empty tensor's other dims can be vast, and a kernel would go through them all.
+    const bool is_idle = !node_.op->can_fail &&
+                         std::ranges::all_of(std::span(views_).subspan(inputs_),
+                                             [](const View& y) { return y.sizes.count() == 0; });
+    if (is_idle || node_.op->kind == ir::OpKind::view) tasks[0] = 0;
   }
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const override {
