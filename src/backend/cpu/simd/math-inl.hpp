@@ -191,7 +191,8 @@ HWY_INLINE Vector sin(Vector x) {
 HWY_INLINE Vector cos(Vector x) {
   return repair_large(x, hn::Cos(Tag(), small_part(x)), exact_cos);
 }
-#if HWY_HAVE_FLOAT64 && HWY_TARGET != HWY_SCALAR
+// The emulated vectors narrow an overflow to the largest float, and not to infinity.
+#if HWY_HAVE_FLOAT64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
 /// exp(b log |a|) in double, which leaves a float's worth of digits. Zeros, infinities, NaN and
 /// fractional powers of negative numbers go to the C library.
 HWY_INLINE Vector pow(Vector a, Vector b) {

@@ -22,6 +22,10 @@ using Index = std::int64_t;
 /// A vector with the arithmetic of a number.
 template <class D>
 struct Lanes {
+  // GCC would compile a default one for the baseline, where Arm's vectors cannot be made.
+  HWY_INLINE Lanes() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Lanes(hn::Vec<D> vector) : raw(vector) {}
+
   HWY_INLINE Lanes operator+(Lanes other) const { return {hn::Add(raw, other.raw)}; }
   HWY_INLINE Lanes operator-(Lanes other) const { return {hn::Sub(raw, other.raw)}; }
   HWY_INLINE Lanes operator*(float factor) const { return {hn::Mul(raw, hn::Set(D(), factor))}; }
