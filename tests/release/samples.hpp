@@ -18,6 +18,8 @@ inline gc::TrainOptions sample_training(const gc::Optimiser& optimiser, const gc
                            .resume = !checkpoint.empty()};
   if (auto* lbfgs = std::get_if<gc::LBFGS>(&options.optimiser)) {
     *lbfgs = {.rate = 0.1, .iterations = 2, .history = 2, .line_search = false};
+    // It magnifies rounding, which on the cpu device differs from processor to processor.
+    options.options.device = gc::Device("reference");
   } else {
     options.step = {.clip_norm = 1, .loss_scaling = gc::LossScaling{}, .average = 0.9};
   }

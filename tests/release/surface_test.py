@@ -88,7 +88,7 @@ class Releases(unittest.TestCase):
         for path in sorted(path for path in (HERE / "v1").rglob("*") if path.is_file()):
             digest.update(path.relative_to(HERE).as_posix().encode() + path.read_bytes())
         self.assertEqual(
-            digest.hexdigest(), "da34479c16123306707c4e7970201504b3a64f59c9e6d6eae000c9f15239d533"
+            digest.hexdigest(), "758f89673c16e878d8aff0ad80edc3964764829cf45a544711959935c50d1a66"
         )
 
 
