@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 namespace tool {
 namespace {
@@ -43,9 +44,8 @@ gc::Tensor side_by_side(const gc::Table& table, const Names& columns, const std:
 /// Fills in what the user has left out.
 void choose_columns(TableLayout& layout, const Names& columns, bool needs_target,
                     const TableLayout& known, const std::string& path) {
-  const auto is_there = [&](const std::string& name) {
-    return std::ranges::count(columns, name) > 0;
-  };
+  const std::set<std::string> all(columns.begin(), columns.end());
+  const auto is_there = [&](const std::string& name) { return all.contains(name); };
   if (needs_target && layout.target.empty()) {
     const std::string usual = usual_target(columns);
     const bool is_known = !known.target.empty() && std::ranges::all_of(known.target, is_there);
