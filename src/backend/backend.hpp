@@ -15,7 +15,8 @@ namespace gradcut::backend {
 
 /// The memory of one run of a kernel.
 struct Launch {
-  /// The first element of each input, then of each output.
+  /// The first element of each input, then of each output. One that is local to a band is null
+  /// outside `run_units`, and must not even be offset.
   void* const* operands;
   /// Shared by all of the kernel's tasks.
   std::byte* workspace;

@@ -69,7 +69,7 @@ class MatmulKernel final : public Kernel {
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
     if (method_ == Method::packed && phase == 0) {
       const Area area = with_columns({}, tasks[0], task);
-      gemm_.pack(product_.block(launch, area).b, product_.depth, area.columns,
+      gemm_.pack(product_.b_of(launch, area), product_.depth, area.columns,
                  panels(launch, area.column));
       return;
     }

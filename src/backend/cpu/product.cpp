@@ -68,15 +68,21 @@ void Product::lay_out(const StepView& step) {
 
 bool Product::has_one_b() const { return are_zeros(grid_.operands[planes_ + 1].outer); }
 
+Matrix Product::b_of(const Launch& launch, const Area& area) const {
+  Matrix columns = b_strides();
+  columns.data = reinterpret_cast<float*>(
+      grid_.address(launch.operands[b], planes_ + 1, area.matrix, area.row, area.column));
+  return columns;
+}
+
 GemmBlock Product::block(const Launch& launch, const Area& area) const {
   const auto corner = [&](std::size_t plane, std::size_t operand) {
     return reinterpret_cast<float*>(
         grid_.address(launch.operands[operand], plane, area.matrix, area.row, area.column));
   };
-  GemmBlock block{a_strides(),  b_strides(), nullptr,    0,      area.rows,
-                  area.columns, depth,       depth_step, nullptr};
+  GemmBlock block{a_strides(), b_of(launch, area), nullptr, 0, area.rows, area.columns,
+                  depth,       depth_step,         nullptr};
   block.a.data = corner(planes_, a);
-  block.b.data = corner(planes_ + 1, b);
   if (!epilogue) {
     block.c = corner(2, 2);
     block.c_stride = grid_.operands[2].row_stride;

@@ -39,6 +39,8 @@ class Product {
     return epilogue && epilogue->uses(operand);
   }
 
+  /// The columns of b that an area needs. It looks at no other operand: a band's setup has none.
+  Matrix b_of(const Launch& launch, const Area& area) const;
   /// An area through the whole depth, into the step's result. It has no scratch yet.
   GemmBlock block(const Launch& launch, const Area& area) const;
   /// Runs the epilogue on an area, whose product lies elsewhere.

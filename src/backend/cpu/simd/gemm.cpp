@@ -105,7 +105,7 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
     const Index columns = std::min(tile_columns, block.columns - column);
     const Index later_columns = std::min(tile_columns, block.columns - column - columns);
     Tile tile{pack_a ? Matrix{packed_a, 1, tile_rows} : a,
-              packed_b + column * depth,
+              comes_packed ? b.data + panel * block.panel_stride : packed_b + column * depth,
               tile_columns,
               block.c + column,
               block.c_stride,
@@ -113,7 +113,6 @@ void multiply_run(const GemmBlock& block, Index first, Index depth) {
               first > 0 || block.accumulate};
     Lookahead ahead;
     if (comes_packed) {
-      tile.b = b.data + panel * block.panel_stride;
       if (block.looks_ahead) {
         ahead = {later_columns > 0             ? tile.b + block.panel_stride
                  : first + depth < block.depth ? b.at(depth, 0)

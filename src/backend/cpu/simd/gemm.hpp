@@ -34,6 +34,7 @@ struct GemmBlock {
   /// bits of the result.
   std::int64_t depth_step;
   /// Room for depth_step x (rows + columns), each rounded up to whole tiles.
+  /// It may be null if b comes packed and the columns of a are adjacent.
   float* scratch;
   /// Adds to c.
   bool accumulate = false;
