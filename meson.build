@@ -11,9 +11,11 @@ project(
 # A multiply and an add are fused only where a kernel asks for it, so that fusing ops, or changing
 # the compiler, does not change the bits of a result.
 add_project_arguments('-ffp-contract=off', language: 'cpp')
-# GCC 12's own stable_sort calls a function that it has deprecated, and Clang reports that.
 if meson.get_compiler('cpp').get_id() == 'clang'
+  # GCC 12's own stable_sort calls a function that it has deprecated, and Clang reports that.
   add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
+  # Templates that a precompiled header uses are instantiated once, not in every file.
+  add_project_arguments(meson.get_compiler('cpp').get_supported_arguments('-fpch-instantiate-templates'), language: 'cpp')
 endif
 
 fs = import('fs')
