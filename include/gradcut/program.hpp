@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -92,6 +93,12 @@ class Program {
   /// The tensor of a parameter or buffer; undefined if it has not been set.
   Tensor state(const std::string& name) const;
   void set_state(const std::string& name, const Tensor& tensor);
+
+  /// Texts by key, such as a licence or the names of classes. They are saved with the program, in
+  /// JSON and as an ONNX file's metadata. Keys that start with `gradcut.` are the library's.
+  const std::map<std::string, std::string>& metadata() const;
+  /// An empty text removes the key.
+  void set_metadata(const std::string& key, const std::string& text);
 
  private:
   friend class ir::Graph;

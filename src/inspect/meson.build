@@ -1,3 +1,26 @@
+sources += files(
+  'agreement.cpp',
+  'check.cpp',
+  'diff.cpp',
+  'differences.cpp',
+  'dot.cpp',
+  'folding.cpp',
+  'gradient_flow.cpp',
+  'graphviz.cpp',
+  'inputs.cpp',
+  'json.cpp',
+  'lowering.cpp',
+  'report.cpp',
+  'selection.cpp',
+  'stages.cpp',
+  'subject.cpp',
+  'summary.cpp',
+  'texts.cpp',
+  'timing.cpp',
+  'trial.cpp',
+  'why.cpp',
+)
+
 page_script = ''
 foreach name : ['common', 'graph', 'details', 'memory', 'time', 'main']
   page_script += fs.read('page' / name + '.js')

@@ -134,6 +134,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::map<std::string, Bounds> bounds;
   Nests input_nests;
   Nests output_nests;
+  std::map<std::string, std::string> metadata;
   Counters counters;
   BuilderState builder;
 

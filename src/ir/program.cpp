@@ -271,4 +271,17 @@ void Program::set_state(const std::string& name, const Tensor& tensor) {
   source.tensor = tensor;
 }
 
+const std::map<std::string, std::string>& Program::metadata() const {
+  return Graph::of(*this).metadata;
+}
+
+void Program::set_metadata(const std::string& key, const std::string& text) {
+  std::map<std::string, std::string>& metadata = Graph::of(*this).metadata;
+  if (text.empty()) {
+    metadata.erase(key);
+  } else {
+    metadata[key] = text;
+  }
+}
+
 }  // namespace gradcut

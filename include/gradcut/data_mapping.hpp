@@ -1,0 +1,74 @@
+// From data as users have it to a model's inputs and a target.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradcut/data.hpp"
+#include "gradcut/program.hpp"
+
+#pragma GCC visibility push(default)
+namespace gradcut {
+
+/// What training has learnt about the data, so that the next file is read alike. It travels in the
+/// model's metadata. Each part is empty if it is not known.
+struct DataSchema {
+  /// The names of a table's columns.
+  std::vector<std::string> features = {};
+  std::vector<std::string> target = {};
+  /// If the target is text.
+  Classes classes = {};
+  /// What the inputs that are floats were multiplied by.
+  std::optional<double> scale = {};
+};
+
+DataSchema schema_of(const Program& model);
+/// Replaces the schema in the model's metadata.
+void store_schema(const DataSchema& schema, Program& model);
+
+/// Whether a loss takes a target. An optional one is taken if it has a usual name, or is named in
+/// the options.
+enum class TargetUse : std::uint8_t { none, optional, required };
+
+/// Of `map_data` and `load_data`. What is left out comes from the model's schema, or from the data.
+struct DataOptions {
+  /// A tensor, or columns of a table.
+  std::vector<std::string> target = {};
+  /// The columns of a table that make the model's one input, in order.
+  std::vector<std::string> features = {};
+  /// Multiplies the inputs that are floats.
+  std::optional<double> scale = {};
+  CsvOptions csv = {};
+};
+
+/// The name of the target among the tensors of `MappedData`.
+inline constexpr const char* target_name = "data.target";
+
+/// Data under the names of a model's inputs. The tensors keep their dtypes and shapes, and are not
+/// scaled: an objective does that for each batch.
+struct MappedData {
+  /// By the inputs' names, and `target_name` if there is a target. Texts have become numbers.
+  Batch tensors;
+  /// By the same names: where each comes from, as in `the column species`.
+  std::map<std::string, std::string> sources;
+  DataSchema schema;
+};
+
+/// Gives each input the tensor of its name. A tensor that is left over goes to an input that is
+/// left over only where nothing else could be meant, and a target never does.
+MappedData map_data(const Program& model, const Batch& tensors, TargetUse target,
+                    const DataOptions& options = {});
+
+/// The same for files: one table, or any number of tensor files. `NAME=FILE` names the tensor of a
+/// file that holds one.
+MappedData load_data(const Program& model, const std::vector<std::string>& files, TargetUse target,
+                     const DataOptions& options = {});
+
+/// The paths that `load_data` would read for these arguments.
+std::vector<std::string> data_paths(const std::vector<std::string>& files);
+
+}  // namespace gradcut
+#pragma GCC visibility pop

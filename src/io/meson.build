@@ -1,0 +1,17 @@
+sources += files(
+  'by_extension.cpp',
+  'checkpoint.cpp',
+  'csv.cpp',
+  'csv_records.cpp',
+  'files.cpp',
+  'idx.cpp',
+  'json.cpp',
+  'npy.cpp',
+  'op_order.cpp',
+  'profile_text.cpp',
+  'program_format.cpp',
+  'program_reader.cpp',
+  'program_writer.cpp',
+  'safetensors.cpp',
+  'zip.cpp',
+)

@@ -1,0 +1,15 @@
+sources += files(
+  'activations.cpp',
+  'attention.cpp',
+  'call.cpp',
+  'containers.cpp',
+  'hooks.cpp',
+  'layers.cpp',
+  'module.cpp',
+  'naming.cpp',
+  'norms.cpp',
+  'parameter.cpp',
+  'program_module.cpp',
+  'recurrent.cpp',
+  'state_dict.cpp',
+)

@@ -1,0 +1,8 @@
+sources += files(
+  'arena.cpp',
+  'bands.cpp',
+  'lower.cpp',
+  'print.cpp',
+  'reuse.cpp',
+  'schedule.cpp',
+)
