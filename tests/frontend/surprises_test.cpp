@@ -1,0 +1,1 @@
+// Calls whose obvious meaning must be their meaning, or an error.

@@ -1,0 +1,1 @@
+// Writing over files, and files that change while they are read.

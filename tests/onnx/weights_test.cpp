@@ -1,0 +1,1 @@
+// Which initialisers are trained, tied and untied, and the patterns that name them.

@@ -1,0 +1,1 @@
+// Weights that one thread updates while others read them.
