@@ -3,6 +3,7 @@ foreach folder : [
   'backend',
   'base',
   'c',
+  'data',
   'inspect',
   'io',
   'io/onnx',

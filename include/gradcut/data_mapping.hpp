@@ -16,7 +16,7 @@ namespace gradcut {
 /// What training has learnt about the data, so that the next file is read alike. It travels in the
 /// model's metadata. Each part is empty if it is not known.
 struct DataSchema {
-  /// The names of a table's columns.
+  /// The names of a table's columns, or their positions from 1 if it had no header.
   std::vector<std::string> features = {};
   std::vector<std::string> target = {};
   /// If the target is text.
@@ -54,7 +54,10 @@ struct MappedData {
   Batch tensors;
   /// By the same names: where each comes from, as in `the column species`.
   std::map<std::string, std::string> sources;
+  /// What to store after training. It keeps what the model knew and this data says nothing about.
   DataSchema schema;
+  /// Whether this data's target was text. The schema may have classes although it was not.
+  bool target_is_text = false;
 };
 
 /// Gives each input the tensor of its name. A tensor that is left over goes to an input that is

@@ -15,6 +15,7 @@ LAYERS = [
     "backend",
     "runtime",
     "io",
+    "data",
     "inspect",
     "nn",
     "train",

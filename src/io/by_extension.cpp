@@ -1,10 +1,8 @@
 // The readers and writers that choose a format by the end of the path.
 
-#include "gradcut/data.hpp"
 #include "gradcut/io.hpp"
 #include "gradcut/onnx.hpp"
 #include "io/files.hpp"
-#include "io/mapping.hpp"
 #include "io/npy.hpp"
 #include "io/program_format.hpp"
 #include "io/zip.hpp"
@@ -23,19 +21,10 @@ bool is_first(const std::string& path, std::string_view first, std::string_view 
 constexpr std::string_view npy_suffix = ".npy";
 
 std::map<std::string, Tensor> read_npz(const std::string& path) {
-  io::InputFile file(path);
   std::map<std::string, Tensor> tensors;
-  io::for_each_zip_entry({file.map().get(), file.size()},
-                         [&](std::string name, std::string_view bytes) {
-                           if (name.ends_with(npy_suffix))
-                             name.resize(name.size() - npy_suffix.size());
-                           try {
-                             if (!tensors.emplace(name, io::parse_npy(bytes)).second)
-                               fail("it stands twice");
-                           } catch (const Error& error) {
-                             fail("the array {}: {}", printable(name), error.what());
-                           }
-                         });
+  io::for_each_npz_array(path, [&](const std::string& name, std::string_view bytes) {
+    tensors[name] = io::parse_npy(bytes);
+  });
   return tensors;
 }
 
@@ -100,19 +89,6 @@ void save_tensors(const std::map<std::string, Tensor>& tensors, const std::strin
 std::map<std::string, Tensor> load_tensors(const std::string& path) {
   return is_first(path, ".npz", ".safetensors") ? io::reading(path, [&] { return read_npz(path); })
                                                 : load_safetensors(path);
-}
-
-Batch map_tensors(const std::string& path) {
-  const std::string extension = io::extension_of(path);
-  return io::reading(path, [&]() -> Batch {
-    if (extension == ".npz") return read_npz(path);
-    if (extension == ".safetensors") return io::read_safetensors(path, true);
-    // The names of IDX files follow no rule.
-    if (extension != npy_suffix) return {{"", io::read_idx(path, true)}};
-    io::InputFile file(path);
-    const std::shared_ptr<const char> mapping = file.map();
-    return {{"", io::parse_npy({mapping.get(), file.size()}, mapping)}};
-  });
 }
 
 }  // namespace gradcut

@@ -1,8 +1,6 @@
 sources += files(
   'by_extension.cpp',
   'checkpoint.cpp',
-  'csv.cpp',
-  'csv_records.cpp',
   'files.cpp',
   'idx.cpp',
   'json.cpp',

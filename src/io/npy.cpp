@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <set>
 
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
 #include "base/storage.hpp"
 #include "io/files.hpp"
+#include "io/zip.hpp"
 
 namespace gradcut::io {
 namespace {
@@ -46,7 +48,26 @@ Sizes sizes_in(std::string_view text) {
 
 }  // namespace
 
-Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file) {
+std::string_view NpyArray::code() const {
+  return descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
+}
+
+bool NpyArray::holds_numbers() const {
+  return !code().empty() && std::ranges::find(all_dtypes, code(), code_of) != all_dtypes.end();
+}
+
+Tensor NpyArray::arranged(const Tensor& flat) const {
+  if (!is_fortran) return flat.reshape(sizes);
+  Sizes reversed = sizes;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis)
+    reversed[axis] = sizes[sizes.size() - 1 - axis];
+  Tensor tensor = flat.reshape(reversed);
+  for (std::int64_t axis = 0; axis < std::ssize(sizes) / 2; ++axis)
+    tensor = tensor.transpose(axis, -1 - axis);
+  return tensor.contiguous();
+}
+
+NpyArray parse_npy_header(std::string_view bytes) {
   if (!bytes.starts_with(magic))
     fail("it is not an .npy file: it does not start with NumPy's signature");
   constexpr std::size_t length_at = magic.size() + 2;
@@ -62,40 +83,58 @@ Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file
   const std::string_view header = bytes.substr(0, length);
   bytes.remove_prefix(length);
 
-  std::string_view descr = value_of(header, "descr");
-  if (descr[0] == '[') fail("it holds records: save each field as an array of its own");
-  descr = descr.substr(1, descr.find(descr[0], 1) - 1);
-  const std::string_view code =
-      descr.substr(std::min(descr.find_first_not_of("<>|="), descr.size()));
-  const auto* dtype = std::ranges::find(all_dtypes, code, code_of);
-  if (code.empty() || dtype == all_dtypes.end())
-    fail("its dtype is {}, but only booleans, integers and floats of up to 64 bits are read",
-         printable(descr));
+  const std::string_view descr = value_of(header, "descr");
+  if (descr[0] == '[') return {"[", false, {}, bytes};
   const std::string_view order = value_of(header, "fortran_order");
   if (!order.starts_with("True") && !order.starts_with("False"))
     fail("its fortran_order is neither True nor False");
-  const bool is_fortran = order[0] == 'T';
-  Sizes sizes = sizes_in(value_of(header, "shape"));
-  if (const std::size_t needed = packed_byte_count(*dtype, sizes); needed != bytes.size()) {
+  return {descr.substr(1, descr.find(descr[0], 1) - 1), order[0] == 'T',
+          sizes_in(value_of(header, "shape")), bytes};
+}
+
+void for_each_npz_array(const std::string& path,
+                        const std::function<void(const std::string&, std::string_view)>& visit) {
+  constexpr std::string_view suffix = ".npy";
+  InputFile file(path);
+  std::set<std::string> names;
+  const auto visit_entry = [&](std::string name, std::string_view bytes) {
+    if (name.ends_with(suffix)) name.resize(name.size() - suffix.size());
+    try {
+      if (!names.insert(name).second) fail("it stands twice");
+      visit(name, bytes);
+    } catch (const Error& error) {
+      fail("the array {}: {}", printable(name), error.what());
+    }
+  };
+  for_each_zip_entry({file.map().get(), file.size()}, visit_entry);
+}
+
+Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file) {
+  const NpyArray array = parse_npy_header(bytes);
+  if (array.descr == "[") fail("it holds records: save each field as an array of its own");
+  if (!array.holds_numbers())
+    fail("its dtype is {}, but only booleans, integers and floats of up to 64 bits are read",
+         printable(array.descr));
+  const DType dtype = *std::ranges::find(all_dtypes, array.code(), code_of);
+  const std::string_view elements = array.elements;
+  if (const std::size_t needed = packed_byte_count(dtype, array.sizes); needed != elements.size()) {
     fail("the file is {}: {}{} takes {} bytes, but it has {}",
-         needed > bytes.size() ? "truncated" : "too long", to_string(*dtype), to_string(sizes),
-         needed, bytes.size());
+         needed > elements.size() ? "truncated" : "too long", to_string(dtype),
+         to_string(array.sizes), needed, elements.size());
   }
 
-  if (!is_fortran && descr[0] != '>') {
-    if (Tensor mapped = mapped_tensor(file, std::to_address(bytes.begin()), *dtype, sizes);
+  const bool is_big_endian = array.descr[0] == '>';
+  if (!array.is_fortran && !is_big_endian) {
+    if (Tensor mapped = mapped_tensor(file, std::to_address(elements.begin()), dtype, array.sizes);
         mapped.defined())
       return mapped;
   }
-  if (is_fortran) std::reverse(&sizes[0], &sizes[0] + sizes.size());
-  Tensor tensor = from_bytes(bytes, *dtype, sizes);
-  auto* const first = static_cast<std::byte*>(data_of(tensor));
-  const std::size_t width = element_bytes(*dtype);
-  for (std::size_t at = 0; descr[0] == '>' && at < bytes.size(); at += width)
+  const Tensor flat = from_bytes(elements, dtype, {array.sizes.count()});
+  auto* const first = static_cast<std::byte*>(data_of(flat));
+  const std::size_t width = element_bytes(dtype);
+  for (std::size_t at = 0; is_big_endian && at < elements.size(); at += width)
     std::reverse(first + at, first + at + width);
-  for (std::int64_t axis = 0; is_fortran && axis < std::ssize(sizes) / 2; ++axis)
-    tensor = tensor.transpose(axis, -1 - axis);
-  return tensor.contiguous();
+  return array.arranged(flat);
 }
 
 std::string to_npy(const Tensor& tensor) {

@@ -1,0 +1,47 @@
+// From labels that are text to the numbers of their classes.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "data/names.hpp"
+#include "gradcut/data.hpp"
+
+namespace gradcut::data {
+
+/// Numbers the labels of one column or array.
+class LabelEncoder {
+ public:
+  /// With known classes, a label must be one of them, in any letter case. Without, each new label
+  /// is a class, and two that seem to be spellings of one are an error.
+  explicit LabelEncoder(Classes known);
+
+  /// `place` says where the label stands, for errors.
+  std::int64_t encode(std::string_view label, const std::function<std::string()>& place);
+
+  /// Returns the classes. New ones are sorted, and `numbers`, which `encode` gave, are changed to
+  /// fit.
+  Classes finish(std::span<std::int64_t> numbers) const;
+
+ private:
+  std::int64_t known_class(const std::string& label,
+                           const std::function<std::string()>& place) const;
+  std::int64_t new_class(const std::string& label, const std::function<std::string()>& place);
+
+  Classes known_;
+  NameIndex known_index_;
+  std::map<std::string, std::int64_t, std::less<>> numbers_;
+  /// The first spelling of each new class, by its key.
+  std::unordered_map<std::string, std::string> spellings_;
+  /// The letters that have come in both cases, and the error about the first.
+  std::size_t letter_pairs_ = 0;
+  std::string letter_doubt_;
+};
+
+/// Whether a class could be taken for a number, so that numbers in its column are labels too.
+bool has_numeric_class(const Classes& classes);
+
+}  // namespace gradcut::data

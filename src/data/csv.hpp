@@ -1,0 +1,77 @@
+// A CSV file as named columns. One pass finds what each column holds, and a second converts those
+// that are wanted, so no more than the text and the result are ever in memory.
+#pragma once
+
+#include <functional>
+
+#include "data/csv_records.hpp"
+#include "data/csv_survey.hpp"
+#include "data/names.hpp"
+#include "data/text.hpp"
+#include "gradcut/data.hpp"
+
+namespace gradcut::data {
+
+/// Positions in `CsvFile::names()`.
+using Columns = std::vector<std::size_t>;
+
+/// One tensor to be read from a file.
+struct ColumnRequest {
+  /// They become the columns of an f64 matrix.
+  Columns columns;
+  /// If it is set, the one column holds labels and becomes an i64 vector. If it is empty as well,
+  /// the classes are found from the column.
+  std::optional<Classes> classes = {};
+};
+
+struct ColumnValues {
+  Tensor tensor;
+  Classes classes;
+};
+
+/// Its errors give the cause alone: `io::reading` adds the path.
+class CsvFile {
+ public:
+  /// A first record that has all of the `expected` names is the header, whatever it looks like.
+  CsvFile(const std::string& path, const CsvOptions& options, const Names& expected);
+
+  bool has_header() const { return has_header_; }
+  std::size_t rows() const { return rows_; }
+  /// Of all columns but those that are empty and unnamed, and pandas' index.
+  const Names& names() const { return names_; }
+  const ColumnSurvey& survey(std::size_t column) const { return surveys_[places_[column]]; }
+  /// Whether this is a first column that the header leaves unnamed, as it does the labels of rows.
+  bool is_row_label(std::size_t column) const;
+
+  /// Finds a name in any letter case. It throws if two columns have it.
+  std::optional<std::size_t> find(const std::string& name) const;
+  /// The same, and it throws if none has.
+  std::size_t at(const std::string& name) const;
+
+  std::vector<ColumnValues> read(const std::vector<ColumnRequest>& requests) const;
+
+ private:
+  void survey_rows();
+  void name_columns();
+  char decimal_mark(const std::vector<ColumnRequest>& requests) const;
+  double number_at(const CsvRecord& record, std::size_t column, char decimal) const;
+  std::string place(std::size_t row, std::size_t column) const;
+
+  Converted file_;
+  std::string_view text_;
+  std::optional<char> given_decimal_;
+  CsvShape shape_{};
+  /// The first record of the table, and the last row above it that has anything in it.
+  CsvRecord first_;
+  std::size_t title_row_ = 0;
+  bool has_header_ = true;
+  std::size_t rows_ = 0;
+  /// One for each cell of a record.
+  std::vector<ColumnSurvey> surveys_;
+  Names names_;
+  /// For each name, the position of its cell in a record.
+  std::vector<std::size_t> places_;
+  NameIndex index_;
+};
+
+}  // namespace gradcut::data

@@ -1,0 +1,12 @@
+// Whether the first record of a table is its header.
+#pragma once
+
+#include "data/csv_records.hpp"
+#include "data/csv_survey.hpp"
+
+namespace gradcut::data {
+
+/// `below` surveys the columns under `first`. It throws where the record could be either.
+bool is_header(const CsvRecord& first, const std::vector<ColumnSurvey>& below);
+
+}  // namespace gradcut::data
