@@ -15,6 +15,7 @@ foreach folder : [
   'plan',
   'runtime',
   'train',
+  'fine_tuning',
 ]
   subdir(folder)
 endforeach

@@ -154,7 +154,7 @@ void gradcut_tape_free(gradcut_tape* tape);
 /* Updates the model's weights from gradients, for a loss that the host computes. Settings:
  * "optimiser" ("sgd", "adam", "adamw", "rmsprop" or "adagrad"; by default "adamw"), those of
  * "rate", "weight_decay", "momentum", "nesterov", "beta1", "beta2", "alpha", "centred" and
- * "epsilon" that it has, "clip_norm" and "clip_value". */
+ * "epsilon" that it has, "group", "clip_norm", "clip_value" and "skip_non_finite". */
 gradcut_status gradcut_optimiser_create(const gradcut_function* function, const char* settings,
                                         gradcut_optimiser** optimiser);
 gradcut_status gradcut_optimiser_step(gradcut_optimiser* optimiser,
@@ -163,20 +163,35 @@ gradcut_status gradcut_optimiser_set_rate(gradcut_optimiser* optimiser, double r
 void gradcut_optimiser_free(gradcut_optimiser* optimiser);
 
 /* Takes forward, a loss, backward and the update as one plan, on the model's weights. Its settings
- * are those of a function and of an optimiser, and "loss". That is "cross_entropy",
- * "binary_cross_entropy", "mse", "l1" or "huber", of the first output and a target; or the name of
- * an output, whose mean it takes. */
+ * are those of a function and of an optimiser, "precision", "smoothing" and "loss". That is
+ * "cross_entropy", "binary_cross_entropy", "mse", "l1" or "huber", of the first output and a target;
+ * "next_token"; or the name of an output, whose mean it takes. They are those of `gradcut train`,
+ * so a loss that applies a sigmoid or a softmax leaves the model's own final one out. */
 gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* settings,
                                       gradcut_trainer** trainer);
-/* The target, if the loss has one, follows the inputs. Labels are GRADCUT_I64. `loss` may be null.
- * If the loss is not finite, that is an error, and no state has changed. */
+/* The target, if the loss has one, follows the inputs. `loss` may be null. If the loss or a gradient
+ * is not finite, that is an error that names the op, and no state has changed. */
 gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tensor* const* inputs,
                                     size_t count, double* loss);
 gradcut_status gradcut_trainer_set_rate(gradcut_trainer* trainer, double rate);
-/* A checkpoint of the weights, the optimiser and the random state. */
+/* A checkpoint of the trained weights, the optimiser and the random state. It loads only where the
+ * frozen weights are the same. */
 gradcut_status gradcut_trainer_save(const gradcut_trainer* trainer, const char* path);
 gradcut_status gradcut_trainer_load(gradcut_trainer* trainer, const char* path);
 void gradcut_trainer_free(gradcut_trainer* trainer);
+
+/* ---- Whole jobs, from files to files. Their settings are the flags of the tool's commands, with
+ * underscores, as in "weight_decay". A list, such as "freeze", is a JSON array. */
+
+/* What `gradcut train` does. `say`, if it is not null, gets each line that the tool would print.
+ * `metrics`, if it is not null, gets the last epoch's, each an f64 scalar. */
+gradcut_status gradcut_fine_tune(const char* model, const char* const* data, size_t count,
+                                 const char* output, const char* settings,
+                                 void (*say)(const char* line, void* context), void* context,
+                                 gradcut_results** metrics);
+/* What `gradcut eval` does. */
+gradcut_status gradcut_evaluate_file(const char* model, const char* const* data, size_t count,
+                                     const char* settings, gradcut_results** metrics);
 
 /* NOLINTEND(modernize-use-using, readability-identifier-naming, performance-enum-size) */
 #pragma GCC visibility pop

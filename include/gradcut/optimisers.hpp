@@ -1,7 +1,8 @@
 // Optimisers. Their updates are ops of a program, and their settings and moments are its buffers:
 // `optimiser.rate`, `optimiser.step`, `optimiser.mean.<parameter>` and so on. So setting a new rate
 // with `set_state` rebuilds no plan, and saving the program saves the optimiser. The formulas and
-// the defaults are PyTorch's.
+// the defaults are PyTorch's. A 16-bit weight gets float32 moments, and a float32 master copy that
+// takes the steps, `optimiser.master.<parameter>`.
 #pragma once
 
 #include <cstdint>
@@ -172,7 +173,7 @@ class LBFGSSolver {
   };
   Point evaluate(const Arguments& inputs) const;
   Vector weights() const;
-  void move_to(const Vector& from, double length) const;
+  void move_to(const Vector& from, double length);
   void choose_direction(const Vector& gradient);
 
   LBFGS settings_;
@@ -185,6 +186,8 @@ class LBFGSSolver {
   Vector direction_;
   Vector gradient_;
   double length_ = 0;
+  /// All weights before they were rounded, if any is narrower than float32.
+  Vector master_;
 };
 
 // How the rate changes after the warm-up. `end` is its share of the optimiser's when training ends.
@@ -218,6 +221,10 @@ struct Schedule {
   std::variant<NoDecay, LinearDecay, CosineDecay, StepDecay, PlateauDecay> decay = {};
 };
 
+/// Whether a metric should rise, going by the words of its name: accuracy, acc, f1, auc, precision,
+/// recall, iou, dice, r2, psnr, ssim, reward and the like.
+bool higher_is_better(const std::string& metric);
+
 /// Follows a schedule, for a loop of your own. `train` has one inside.
 class Scheduler {
  public:
@@ -228,6 +235,8 @@ class Scheduler {
   double factor(std::int64_t step) const;
   /// Tells a `PlateauDecay` of an epoch's metric, of which less is better.
   void observe(double metric);
+  /// The same for a metric whose name says whether it should rise or fall.
+  void observe(const std::string& name, double metric);
 
   /// The schedule and all that it has observed.
   Tensor state() const;

@@ -2,7 +2,8 @@
 //
 // It takes a program whose first output is the loss, as a mean over the batch. Each other output
 // that is one number is a metric, likewise a mean, except one named `weight`. That says how much
-// the batch counts beside others, such as its number of tokens; by default its rows do.
+// the batch counts beside others, such as its number of tokens; by default its rows do. Where a
+// parameter or an input has that name, call the output `training.weight`.
 #pragma once
 
 #include <cstdint>
@@ -11,6 +12,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "gradcut/cluster.hpp"
@@ -44,6 +46,8 @@ struct History {
   End end = End::finished;
   /// The epoch whose monitored metric was best, counted from 1.
   std::int64_t best_epoch = 0;
+  /// Why the checkpoint of a finished run could not be written. The trained weights are whole.
+  std::string checkpoint_error;
 };
 
 /// What a callback is told.
@@ -97,13 +101,14 @@ struct TrainOptions {
   Data validation = {};
   /// The metric that these three go by: the validation's if there is any, or else the epoch's own.
   std::string monitor = "loss";
-  bool maximise = false;
+  /// By default, as `higher_is_better` says of its name.
+  std::optional<bool> maximise = {};
   /// Stops after so many epochs that have not beaten the best.
   std::optional<std::int64_t> patience = {};
   /// Ends with the weights of the best epoch.
   bool keep_best = false;
 
-  /// A file that is written after each epoch, on an interruption, and every so many steps.
+  /// A file that is written now and then, on an interruption, at the end, and every so many steps.
   std::string checkpoint = {};
   std::optional<std::int64_t> checkpoint_every = {};
   /// Goes on from that file if it is there. Without this, a file that is there is an error.
@@ -118,12 +123,36 @@ struct TrainOptions {
 
   /// Of the Functions that it runs.
   Options options = {};
+
+  /// The time from one checkpoint to the next. It is longer where writing would take over 5% of it.
+  double checkpoint_seconds = 60;
+  /// Texts that the checkpoint keeps for the caller, which `checkpoint_notes` reads back.
+  std::map<std::string, std::string> notes = {};
+  /// For validation data of other shapes or dtypes: a program with the same state and metrics.
+  std::optional<Program> validation_program = {};
 };
 
 /// Trains the program's own tensors. The data's names are those of its inputs. Unless it is
 /// interrupted, it leaves the averaged weights and the best ones there, if those were asked for.
-/// A loss that is not finite is an error that names the op, and leaves all as the step before did.
+/// A loss or a gradient that is not finite is an error that names the op, and leaves all as the step
+/// before did.
 History train(const Program& program, const Data& data, const TrainOptions& options = {});
+
+/// What `choose_rate` returns.
+struct RateChoice {
+  double rate = 0;
+  /// The steps of each trial, and each rate that was tried with its mean loss. The loss is infinite
+  /// where the steps failed.
+  std::int64_t steps = 0;
+  std::vector<std::pair<double, double>> losses = {};
+};
+/// The optimiser's rate, or a smaller one if the first steps of this run show that it does harm, as
+/// it does to most trained models. The trials are repeatable, change nothing, and cost at most a
+/// tenth of a run of 800 steps or more. With a cluster, all ranks must call it.
+RateChoice choose_rate(const Program& program, const Data& data, const TrainOptions& options);
+
+/// The `TrainOptions::notes` among the tensors of a checkpoint.
+std::map<std::string, std::string> checkpoint_notes(const std::map<std::string, Tensor>& checkpoint);
 
 /// The loss and the metrics over all rows, in eval mode.
 Metrics evaluate(const Program& program, const Data& data, std::int64_t batch = 32,

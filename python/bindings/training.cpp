@@ -1,5 +1,6 @@
 // Optimisers, and the training loop.
 #include "common.hpp"
+#include "training_run.hpp"
 
 namespace bindings {
 namespace {
@@ -52,33 +53,9 @@ void bind_history(nb::module_& module) {
   nb::class_<gc::History>(module, "History")
       .def_prop_ro("records", [](const gc::History& self) { return self.records; })
       .def_ro("best_epoch", &gc::History::best_epoch)
+      .def_ro("checkpoint_error", &gc::History::checkpoint_error)
       .def("to_csv", [](const gc::History& self) { return to_csv(self); })
       .def("to_svg", [](const gc::History& self) { return to_svg(self); });
-}
-
-/// Calls back after each epoch, and lets Ctrl-C through after each step. What Python raises
-/// interrupts the training, so that it saves its checkpoint, and is raised again after.
-gc::History run_training(const gc::Program& program, const gc::Data& data, gc::TrainOptions options,
-                         const std::function<nb::object(gc::Record)>& on_epoch) {
-  std::exception_ptr raised;
-  options.callbacks = {[&](const gc::Progress& progress) {
-    const nb::gil_scoped_acquire held;
-    try {
-      if (!raised && PyErr_CheckSignals() != 0) throw nb::python_error();
-      return !raised && (progress.event != gc::Progress::Event::epoch || !on_epoch ||
-                         !on_epoch(progress.history.records.back()).is(nb::bool_(false)));
-    } catch (const nb::python_error&) {
-      raised = std::current_exception();
-      return false;
-    }
-  }};
-  gc::History history;
-  {
-    const nb::gil_scoped_release released;
-    history = gc::train(program, data, options);
-  }
-  if (raised) std::rethrow_exception(raised);
-  return history;
 }
 
 void bind_loop(nb::module_& module) {
@@ -88,19 +65,19 @@ void bind_loop(nb::module_& module) {
       [](gc::Program program, const Arrays& data, const gc::Optimiser& optimiser,
          std::int64_t epochs, std::int64_t batch, std::int64_t accumulate, bool shuffle,
          std::int64_t warm_up, const std::optional<Decays>& decay, Limit clip_norm, Limit average,
-         const std::optional<Arrays>& validation, const std::string& monitor, bool maximise,
+         const std::optional<Arrays>& validation, const std::string& monitor, std::optional<bool> maximise,
          Count patience, bool keep_best, const std::optional<Path>& checkpoint, bool resume,
-         const std::optional<std::function<nb::object(gc::Record)>>& on_epoch,
+         const OnEpoch& on_epoch,
          const std::optional<std::string>& device, int threads,
-         std::optional<std::size_t> memory_budget, std::uint64_t seed) {
+         std::optional<std::size_t> memory_budget, std::uint64_t seed, bool skip_non_finite,
+         Count checkpoint_every, double checkpoint_seconds) {
         const gc::Program own = std::move(program);  // another thread may edit the caller's
-        return run_training(
-            own, gc::dataset(tensors_of(data)),
-            {.optimiser = optimiser,
+        const gc::Data rows = gc::dataset(tensors_of(data));
+        gc::TrainOptions options{.optimiser = optimiser,
              .schedule = {warm_up,
                           decay ? std::visit([](const auto& kind) { return Decay(kind); }, *decay)
                                 : Decay()},
-             .step = {.clip_norm = clip_norm, .average = average},
+             .step = {.clip_norm = clip_norm, .skip_non_finite = skip_non_finite, .average = average},
              .epochs = epochs,
              .batch = batch,
              .accumulate = accumulate,
@@ -112,16 +89,21 @@ void bind_loop(nb::module_& module) {
              .patience = patience,
              .keep_best = keep_best,
              .checkpoint = checkpoint.value_or(""),
+             .checkpoint_every = checkpoint_every,
              .resume = resume,
-             .options = options_of(device, threads, memory_budget, seed)},
-            on_epoch.value_or(nullptr));
+             .options = options_of(device, threads, memory_budget, seed),
+             .checkpoint_seconds = checkpoint_seconds};
+        return run_training(on_epoch, [&](gc::TrainingCallback callback) {
+          options.callbacks = {std::move(callback)};
+          return gc::train(own, rows, options);
+        });
       },
       "program"_a, "data"_a, "optimiser"_a, nb::kw_only(), "epochs"_a = 1, "batch"_a = 32,
       "accumulate"_a = 1, "shuffle"_a = true, "warm_up"_a = 0, "decay"_a = nb::none(),
       "clip_norm"_a = nb::none(), "average"_a = nb::none(), "validation"_a = nb::none(),
-      "monitor"_a = "loss", "maximise"_a = false, "patience"_a = nb::none(), "keep_best"_a = false,
+      "monitor"_a = "loss", "maximise"_a = nb::none(), "patience"_a = nb::none(), "keep_best"_a = false,
       "checkpoint"_a = nb::none(), "resume"_a = false, "on_epoch"_a = nb::none(),
-      "device"_a = nb::none(), "threads"_a = 0, "memory_budget"_a = nb::none(), "seed"_a = 0,
+      "device"_a = nb::none(), "threads"_a = 0, "memory_budget"_a = nb::none(), "seed"_a = 0, "skip_non_finite"_a = false, "checkpoint_every"_a = nb::none(), "checkpoint_seconds"_a = gc::TrainOptions().checkpoint_seconds,
       "Trains the program's own tensors. Its first output is the loss, and the data has an array "
       "for each input. `on_epoch` may return False to stop.");
   module.def(
@@ -143,6 +125,7 @@ void bind_training(nb::module_& module) {
   bind_optimisers(module);
   bind_history(module);
   bind_loop(module);
+  bind_fine_tuning(module);
   module.def(
       "training_step",
       [](const gc::Program& program, const gc::Optimiser& optimiser, const Names& freeze,

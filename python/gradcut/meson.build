@@ -1,6 +1,6 @@
 # The package is also laid out in the build folder, where the tests import it.
 bindings = []
-foreach name : ['functions', 'layers', 'module', 'ops', 'programs', 'tensors', 'training', 'values']
+foreach name : ['fine_tuning', 'functions', 'layers', 'module', 'ops', 'programs', 'tensors', 'training', 'values']
   bindings += files('../bindings' / name + '.cpp')
 endforeach
 core = python.extension_module(

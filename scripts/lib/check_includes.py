@@ -19,6 +19,7 @@ LAYERS = [
     "inspect",
     "nn",
     "train",
+    "fine_tuning",
     "c",
 ]
 # These, and the programs, are built on the public headers alone.

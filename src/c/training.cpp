@@ -4,16 +4,79 @@
 #include "base/fail.hpp"
 #include "c/boundary.hpp"
 #include "c/settings.hpp"
+#include "fine_tuning/options.hpp"
 #include "gradcut/io.hpp"
-#include "gradcut/losses.hpp"
+#include "train/diagnosis.hpp"
 #include "train/stepper.hpp"
 
 using namespace gradcut;
 using namespace gradcut::c;
 
+namespace {
+
+constexpr const char* rate_name = "training.rate";
+constexpr const char* random_name = "training.random_calls";
+
+TrainOptions step_settings(const FineTuneOptions& settings) {
+  if (settings.optimiser == "lbfgs") fail("the settings: lbfgs is for gradcut_fine_tune alone");
+  return fine_tuning::train_options(settings);
+}
+
+/// The steps for targets of one type.
+struct Steps {
+  Steps(const Program& model, const FineTuneOptions& settings, const TrainOptions& options,
+        std::optional<Type> type)
+      : target(std::move(type)),
+        objective(fine_tuning::in_precision(
+            make_objective(model, fine_tuning::objective_options(settings), target), settings)) {
+    // Only the loss is returned, so the metrics need not be computed.
+    const Value loss = objective.outputs()[0];
+    objective.clear_outputs();
+    objective.output("training.loss", loss);
+    stepper = training::Stepper::make(objective, options);
+  }
+
+  std::optional<Type> target;
+  /// The stepper refers to it.
+  Program objective;
+  std::unique_ptr<training::Stepper> stepper;
+};
+
+/// Dims of 1 decide how a target is read, and the others may change from batch to batch.
+Type target_type(const Tensor& target) {
+  Type type{target.dtype(), {}};
+  for (const std::int64_t size : target.sizes()) {
+    const std::size_t axis = type.shape.size();
+    type.shape.push_back(size == 1 && axis > 0 ? Dim(1) : Dim(fmt::format("target_{}", axis)));
+  }
+  return type;
+}
+
+std::vector<std::string> paths_of(const char* const* paths, std::size_t count) {
+  if (count > 0) given(paths, "the list of data files");
+  std::vector<std::string> all;
+  all.reserve(count);
+  for (const char* path : std::span(paths, count)) all.emplace_back(given(path, "a data file"));
+  return all;
+}
+
+/// Each metric as an f64 scalar.
+std::unique_ptr<gradcut_results> results_of(const Metrics& metrics) {
+  Program program;
+  for (const auto& [name, value] : metrics) program.output(name, program.constant(scalar(value)));
+  return handle_of(Function(std::move(program), {.device = {}}).eval());
+}
+
+double checked_rate(double rate) {
+  if (!(rate >= 0) || std::isinf(rate)) throw BadArgument(fmt::format("a rate cannot be {}", rate));
+  return rate;
+}
+
+}  // namespace
+
 // NOLINTBEGIN(readability-identifier-naming)
 struct gradcut_optimiser {
-  gradcut_optimiser(std::shared_ptr<const Function> function, const TrainingSettings& settings)
+  gradcut_optimiser(std::shared_ptr<const Function> function, const TrainOptions& settings)
       : model(std::move(function)),
         updater(*model, settings.optimiser,
                 {.device = model->options().device, .threads = model->options().threads},
@@ -24,56 +87,50 @@ struct gradcut_optimiser {
 };
 
 struct gradcut_trainer {
-  /// The stepper refers to these two.
-  Program objective;
+  gradcut_trainer(Program program, FineTuneOptions given)
+      : model(std::move(program)),
+        settings(std::move(given)),
+        options(step_settings(settings)),
+        steps(std::make_unique<Steps>(model, settings, options, std::nullopt)),
+        frozen(model, steps->stepper->trained()),
+        finite(training::finite_state(model, steps->stepper->trained())),
+        rate(std::visit([](const auto& kind) { return kind.rate; }, options.optimiser)) {
+    options.options.seed = steps->stepper->function().options().seed;
+  }
+
+  /// A target of another type, such as probabilities after labels, needs another objective.
+  training::Stepper& stepper_for(const std::vector<Tensor>& batch) {
+    const bool may_have_target = target_use(settings.loss.value_or("")) != TargetUse::none;
+    const bool has_target =
+        may_have_target && batch.size() == model.inputs().size() + 1 && batch.back().defined();
+    const std::optional<Type> type =
+        has_target ? std::optional(target_type(batch.back())) : std::nullopt;
+    if (type != steps->target) {
+      auto next = std::make_unique<Steps>(model, settings, options, type);
+      next->stepper->set_state(steps->stepper->state());
+      next->stepper->function().set_random_calls(steps->stepper->function().random_calls());
+      steps = std::move(next);
+    }
+    return *steps->stepper;
+  }
+
+  Program model;
+  FineTuneOptions settings;
+  /// The stepper refers to them.
   TrainOptions options;
-  std::unique_ptr<training::Stepper> stepper;
-  double rate = 0;
+  std::unique_ptr<Steps> steps;
+  training::FrozenWeights frozen;
+  std::vector<std::string> finite;
+  double rate;
 };
 // NOLINTEND(readability-identifier-naming)
-
-namespace {
-
-constexpr const char* rate_name = "training.rate";
-constexpr const char* random_name = "training.random_calls";
-
-Value loss_of(Program& program, const std::string& name) {
-  const std::vector<std::string> losses{"cross_entropy", "binary_cross_entropy", "mse", "l1",
-                                        "huber"};
-  const Values outputs = program.outputs();
-  if (std::ranges::count(losses, name) == 0) {
-    if (std::ranges::count(outputs, name, &Value::name) > 0) return mean(program.value(name));
-    fail("the setting loss must be one of {}, or an output of the model, not {}{}", join(losses),
-         printable(name), suggestion(name, losses));
-  }
-  if (outputs.empty() || (name == "cross_entropy" && outputs[0].rank() < 2))
-    fail("the model has no output that {} could take", name);
-  const Value& y = outputs[0];
-  if (name == "cross_entropy") {
-    // An image's classes are its channels.
-    const std::int64_t axis = y.rank() > 3 ? 1 : std::ssize(y.shape()) - 1;
-    return cross_entropy(y,
-                         program.input("training.target", i64, Shape(y.rank() - 1, Dim::unknown())),
-                         {.axis = axis});
-  }
-  const Value target = program.input("training.target", y.dtype(), Shape(y.rank(), Dim::unknown()));
-  if (name == "binary_cross_entropy") return binary_cross_entropy_with_logits(y, target);
-  return name == "mse" ? mse_loss(y, target)
-                       : (name == "l1" ? l1_loss(y, target) : huber_loss(y, target));
-}
-
-double checked_rate(double rate) {
-  if (!(rate >= 0) || std::isinf(rate)) throw BadArgument(fmt::format("a rate cannot be {}", rate));
-  return rate;
-}
-
-}  // namespace
 
 gradcut_status gradcut_optimiser_create(const gradcut_function* function, const char* settings,
                                         gradcut_optimiser** optimiser) {
   return create(optimiser, [&] {
-    return std::make_unique<gradcut_optimiser>(given(function, "the function")->function,
-                                               training_settings(settings, false));
+    return std::make_unique<gradcut_optimiser>(
+        given(function, "the function")->function,
+        step_settings(settings_of(settings, OptionInfo::updating)));
   });
 }
 
@@ -97,16 +154,8 @@ void gradcut_optimiser_free(gradcut_optimiser* optimiser) { delete optimiser; }
 gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* settings,
                                       gradcut_trainer** trainer) {
   return create(trainer, [&] {
-    const TrainingSettings chosen = training_settings(settings, true);
-    auto own = std::make_unique<gradcut_trainer>();
-    own->objective = given(model, "the model")->program;
-    const Value loss = loss_of(own->objective, chosen.loss);
-    own->objective.clear_outputs();
-    own->objective.output("training.loss", loss);
-    own->options = {.optimiser = chosen.optimiser, .step = chosen.step, .options = chosen.options};
-    own->stepper = training::Stepper::make(own->objective, own->options);
-    own->rate = std::visit([](const auto& kind) { return kind.rate; }, chosen.optimiser);
-    return own;
+    return std::make_unique<gradcut_trainer>(given(model, "the model")->program,
+                                             settings_of(settings, OptionInfo::stepping));
   });
 }
 
@@ -115,8 +164,8 @@ gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tens
   if (loss != nullptr) *loss = 0;
   return guarded([&] {
     given(trainer, "the trainer");
-    const Results outputs =
-        trainer->stepper->run({tensors_of(inputs, count), 1}, true, trainer->rate);
+    const training::Shard batch{tensors_of(inputs, count), 1};
+    const Results outputs = trainer->stepper_for(batch.inputs).run(batch, true, trainer->rate);
     if (loss != nullptr) *loss = outputs[0].item();
   });
 }
@@ -127,9 +176,12 @@ gradcut_status gradcut_trainer_set_rate(gradcut_trainer* trainer, double rate) {
 
 gradcut_status gradcut_trainer_save(const gradcut_trainer* trainer, const char* path) {
   return guarded([&] {
-    training::Tensors state = given(trainer, "the trainer")->stepper->state();
+    training::Stepper& stepper = *given(trainer, "the trainer")->steps->stepper;
+    training::require_still_finite(trainer->model, trainer->finite);
+    training::Tensors state = stepper.state();
+    trainer->frozen.leave_out(state);
     state[rate_name] = scalar(trainer->rate);
-    state[random_name] = scalar(trainer->stepper->function().random_calls());
+    state[random_name] = scalar(stepper.function().random_calls());
     save_checkpoint(std::move(state), given(path, "the path"));
   });
 }
@@ -137,14 +189,15 @@ gradcut_status gradcut_trainer_save(const gradcut_trainer* trainer, const char* 
 gradcut_status gradcut_trainer_load(gradcut_trainer* trainer, const char* path) {
   return guarded([&] {
     given(trainer, "the trainer");
-    const training::Tensors state = load_checkpoint(given(path, "the path"));
+    training::Tensors state = load_checkpoint(given(path, "the path"));
     try {
       if (!state.contains(rate_name) || !state.contains(random_name))
         fail("gradcut_trainer_save did not write it");
       const double rate = state.at(rate_name).item();
       const std::uint64_t calls = state.at(random_name).reshape({}).to_vector<std::uint64_t>()[0];
-      trainer->stepper->set_state(state);
-      trainer->stepper->function().set_random_calls(calls);
+      trainer->frozen.put_back(state);
+      trainer->steps->stepper->set_state(state);
+      trainer->steps->stepper->function().set_random_calls(calls);
       trainer->rate = rate;
     } catch (const Error& error) {
       fail("cannot resume from {}: {}", path, error.what());
@@ -153,3 +206,34 @@ gradcut_status gradcut_trainer_load(gradcut_trainer* trainer, const char* path) 
 }
 
 void gradcut_trainer_free(gradcut_trainer* trainer) { delete trainer; }
+
+gradcut_status gradcut_fine_tune(const char* model, const char* const* data, size_t count,
+                                 const char* output, const char* settings,
+                                 void (*say)(const char* line, void* context), void* context,
+                                 gradcut_results** metrics) {
+  if (metrics != nullptr) *metrics = nullptr;
+  return guarded([&] {
+    FineTuneHost host;
+    if (say != nullptr) host.say = [&](const std::string& line) { say(line.c_str(), context); };
+    Metrics last;
+    host.callbacks.emplace_back([&](const Progress& progress) {
+      if (progress.event != Progress::Event::end) return true;
+      last = progress.training;
+      for (const auto& [name, value] : progress.validation) last["validation_" + name] = value;
+      if (host.say && !progress.history.checkpoint_error.empty())
+        host.say(progress.history.checkpoint_error);
+      return true;
+    });
+    fine_tune(given(model, "the model"), paths_of(data, count), given(output, "the output"),
+              settings_of(settings, 0), host);
+    if (metrics != nullptr) *metrics = results_of(last).release();
+  });
+}
+
+gradcut_status gradcut_evaluate_file(const char* model, const char* const* data, size_t count,
+                                     const char* settings, gradcut_results** metrics) {
+  return create(metrics, [&] {
+    return results_of(evaluate_file(given(model, "the model"), paths_of(data, count),
+                                    settings_of(settings, OptionInfo::evaluating)));
+  });
+}

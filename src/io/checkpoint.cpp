@@ -14,7 +14,8 @@ namespace {
 
 using Tensors = std::map<std::string, Tensor>;
 
-constexpr std::int64_t version = 1;
+/// Version 1 differs only in what `train` put into it: every frozen weight, and no checksums.
+constexpr std::int64_t version = 2;
 constexpr const char* version_name = "checkpoint.version";
 constexpr const char* checksum_name = "checkpoint.checksum";
 
@@ -65,8 +66,8 @@ void save_checkpoint(Tensors tensors, const std::string& path) {
 Tensors load_checkpoint(const std::string& path) {
   return io::reading(path, [&] {
     Tensors tensors = io::read_safetensors(path, false);
-    if (const std::int64_t found = take_number(tensors, version_name); found != version)
-      fail("it is a checkpoint of version {}, but this gradcut reads version {}", found, version);
+    if (const std::int64_t found = take_number(tensors, version_name); found < 1 || found > version)
+      fail("it is a checkpoint of version {}, but this gradcut reads versions 1 to {}", found, version);
     if (const std::int64_t checksum = take_number(tensors, checksum_name);
         checksum != checksum_of(tensors))
       fail("it is damaged: its checksum does not match");

@@ -38,6 +38,13 @@ Values trainable(const Program& program, const std::vector<std::string>& frozen)
   return parameters;
 }
 
+void freeze_named(Program& program, const std::vector<std::string>& patterns) {
+  check_patterns(program, patterns);
+  for (const Value& parameter : program.parameters()) {
+    if (is_named(patterns, parameter.name())) program.freeze(parameter.name());
+  }
+}
+
 Values state_of(const Program& program) {
   Values state = program.parameters();
   for (const Value& buffer : program.buffers()) state.push_back(buffer);

@@ -23,6 +23,8 @@ void check_patterns(const Program& program, const std::vector<std::string>& patt
 
 /// The floating-point parameters that are not frozen, by the program or by a pattern.
 Values trainable(const Program& program, const std::vector<std::string>& frozen = {});
+/// Freezes the parameters that the patterns name.
+void freeze_named(Program& program, const std::vector<std::string>& patterns);
 /// Parameters, then buffers.
 Values state_of(const Program& program);
 std::size_t bytes_of(const Tensor& tensor);

@@ -1,45 +1,129 @@
 #include "train/diagnosis.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "gradcut/ops.hpp"
 #include "train/common.hpp"
+#include "train/update.hpp"
 
 namespace gradcut::training {
+namespace {
 
-void require_finite(Program& program, const Value& loss) {
-  // Every back end refuses an integer division by zero, so this needs no op of its own.
-  program.output("training.is_finite", floor_div(1, cast(loss * 0 == 0, i32)));
+/// The module path of the checks, by which their errors are known.
+constexpr std::string_view check_module = "finite_check";
+
+template <class T>
+std::optional<double> first_non_finite(const Tensor& tensor) {
+  const Tensor plain = tensor.to(Device()).to(dtype_of<T>()).contiguous();
+  const std::span<const T> elements = plain.read<T>();
+  const auto found = std::ranges::find_if(elements, [](T x) { return !std::isfinite(x); });
+  return found == elements.end() ? std::nullopt : std::optional<double>(*found);
 }
 
-void explain(const Error& error, const Program& model, const std::vector<Tensor>& inputs,
-             const Options& options, std::uint64_t draws) {
-  const auto loss_of = [&](std::optional<CheckedMode> checks) {
-    Program copy = model;
-    for (const Value& buffer : copy.buffers())
-      copy.set_state(buffer.name(), copy.state(buffer.name()).clone());
-    Function function(std::move(copy), {.device = {}, .seed = options.seed, .checked = checks});
+std::optional<double> non_finite_in(const Tensor& tensor) {
+  if (!is_float(tensor.dtype())) return std::nullopt;
+  return tensor.dtype() == f64 ? first_non_finite<double>(tensor) : first_non_finite<float>(tensor);
+}
+
+/// A failed call, which can be repeated without changing any state.
+struct Rerun {
+  Results operator()(Program program, std::optional<CheckedMode> checks = {}) const {
+    for (const Value& buffer : program.buffers())
+      program.set_state(buffer.name(), program.state(buffer.name()).clone());
+    Function function(std::move(program), {.device = {}, .seed = options.seed, .checked = checks});
     function.set_random_calls(draws);
-    return function.run(inputs)[0].item();
-  };
-  const double loss = loss_of(std::nullopt);
-  if (std::isfinite(loss)) throw error;
-  std::string cause;
-  try {
-    // A mask's infinities are harmless, so they are suspected only if there is no NaN.
-    loss_of(CheckedMode{std::isnan(loss) ? StopAt::nan : StopAt::non_finite});
-  } catch (const Error& first) {
-    cause = first.what();
+    return function.run(inputs);
   }
-  const Values names = model.inputs();
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    for (const double element : inputs[i].to_vector<double>()) {
-      if (!std::isfinite(element))
-        refuse("the loss is {}, and the data's {} has {}: {}; the step has changed nothing", loss,
-               names[i].name(), element, cause);
+
+  /// The message of checked mode, or nothing if it does not stop.
+  std::string first_op(const Program& program, StopAt stop) const {
+    try {
+      (*this)(program, CheckedMode{stop});
+    } catch (const Error& error) {
+      return error.what();
     }
+    return "";
   }
-  refuse("the loss is {}: {}; the step has changed nothing", loss, cause);
+
+  [[noreturn]] void report(const Program& model, const std::string& fault,
+                           const std::string& cause) const {
+    const Values names = model.inputs();
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (const std::optional<double> element = non_finite_in(inputs[i]))
+        refuse("{}, and the data's {} has {}: {}; the step has changed nothing", fault,
+               names[i].name(), *element, cause);
+    }
+    refuse("{}: {}; the step has changed nothing", fault, cause);
+  }
+
+  const std::vector<Tensor>& inputs;
+  const Options& options;
+  std::uint64_t draws;
+};
+
+}  // namespace
+
+void require_finite(Program& program, const Values& values, const std::string& what) {
+  const ModuleScope scope(program, std::string(check_module));
+  // Zero times a finite number is zero, and times any other NaN.
+  Value total;
+  for (const Value& value : values) {
+    const Value own = cast(sum(value * 0), f32);
+    total = total.defined() ? total + own : own;
+  }
+  // Every back end refuses an integer division by zero, so this needs no op of its own.
+  program.output("training.finite_" + what, floor_div(1, cast(total == 0, i32)));
+}
+
+void explain(const Error& error, const Program& model, const StepOptions& step,
+             const std::vector<Tensor>& inputs, const Options& options, std::uint64_t draws) {
+  const Rerun rerun{inputs, options, draws};
+  // A mask's infinities are harmless, so they are suspected only if there is no NaN.
+  const auto stop_for = [](double number) {
+    return std::isnan(number) ? StopAt::nan : StopAt::non_finite;
+  };
+  if (const double loss = rerun(model)[0].item(); !std::isfinite(loss))
+    rerun.report(model, fmt::format("the loss is {}", loss), rerun.first_op(model, stop_for(loss)));
+
+  Program joint = model;
+  const Gradients gradients = append_gradients(joint, joint.outputs()[0], {.freeze = step.freeze});
+  joint.clear_outputs();
+  for (std::size_t i = 0; i < gradients.values.size(); ++i)
+    joint.output(fmt::format("training.gradient.{}", i), gradients.values[i]);
+  const Results found = rerun(joint);
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const std::optional<double> element = non_finite_in(found[i]);
+    if (!element) continue;
+    // Where forward has no infinity, the first one of backward is the cause, and the NaN its effect.
+    const bool is_forward_finite = rerun.first_op(model, StopAt::non_finite).empty();
+    rerun.report(
+        model,
+        fmt::format("the gradient of {} has {}", gradients.parameters[i].name(), *element),
+        rerun.first_op(joint, is_forward_finite ? StopAt::non_finite : stop_for(*element)));
+  }
+  if (std::string_view(error.what()).find(check_module) == std::string_view::npos) throw error;
+  refuse(
+      "a gradient is not finite, though it is for these rows on the cpu device: the cause is on "
+      "another rank or device; the step has changed nothing");
+}
+
+std::vector<std::string> finite_state(const Program& program,
+                                      const std::vector<std::string>& trained) {
+  std::vector<std::string> names = trained;
+  for (const Value& buffer : program.buffers()) names.push_back(buffer.name());
+  std::erase_if(names, [&](const std::string& name) {
+    return non_finite_in(program.state(name)).has_value();
+  });
+  return names;
+}
+
+void require_still_finite(const Program& program, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (const std::optional<double> element = non_finite_in(program.state(name)))
+      refuse("{} has overflowed to {}: lower the rate, or scale the data", name,
+             *element);
+  }
 }
 
 }  // namespace gradcut::training

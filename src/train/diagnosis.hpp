@@ -1,18 +1,26 @@
-// Stopping at a loss that is not finite, and finding the op where that began.
+// Stopping a step whose loss or gradients are not finite, and finding out why.
 #pragma once
 
 #include "gradcut/error.hpp"
-#include "gradcut/function.hpp"
+#include "gradcut/optimisers.hpp"
 
 namespace gradcut::training {
 
-/// Makes a call throw there, and so before it has written any state.
-void require_finite(Program& program, const Value& loss);
+/// Makes a call throw, before it changes any state, if an element of these values is not finite.
+/// `what` names the check among the program's outputs.
+void require_finite(Program& program, const Values& values, const std::string& what);
 
-/// Throws a better error if the model's loss on these inputs is not finite, and otherwise the same.
-/// `draws` is the number of the call among those with random numbers.
-[[noreturn]] void explain(const Error& error, const Program& model,
+/// Runs the model again on the host. If its loss or a gradient is not finite, it throws an error that
+/// names the op, and otherwise `error`. `draws` is the number that the failed call had in the random
+/// sequence.
+[[noreturn]] void explain(const Error& error, const Program& model, const StepOptions& step,
                           const std::vector<Tensor>& inputs, const Options& options,
                           std::uint64_t draws);
+
+/// The names of those trained weights and buffers that have no NaN and no infinity.
+std::vector<std::string> finite_state(const Program& program,
+                                      const std::vector<std::string>& trained);
+/// Throws if one of them has one now, as when finite gradients have overflowed it.
+void require_still_finite(const Program& program, const std::vector<std::string>& names);
 
 }  // namespace gradcut::training

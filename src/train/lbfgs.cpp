@@ -32,6 +32,10 @@ void append(Vector& to, const Tensor& tensor) {
   to.insert(to.end(), elements.begin(), elements.end());
 }
 
+bool is_narrow(const Tensor& weight) {
+  return weight.dtype() != training::master_dtype(weight.dtype());
+}
+
 /// The gradients become further outputs. `names` gets those of their parameters.
 Program with_gradients(Program program, std::vector<std::string>& names) {
   if (program.outputs().empty()) refuse("there is nothing to train: the program has no output");
@@ -63,19 +67,34 @@ LBFGSSolver::Point LBFGSSolver::evaluate(const Arguments& inputs) const {
 
 LBFGSSolver::Vector LBFGSSolver::weights() const {
   Vector all;
-  for (const std::string& name : parameters_) append(all, function_.state(name));
+  for (const std::string& name : parameters_) {
+    const Tensor weight = function_.state(name);
+    const std::size_t first = all.size();
+    append(all, weight);
+    if (master_.empty() || !is_narrow(weight)) continue;
+    // An element that its master does not round to has been set from outside.
+    const Vector rounded = tensor(std::span(master_).subspan(first, weight.count()))
+                               .to(weight.dtype())
+                               .to_vector<double>();
+    for (std::size_t i = first; i < all.size(); ++i) {
+      if (rounded[i - first] == all[i]) all[i] = master_[i];
+    }
+  }
   return all;
 }
 
-void LBFGSSolver::move_to(const Vector& from, double length) const {
+void LBFGSSolver::move_to(const Vector& from, double length) {
   Vector moved = from;
+  bool needs_master = false;
   if (length != 0) add(moved, length, direction_);
   double* next = moved.data();
   for (const std::string& name : parameters_) {
     Tensor weight = function_.state(name);
     weight.copy_from(Tensor::borrow(next, f64, weight.sizes()));
     next += weight.count();
+    needs_master |= is_narrow(weight);
   }
+  if (needs_master) master_ = std::move(moved);
 }
 
 /// The two loops that multiply the gradient by an inverse Hessian which the past moves imply.
@@ -166,12 +185,15 @@ std::map<std::string, Tensor> LBFGSSolver::state() const {
   const auto rows = [&](const std::vector<Vector>& vectors) {
     Vector all;
     for (const Vector& vector : vectors) all.insert(all.end(), vector.begin(), vector.end());
-    return tensor(all).reshape({std::ssize(vectors), std::ssize(direction_)});
+    return tensor(all).reshape(
+{std::ssize(vectors), std::ssize(vectors.empty() ? direction_ : vectors[0])});
   };
-  return {{"optimiser.moves", rows(moves_)},
+  std::map<std::string, Tensor> all{{"optimiser.moves", rows(moves_)},
           {"optimiser.changes", rows(changes_)},
           {"optimiser.last", rows({direction_, gradient_})},
           {"optimiser.length", scalar(length_)}};
+  if (!master_.empty()) all["optimiser.master"] = rows({master_});
+  return all;
 }
 
 void LBFGSSolver::set_state(const std::map<std::string, Tensor>& state) {
@@ -195,6 +217,9 @@ void LBFGSSolver::set_state(const std::map<std::string, Tensor>& state) {
   const std::vector<Vector> last = rows("optimiser.last");
   if (moves.size() != changes.size() || last.size() != 2 || !state.contains("optimiser.length"))
     refuse("the state is not that of L-BFGS");
+  const std::vector<Vector> master =
+      state.contains("optimiser.master") ? rows("optimiser.master") : std::vector<Vector>();
+  master_ = master.empty() ? Vector() : master[0];
   length_ = state.at("optimiser.length").item();
   moves_ = std::move(moves);
   changes_ = std::move(changes);

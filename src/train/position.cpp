@@ -51,6 +51,7 @@ std::vector<Record> records_of(const Tensor& table, const Tally& tally) {
 void Position::save(Tensors& to, const Tally& tally) const {
   to["training.order"] = tensor({rows, batch, accumulate, std::int64_t{shuffles}});
   to["training.random"] = tensor({shuffling_seed, random_seed, random_calls});
+  to["training.data"] = tensor(data);
   to["training.rate"] = scalar(rate);
   to["training.schedule"] = schedule;
   to["training.step"] = scalar(step);
@@ -74,6 +75,12 @@ void Position::load(const Tensors& from, const Tally& tally) {
         "it is of {} rows in batches of {}, {} to a step, but now there are {} in batches of {}, "
         "{} to a step",
         order[0], order[1], order[2], rows, batch, accumulate);
+  }
+  if (from.contains("training.data")) {
+    const Ints saved = entry(from, "data").to_vector<std::int64_t>();
+    if (saved.size() != 2) refuse("its position is damaged");
+    if (saved[0] != data[0]) refuse("it is of other data, with as many rows");
+    if (saved[1] != data[1]) refuse("it is of other validation data");
   }
   shuffles = order[3] != 0;
   shuffling_seed = random[0];

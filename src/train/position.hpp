@@ -11,7 +11,7 @@ namespace gradcut::training {
 struct Position {
   /// Adds its tensors, whose names start with `training.`.
   void save(Tensors& to, const Tally& tally) const;
-  /// Throws if the run had other `rows`, `batch` or `accumulate`, or other metrics.
+  /// Throws if the run had other `rows`, `batch`, `accumulate` or `data`, or other metrics.
   void load(const Tensors& from, const Tally& tally);
 
   std::int64_t rows = 0;
@@ -31,6 +31,8 @@ struct Position {
   /// Negated if more is better.
   double best_metric = INFINITY;
   Tensors best_state = {};
+  /// The checksums of the data and of the validation's. Checkpoints of version 1 have none.
+  Ints data = {};
 };
 
 }  // namespace gradcut::training

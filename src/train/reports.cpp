@@ -4,6 +4,7 @@
 #include <cmath>
 #include <ostream>
 
+#include "gradcut/detail/text.hpp"
 #include "gradcut/train.hpp"
 #include "train/common.hpp"
 
@@ -21,7 +22,7 @@ std::vector<std::string> names_in(const Metrics& metrics) {
 std::string listed(const Metrics& metrics) {
   std::string text;
   for (const std::string& name : names_in(metrics))
-    text += fmt::format("{}{} {:.4g}", text.empty() ? "" : ", ", name, metrics.at(name));
+    text += fmt::format("{}{} {:.4g}", text.empty() ? "" : ", ", detail::escaped(name), metrics.at(name));
   return text;
 }
 
@@ -91,6 +92,9 @@ TrainingCallback progress_bar(std::ostream& out, bool is_terminal) {
                  progress.rate, as_clock(progress.seconds_left));
     } else if (progress.event == Progress::Event::end) {
       out << erase;
+      if (!progress.history.checkpoint_error.empty())
+        out << "the run is finished, but has no last checkpoint: "
+            << detail::escaped(progress.history.checkpoint_error) << '\n';
     } else if (progress.event == Progress::Event::step &&
                progress.seconds - shown > (is_terminal ? 0.1 : 10)) {
       out << erase << status(progress, is_terminal) << (is_terminal ? "" : "\n");

@@ -1,6 +1,8 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
+#include <set>
 
 #include "gradcut/optimisers.hpp"
 #include "train/common.hpp"
@@ -27,6 +29,25 @@ void check(const Schedule& schedule) {
 }
 
 }  // namespace
+
+bool higher_is_better(const std::string& metric) {
+  std::set<std::string> words;
+  std::string word;
+  for (const char c : metric + ' ') {
+    const char lower = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+    if ((lower >= 'a' && lower <= 'z') || (lower >= '0' && lower <= '9')) {
+      word += lower;
+    } else {
+      words.insert(std::exchange(word, {}));
+    }
+  }
+  const auto has_any = [&](std::initializer_list<const char*> list) {
+    return std::ranges::any_of(list, [&](const char* any) { return words.contains(any); });
+  };
+  return !has_any({"loss", "error", "err", "neg", "negative"}) &&
+         has_any({"accuracy", "acc", "top1", "top5", "f1", "auc", "auroc", "precision", "recall", "iou",
+                  "miou", "dice", "r2", "psnr", "ssim", "bleu", "ndcg", "mrr", "reward"});
+}
 
 Scheduler::Scheduler(const Schedule& schedule, std::int64_t steps)
     : schedule_(schedule), steps_(steps), best_(INFINITY) {
@@ -60,6 +81,10 @@ void Scheduler::observe(double metric) {
     cut_ *= plateau->factor;
     bad_epochs_ = 0;
   }
+}
+
+void Scheduler::observe(const std::string& name, double metric) {
+  observe(higher_is_better(name) ? -metric : metric);
 }
 
 // The state is: the kind of decay, its end or factor, its steps or patience, its threshold, the

@@ -3,12 +3,13 @@
 #include "train/stepper.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include "gradcut/ops.hpp"
 #include "train/all_reduce.hpp"
 #include "train/common.hpp"
 #include "train/diagnosis.hpp"
+#include "train/tally.hpp"
 #include "train/update.hpp"
 
 namespace gradcut::training {
@@ -34,17 +35,57 @@ Options options_for(const TrainOptions& given) {
   return options;
 }
 
+/// Small gradients vanish in float16, so backward runs on the loss times a power of two. A batch
+/// whose gradients overflow is run again with a smaller one, so no step is skipped.
+class GradientScale {
+ public:
+  /// Unless the options deal with overflow themselves.
+  static bool is_needed(const Program& program, const StepOptions& options) {
+    if (options.loss_scaling || options.skip_non_finite) return false;
+    const auto is_half = [](const Value& value) { return value.dtype() == f16; };
+    return std::ranges::any_of(trainable(program, options.freeze), is_half) ||
+           std::ranges::any_of(program.ops(), [&](const Op& op) {
+             return std::ranges::any_of(op.outputs, is_half);
+           });
+  }
+
+  Value declare(Program& program) const {
+    return pow(2.0, floor(program.buffer(scale_exponent_name, exponent_)));
+  }
+  /// It doubles again after so many batches.
+  static void append_growth(Program& program) {
+    constexpr double batches = 256;
+    const Value exponent = program.value(scale_exponent_name);
+    program.update(exponent, minimum(exponent + 1 / batches, most));
+  }
+
+  double exponent() const { return exponent_.item(); }
+  void set_exponent(double exponent) { exponent_.write<double>()[0] = exponent; }
+  /// Each further try falls twice as far. False once there is no point in another.
+  bool lower(int tries) {
+    if (exponent() <= -most) return false;
+    set_exponent(std::floor(exponent()) - std::exp2(tries));
+    return true;
+  }
+
+ private:
+  static constexpr double most = 15;
+  Tensor exponent_ = scalar(most);
+};
+
 class ProgramStepper final : public Stepper {
  public:
   ProgramStepper(const Program& model, const TrainOptions& options)
       : model_(model),
         options_(options),
         is_weighted_(options.accumulate > 1 || options.cluster != nullptr) {
+    if (GradientScale::is_needed(model, options.step)) scale_.emplace();
     Program program = model;
     const Value loss = program.outputs()[0];
-    require_finite(program, loss);
+    require_finite(program, {loss}, "loss");
     const Value weight = is_weighted_ ? weight_of(program) : Value();
-    Gradients gradients = append_gradients(program, loss, options.step);
+    Gradients gradients = append_gradients(program, loss, options.step,
+                                           scale_ ? scale_->declare(program) : Value());
     for (std::size_t i = 0; i < gradients.values.size(); ++i) {
       trained_.push_back(gradients.parameters[i].name());
       gradients.values[i] = reshape(gradients.values[i], gradients.parameters[i].shape());
@@ -52,6 +93,7 @@ class ProgramStepper final : public Stepper {
     share_out();
     if (options.cluster != nullptr) all_reduce_ = std::make_unique<AllReduce>(options.cluster);
     if (options.accumulate > 1) {
+      guard(program, gradients);
       update_ =
           std::make_unique<Function>(accumulate(program, gradients, weight), options_for(options));
     } else {
@@ -59,6 +101,7 @@ class ProgramStepper final : public Stepper {
       if (is_weighted_) gradients.values.push_back(program.constant(scalar(1.0F)));
       if (is_weighted_)
         gradients.values = means(all_reduce_->insert(program, gradients.values, weight));
+      guard(program, gradients);
       append_own_update(program, gradients);
     }
     batch_ = std::make_unique<Function>(std::move(program), options_for(options));
@@ -67,14 +110,7 @@ class ProgramStepper final : public Stepper {
 
   Results run(const Shard& shard, bool is_last, double rate) override {
     if (rate != std::exchange(last_rate_, rate)) rate_.write<double>()[0] = rate;
-    const std::uint64_t draws = batch_->random_calls();
-    Results results;
-    try {
-      results = is_weighted_ ? batch_->run(inputs_of(shard)) : batch_->run(shard.inputs);
-      batch_->synchronise();
-    } catch (const Error& error) {
-      explain(error, model_, shard.inputs, batch_->options(), draws);
-    }
+    Results results = run_batch(shard);
     if (!is_last) return results;
     if (update_) update_->run();
     for (const auto& [name, owner] : owners_)
@@ -85,30 +121,36 @@ class ProgramStepper final : public Stepper {
   Tensors state() override {
     Tensors all = tensors_of(batch_->program());
     if (update_) all.merge(tensors_of(update_->program()));
-    for (const std::string& moment : moments_of(options_.optimiser, options_.step)) {
-      for (const auto& entry : owners_)
+    for (const auto& entry : owners_) {
+      for (const std::string& moment : moments(entry.first))
         all[moment_name(moment, entry.first)] = gathered(moment, entry.first);
     }
     return all;
   }
 
   void set_state(const Tensors& state) override {
-    load_state(batch_->program(), state);
-    if (update_) load_state(update_->program(), state);
+    Tensors own = tensors_of(batch_->program());
+    if (update_) own.merge(tensors_of(update_->program()));
+    std::set<std::string> of_other_ranks;
+    for (const auto& entry : owners_) {
+      for (const std::string& moment : moments(entry.first))
+        of_other_ranks.insert(moment_name(moment, entry.first));
+    }
+    load_state(own, state, of_other_ranks);
     last_rate_ = -1;
   }
 
   Tensors averages() override {
     Tensors all;
     for (const std::string& name : options_.step.average ? trained_ : std::vector<std::string>())
-      all[name] = gathered("average", name);
+      all[name] = gathered("average", name).to(model_.state(name).dtype());
     return all;
   }
 
+  std::vector<std::string> trained() override { return trained_; }
   Function& function() override { return *batch_; }
 
   void describe(const Shard& shard, Progress& progress) override {
-    progress.trained = trained_;
     batch_->warm_up(CallKind::run, is_weighted_ ? inputs_of(shard) : shard.inputs);
     progress.working_bytes = batch_->statistics().scope_bytes;
     std::map<std::string, std::size_t> sizes;
@@ -127,22 +169,46 @@ class ProgramStepper final : public Stepper {
     return inputs;
   }
 
+  Results run_batch(const Shard& shard) {
+    const std::uint64_t draws = batch_->random_calls();
+    const double exponent = scale_ ? scale_->exponent() : 0;
+    for (int tries = 0;; ++tries) {
+      try {
+        Results results = is_weighted_ ? batch_->run(inputs_of(shard)) : batch_->run(shard.inputs);
+        batch_->synchronise();
+        return results;
+      } catch (const Error& error) {
+        batch_->set_random_calls(draws);
+        if (scale_ && scale_->lower(tries)) continue;
+        if (scale_) scale_->set_exponent(exponent);
+        explain(error, model_, options_.step, shard.inputs, batch_->options(), draws);
+      }
+    }
+  }
+
+  /// Stops a call whose gradients are not finite, unless the options skip such a step.
+  void guard(Program& program, const Gradients& gradients) const {
+    if (!options_.step.loss_scaling && !options_.step.skip_non_finite)
+      require_finite(program, gradients.values, "gradients");
+    if (scale_) GradientScale::append_growth(program);
+  }
+
+  std::vector<std::string> moments(const std::string& parameter) const {
+    return moments_of(options_.optimiser, options_.step, model_.state(parameter).dtype());
+  }
+
   static Value weight_of(Program& program) {
     const Value rows = program.input(rows_name, f32, {});
-    const Values outputs = program.outputs();
-    const auto own = std::ranges::find(outputs, "weight", &Value::name);
-    return own == outputs.end() ? maximum(rows, 0)
-                                : where(rows > 0, cast(reshape(*own, {}), f32), 0);
+    const Value own = weight_output(program);
+    return own.defined() ? where(rows > 0, cast(reshape(own, {}), f32), 0) : maximum(rows, 0);
   }
 
   /// From weighted totals, of which the last is that of the weights.
-  Values means(Values totals) const {
+  static Values means(Values totals) {
     const Value weight = totals.back();
     totals.pop_back();
     const Value factor = where(weight > 0, 1 / weight, 0);
-    for (std::size_t i = 0; i < totals.size(); ++i)
-      totals[i] =
-          cast(totals[i] * cast(factor, totals[i].dtype()), model_.value(trained_[i]).dtype());
+    for (Value& total : totals) total *= cast(factor, total.dtype());
     return totals;
   }
 
@@ -159,7 +225,7 @@ class ProgramStepper final : public Stepper {
                              ? gradients.values[i] * cast(weight, gradients.values[i].dtype())
                              : weight;
       const std::string name = fmt::format("{}{}", total_prefix, i);
-      const Tensor total = zeros(to_sizes(term.shape()), term.dtype() == f64 ? f64 : f32);
+      const Tensor total = zeros(to_sizes(term.shape()), term.dtype());
       const Value kept = program.buffer(name, total);
       program.update(kept, kept + term);
       totals.values.push_back(update.buffer(name, total));
@@ -203,7 +269,7 @@ class ProgramStepper final : public Stepper {
     const int owner = owners_.at(parameter);
     const Tensor weight = model_.state(parameter);
     Tensor tensor = owner == options_.cluster->rank() ? holder.state(moment_name(moment, parameter))
-                                                      : zeros(weight.sizes(), weight.dtype());
+                                                      : zeros(weight.sizes(), master_dtype(weight.dtype()));
     broadcast(*options_.cluster, tensor, owner);
     return tensor;
   }
@@ -214,6 +280,7 @@ class ProgramStepper final : public Stepper {
   std::vector<std::string> trained_;
   /// Empty unless the optimiser is sharded.
   std::map<std::string, int> owners_;
+  std::optional<GradientScale> scale_;
   std::unique_ptr<AllReduce> all_reduce_;
   std::unique_ptr<Function> batch_;
   std::unique_ptr<Function> update_;
@@ -224,8 +291,8 @@ class ProgramStepper final : public Stepper {
 class LbfgsStepper final : public Stepper {
  public:
   LbfgsStepper(const Program& model, const TrainOptions& options)
-      : model_(model),
-        solver_(frozen(model, options.step), std::get<LBFGS>(options.optimiser), options.options) {
+      : model_(frozen(model, options.step)),
+        solver_(model_, std::get<LBFGS>(options.optimiser), options.options) {
     const StepOptions& step = options.step;
     if (options.accumulate > 1 || options.cluster != nullptr || !step.groups.empty() ||
         step.clip_norm || step.clip_value || step.loss_scaling || step.skip_non_finite ||
@@ -245,7 +312,7 @@ class LbfgsStepper final : public Stepper {
       return solver_.step(shard.inputs);
     } catch (const Error& error) {
       for (const auto& [name, tensor] : before) model_.state(name).copy_from(tensor);
-      explain(error, model_, shard.inputs, function().options(), draws);
+      explain(error, model_, {}, shard.inputs, function().options(), draws);
     }
   }
 
@@ -257,14 +324,20 @@ class LbfgsStepper final : public Stepper {
 
   void set_state(const Tensors& state) override {
     solver_.set_state(state);
-    load_state(model_, state);
+    std::set<std::string> of_solver;
+    for (const auto& entry : solver_.state()) of_solver.insert(entry.first);
+    load_state(tensors_of(model_), state, of_solver);
+  }
+
+  std::vector<std::string> trained() override {
+    std::vector<std::string> names;
+    for (const Value& parameter : trainable(model_)) names.push_back(parameter.name());
+    return names;
   }
 
   Function& function() override { return solver_.function(); }
 
   void describe(const Shard& shard, Progress& progress) override {
-    for (const Value& parameter : trainable(function().program()))
-      progress.trained.push_back(parameter.name());
     function().warm_up(CallKind::run, shard.inputs);
     progress.working_bytes = function().statistics().scope_bytes;
     for (const auto& entry : state()) progress.state_bytes += bytes_of(entry.second);
@@ -272,14 +345,11 @@ class LbfgsStepper final : public Stepper {
 
  private:
   static Program frozen(Program program, const StepOptions& options) {
-    check_patterns(program, options.freeze);
-    for (const Value& parameter : program.parameters()) {
-      if (is_named(options.freeze, parameter.name())) program.freeze(parameter.name());
-    }
+    freeze_named(program, options.freeze);
     return program;
   }
 
-  const Program& model_;
+  Program model_;
   LBFGSSolver solver_;
 };
 
@@ -289,20 +359,6 @@ std::unique_ptr<Stepper> Stepper::make(const Program& program, const TrainOption
   if (std::holds_alternative<LBFGS>(options.optimiser))
     return std::make_unique<LbfgsStepper>(program, options);
   return std::make_unique<ProgramStepper>(program, options);
-}
-
-void load_state(const Program& program, const Tensors& state) {
-  Tensors own = tensors_of(program);
-  for (const auto& [name, tensor] : own) {
-    const auto found = state.find(name);
-    if (found == state.end()) refuse("it has no {}, so it is of another model or optimiser", name);
-    if (found->second.dtype() != tensor.dtype() || found->second.sizes() != tensor.sizes()) {
-      refuse("its {} is {}{}, but the program's is {}{}", name, to_string(found->second.dtype()),
-             to_string(found->second.sizes()), to_string(tensor.dtype()),
-             to_string(tensor.sizes()));
-    }
-  }
-  for (auto& [name, tensor] : own) tensor.copy_from(state.at(name));
 }
 
 void broadcast(Cluster& cluster, Tensor tensor, int from) {

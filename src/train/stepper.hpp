@@ -3,10 +3,9 @@
 
 #include "gradcut/train.hpp"
 #include "train/loader.hpp"
+#include "train/saved_state.hpp"
 
 namespace gradcut::training {
-
-using Tensors = std::map<std::string, Tensor>;
 
 /// With a cluster, all ranks must make the same calls.
 class Stepper {
@@ -29,14 +28,14 @@ class Stepper {
   /// By parameter: the weights to judge and to end with, where they are not the program's own.
   virtual Tensors averages() { return {}; }
 
+  /// The names of the parameters that it updates.
+  virtual std::vector<std::string> trained() = 0;
   /// What runs the program.
   virtual Function& function() = 0;
-  /// Fills in what is trained, and the memory for batches like this one.
+  /// Fills in the memory for batches like this one.
   virtual void describe(const Shard& shard, Progress& progress) = 0;
 };
 
-/// Copies each of a program's tensors from a checkpoint's.
-void load_state(const Program& program, const Tensors& state);
 /// Overwrites a tensor with one rank's.
 void broadcast(Cluster& cluster, Tensor tensor, int from);
 

@@ -5,14 +5,23 @@
 namespace gradcut {
 namespace training {
 
+Value weight_output(const Program& program) {
+  const Values outputs = program.outputs();
+  for (std::size_t i = 1; i < outputs.size(); ++i) {
+    if (outputs[i].name() == "weight" || outputs[i].name() == "training.weight") return outputs[i];
+  }
+  return {};
+}
+
 Tally::Tally(const Program& program) {
+  const Value weight = weight_output(program);
   const Values outputs = program.outputs();
   if (outputs.empty() || outputs[0].rank() != 0 || !is_float(outputs[0].dtype()))
     refuse("the program's first output must be its loss, which is one float: take the mean");
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (i > 0 && outputs[i].name() == "loss")
       refuse("the output loss must come first, before {}", outputs[0].name());
-    if (i > 0 && outputs[i].name() == "weight") {
+    if (weight.defined() && outputs[i].name() == weight.name()) {
       if (outputs[i].rank() != 0)
         refuse("the output weight must be one number, not {}", to_string(outputs[i].type()));
       weight_ = i;

@@ -9,6 +9,9 @@ namespace gradcut::training {
 /// The weighted sum of each metric, and then that of the weights.
 using Sums = std::vector<double>;
 
+/// The output that says how much a batch counts; undefined if its rows do.
+Value weight_output(const Program& program);
+
 class Tally {
  public:
   /// Throws unless the program has a loss.

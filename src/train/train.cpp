@@ -1,24 +1,38 @@
 // The loop. All that it will do follows from the number of the step, so resuming needs little else.
 #include "gradcut/train.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
 
 #include "gradcut/io.hpp"
 #include "train/common.hpp"
+#include "train/diagnosis.hpp"
 #include "train/position.hpp"
 
 namespace gradcut {
 namespace training {
 namespace {
 
+using Clock = std::chrono::steady_clock;
 using Event = Progress::Event;
+
+constexpr std::string_view note_prefix = "training.note.";
+
+double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
 
 void check(const TrainOptions& options, const Tally& tally) {
   if (options.epochs < 1 || options.accumulate < 1 || options.patience.value_or(1) < 1 ||
       options.checkpoint_every.value_or(1) < 1)
     refuse("epochs, accumulate, patience and checkpoint_every must each be 1 or more");
+  if (!(options.checkpoint_seconds >= 0))
+    refuse("checkpoint_seconds cannot be {}", options.checkpoint_seconds);
+  if (options.validation_program && Tally(*options.validation_program).names() != tally.names())
+    refuse("the validation's program must have the same metrics as the one that is trained");
   if (options.checkpoint.empty() && (options.resume || options.checkpoint_every))
     refuse("resume and checkpoint_every need the name of a checkpoint");
   if (std::ranges::count(tally.names(), options.monitor) == 0) {
@@ -46,7 +60,9 @@ class Run {
            .rate = std::visit([](const auto& kind) { return kind.rate; }, options_.optimiser),
            .of_epoch = tally_.empty(),
            .of_record = tally_.empty()};
-    const Tensors saved = read_checkpoint();
+    if (!options_.checkpoint.empty())
+      at_.data = {checksum(program, data), checksum(judged(), options_.validation)};
+    Tensors saved = read_checkpoint();
     if (!saved.empty()) resuming([&] { at_.load(saved, tally_); });
     options_.options.seed = at_.random_seed;
     loader_ = std::make_unique<Loader>(
@@ -56,7 +72,7 @@ class Run {
         cluster_);
     if (options_.validation != nullptr)
       validation_ = std::make_unique<Loader>(
-          program, options_.validation, Loader::Order{at_.batch, std::nullopt, options_.prefetch},
+          judged(), options_.validation, Loader::Order{at_.batch, std::nullopt, options_.prefetch},
           cluster_);
     steps_in_epoch_ = (loader_->batches() - 1) / at_.accumulate + 1;
     progress_.epochs = options_.epochs;
@@ -65,8 +81,12 @@ class Run {
 
     share_state(state_of(program));
     stepper_ = Stepper::make(program_, options_);
+    progress_.trained = stepper_->trained();
+    finite_ = finite_state(program_, progress_.trained);
+    if (!options_.checkpoint.empty()) frozen_.emplace(program_, progress_.trained);
     if (saved.empty()) return;
     resuming([&] {
+      frozen_->put_back(saved);
       scheduler_.set_state(at_.schedule);
       stepper_->set_state(saved);
     });
@@ -79,27 +99,27 @@ class Run {
     stepper_->describe(loader_->get(at_.step / steps_in_epoch_, 0), progress_);
     if (!at_.history.records.empty()) progress_.validation = at_.history.records.back().validation;
     report(Event::start);
-    start_ = std::chrono::steady_clock::now();
-    while (at_.step < progress_.steps && !has_run_out_of_patience() && !agree_to_stop())
+    start_ = saved_at_ = Clock::now();
+    while (!is_over()) {
+      const auto [stops, saves] = agree();
+      if (stops || saves) write_checkpoint();
+      if (stops) break;
       take_step();
-
-    const bool is_over = at_.step >= progress_.steps || has_run_out_of_patience();
-    if (is_over) {
-      for (const auto& [name, tensor] :
-           options_.keep_best && !at_.best_state.empty() ? at_.best_state : stepper_->averages())
-        program_.state(name).copy_from(tensor);
-    } else {
-      write_checkpoint();
     }
+    if (is_over()) finish();
     using enum History::End;
     progress_.history.end =
-        !is_over ? interrupted : (at_.step < progress_.steps ? stopped_early : finished);
+        !is_over() ? interrupted : (at_.step < progress_.steps ? stopped_early : finished);
     report(Event::end);
     return progress_.history;
   }
 
  private:
   bool is_first_rank() const { return cluster_ == nullptr || cluster_->rank() == 0; }
+
+  const Program& judged() const {
+    return options_.validation_program ? *options_.validation_program : program_;
+  }
 
   template <class Load>
   void resuming(const Load& load) const {
@@ -119,6 +139,10 @@ class Run {
                             ? 1.0
                             : 0.0};
     if (cluster_ != nullptr) cluster_->sum(std::span<double>(is_there));
+    // The first checkpoint may be a long way off, so a wrong folder is refused now.
+    if (is_first_rank() && !options_.checkpoint.empty() && is_there[0] == 0 &&
+        access(std::filesystem::absolute(options_.checkpoint).parent_path().c_str(), W_OK) != 0)
+      refuse("cannot write {}: its folder is missing or read-only", options_.checkpoint);
     if (is_there[0] == 0) return {};
     if (!options_.resume)
       refuse("the checkpoint {} is there already: resume from it, or remove it",
@@ -128,11 +152,33 @@ class Run {
 
   void write_checkpoint() {
     if (options_.checkpoint.empty() || std::exchange(saved_step_, at_.step) == at_.step) return;
+    require_still_finite(program_, finite_);
+    const Clock::time_point start = Clock::now();
     Tensors all = stepper_->state();
     at_.random_calls = stepper_->function().random_calls();
     at_.schedule = scheduler_.state();
     at_.save(all, tally_);
-    if (is_first_rank()) save_checkpoint(std::move(all), options_.checkpoint);
+    if (!is_first_rank()) return;
+    frozen_->leave_out(all);
+    for (const auto& [key, text] : options_.notes)
+      all[std::string(note_prefix) + key] = from_bytes(text, u8, {std::ssize(text)});
+    save_checkpoint(std::move(all), options_.checkpoint);
+    seconds_to_save_ = seconds_since(start);
+    saved_at_ = Clock::now();
+  }
+
+  /// The weights of a finished run matter more than its checkpoint, so a failure to write that is
+  /// only reported.
+  void finish() {
+    require_still_finite(program_, finite_);
+    try {
+      write_checkpoint();
+    } catch (const Error& error) {
+      progress_.history.checkpoint_error = error.what();
+    }
+    for (const auto& [name, tensor] :
+         options_.keep_best && !at_.best_state.empty() ? at_.best_state : stepper_->averages())
+      program_.state(name).copy_from(tensor);
   }
 
   /// All ranks take the first's.
@@ -144,15 +190,21 @@ class Run {
     }
   }
 
-  bool has_run_out_of_patience() const {
-    return options_.patience &&
-           at_.step / steps_in_epoch_ - at_.history.best_epoch >= *options_.patience;
+  bool is_over() const {
+    return at_.step >= progress_.steps ||
+           (options_.patience &&
+            at_.step / steps_in_epoch_ - at_.history.best_epoch >= *options_.patience);
   }
 
-  bool agree_to_stop() const {
-    std::array votes{wants_to_stop_ ? 1.0 : 0.0};
+  /// Whether any rank wants to stop, and whether the first one's clock asks for a checkpoint.
+  std::pair<bool, bool> agree() const {
+    constexpr double most_share = 0.05;
+    const bool is_due = is_first_rank() && !options_.checkpoint.empty() &&
+                        seconds_since(saved_at_) >=
+                            std::max(options_.checkpoint_seconds, seconds_to_save_ / most_share);
+    std::array votes{wants_to_stop_ ? 1.0 : 0.0, is_due ? 1.0 : 0.0};
     if (cluster_ != nullptr) cluster_->sum(std::span<double>(votes));
-    return votes[0] > 0;
+    return {votes[0] > 0, votes[1] > 0};
   }
 
   void take_step() {
@@ -181,7 +233,7 @@ class Run {
     if (!ends_epoch && at_.step % (progress_.steps / records + 1) == 0) record({});
     report(Event::step);
     if (ends_epoch) end_epoch();
-    if (ends_epoch || (options_.checkpoint_every && at_.step % *options_.checkpoint_every == 0))
+    if (options_.checkpoint_every && at_.step % *options_.checkpoint_every == 0 && !is_over())
       write_checkpoint();
     if (ends_epoch) report(Event::epoch);
   }
@@ -201,7 +253,7 @@ class Run {
     share_state(program_.buffers());  // each rank's statistics are of its own rows
     const Tensors averages = stepper_->averages();
     if (validation_ != nullptr) {
-      if (!judge_) judge_.emplace(program_, options_.options);
+      if (!judge_) judge_.emplace(judged(), options_.options);
       for (const auto& [name, tensor] : averages) judge_->set_state(name, tensor);
       progress_.validation = tally_.evaluate(*judge_, *validation_, cluster_);
     }
@@ -209,7 +261,7 @@ class Run {
     at_.of_epoch = tally_.empty();
     const double metric =
         (validation_ != nullptr ? progress_.validation : progress_.training).at(options_.monitor);
-    const double less_is_better = options_.maximise ? -metric : metric;
+    const double less_is_better = options_.maximise.value_or(higher_is_better(options_.monitor)) ? -metric : metric;
     scheduler_.observe(less_is_better);
     if (!(less_is_better < at_.best_metric)) return;
     at_.best_metric = less_is_better;
@@ -226,8 +278,7 @@ class Run {
     progress_.step = at_.step;
     progress_.epoch = at_.step / steps_in_epoch_;
     if (at_.step > first_step_) {
-      progress_.seconds =
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+      progress_.seconds = seconds_since(start_);
       progress_.seconds_left = progress_.seconds * static_cast<double>(progress_.steps - at_.step) /
                                static_cast<double>(at_.step - first_step_);
     }
@@ -244,11 +295,16 @@ class Run {
   std::unique_ptr<Loader> loader_;
   std::unique_ptr<Loader> validation_;
   std::unique_ptr<Stepper> stepper_;
+  std::optional<FrozenWeights> frozen_;
+  /// The state that was finite at the start, and must stay so.
+  std::vector<std::string> finite_;
   std::optional<Function> judge_;
   std::int64_t steps_in_epoch_ = 1;
 
   Progress progress_;
-  std::chrono::steady_clock::time_point start_;
+  Clock::time_point start_;
+  Clock::time_point saved_at_;
+  double seconds_to_save_ = 0;
   std::int64_t first_step_ = 0;
   std::int64_t saved_step_ = -1;
   bool wants_to_stop_ = false;
@@ -259,6 +315,15 @@ class Run {
 
 History train(const Program& program, const Data& data, const TrainOptions& options) {
   return training::Run(program, data, options).run();
+}
+
+std::map<std::string, std::string> checkpoint_notes(const training::Tensors& checkpoint) {
+  std::map<std::string, std::string> notes;
+  for (const auto& [name, tensor] : checkpoint) {
+    if (name.starts_with(training::note_prefix))
+      notes[name.substr(training::note_prefix.size())] = to_bytes(tensor);
+  }
+  return notes;
 }
 
 }  // namespace gradcut

@@ -34,6 +34,8 @@ class UpdateBuilder {
   UpdateBuilder(Program& program, Gradients gradients, const StepOptions& options)
       : program_(program), gradients_(std::move(gradients)), options_(options) {
     for (const ParameterGroup& group : options.groups) check_patterns(program, group.patterns);
+    for (Value& gradient : gradients_.values)
+      gradient = cast(gradient, master_dtype(gradient.dtype()));
     if (options.loss_scaling) multiply_gradients(1 / loss_scale(program, *options.loss_scaling));
     if (options.loss_scaling || options.skip_non_finite) check_gradients();
     if (options.loss_scaling) adapt_scale(*options.loss_scaling);
@@ -42,7 +44,7 @@ class UpdateBuilder {
 
   template <class Kind>
   void append(const Kind& optimiser, const Owns& owns) {
-    const std::vector<std::string> moments = moments_of(optimiser, {});
+    const std::vector<std::string> moments = moments_of(optimiser, {}, f32);
     const Value rate = setting(program_, "rate", optimiser.rate);
     if (is_adam<Kind>) {
       const Value steps = setting(program_, "step", 0);
@@ -53,21 +55,24 @@ class UpdateBuilder {
       const Value& weight = gradients_.parameters[i];
       // A process that does not update a weight still declares every setting, for the checkpoint.
       const bool is_own = !owns || owns(weight.name());
-      Part part{weight, gradients_.values[i], rate, {}, {}};
+      const DType dtype = master_dtype(weight.dtype());
+      const auto keep = [&](const std::string& moment) {
+        return is_own ? program_.buffer(moment_name(moment, weight.name()),
+                                        zeros(to_sizes(weight.shape()), dtype))
+                      : cast(weight, dtype);
+      };
+      const Value master = dtype == weight.dtype() ? Value() : keep("master");
+      Part part{weight, exact_weight(weight, master), gradients_.values[i], rate, {}, {}};
       apply_group(part, optimiser.weight_decay);
       if (part.decay.defined() && !std::is_same_v<Kind, AdamW>)
-        part.gradient += part.narrow(std::exchange(part.decay, {})) * weight;
-      for (const std::string& moment : moments) {
-        part.moments.push_back(
-            is_own ? program_.buffer(moment_name(moment, weight.name()),
-                                     zeros(to_sizes(weight.shape()), weight.dtype()))
-                   : weight);
-      }
+        part.gradient += part.narrow(std::exchange(part.decay, {})) * part.weight;
+      for (const std::string& moment : moments) part.moments.push_back(keep(moment));
       const Values next = next_state(optimiser, part);
       const Value share =
           options_.average ? 1 - setting(program_, "average_decay", *options_.average, 1) : Value();
       if (!is_own) continue;
-      update(weight, next[0]);
+      update(weight, cast(next[0], weight.dtype()));
+      if (master.defined()) update(master, next[0]);
       for (std::size_t k = 0; k < moments.size(); ++k) update(part.moments[k], next[k + 1]);
       if (share.defined()) follow(part, next[0], share);
     }
@@ -82,12 +87,21 @@ class UpdateBuilder {
   struct Part {
     Value narrow(const Value& number) const { return cast(number, weight.dtype()); }
 
+    Value parameter;
+    /// The parameter's value in the dtype of the arithmetic.
     Value weight;
     Value gradient;
     Value rate;
     Value decay;
     Values moments;
   };
+
+  /// A 16-bit weight loses a small step to rounding, so a float32 master copy takes the steps. An
+  /// element that its master does not round to has been set from outside, and starts afresh.
+  static Value exact_weight(const Value& weight, const Value& master) {
+    if (!master.defined()) return weight;
+    return where(cast(master, weight.dtype()) == weight, master, cast(weight, master.dtype()));
+  }
 
   void update(const Value& state, const Value& next) const {
     program_.update(state, is_finite_.defined() ? where(is_finite_, next, state) : next);
@@ -102,8 +116,7 @@ class UpdateBuilder {
   Value total(const Term& term) const {
     Value all;
     for (const Value& gradient : gradients_.values) {
-      const Value own =
-          cast(sum(term(gradient.dtype() == f64 ? gradient : cast(gradient, f32))), f64);
+      const Value own = cast(sum(term(gradient)), f64);
       all = all.defined() ? all + own : own;
     }
     return all;
@@ -139,7 +152,7 @@ class UpdateBuilder {
 
   void apply_group(Part& part, double decay) const {
     const auto group = std::ranges::find_if(options_.groups, [&](const ParameterGroup& any) {
-      return is_named(any.patterns, part.weight.name());
+      return is_named(any.patterns, part.parameter.name());
     });
     std::string decay_name = "weight_decay";
     if (group != options_.groups.end()) {
@@ -152,11 +165,11 @@ class UpdateBuilder {
   }
 
   void follow(const Part& part, const Value& next, const Value& share) const {
-    const Tensor start = program_.state(part.weight.name());
-    if (!start.defined())
-      refuse("the average of {} needs its tensor to start from", part.weight.name());
+    const std::string name = part.parameter.name();
+    const Tensor start = program_.state(name);
+    if (!start.defined()) refuse("the average of {} needs its tensor to start from", name);
     const Value average =
-        program_.buffer(moment_name("average", part.weight.name()), start.clone());
+        program_.buffer(moment_name("average", name), start.to(next.dtype()).clone());
     update(average, average + (next - average) * part.narrow(share));
   }
 
@@ -224,21 +237,24 @@ class UpdateBuilder {
 
 }  // namespace
 
-Gradients append_gradients(Program& program, const Value& loss, const StepOptions& options) {
+Gradients append_gradients(Program& program, const Value& loss, const StepOptions& options,
+ const Value& scale) {
   if (loss.rank() != 0) {
     refuse("the loss {} must be a scalar, not {}: take its mean or its sum", loss.name(),
            to_string(loss.type()));
   }
   if (program.has_value("optimiser.rate")) refuse("the program has an optimiser already");
   const Values parameters = trainable(program, options.freeze);
-  const Value scaled =
-      options.loss_scaling ? cast(loss, f64) * loss_scale(program, *options.loss_scaling) : loss;
+  const Value factor = options.loss_scaling ? loss_scale(program, *options.loss_scaling) : scale;
+  const Value scaled = factor.defined() ? cast(loss, f64) * factor : loss;
   const Values found = parameters.empty() ? Values() : gradients(scaled, parameters);
   Gradients reached;
   for (std::size_t i = 0; i < found.size(); ++i) {
     if (!found[i].defined()) continue;
     reached.parameters.push_back(parameters[i]);
-    reached.values.push_back(found[i]);
+    const Value gradient = cast(found[i], master_dtype(found[i].dtype()));
+    reached.values.push_back(scale.defined() ? gradient * cast(1 / scale, gradient.dtype())
+                                             : gradient);
   }
   if (reached.values.empty())
     refuse("there is nothing to train: {} depends on no parameter that is not frozen", loss.name());
@@ -251,7 +267,7 @@ void append_update(Program& program, Gradients gradients, const Optimiser& optim
   std::visit([&](const auto& kind) { builder.append(kind, owns); }, optimiser);
 }
 
-std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options) {
+std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options, DType weight) {
   std::vector<std::string> moments;
   if (const auto* sgd = std::get_if<SGD>(&optimiser)) {
     if (sgd->momentum != 0) moments = {"velocity"};
@@ -264,6 +280,7 @@ std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOption
   } else if (!std::holds_alternative<LBFGS>(optimiser)) {
     moments = {"mean", "square"};
   }
+  if (weight != master_dtype(weight)) moments.emplace_back("master");
   if (options.average) moments.emplace_back("average");
   return moments;
 }

@@ -105,9 +105,9 @@ TEST_CASE("a file of a newer version is refused by name, whatever else is new in
               {"newer.json", "version 2", "reads version 1"});
 
   gc::Batch tensors = gc::load_safetensors(stored("adam.checkpoint"));
-  tensors["checkpoint.version"] = gc::scalar(std::int64_t{2});
+  tensors["checkpoint.version"] = gc::scalar(std::int64_t{3});
   tensors.erase("checkpoint.checksum");
   gc::save_safetensors(tensors, folder / "newer.checkpoint");
   check_error([&] { gc::load_checkpoint(folder / "newer.checkpoint"); },
-              {"newer.checkpoint", "version 2", "reads version 1"});
+              {"newer.checkpoint", "version 3", "reads versions 1 to 2"});
 }

@@ -84,7 +84,8 @@ TEST_CASE("a trained model finds its columns by name") {
   const Outcome same = eval("a,b,c,d,e,kind\n1,2,3,4,5,0\n");
   REQUIRE(same.status == 0);
   CHECK(eval("kind,e,d,c,b,a,remark\n0,5,4,3,2,1,seen\n").out == same.out);
-  CHECK(eval("p,q,r,s,t,u\n1,2,3,4,5,0\n").out == same.out);
+  CHECK(eval("E,d,c,b, A ,Kind\n5,4,3,2,1,0\n").out == same.out);
+  CHECK(contains(eval("p,q,r,s,t,u\n1,2,3,4,5,0\n").err, "--features"));
   CHECK(eval("a,b,c,d,e,kind\n5,4,3,2,1,0\n").out != same.out);
   CHECK(contains(eval("a,b,see,d,e,kind\n1,2,3,4,5,0\n").err, "has no column c"));
   CHECK(contains(eval("a,b,c,d,e\n1,2,3,4,5\n").err, "has no target besides e"));
@@ -118,11 +119,11 @@ TEST_CASE("Ctrl-C saves and exits, and killing at any moment loses no checkpoint
   const auto saved_step = [&] {
     return gc::load_checkpoint(folder / "out.onnx.checkpoint").at("training.step").item();
   };
-  {
+  for (const int signal : {SIGINT, SIGHUP}) {
     const Process process(command);
     await_start(process);
     std::this_thread::sleep_for(std::chrono::milliseconds(50));
-    process.send(SIGINT);
+    process.send(signal);
     const Outcome outcome = process.wait();
     CHECK(outcome.status == 130);
     CHECK(contains(outcome.out, "--resume"));

@@ -1,0 +1,171 @@
+// The whole job of `gradcut train` and `gradcut eval`: from a model's file and data files to a tuned
+// file, or to metrics.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "gradcut/onnx/convert.hpp"
+#include "gradcut/train.hpp"
+
+#pragma GCC visibility push(default)
+namespace gradcut {
+
+/// The flags of `gradcut train`, under the same names. `option_table` and `--help` describe each. One
+/// that is not set takes its default or, on resuming, its value in the checkpoint.
+struct FineTuneOptions {
+  using Flag = std::optional<bool>;
+  using Count = std::optional<std::int64_t>;
+  using Unsigned = std::optional<std::uint64_t>;
+  using Number = std::optional<double>;
+  using Text = std::optional<std::string>;
+  using List = std::vector<std::string>;
+
+  Text loss = {};
+  Number smoothing = {};
+
+  // The data.
+  List target = {};
+  List features = {};
+  Number scale = {};
+  Text delimiter = {};
+  Text decimal = {};
+  Flag header = {};
+  Text encoding = {};
+
+  // Importing the model.
+  Flag training = {};
+  List train = {};
+  List freeze = {};
+  List outputs = {};
+  Flag tie = {};
+  Flag untie = {};
+  Flag recognise = {};
+  Flag free_batch = {};
+  List dims = {};
+
+  // New weights.
+  Count head = {};
+  Count lora = {};
+  Number lora_alpha = {};
+  List lora_weights = {};
+
+  // The loop.
+  Count epochs = {};
+  Count batch = {};
+  Count accumulate = {};
+  Unsigned seed = {};
+  Flag shuffle = {};
+  Flag prefetch = {};
+  List validation = {};
+  Number validation_share = {};
+  Text monitor = {};
+  Count patience = {};
+  Flag keep_best = {};
+  Text log = {};
+  Text curve = {};
+  Text checkpoint = {};
+  Count checkpoint_every = {};
+  Number checkpoint_seconds = {};
+  Flag resume = {};
+
+  // The optimiser.
+  Text optimiser = {};
+  Number rate = {};
+  Number weight_decay = {};
+  Number momentum = {};
+  Flag nesterov = {};
+  Number beta1 = {};
+  Number beta2 = {};
+  Number alpha = {};
+  Flag centred = {};
+  Number epsilon = {};
+  Count iterations = {};
+  Count history = {};
+  List group = {};
+  Number clip_norm = {};
+  Number clip_value = {};
+  Number average = {};
+  Flag skip_non_finite = {};
+  Text precision = {};
+  Flag shard_optimiser = {};
+
+  // The schedule.
+  Text schedule = {};
+  Count warm_up = {};
+  Number decay_end = {};
+  Number decay_factor = {};
+  Count decay_every = {};
+  Count decay_patience = {};
+
+  // Where it runs.
+  Text device = {};
+  Count threads = {};
+  Unsigned memory_budget = {};
+};
+
+/// How the host follows a run, and takes part in it.
+struct FineTuneHost {
+  /// Gets the lines that the tool prints: what is trained, how the data is read, and each choice that
+  /// was made. They hold users' names as they are.
+  std::function<void(const std::string& line)> say = {};
+  /// Sees what the importer has decided.
+  std::function<void(const onnx::Imported&)> on_import = {};
+  std::vector<TrainingCallback> callbacks = {};
+  /// Only its first rank says anything, or writes.
+  std::shared_ptr<Cluster> cluster = {};
+};
+
+/// Trains an ONNX file or a program file on data files, as `load_data` takes them, and writes the
+/// result to `output`, which ends in `.onnx` or `.json`. An interrupted run writes its checkpoint
+/// instead.
+History fine_tune(const std::string& model, const std::vector<std::string>& data,
+                  const std::string& output, const FineTuneOptions& options,
+                  const FineTuneHost& host = {});
+
+/// The loss and the metrics of a model's file on data files.
+Metrics evaluate_file(const std::string& model, const std::vector<std::string>& data,
+                      const FineTuneOptions& options);
+
+/// One field of `FineTuneOptions`. The tool makes its flags from these, C its settings, and Python
+/// its keywords.
+struct OptionInfo {
+  /// What takes an option besides `fine_tune`, as bits.
+  enum Use : std::uint8_t { importing = 1, evaluating = 2, running = 4, updating = 8, stepping = 16 };
+  /// What becomes of it on resuming.
+  enum class Resuming : std::uint8_t {
+    free,       ///< the checkpoint does not keep it
+    inherited,  ///< it comes from the checkpoint, unless it is given
+    fixed,      ///< likewise, and another value is an error
+  };
+  using Options = FineTuneOptions;
+  using Field = std::variant<Options::Flag Options::*, Options::Count Options::*,
+                             Options::Unsigned Options::*, Options::Number Options::*,
+                             Options::Text Options::*, Options::List Options::*>;
+
+  /// As in `--weight-decay`.
+  std::string flag() const;
+
+  std::string name;
+  Field field;
+  std::string help;
+  unsigned uses = 0;
+  Resuming resuming = Resuming::fixed;
+  /// The only texts that it takes, if there are such.
+  std::vector<std::string> choices = {};
+  std::string heading = {};
+};
+const std::vector<OptionInfo>& option_table();
+
+/// Throws for options that are out of range, or that do not go together.
+void check_options(const FineTuneOptions& options);
+/// The options that are for importing, as the importer takes them.
+onnx::ImportOptions import_options(const FineTuneOptions& options);
+
+}  // namespace gradcut
+#pragma GCC visibility pop

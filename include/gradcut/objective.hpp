@@ -1,0 +1,46 @@
+// A model with a loss after its first output, ready for `train` and `evaluate`.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gradcut/data_mapping.hpp"
+
+#pragma GCC visibility push(default)
+namespace gradcut {
+
+/// `cross_entropy`, `binary_cross_entropy`, `mse`, `l1`, `huber` and `next_token`.
+const std::vector<std::string>& loss_names();
+/// Whether a loss takes a target. The name of an output takes none.
+TargetUse target_use(const std::string& loss);
+
+/// Of `make_objective`.
+struct ObjectiveOptions {
+  /// One of `loss_names()`, or an output of the model, whose mean is then the loss.
+  std::string loss;
+  /// The share of each label that cross-entropy spreads over all classes.
+  double smoothing = 0;
+};
+
+/// What `make_objective` returns for data.
+struct Objective {
+  /// It shares the model's tensors. Its outputs are the loss and the metrics.
+  Program program;
+  Data rows;
+};
+
+/// Checks the data, and has the program cast, reshape and scale each batch of it for the model. A
+/// final Sigmoid is left out for `binary_cross_entropy`, and a final Softmax for `cross_entropy` and
+/// `next_token`, since those losses apply them. The model itself is not changed.
+Objective make_objective(const Program& model, const MappedData& data,
+                         const ObjectiveOptions& options);
+
+/// The same program for batches that you bring. It takes the model's inputs as they are, and then
+/// `target_name` if the loss needs a target, or if its type is given. By default that is i64 labels
+/// for `cross_entropy`, and like the output for the other losses.
+Program make_objective(const Program& model, const ObjectiveOptions& options,
+                       const std::optional<Type>& target = {});
+
+}  // namespace gradcut
+#pragma GCC visibility pop

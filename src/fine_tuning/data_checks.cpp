@@ -1,0 +1,98 @@
+#include "fine_tuning/data_checks.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/fail.hpp"
+
+namespace gradcut::fine_tuning {
+namespace {
+
+/// Shows whole rows to `visit`, as doubles, until that returns false.
+template <class Visit>
+void for_each_part(const Tensor& tensor, const Visit& visit) {
+  constexpr std::int64_t elements_at_once = 1 << 16;
+  if (tensor.count() == 0) return;
+  const Data data = dataset({{"", tensor.rank() == 0 ? tensor.reshape({1}) : tensor}});
+  const std::int64_t step = elements_at_once / (tensor.count() / data->size()) + 1;
+  for (std::int64_t first = 0; first < data->size(); first += step) {
+    std::vector<std::int64_t> rows(std::min(step, data->size() - first));
+    std::iota(rows.begin(), rows.end(), first);
+    const Tensor part = data->read(rows, 0).at("").to(f64);
+    if (!visit(part.read<double>())) return;
+  }
+}
+
+struct Range {
+  double least = INFINITY;
+  double most = -INFINITY;
+};
+
+/// Throws for a NaN, and if `is_whole` for a fraction.
+Range range_of(const DataTensor& data, bool is_whole, std::optional<double> skipped = {}) {
+  Range range;
+  for_each_part(data.tensor, [&](std::span<const double> numbers) {
+    for (const double x : numbers) {
+      if (is_whole ? x != std::trunc(x) : std::isnan(x))
+        fail("{} must hold {}, but has {}", data.source, is_whole ? "whole numbers" : "numbers", x);
+      if (x != skipped) range = {std::min(range.least, x), std::max(range.most, x)};
+    }
+    return true;
+  });
+  return range;
+}
+
+}  // namespace
+
+void require_castable(const DataTensor& data, DType integer) {
+  if (data.tensor.dtype() == integer || (integer == i64 && !is_float(data.tensor.dtype()))) return;
+  const auto [least, most] = range_of(data, true);
+  for (const double end : {least, most}) {
+    if (least <= most && scalar(end).to(integer).item() != end)
+      fail("{} has {}, which the model's input of {} cannot hold", data.source, end,
+           to_string(integer));
+  }
+}
+
+void require_labels(const DataTensor& data, std::optional<std::int64_t> classes) {
+  const auto [least, most] = range_of(data, true, ignored_label);
+  if (least > most) fail("every label in {} is {}, which is ignored", data.source, ignored_label);
+  const double count = classes ? static_cast<double>(*classes) : INFINITY;
+  if (least >= 0 && most < count) return;
+  std::string hint = "give the model a new --head with more outputs, or number the classes from 0";
+  if (least < 0) hint = fmt::format("a label that does not count must be {}", ignored_label);
+  if (least >= 1 && most == count) hint = "these seem to start at 1, so subtract 1 from each";
+  fail("{} has labels from {} to {}, but the model's {} classes are 0 to {}: {}", data.source, least,
+       most, count, count - 1, hint);
+}
+
+void require_probabilities(const DataTensor& data, const std::string& loss) {
+  const auto [least, most] = range_of(data, false);
+  // Probabilities that were computed in float32 may pass 1 by its rounding.
+  if (least >= 0 && most <= 1 + 1e-6) return;
+  std::string hint;
+  if (least == 1 && most == 2) hint = ": these seem to start at 1, so subtract 1 from each";
+  if (least == -1 && most == 1) hint = ": write the negative class as 0";
+  fail("{} must lie from 0 to 1 for {}, but has {} to {}{}", data.source, loss, least, most, hint);
+}
+
+bool sums_to_one(const DataTensor& data, std::int64_t axis) {
+  const Sizes& sizes = data.tensor.sizes();
+  const std::int64_t classes = sizes[axis];
+  const std::int64_t inner =
+      std::accumulate(sizes.begin() + axis + 1, sizes.end(), std::int64_t{1}, std::multiplies());
+  bool holds = true;
+  for_each_part(data.tensor, [&](std::span<const double> numbers) {
+    for (std::int64_t place = 0; place < std::ssize(numbers) / classes; ++place) {
+      double total = 0;
+      for (std::int64_t i = 0; i < classes; ++i)
+        total += numbers[(place / inner * classes + i) * inner + place % inner];
+      holds &= total == 0 || std::abs(total - 1) < 0.02;
+    }
+    return false;
+  });
+  return holds;
+}
+
+}  // namespace gradcut::fine_tuning

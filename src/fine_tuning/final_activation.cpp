@@ -1,0 +1,126 @@
+#include "fine_tuning/final_activation.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/blocks.hpp"
+
+namespace gradcut::fine_tuning {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+
+/// These ops move or pick the elements of their first operand, and compute nothing.
+bool is_view(const Node& node) {
+  constexpr std::array<std::string_view, 13> views{
+      "identity", "copy",    "reshape",   "reshape_like", "flatten",   "unflatten",     "squeeze",
+      "unsqueeze", "permute", "broadcast", "broadcast_like", "slice", "gather"};
+  return std::ranges::count(views, node.op->name) > 0;
+}
+
+/// The axis of a view's result that holds all of one axis of its operand, and nothing else.
+std::optional<std::int64_t> follow_axis(const Node& view, const Shape& from, const Shape& to,
+                                        std::int64_t axis) {
+  if (view.is("permute")) {
+    const Ints& order = view.attributes.get<Ints>("order");
+    return std::ranges::find(order, axis) - order.begin();
+  }
+  const std::int64_t added = std::ssize(to) - std::ssize(from);
+  if (view.is("slice") || view.is("gather")) {
+    const auto picked = view.attributes.get<std::int64_t>("axis");
+    if (picked == axis && from != to) return std::nullopt;
+    return axis < picked ? axis : axis + added;
+  }
+  if (view.is("broadcast") || view.is("broadcast_like")) return axis + added;
+  const Dim inner = element_count({from.begin() + axis + 1, from.end()});
+  for (std::int64_t place = std::ssize(to) - 1; place >= 0; --place) {
+    if (to[place] == from[axis] && element_count({to.begin() + place + 1, to.end()}) == inner)
+      return place;
+  }
+  return std::nullopt;
+}
+
+class Unwrapper {
+ public:
+  explicit Unwrapper(bool is_softmax) : is_softmax_(is_softmax) {}
+
+  /// Emitting ops moves the graph's nodes, so this works on copies of them.
+  std::optional<Logits> unwrap(Value y, int depth = 0) const {
+    constexpr int deepest = 64;
+    Graph& graph = Graph::of(y);
+    std::vector<Node> views;
+    std::optional<Logits> logits;
+    while (const Node* producer = is_float(y.dtype()) ? graph.producer(graph.id(y)) : nullptr) {
+      const Node node = *producer;
+      if (!node.is("cast") && !is_view(node)) {
+        if (depth < deepest) logits = operand_of(node, y, depth + 1);
+        break;
+      }
+      if (is_view(node)) views.push_back(node);
+      y = graph.handle(node.inputs[0]);
+    }
+    for (auto view = views.rbegin(); logits && view != views.rend(); ++view) {
+      Values operands = graph.handles(view->inputs);
+      const Value x = operands[0] = logits->value;
+      logits->value = gradcut::apply(view->op->name, operands, view->attributes)[0];
+      if (!is_softmax_) continue;
+      const auto axis = follow_axis(*view, x.shape(), logits->value.shape(), logits->axis);
+      if (!axis)
+        fail(
+            "the model ends in a Softmax over {}, whose classes are not one dim of its output {}: "
+            "name the logits with --outputs",
+            to_string(x.type()), to_string(logits->value.type()));
+      logits->axis = *axis;
+    }
+    return logits;
+  }
+
+ private:
+  std::optional<Logits> operand_of(const Node& node, const Value& y, int depth) const {
+    Graph& graph = Graph::of(y);
+    Values operands = graph.handles(node.inputs);
+    if (is_softmax_ ? node.is("softmax") || node.is("log_softmax") : node.is("sigmoid"))
+      return Logits{operands[0], std::ssize(y.shape()) - 1};
+    if (node.is("scan")) return within_loop(node, y, depth);
+    if (is_softmax_ || !node.is("concat")) return std::nullopt;
+    for (Value& part : operands) {
+      const std::optional<Logits> own = unwrap(part, depth);
+      if (!own) return std::nullopt;
+      part = cast(own->value, y.dtype() == f64 ? f64 : f32);
+    }
+    return Logits{gradcut::apply("concat", operands, node.attributes)[0], 0};
+  }
+
+  /// A model whose batch size was baked in may run as a loop over chunks.
+  std::optional<Logits> within_loop(const Node& node, const Value& y, int depth) const {
+    Graph& graph = Graph::of(y);
+    const auto index = std::ranges::find(node.outputs, graph.id(y)) - node.outputs.begin();
+    const auto* carries = std::get_if<std::int64_t>(node.attributes.find("carries"));
+    if (carries != nullptr && index < *carries) return std::nullopt;
+    auto body = std::make_shared<Program>(*node.attributes.get<Block>("body"));
+    const std::optional<Logits> inner = unwrap(body->outputs()[index], depth);
+    if (!inner) return std::nullopt;
+    Graph::of(*body).results[index].value = Graph::of(*body).id(inner->value);
+    Attributes attributes = node.attributes;
+    attributes.set("body", Block(std::move(body)));
+    return Logits{gradcut::apply("scan", graph.handles(node.inputs), attributes)[index],
+                  inner->axis + 1};
+  }
+
+  bool is_softmax_;
+};
+
+}  // namespace
+
+std::optional<Value> before_sigmoid(const Value& y) {
+  const std::optional<Logits> logits = Unwrapper(false).unwrap(y);
+  return logits ? std::optional(logits->value) : std::nullopt;
+}
+
+std::optional<Logits> before_softmax(const Value& y) { return Unwrapper(true).unwrap(y); }
+
+}  // namespace gradcut::fine_tuning

@@ -1,0 +1,246 @@
+#include "gradcut/fine_tune.hpp"
+
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "base/fail.hpp"
+#include "fine_tuning/model_file.hpp"
+#include "fine_tuning/options.hpp"
+#include "fine_tuning/plan_text.hpp"
+#include "fine_tuning/resuming.hpp"
+#include "gradcut/io.hpp"
+#include "io/files.hpp"
+
+namespace gradcut {
+namespace fine_tuning {
+namespace {
+
+namespace fs = std::filesystem;
+using Event = Progress::Event;
+using Names = std::vector<std::string>;
+
+/// Whether the target has something for each token, and not one label or one output for each row.
+bool is_by_token(const MappedData& data, std::int64_t outputs) {
+  const auto target = data.tensors.find(target_name);
+  if (target == data.tensors.end() || target->second.rank() < 2 || target->second.count() == 0)
+    return false;
+  const std::int64_t in_row = target->second.count() / target->second.sizes()[0];
+  return in_row != 1 && in_row != outputs;
+}
+
+class Job {
+ public:
+  Job(std::string model, Names data, std::string output, FineTuneOptions options,
+      const FineTuneHost& host)
+      : model_path_(std::move(model)),
+        data_files_(std::move(data)),
+        output_(std::move(output)),
+        options_(std::move(options)),
+        host_(host),
+        is_first_(host.cluster == nullptr || host.cluster->rank() == 0),
+        checkpoint_(options_.checkpoint.value_or(output_ + ".checkpoint")) {}
+
+  History run() {
+    std::error_code ignored;
+    std::optional<SavedRun> saved;
+    if (options_.resume == true && fs::exists(checkpoint_, ignored))
+      options_ = saved.emplace(checkpoint_).continued(options_);
+    check_options(options_);
+    options_ = with_defaults(options_);
+    objective_options_ = objective_options(options_);
+
+    ModelFile file(model_path_, options_);
+    if (is_first_) check_outputs();
+    const std::int64_t checksum = file.checksum();
+    open(file, saved && saved->stacks_head());
+    if (saved) saved->require_model(checksum, model_, model_path_);
+    saved.reset();
+
+    const Program adapted = with_adapters();
+    TrainOptions loop = train_options(options_);
+    loop.checkpoint = checkpoint_;
+    loop.cluster = host_.cluster;
+    Objective objective = make_objective(adapted, data_, objective_options_);
+    objective.program = in_precision(std::move(objective.program), options_);
+    add_validation(adapted, objective, loop);
+    if (!options_.rate) choose_rate(objective, loop);
+    loop.notes = notes_of(options_, checksum);
+    add_callbacks(adapted, loop);
+
+    History history = train(objective.program, objective.rows, loop);
+    if (!is_first_) return history;
+    if (history.end == History::End::interrupted) {
+      say("interrupted: the same command with --resume goes on from " + checkpoint_);
+    } else {
+      write_model(file, options_.lora ? merge_lora(model_, adapted) : model_, history);
+    }
+    write_reports(history, true);
+    return history;
+  }
+
+ private:
+  void say(const std::string& line) const {
+    if (is_first_ && host_.say) host_.say(line);
+  }
+
+  /// So that hours of training are not lost to a mistyped folder, nor an input to an output.
+  void check_outputs() const {
+    if (!is_onnx_path(output_) && io::extension_of(output_) != ".json")
+      fail("the output {} must end in .onnx or .json", output_);
+    //GUARD
+  }
+
+  /// Sets the model and its data.
+  void open(ModelFile& file, bool stacks_head) {
+    const TargetUse use = target_use(objective_options_.loss);
+    const auto import = [&](const ModelFile& from) {
+      onnx::Imported imported = from.open();
+      model_ = imported.program;
+      if (!options_.head) return imported;
+      // A new head has other classes, and perhaps another target.
+      const DataSchema old = schema_of(model_);
+      store_schema({.features = old.features, .scale = old.scale}, model_);
+      return imported;
+    };
+    HeadOptions head{.outputs = options_.head.value_or(0),
+                     .after = stacks_head ? file.first_output() : "",
+                     .pools = objective_options_.loss != "next_token",
+                     .loss = objective_options_.loss,
+                     .seed = options_.seed.value_or(0)};
+    const ModelFile headless = file;
+    if (options_.head) head_ = file.add_head(head);
+    onnx::Imported imported = import(file);
+    data_ = load_data(model_, data_files_, use, data_options(options_));
+    if (options_.head && head.pools && is_by_token(data_, head.outputs)) {
+      head.pools = false;
+      file = headless;
+      head_ = file.add_head(head);
+      imported = import(file);
+    }
+    store_schema(data_.schema, model_);
+    if (is_first_ && host_.on_import) host_.on_import(imported);
+  }
+
+  Program with_adapters() const {
+    if (!options_.lora) return model_;
+    LoraOptions lora{.rank = *options_.lora,
+                     .weights = options_.lora_weights,
+                     .seed = options_.seed.value_or(0)};
+    if (options_.lora_alpha) lora.alpha = *options_.lora_alpha;
+    if (head_) lora.train = {head_->name + ".weight", head_->name + ".bias"};
+    return add_lora(model_, lora);
+  }
+
+  void add_validation(const Program& adapted, Objective& objective, TrainOptions& loop) const {
+    if (options_.validation_share) {
+      const DataSplit parts = split_data(objective.rows, *options_.validation_share, loop.seed);
+      objective.rows = parts.training;
+      loop.validation = parts.validation;
+    }
+    if (options_.validation.empty()) return;
+    // The model has the training data's schema by now, so these files are read alike.
+    const MappedData data = load_data(model_, options_.validation,
+                                      target_use(objective_options_.loss), data_options(options_));
+    if (data.schema.classes != data_.schema.classes)
+      fail("the validation's target is not of the same kind as the training's");
+    Objective own = make_objective(adapted, data, objective_options_);
+    loop.validation = own.rows;
+    loop.validation_program = in_precision(std::move(own.program), options_);
+  }
+
+  void choose_rate(const Objective& objective, TrainOptions& loop) {
+    const RateChoice choice = gradcut::choose_rate(objective.program, objective.rows, loop);
+    options_.rate = choice.rate;
+    std::visit([&](auto& kind) { kind.rate = choice.rate; }, loop.optimiser);
+    if (!choice.losses.empty()) rate_line_ = rate_line(choice);
+  }
+
+  void add_callbacks(const Program& adapted, TrainOptions& loop) const {
+    // The log and the curve are written whole, so a run of many short epochs writes them seldom.
+    constexpr double seconds_between_reports = 5;
+    const auto report = [&, reported = -seconds_between_reports](const Progress& progress) mutable {
+      if (progress.event == Event::start) {
+        if (head_) say("head    " + head_->choice);
+        if (!rate_line_.empty()) say(rate_line_);
+        for (const std::string& line : plan_lines(progress, adapted, data_, loop)) say(line);
+      }
+      if (progress.event == Event::epoch && progress.epoch < progress.epochs &&
+          progress.seconds - reported >= seconds_between_reports) {
+        write_reports(progress.history, false);
+        reported = progress.seconds;
+      }
+      return true;
+    };
+    // The host's come first, so that it is ready for a signal once it has seen the plan.
+    loop.callbacks = host_.callbacks;
+    if (is_first_) loop.callbacks.emplace_back(report);
+  }
+
+  /// A pipe or a device gets only the last version.
+  void write_reports(const History& history, bool is_last) const {
+    const auto takes = [&](const FineTuneOptions::Text& path) {
+      std::error_code ignored;
+      return path && (is_last || !fs::is_other(*path, ignored));
+    };
+    if (takes(options_.log)) save_file(to_csv(history), options_.log.value_or(""));
+    if (takes(options_.curve)) save_file(to_svg(history), options_.curve.value_or(""));
+  }
+
+  void write_model(const ModelFile& file, const Program& trained, const History& history) const {
+    try {
+      file.write(trained, output_);
+    } catch (const Error& error) {
+      if (!history.checkpoint_error.empty()) throw;
+      fail("{}; the run is kept in {}, so the same command with --resume has only to write it",
+           error.what(), checkpoint_);
+    }
+    // A checkpoint that was not asked for has served its purpose.
+    if (std::error_code ignored; !options_.checkpoint) fs::remove(checkpoint_, ignored);
+    if (history.end == History::End::stopped_early)
+      say(fmt::format("stopped early; the best epoch was {}", history.best_epoch));
+    say(fmt::format("wrote {}{}", output_,
+                    options_.keep_best == true ? fmt::format(", as of epoch {}", history.best_epoch)
+                                               : ""));
+  }
+
+  std::string model_path_;
+  Names data_files_;
+  std::string output_;
+  FineTuneOptions options_;
+  const FineTuneHost& host_;
+  bool is_first_;
+  std::string checkpoint_;
+  ObjectiveOptions objective_options_;
+  Program model_;
+  MappedData data_;
+  std::optional<Head> head_;
+  std::string rate_line_;
+};
+
+}  // namespace
+}  // namespace fine_tuning
+
+History fine_tune(const std::string& model, const std::vector<std::string>& data,
+                  const std::string& output, const FineTuneOptions& options,
+                  const FineTuneHost& host) {
+  return fine_tuning::Job(model, data, output, options, host).run();
+}
+
+Metrics evaluate_file(const std::string& model, const std::vector<std::string>& data,
+                      const FineTuneOptions& options) {
+  using namespace fine_tuning;
+  check_options(options);
+  for (const OptionInfo& option : option_table()) {
+    if ((option.uses & OptionInfo::evaluating) == 0 && to_text(options, option))
+      fail("{} is for training, and not for evaluating", option.flag());
+  }
+  const ObjectiveOptions loss = objective_options(options);
+  const Program program = ModelFile(model, options).open().program;
+  const Objective objective = make_objective(
+      program, load_data(program, data, target_use(loss.loss), data_options(options)), loss);
+  const TrainOptions loop = train_options(options);
+  return evaluate(objective.program, objective.rows, loop.batch, loop.options);
+}
+
+}  // namespace gradcut

@@ -1,0 +1,62 @@
+// Where a new head goes, which is decided alike for an ONNX graph and for a program.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "gradcut/head.hpp"
+
+namespace gradcut::fine_tuning {
+
+/// The op that makes a value, as far as the choice needs to know it.
+struct Producer {
+  enum class Kind : std::uint8_t {
+    softmax,
+    log_softmax,
+    sigmoid,
+    view,        ///< a cast or a change of shape
+    adjustment,  ///< what may follow a last layer, such as a bias or a pool
+    linear,
+    convolution,
+  };
+
+  Kind kind;
+  /// The operand that comes from the data.
+  std::string input;
+  /// Of a layer: its module's path, and the name of its weight.
+  std::string module = {};
+  std::string weight = {};
+};
+/// Nothing for an op of none of those kinds, and for an input.
+using FindProducer = std::function<std::optional<Producer>(const std::string& value)>;
+
+struct HeadChoice {
+  /// The value that the head takes.
+  std::string features;
+  /// The replaced layer was a convolution, so the channels are dim 1.
+  bool has_channels_first = false;
+  /// The classifier's final activation, if it stays.
+  std::optional<Producer::Kind> activation = {};
+  std::string reason = {};
+};
+HeadChoice choose_place(const std::string& output, const FindProducer& find,
+                        const HeadOptions& options);
+
+enum class Pooling : std::uint8_t { none, tokens, masked_tokens, image };
+inline constexpr const char* head_mask_name = "attention_mask";
+
+/// The head's first weights, and how the features come to them.
+struct HeadLayer {
+  Pooling pooling = Pooling::none;
+  Tensor weight;
+  Tensor bias;
+};
+/// `mask` is the type of the model's `attention_mask`, if it has one.
+HeadLayer make_layer(const HeadChoice& choice, const Type& features, const std::optional<Type>& mask,
+                     const HeadOptions& options);
+
+/// `head`, or that with a number if `is_taken` says that the model has its parameters' names.
+Head name_head(const HeadChoice& choice, const HeadLayer& layer,
+               const std::function<bool(const std::string&)>& is_taken);
+
+}  // namespace gradcut::fine_tuning

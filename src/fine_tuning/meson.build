@@ -1,0 +1,14 @@
+sources += files(
+  'data_checks.cpp',
+  'final_activation.cpp',
+  'fine_tune.cpp',
+  'head_choice.cpp',
+  'head_in_onnx.cpp',
+  'head_in_program.cpp',
+  'model_file.cpp',
+  'objective.cpp',
+  'option_table.cpp',
+  'options.cpp',
+  'plan_text.cpp',
+  'resuming.cpp',
+)

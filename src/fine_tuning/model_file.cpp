@@ -1,0 +1,114 @@
+#include "fine_tuning/model_file.hpp"
+
+#include "base/fail.hpp"
+#include "gradcut/io.hpp"
+#include "gradcut/onnx.hpp"
+#include "io/files.hpp"
+#include "io/onnx/walk.hpp"
+#include "train/common.hpp"
+#include "train/saved_state.hpp"
+
+namespace gradcut::fine_tuning {
+namespace {
+
+template <class Action>
+auto naming(const std::string& path, const Action& action) {
+  try {
+    return action();
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace
+
+bool is_onnx_path(const std::string& path) { return io::extension_of(path) == ".onnx"; }
+
+ModelFile::ModelFile(std::string path, const FineTuneOptions& options)
+    : path_(std::move(path)), options_(import_options(options)) {
+  if (is_onnx_path(path_)) {
+    onnx_ = onnx::read_model(path_);
+    return;
+  }
+  if (!options_.train.empty() || !options_.dims.empty() || !options_.untie || !options_.recognise ||
+      options_.free_batch)
+    fail(
+        "{} is not an .onnx file, so of the import options only --training, --freeze and --outputs "
+        "apply",
+        path_);
+  program_ = load(path_);
+  training::freeze_named(program_, options_.freeze);
+}
+
+std::int64_t ModelFile::checksum() const {
+  std::int64_t sum = 0;
+  const auto add = [&](const auto& part) { sum = training::checksum(part, sum); };
+  if (!onnx_) {
+    for (const Op& op : program_.ops()) add(op.name);
+    for (const Value& state : training::state_of(program_)) {
+      if (const Tensor tensor = program_.state(state.name()); tensor.defined()) add(tensor);
+    }
+    return sum;
+  }
+  onnx::walk(*onnx_, [&](const onnx::Node& node) {
+    add(fmt::format("{}({}){}", node.op, join(node.inputs), join(node.outputs)));
+    for (const onnx::Attribute& attribute : node.attributes) {
+      add(attribute.name + join(attribute.strings));
+      for (const std::int64_t number : attribute.integers) add(std::to_string(number));
+      for (const float number : attribute.reals) add(scalar(number));
+    }
+  });
+  onnx::walk(*onnx_, [&](const onnx::StoredTensor& stored) {
+    if (stored.raw) {
+      add(stored.raw->view);
+    } else if (onnx::dtype_for(stored.element)) {
+      add(naming(path_, [&] { return onnx::to_tensor(stored); }));
+    }
+  });
+  return sum;
+}
+
+Head ModelFile::add_head(HeadOptions options) {
+  if (!options_.outputs.empty()) options.after = std::exchange(options_.outputs, {})[0];
+  return head_.emplace(naming(path_, [&] {
+    return onnx_ ? gradcut::add_head(*onnx_, options, options_.dims)
+                 : gradcut::add_head(program_, options);
+  }));
+}
+
+std::string ModelFile::first_output() const {
+  if (onnx_ ? onnx_->graph.outputs.empty() : program_.outputs().empty())
+    fail("{} has no output", path_);
+  return onnx_ ? onnx_->graph.outputs[0].name : program_.outputs()[0].name();
+}
+
+onnx::Imported ModelFile::open() const {
+  return naming(path_, [&] {
+    if (!onnx_) {
+      Program program = program_;
+      if (!options_.outputs.empty()) program.clear_outputs();
+      for (const std::string& name : options_.outputs) program.output(name, program.value(name));
+      onnx::Imported imported;
+ imported.program = std::move(program);
+ return imported;
+    }
+    onnx::Imported imported = onnx::import_model(*onnx_, options_);
+    // The patterns are for the file's own weights, so `*` leaves a new head to train.
+    for (const char* part : {".weight", ".bias"}) {
+      if (head_) imported.program.freeze(head_->name + part, false);
+    }
+    return imported;
+  });
+}
+
+void ModelFile::write(const Program& trained, const std::string& path) const {
+  if (!onnx_ || !is_onnx_path(path)) {
+    save(trained, path);
+    return;
+  }
+  onnx::Model written = *onnx_;
+  onnx::store_weights(trained, written);
+  onnx::write_model(written, path);
+}
+
+}  // namespace gradcut::fine_tuning

@@ -1,0 +1,292 @@
+#include "fine_tuning/options.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <set>
+
+#include "base/fail.hpp"
+#include "gradcut/autocast.hpp"
+#include "gradcut/detail/optimiser_settings.hpp"
+
+namespace gradcut {
+namespace fine_tuning {
+namespace {
+
+using Decay = decltype(Schedule::decay);
+
+template <class Number>
+std::optional<Number> number_in(std::string_view text) {
+  Number number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number)
+                                                                  : std::nullopt;
+}
+
+/// The field of the option that has this name and this type.
+template <class T, class AnyOptions>
+auto& field_of(AnyOptions& options, const std::string& name) {
+  const auto option = std::ranges::find(option_table(), name, &OptionInfo::name);
+  return options.*std::get<std::optional<T> FineTuneOptions::*>(option->field);
+}
+
+/// Calls `visit(name, setting)` for each setting of an optimiser and of a decay. The names are those
+/// of the options.
+template <class Visit>
+void for_each_setting(Optimiser& optimiser, Decay& decay, const Visit& visit) {
+  detail::for_each_setting(optimiser, visit);
+  std::visit(
+      [&](auto& kind) {
+        if constexpr (requires { kind.end; }) visit("decay_end", kind.end);
+        if constexpr (requires { kind.factor; }) visit("decay_factor", kind.factor);
+        if constexpr (requires { kind.every; }) visit("decay_every", kind.every);
+        if constexpr (requires { kind.patience; }) visit("decay_patience", kind.patience);
+      },
+      decay);
+}
+
+const std::map<std::string, Decay>& decays_by_name() {
+  static const std::map<std::string, Decay> decays{{"constant", NoDecay{}},
+                                                   {"linear", LinearDecay{}},
+                                                   {"cosine", CosineDecay{}},
+                                                   {"step", StepDecay{}},
+                                                   {"plateau", PlateauDecay{}}};
+  return decays;
+}
+
+/// The chosen kinds, with their default settings.
+struct Kinds {
+  explicit Kinds(const FineTuneOptions& options)
+      : optimiser_name(options.optimiser.value_or("adamw")),
+        decay_name(options.schedule.value_or("constant")),
+        optimiser(detail::optimisers_by_name().at(optimiser_name)),
+        decay(decays_by_name().at(decay_name)) {}
+
+  std::string optimiser_name;
+  std::string decay_name;
+  Optimiser optimiser;
+  Decay decay;
+};
+
+ParameterGroup group_of(std::string_view text) {
+  const std::size_t sign = text.rfind('=');
+  const std::size_t colon = text.find(':', sign);
+  const auto factor = number_in<double>(text.substr(sign + 1, colon - sign - 1));
+  const auto decay = colon == text.npos ? std::nullopt : number_in<double>(text.substr(colon + 1));
+  if (sign == text.npos || !factor || (colon != text.npos && !decay))
+    fail("--group: expected PATTERN=FACTOR or PATTERN=FACTOR:DECAY, not {}", printable(text));
+  return {{std::string(text.substr(0, sign))}, *factor, decay};
+}
+
+/// `tab` stands for a tab.
+std::optional<char> mark_of(const char* flag, const FineTuneOptions::Text& text,
+                            const std::vector<std::string>& choices) {
+  if (!text) return std::nullopt;
+  if (std::ranges::count(choices, *text) == 0)
+    fail("{}: {} is not one of {}", flag, printable(*text), join(choices, " "));
+  return text == "tab" ? '\t' : text->front();
+}
+
+void check_value(const FineTuneOptions& options, const OptionInfo& option) {
+  std::visit(
+      [&]<class Field>(Field FineTuneOptions::* field) {
+        const Field& value = options.*field;
+        if constexpr (std::is_same_v<Field, FineTuneOptions::Text>) {
+          if (value && !option.choices.empty() && std::ranges::count(option.choices, *value) == 0)
+            fail("{}: {} is not among {}{}", option.flag(), printable(*value), join(option.choices),
+                 suggestion(*value, option.choices));
+        } else if constexpr (std::is_same_v<Field, FineTuneOptions::Number> ||
+                             std::is_same_v<Field, FineTuneOptions::Count>) {
+          const auto number = static_cast<double>(value.value_or(0));
+          if (!(std::abs(number) <= 1e15) || (number < 0 && option.name != "scale"))
+            fail("{} cannot be {}", option.flag(), number);
+        }
+      },
+      option.field);
+}
+
+/// Throws for a setting of another optimiser or another decay than those that are chosen.
+void refuse_idle_settings(const FineTuneOptions& options) {
+  std::set<std::string> idle;
+  const auto add = [&](const char* name, const auto& /*setting*/) { idle.insert(name); };
+  for (auto [unused, optimiser] : detail::optimisers_by_name()) {
+    for (auto [also_unused, decay] : decays_by_name()) for_each_setting(optimiser, decay, add);
+  }
+  Kinds kinds(options);
+  for_each_setting(kinds.optimiser, kinds.decay,
+                   [&](const char* name, const auto& /*setting*/) { idle.erase(name); });
+  for (const OptionInfo& option : option_table()) {
+    if (idle.contains(option.name) && to_text(options, option))
+      fail("{}: it does not apply to --optimiser {} with --schedule {}", option.flag(),
+           kinds.optimiser_name, kinds.decay_name);
+  }
+}
+
+}  // namespace
+
+FineTuneOptions with_defaults(FineTuneOptions options) {
+  const auto by_default = [](auto& option, const auto& value) {
+    if (!option) option = value;
+  };
+  Kinds kinds(options);
+  options.optimiser = kinds.optimiser_name;
+  options.schedule = kinds.decay_name;
+  for_each_setting(kinds.optimiser, kinds.decay, [&]<class T>(const char* name, const T& setting) {
+    if (std::string_view(name) != "rate") by_default(field_of<T>(options, name), setting);
+  });
+  const TrainOptions loop;
+  const onnx::ImportOptions import;
+  by_default(options.smoothing, 0.0);
+  by_default(options.training, import.training);
+  by_default(options.tie, import.tie);
+  by_default(options.untie, import.untie);
+  by_default(options.recognise, import.recognise);
+  by_default(options.free_batch, import.free_batch);
+  if (options.lora) by_default(options.lora_alpha, 2 * static_cast<double>(*options.lora));
+  by_default(options.epochs, loop.epochs);
+  by_default(options.batch, loop.batch);
+  by_default(options.accumulate, loop.accumulate);
+  by_default(options.seed, loop.seed);
+  by_default(options.shuffle, loop.shuffle);
+  by_default(options.monitor, loop.monitor);
+  by_default(options.keep_best, loop.keep_best);
+  by_default(options.warm_up, loop.schedule.warm_up);
+  by_default(options.skip_non_finite, loop.step.skip_non_finite);
+  by_default(options.precision, "f32");
+  return options;
+}
+
+Options function_options(const FineTuneOptions& options) {
+  Options own;
+  if (options.device) own.device = Device(*options.device);
+  own.threads = static_cast<int>(std::min<std::int64_t>(options.threads.value_or(0), INT32_MAX));
+  own.memory_budget = options.memory_budget;
+  if (options.seed) own.seed = *options.seed;
+  return own;
+}
+
+TrainOptions train_options(const FineTuneOptions& options) {
+  const auto take = [](auto& setting, const auto& option) {
+    if (option) setting = *option;
+  };
+  Kinds kinds(options);
+  for_each_setting(kinds.optimiser, kinds.decay, [&]<class T>(const char* name, T& setting) {
+    take(setting, field_of<T>(options, name));
+  });
+  TrainOptions own{.optimiser = kinds.optimiser,
+                   .schedule = {.decay = kinds.decay},
+                   .step = {.clip_value = options.clip_value,
+                            .clip_norm = options.clip_norm,
+                            .average = options.average},
+                   .patience = options.patience,
+                   .checkpoint_every = options.checkpoint_every,
+                   .options = function_options(options)};
+  for (const std::string& group : options.group) own.step.groups.push_back(group_of(group));
+  take(own.step.skip_non_finite, options.skip_non_finite);
+  // A step that may be skipped is not run again with a smaller scale, so it needs this kind.
+  if (own.step.skip_non_finite && options.precision == "f16") own.step.loss_scaling.emplace();
+  take(own.schedule.warm_up, options.warm_up);
+  take(own.epochs, options.epochs);
+  take(own.batch, options.batch);
+  take(own.accumulate, options.accumulate);
+  take(own.shuffle, options.shuffle);
+  take(own.seed, options.seed);
+  take(own.prefetch, options.prefetch);
+  take(own.monitor, options.monitor);
+  take(own.keep_best, options.keep_best);
+  take(own.checkpoint, options.checkpoint);
+  take(own.checkpoint_seconds, options.checkpoint_seconds);
+  take(own.resume, options.resume);
+  take(own.shard_optimiser, options.shard_optimiser);
+  return own;
+}
+
+DataOptions data_options(const FineTuneOptions& options) {
+  DataOptions own{options.target, options.features, options.scale};
+  own.csv.delimiter = mark_of("--delimiter", options.delimiter, {",", ";", "|", "tab"});
+  own.csv.decimal = mark_of("--decimal", options.decimal, {".", ","});
+  own.csv.header = options.header;
+  if (options.encoding) own.csv.encoding = *options.encoding;
+  return own;
+}
+
+ObjectiveOptions objective_options(const FineTuneOptions& options) {
+  if (!options.loss) fail("a loss is needed: {}, or an output of the model", join(loss_names()));
+  return {*options.loss, options.smoothing.value_or(0)};
+}
+
+Program in_precision(Program program, const FineTuneOptions& options) {
+  if (options.precision.value_or("f32") == "f32") return program;
+  return autocast(std::move(program), {.dtype = options.precision == "f16" ? f16 : bf16});
+}
+
+std::optional<std::string> to_text(const FineTuneOptions& options, const OptionInfo& option) {
+  return std::visit(
+      [&]<class Field>(Field FineTuneOptions::* field) -> std::optional<std::string> {
+        const Field& value = options.*field;
+        if constexpr (std::is_same_v<Field, FineTuneOptions::List>) {
+          return value.empty() ? std::nullopt : std::optional(join(value, "\n"));
+        } else {
+          return value ? std::optional(fmt::format("{}", *value)) : std::nullopt;
+        }
+      },
+      option.field);
+}
+
+void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std::string& text) {
+  std::visit(
+      [&]<class Field>(Field FineTuneOptions::* field) {
+        Field& value = options.*field;
+        if constexpr (std::is_same_v<Field, FineTuneOptions::List>) {
+          value.assign(1, "");
+          for (const char c : text) {
+            if (c == '\n') value.emplace_back();
+            if (c != '\n') value.back() += c;
+          }
+        } else if constexpr (std::is_same_v<Field, FineTuneOptions::Text>) {
+          value = text;
+        } else if constexpr (std::is_same_v<Field, FineTuneOptions::Flag>) {
+          value = text == "true";
+        } else {
+          value = number_in<typename Field::value_type>(text);
+          if (!value) fail("{} cannot be {}", option.flag(), printable(text));
+        }
+      },
+      option.field);
+}
+
+}  // namespace fine_tuning
+
+void check_options(const FineTuneOptions& options) {
+  for (const OptionInfo& option : option_table()) fine_tuning::check_value(options, option);
+  fine_tuning::refuse_idle_settings(options);
+  if (options.head == 0) fail("--head cannot be 0");
+  if (!options.lora && (options.lora_alpha || !options.lora_weights.empty()))
+    fail("--lora-alpha and --lora-weights need --lora");
+  if (!options.validation.empty() && options.validation_share)
+    fail("--validation excludes --validation-share");
+  // Each of these reads some options from their text.
+  fine_tuning::train_options(options);
+  fine_tuning::data_options(options);
+  import_options(options);
+}
+
+onnx::ImportOptions import_options(const FineTuneOptions& options) {
+  onnx::ImportOptions own{.train = options.train, .freeze = options.freeze};
+  own.outputs = options.outputs;
+  own.training = options.training.value_or(own.training);
+  own.tie = options.tie.value_or(own.tie);
+  own.untie = options.untie.value_or(own.untie);
+  own.recognise = options.recognise.value_or(own.recognise);
+  own.free_batch = options.free_batch.value_or(own.free_batch);
+  for (const std::string& setting : options.dims) {
+    const std::size_t sign = setting.rfind('=');
+    const auto size = fine_tuning::number_in<std::int64_t>(setting.substr(sign + 1));
+    if (sign == std::string::npos || !size || size < 0)
+      fail("--dim: expected NAME=NUMBER, not {}", printable(setting));
+    own.dims[setting.substr(0, sign)] = *size;
+  }
+  return own;
+}
+
+}  // namespace gradcut

@@ -1,0 +1,25 @@
+// From the flat options of fine-tuning to those of the parts that do the work.
+#pragma once
+
+#include "gradcut/fine_tune.hpp"
+#include "gradcut/objective.hpp"
+
+namespace gradcut::fine_tuning {
+
+/// Sets each option that applies and has a default, except the rate.
+FineTuneOptions with_defaults(FineTuneOptions options);
+
+// These take options that have passed `check_options`.
+Options function_options(const FineTuneOptions& options);
+/// Without the data, the callbacks and the cluster. An unset rate is the optimiser's default.
+TrainOptions train_options(const FineTuneOptions& options);
+DataOptions data_options(const FineTuneOptions& options);
+ObjectiveOptions objective_options(const FineTuneOptions& options);
+/// The program with its products in the options' precision.
+Program in_precision(Program program, const FineTuneOptions& options);
+
+/// An option's value as text, which `set_from_text` reads back exactly. Nothing if it is not set.
+std::optional<std::string> to_text(const FineTuneOptions& options, const OptionInfo& option);
+void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std::string& text);
+
+}  // namespace gradcut::fine_tuning

@@ -1,0 +1,64 @@
+#include "fine_tuning/plan_text.hpp"
+
+#include <cmath>
+
+#include "base/fail.hpp"
+
+namespace gradcut::fine_tuning {
+namespace {
+
+/// With commas between them, and only the first and the last few of many.
+std::string listed(std::vector<std::string> names) {
+  constexpr std::ptrdiff_t shown = 4;
+  if (const std::ptrdiff_t hidden = std::ssize(names) - 2 * shown; hidden > 1) {
+    names.erase(names.begin() + shown + 1, names.end() - shown);
+    names[shown] = fmt::format("{} more", hidden);
+  }
+  return join(names);
+}
+
+double megabytes(std::size_t bytes) { return static_cast<double>(bytes) / 1e6; }
+
+}  // namespace
+
+std::vector<std::string> plan_lines(const Progress& start, const Program& model,
+                                    const MappedData& data, const TrainOptions& options) {
+  std::int64_t trained = 0;
+  std::int64_t all = 0;
+  for (const std::string& name : start.trained) trained += model.state(name).count();
+  for (const Value& parameter : model.parameters()) all += model.state(parameter.name()).count();
+  std::vector lines{
+      fmt::format("trains  {} of {} numbers, in {}", trained, all, listed(start.trained))};
+  for (const auto& [name, tensor] : data.tensors) {
+    std::string use = name == target_name ? "the target" : "the mask of the loss";
+    if (model.has_value(name))
+      use = fmt::format("the input {}, as {}", name, to_string(model.value(name).dtype()));
+    lines.push_back(fmt::format("data    {}: {}{} is {}", data.sources.at(name),
+                                to_string(tensor.dtype()), to_string(tensor.sizes()), use));
+  }
+  if (data.schema.scale) lines.push_back(fmt::format("scale   {}", *data.schema.scale));
+  if (!data.schema.classes.empty())
+    lines.push_back(fmt::format("classes {}, from 0 on", listed(data.schema.classes)));
+  lines.push_back(fmt::format(
+      "steps   {} in {} epochs, of {} rows each{}{}", start.steps, start.epochs,
+      options.batch * options.accumulate,
+      options.cluster == nullptr ? "" : fmt::format(" over {} ranks", options.cluster->size()),
+      options.validation == nullptr ? ""
+                                    : fmt::format("; {} rows validate", options.validation->size())));
+  lines.push_back(fmt::format("memory  {:.1f} MB of weights and optimiser, and {:.1f} MB to work in",
+                              megabytes(start.state_bytes), megabytes(start.working_bytes)));
+  if (start.step > 0) lines.push_back(fmt::format("resumes after step {}", start.step));
+  return lines;
+}
+
+std::string rate_line(const RateChoice& choice) {
+  return fmt::format(
+      "rate    {:g}, chosen since no --rate is given; in {} steps, {}", choice.rate, choice.steps,
+      join(choice.losses, ", ", [](const std::pair<double, double>& trial) {
+        return std::isinf(trial.second)
+                   ? fmt::format("{:g} failed", trial.first)
+                   : fmt::format("{:g} had a loss of {:.4g}", trial.first, trial.second);
+      }));
+}
+
+}  // namespace gradcut::fine_tuning

@@ -1,0 +1,14 @@
+// The lines that tell a user what a run will do.
+#pragma once
+
+#include "gradcut/data_mapping.hpp"
+#include "gradcut/train.hpp"
+
+namespace gradcut::fine_tuning {
+
+/// What is trained, how the data reaches the model, the steps and the memory.
+std::vector<std::string> plan_lines(const Progress& start, const Program& model,
+                                    const MappedData& data, const TrainOptions& options);
+std::string rate_line(const RateChoice& choice);
+
+}  // namespace gradcut::fine_tuning
