@@ -2,6 +2,7 @@
 
 #include <charconv>
 #include <unordered_set>
+#include <utility>
 
 #include "data/text.hpp"
 #include "io/files.hpp"

@@ -24,6 +24,28 @@ bool is_one_character(std::string_view text) {
   return std::ranges::count_if(text, [](char c) { return (c & 0xC0) != 0x80; }) == 1;
 }
 
+/// A label with `?` for each letter that is not ASCII. Unicode can write an accented letter as one
+/// character, or as a plain one and a combining accent, and both ways have the same outline.
+struct Outline {
+  explicit Outline(std::string_view label) {
+    for (; !label.empty(); label.remove_prefix(1)) {
+      const auto byte = static_cast<unsigned char>(label[0]);
+      // These are U+0300 to U+033F, and the two voicing marks of Japanese.
+      const bool combines =
+          byte == 0xCC || label.starts_with("\u3099") || label.starts_with("\u309A");
+      if (combines && !text.empty()) {
+        text.back() = '?';
+        is_decomposed = true;
+      } else if ((byte & 0xC0) != 0x80) {
+        text += byte < 0x80 ? label[0] : '?';
+      }
+    }
+  }
+
+  std::string text;
+  bool is_decomposed = false;
+};
+
 }  // namespace
 
 LabelEncoder::LabelEncoder(Classes known)
@@ -62,6 +84,17 @@ std::int64_t LabelEncoder::new_class(const std::string& label,
         place(), printable(label), printable(other->second));
     if (!is_one_character(label) || !is_one_character(other->second)) throw Error(doubt);
     if (letter_pairs_++ == 0) letter_doubt_ = doubt;
+  }
+  if (const Outline outline(label); outline.text != label) {
+    (outline.is_decomposed ? decomposed_ : composed_).emplace(outline.text, label);
+    const auto& others = outline.is_decomposed ? composed_ : decomposed_;
+    if (const auto other = others.find(outline.text); other != others.end()) {
+      fail(
+          "{} has {}, and an earlier row has {}, but only one has its accents as characters of "
+          "their own: "
+          "normalise the text to Unicode's form NFC",
+          place(), printable(label), printable(other->second));
+    }
   }
   return std::ssize(numbers_);
 }

@@ -36,6 +36,9 @@ class LabelEncoder {
   std::map<std::string, std::int64_t, std::less<>> numbers_;
   /// The first spelling of each new class, by its key.
   std::unordered_map<std::string, std::string> spellings_;
+  /// The same by their outlines, for the labels with combining accents and for the others.
+  std::unordered_map<std::string, std::string> decomposed_;
+  std::unordered_map<std::string, std::string> composed_;
   /// The letters that have come in both cases, and the error about the first.
   std::size_t letter_pairs_ = 0;
   std::string letter_doubt_;

@@ -1,8 +1,10 @@
 #include "data/csv.hpp"
 
 #include <algorithm>
+#include <array>
 #include <unordered_set>
 
+#include "base/memory_limit.hpp"
 #include "base/storage.hpp"
 #include "data/cells.hpp"
 #include "data/classes.hpp"
@@ -91,6 +93,7 @@ void CsvFile::survey_rows() {
     if (!reader.next(first_)) fail("it has no table");
     if (!is_title(first_, shape_.width)) break;
   }
+  require_memory(2 * shape_.width * sizeof(ColumnSurvey));
   surveys_.resize(shape_.width);
   std::size_t totals = 0;
   std::size_t total_row = 0;

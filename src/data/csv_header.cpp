@@ -85,7 +85,8 @@ bool is_header(const CsvRecord& first, const std::vector<ColumnSurvey>& below) {
   for (std::size_t i = 0; i < below.size(); ++i) {
     const std::string_view cell = first.cells[i];
     // An empty column below says nothing, unless the file has no other row.
-    if (below[i].is_text() || cell.empty() || (below[i].is_empty() && below[i].cells > 0)) continue;
+    if (below[i].is_text() || is_missing(cell) || (below[i].is_empty() && below[i].cells > 0))
+      continue;
     ++(is_meant_as_number(cell) || truth_in(cell) ? numbers : texts);
   }
   if (texts > 0 && numbers > 0) doubt(first, "it has both texts and numbers where numbers belong");

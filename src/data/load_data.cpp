@@ -56,6 +56,16 @@ DataSchema schema_with_scale(const Program& model, const DataOptions& options) {
   return schema;
 }
 
+/// The schema is stored with one class on each line.
+MappedData checked(MappedData data) {
+  for (const std::string& label : data.schema.classes) {
+    if (label.find('\n') != std::string::npos)
+      fail("{} has a label with a line break in it: {}", data.sources[target_name],
+           printable(label));
+  }
+  return data;
+}
+
 }  // namespace
 
 std::optional<std::int64_t> data::row_size(const Value& input) {
@@ -93,9 +103,11 @@ MappedData load_data(const Program& model, const std::vector<std::string>& files
           "--features and --target",
           argument);
     }
-    return data::map_table(model, file.path, target, options, schema_with_scale(model, options));
+    return checked(
+        data::map_table(model, file.path, target, options, schema_with_scale(model, options)));
   }
-  return data::map_arrays(model, arrays, target, options, schema_with_scale(model, options));
+  return checked(
+      data::map_arrays(model, arrays, target, options, schema_with_scale(model, options)));
 }
 
 std::vector<std::string> data_paths(const std::vector<std::string>& files) {

@@ -1,7 +1,9 @@
 // Gives named arrays to a model's inputs and to its target.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "base/fail.hpp"
 #include "base/storage.hpp"
@@ -36,6 +38,15 @@ Role role_of(const std::string& name) {
     if (key.find(word) != std::string::npos) return role;
   }
   return Role::none;
+}
+
+/// There are many kinds of mask, so two names mean the same one only if one of them is just `mask`.
+bool have_same_role(const std::string& first, const std::string& second) {
+  const auto is_bare = [](const std::string& name) {
+    return folded(name) == "mask" || folded(name) == "masks";
+  };
+  const Role role = role_of(first);
+  return role == role_of(second) && (role != Role::mask || is_bare(first) || is_bare(second));
 }
 
 bool names_classes(const std::string& name) {
@@ -225,7 +236,7 @@ class ArrayMapper {
   std::string objection(const std::string& name, const Value& input) const {
     if (is_a_target(name)) return "is a target";
     if (arrays_.others.contains(name)) return "holds no numbers";
-    if (input.rank() == 0 || role_of(name) != role_of(input.name()))
+    if (input.rank() == 0 || !have_same_role(name, input.name()))
       return "is named as something else";
     if (is_id(name)) return "looks like an id";
     if (!has_rows(name)) return "has other rows than the rest";

@@ -55,7 +55,10 @@ class TableMapper {
         use_(use),
         options_(options),
         schema_(schema),
-        is_taken_(file_.names().size()) {
+        is_taken_(file_.names().size()),
+        has_x_or_z_(std::ranges::any_of(file_.names(), [](const std::string& own) {
+          return folded(own) == "x" || folded(own) == "z";
+        })) {
     const bool knows_positions =
         !schema.features.empty() && are_positions(joined(schema.features, schema.target));
     // Positions say nothing of a header's names, unless those are the same numbers.
@@ -183,23 +186,20 @@ class TableMapper {
 
   /// A column named y may be a coordinate, if there is an x or a z.
   bool may_be_coordinate(std::size_t column) const {
-    if (folded(name(column)) != "y") return false;
-    return std::ranges::any_of(file_.names(), [](const std::string& other) {
-      return folded(other) == "x" || folded(other) == "z";
-    });
+    return has_x_or_z_ && folded(name(column)) == "y";
   }
 
   /// Whether a column named y is the target although there is an x or a z, as in `x,y` and `w,x,y`.
   bool is_dependent_variable(std::size_t y) const {
-    if (!features_.empty()) return true;
     Columns others = free_columns();
     std::erase_if(others, [&](std::size_t column) { return column == y || is_id(column); });
+    const bool is_last = y + 1 == file_.names().size();
+    if (!features_.empty()) return is_last || others.empty();
     if (others.size() == 1) return true;
     const auto is_letter = [&](std::size_t column) {
       return name(column).find_first_not_of("0123456789_^", 1) == std::string::npos;
     };
-    return y + 1 == file_.names().size() &&
-           (folded(name(y - 1)) != "x" || std::ranges::all_of(others, is_letter));
+    return is_last && (folded(name(y - 1)) != "x" || std::ranges::all_of(others, is_letter));
   }
 
   std::optional<std::size_t> usual_target() const {
@@ -229,6 +229,10 @@ class TableMapper {
                                   ? !are_positions(schema_.target) || has_known_features
                                   : has_known_features;
     if (is_required && !schema_.target.empty() && trusts_known && has_all(schema_.target)) {
+      const auto is_feature = [&](const std::string& own) { return is_taken_[file_.at(own)]; };
+      if (!options_.features.empty() && std::ranges::any_of(schema_.target, is_feature))
+        fail("the features include the model's target {}: name the target with --target",
+             listed(schema_.target));
       target_ = take(schema_.target);
       return;
     }
@@ -246,7 +250,10 @@ class TableMapper {
         misses_known ? ", and the model's target was " + listed(schema_.target) : "";
     if (free.empty())
       fail("it has no target besides {}, which is a feature{}", printable(name(last)), known);
-    if (misses_known || (is_taken_[last] && free.size() > 1)) {
+    // Once a target has been known by name, its successor is never chosen by position.
+    const bool is_open =
+        free.size() > 1 && (is_taken_[last] || (follows_schema_ && !schema_.target.empty()));
+    if (misses_known || is_open) {
       fail("no column has a usual name for a target{}: name it with --target, among {}", known,
            listed(names_of(free)));
     }
@@ -332,6 +339,7 @@ class TableMapper {
   const DataOptions& options_;
   const DataSchema& schema_;
   std::vector<bool> is_taken_;
+  bool has_x_or_z_;
   Columns features_;
   Columns target_;
   bool follows_schema_ = false;

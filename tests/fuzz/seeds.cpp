@@ -62,14 +62,22 @@ Files seeds_for(const std::string& target) {
   if (target == "program") return models("seed.json");
   if (target == "run") return joined(models("seed.onnx"), models("seed.json"));
   if (target == "safetensors") return tensor_files("tensors.safetensors");
-  if (target == "numpy")
-    return joined(tensor_files("seed.npy"),
+  if (target == "numpy") {
+    const Files texts{
+        "\x93NUMPY\1\0\x37\0{'descr': '<U1', 'fortran_order': False, 'shape': (2,)}o\0\0\0e\0\0\0"s};
+    return joined(joined(tensor_files("seed.npy"), texts),
                   joined(tensor_files("seed.npz"), tensor_files("seed.npz", gc::Compress::yes)));
+  }
   if (target == "idx") return {"\0\0\x08\2\0\0\0\2\0\0\0\3uvwxyz"s, "\0\0\x0B\1\0\0\0\2wxyz"s};
   if (target == "csv") {
-    return {"a,b,label\n1.5,2,cat\n-3e2,4,\"d,\"\"og\"\n",
-            "Title\r\nx;y\r\n1,5;2\r\n\r\n3,25;4\r\n", "\xEF\xBB\xBFsep=;\n1;2\n3;4\n",
-            "\xFF\xFEx\0\t\0y\0\n\0\x31\0\t\0\x32\0"s};
+    return {
+        "a,b,label\n1.5,2,cat\n-3e2,4,\"d,\"\"og\"\n",
+        "Title\r\nx;y\r\n1,5;2\r\n\r\n3,25;4\r\n",
+        "\xEF\xBB\xBFsep=;\n1;2\n3;4\n",
+        "\xFF\xFEx\0\t\0y\0\n\0\x31\0\t\0\x32\0"s,
+        "id,x,y,Label\n1,2.515,TRUE,ch\u00EAne\n2,980,false,\u00C9rable\n",
+        " 1  2.5 3\n 4 5.25 6\n",
+        "\037\213\010\000\000\000\000\000\002\003\113\324\111\342\062\324\061\342\002\000\173\007\227\012\010\000\000\000"s};
   }
   std::filesystem::remove(scratch_path("seed"));
   train_from(scratch_path("seed"), 1);

@@ -6,6 +6,7 @@
 #include <sstream>
 
 #include "base/memory_limit.hpp"
+#include "gradcut/data_mapping.hpp"
 #include "gradcut/gradcut.hpp"
 #include "ir/cost.hpp"
 
@@ -14,6 +15,9 @@ namespace {
 
 namespace gc = gradcut;
 using Clock = std::chrono::steady_clock;
+
+/// An IDX file of 2 by 2 bytes.
+constexpr std::string_view two_rows("\0\0\x08\2\0\0\0\2\0\0\0\2wxyz", 16);
 
 template <class Action>
 bool succeeds(const Action& action) {
@@ -110,8 +114,22 @@ void read_safetensors(std::string_view bytes) {
   read_tensors(path);
 }
 
+/// Maps a file to a model, and again with the schema that this has given.
+void map_twice(const std::vector<std::string>& files) {
+  gc::Program model;
+  model.output("y", model.input("x", gc::f32, {"rows", 2}));
+  gc::store_schema(gc::load_data(model, files, gc::TargetUse::required).schema, model);
+  gc::load_data(model, files, gc::TargetUse::required);
+}
+
 void read_numpy(std::string_view bytes) {
-  read_tensors(write_scratch(bytes.starts_with("PK") ? "arrays.npz" : "array.npy", bytes));
+  const std::string path =
+      write_scratch(bytes.starts_with("PK") ? "arrays.npz" : "array.npy", bytes);
+  succeeds([&] { map_twice({path}); });
+  const bool is_text = bytes.find("'<U") != std::string_view::npos;
+  if (is_text && succeeds([&] { map_twice({"labels=" + path, write_scratch("x", two_rows)}); }))
+    return;
+  read_tensors(path);
 }
 
 void read_idx(std::string_view bytes) { read_tensors(write_scratch("images-idx3-ubyte", bytes)); }
@@ -119,6 +137,7 @@ void read_idx(std::string_view bytes) { read_tensors(write_scratch("images-idx3-
 void read_csv(std::string_view bytes) {
   const std::string path = write_scratch("rows.csv", bytes);
   succeeds([&] { gc::load_csv(path, {.delimiter = ';', .decimal = ',', .header = false}); });
+  succeeds([&] { map_twice({path}); });
   gc::load_csv(path);
 }
 

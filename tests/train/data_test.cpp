@@ -1,4 +1,6 @@
 // Data files, and checkpoints as files.
+#include <zlib.h>
+
 #include <algorithm>
 
 #include "support/support.hpp"
@@ -16,6 +18,19 @@ std::string utf16(const std::string& text, bool is_big_endian) {
   return wide;
 }
 
+std::string gzipped(const std::string& text) {
+  const TemporaryFolder folder;
+  gzFile file = gzopen((folder / "packed").c_str(), "wb");
+  gzwrite(file, text.data(), static_cast<unsigned>(text.size()));
+  gzclose(file);
+  return folder.read("packed");
+}
+
+void refuse(const std::string& text, const Names& words, const gc::CsvOptions& options = {}) {
+  CAPTURE(text);
+  check_error([&] { table_of(text, options); }, words);
+}
+
 }  // namespace
 
 TEST_CASE("CSV as people save it gives the clean file's table") {
@@ -24,7 +39,10 @@ TEST_CASE("CSV as people save it gives the clean file's table") {
        Names{clean, "size;mass;kind\r\n1,5;-20;oak\r\n0,25;3e2;elm\r\n2;7;oak",
              "size\tmass\tkind\r1,5\t-20\toak\r0,25\t300\telm\r2\t+7\toak\r",
              "\"size\",\"mass\",\"kind\"\n\"1,5\",\"-20\",\"oak\"\n\"0,25\",300,elm\n2,7,oak\n",
-             "\xEF\xBB\xBF" + clean, utf16(clean, false), utf16(clean, true),
+             "\xEF\xBB\xBF" + clean, utf16(clean, false), utf16(clean, true), gzipped(clean),
+             gzipped(utf16(clean, false)), gzipped(clean.substr(0, 20)) + gzipped(clean.substr(20)),
+             "# " + clean, " size  mass kind\n 1.5   -20 oak \n0.25   300 elm\n   2     7 oak\n",
+             "size|mass|kind\n1.5|-20|oak\u00A0\n0.25|300|elm\n2|7|\u200Boak\n",
              "\n\nsize, mass, kind\n\n1.5, -20, oak \n,,\n0.25,300,elm\n2,7,oak\n\n",
              "Trees of the park\nas of May, roughly\n\n" + clean, "Trees,,\n,,\n" + clean,
              "sep=|\nsize|mass|kind\n1.5|-20|oak\n0.25|300|elm\n2|7|oak\n",
@@ -42,9 +60,6 @@ TEST_CASE("CSV as people save it gives the clean file's table") {
 }
 
 TEST_CASE("a bad or missing cell is reported by row and column") {
-  const auto refuse = [](const std::string& text, const Names& words) {
-    check_error([&] { table_of(text); }, words);
-  };
   refuse("a,b\n1,2\n\n3,\n", {"rows.csv", "row 4, column 2 (b) has no value"});
   refuse("a,b\n1,2\nNA,4\n", {"row 3, column 1 (a) has no value, but NA"});
   refuse("a,b\n1,2\n3,4 kg\n5,6\n", {"row 3, column 2 (b)", "4 kg"});
@@ -53,6 +68,11 @@ TEST_CASE("a bad or missing cell is reported by row and column") {
   refuse("a,b\n1,1 537\n2,12%\n", {"row 2, column 2", "no number"});
   refuse("a,b\n1,2\n3\n4,5\n", {"row 3 has 1 cell"});
   refuse("a,b\n1,2\n\"3,4\n", {"row 3", "never closed"});
+  refuse("a,b\n1,\"big\n2,x\n3,\"small\n4,y\n", {"quote in row 2"});
+  refuse("a,b\n1,oak\n2,#REF!\n3,elm\n", {"row 3, column 2 (b) has no value"});
+  refuse("kind,a\noak,1\nelm,2\noak,3\nTotal,6\n", {"row 5 holds totals"});
+  refuse(gzipped("a,b\n1,2\n").substr(0, 20), {"truncated"});
+  refuse(gzipped("a,b\n1,2\n") + "more", {"damaged"});
   refuse("a,b\n", {"no rows"});
   refuse("a,a\n1,2\n", {"two columns are named a"});
   CHECK(table_of("a,note\n1,\n2,fine\n", {.columns = {"a"}}).names == Names{"a"});
@@ -70,6 +90,81 @@ TEST_CASE("what could be read two ways is refused until an option says which") {
   check_error([] { table_of("x\n1,5\n2,5\n"); }, {"row 1", "commas are decimal"});
   CHECK(Numbers(table_of("x\n1,5\n2,5\n", {.delimiter = ';'}).columns.at("x")) ==
         Numbers{1.5, 2.5});
+}
+
+TEST_CASE("a mark that may separate thousands is never guessed") {
+  for (const std::string& text :
+       Names{"a;b\n2.515;355.600\n980;147.000\n", "a\tb\n2.515\t355.600\n980\t147.000\n",
+             "a,b\n2.515,355.600\n980,147\n", "a\n2.515\n980\n"}) {
+    refuse(text, {"row 2", "point", "thousands", "--decimal"});
+    CHECK(Numbers(table_of(text, {.decimal = ','}).columns.at("a")) == Numbers{2515, 980});
+    CHECK(Numbers(table_of(text, {.decimal = '.'}).columns.at("a")) == Numbers{2.515, 980});
+  }
+  for (const char* text : {"a,b\n2.515,355.600\n980.000,147.000\n", "a;b\n2.515;0.125\n980;1\n"})
+    CHECK(Numbers(table_of(text).columns.at("a")) == Numbers{2.515, 980});
+  refuse("a;b\n1,5;1.537,07\n", {"row 2, column 2", "--decimal ,"});
+  CHECK(Numbers(table_of("a;b\n-1.234.567,5;1\n", {.decimal = ','}).columns.at("a")) ==
+        Numbers{-1234567.5});
+  CHECK(Numbers(table_of("a;b\n1,234;1\n", {.decimal = '.'}).columns.at("a")) == Numbers{1234});
+  refuse("a;b\n1.25;1\n", {"1.25", "decimal comma"}, {.decimal = ','});
+}
+
+TEST_CASE("a first row that may be a header is never guessed") {
+  for (const char* text :
+       {"0,1,label\n5,6,oak\n7,8,elm\n", "1,2,3,kind\n5,6,7,oak\n", "2019,2020,2021\n0.5,6,7\n",
+        "0,1,2,9\n0.5,6,7,1\n", ",0,1\n0,5,6\n1,7,8\n", "400,412,Target\n5,6,oak\n",
+        "red,oak\nblue,elm\nred,elm\n", "colour,kind\nblue,elm\n"}) {
+    refuse(text, {"row 1 could be a header", "--header", "--no-header"});
+    CHECK(table_of(text, {.header = true}).columns.begin()->second.count() + 1 ==
+          std::ranges::count(std::string(text), '\n'));
+  }
+  CHECK(table_of("1,2,3\n4,5,6\n").names == Names{"1", "2", "3"});
+  CHECK(table_of("0,1,oak\n5,6,oak\n").names == Names{"1", "2", "3"});
+  CHECK(table_of("TRUE,oak\nFALSE,elm\n").names == Names{"1", "2"});
+  CHECK(table_of("colour,kind\nblue,elm\nred,elm\n").names == Names{"colour", "kind"});
+  CHECK(table_of("0,1,kind\n5,6,oak\n", {.columns = {"0", "kind"}}).names == Names{"0", "kind"});
+}
+
+TEST_CASE("TRUE and FALSE are numbers, unless they stand among other texts") {
+  const gc::Table table = table_of("a,b,c\nTRUE,true,true\nFalse,0,false\nTrue,1,perhaps\n");
+  CHECK(same_bits(table.columns.at("a"), ints({1, 0, 1})));
+  CHECK(Numbers(table.columns.at("b")) == Numbers{1, 0, 1});
+  CHECK(table.classes == std::map<std::string, Names>{{"c", {"false", "perhaps", "true"}}});
+}
+
+TEST_CASE("the encoding is the option's, or the byte-order mark's, or UTF-8") {
+  const std::string windows = "a,b\n1,\"o\nak\"\n\n2,ch\xEAne\n";
+  refuse(windows, {"row 4", "not UTF-8", "--encoding"});
+  refuse("a,b\n1,\"x\ny\xFF\"\n", {"row 2"});
+  refuse("a,b\n1,x\xC3", {"row 2"});
+  CHECK(table_of(windows, {.encoding = "cp1252"}).classes.at("b") == Names{"ch\u00EAne", "o\nak"});
+  const std::string unmarked = utf16("a,b\n1,2\n", false).substr(2);
+  refuse(unmarked, {"row 1", "zero byte", "--encoding"});
+  CHECK(table_of(unmarked, {.encoding = "UTF-16LE"}).names == Names{"a", "b"});
+  CHECK(table_of("\xFF\xFE" + unmarked, {.encoding = "UTF-16LE"}).names == Names{"a", "b"});
+  refuse("a\n1\n", {"no encoding klingon"}, {.encoding = "klingon"});
+}
+
+TEST_CASE("two spellings of a label are one known class, or an error") {
+  for (const char* other :
+       {"Ch\u00EAne", "CH\u00CANE", "ch\u00EAne.", "che\u0302ne", "\uFF43h\u00EAne"})
+    refuse(std::string("a,b\n1,ch\u00EAne\n2,") + other, {"row 3, column 2", "an earlier row"});
+  refuse("a,b\n1,y\n2,n\n3,Y\n", {"row 4", "spell them alike"});
+  std::string alphabet = "a,b\n";
+  for (char c = 0; c < 26; ++c) {
+    for (const char first : {'a', 'A'})
+      alphabet += std::string("1,") + static_cast<char>(first + c) + '\n';
+  }
+  CHECK(table_of(alphabet).classes.at("b").size() == 52);
+
+  const auto numbers = [](const std::string& cells, const Names& classes) {
+    return Numbers(
+        table_of("b\n" + cells, {.header = true, .classes = {{"B", classes}}}).columns.at("b"));
+  };
+  CHECK(numbers("CH\u00CANE\n red oak\n", {"red_oak", "ch\u00EAne"}) == Numbers{1, 0});
+  CHECK(numbers("2\n10.0\n", {"1", "10", "2", "none"}) == Numbers{2, 1});
+  CHECK(numbers("Aa\nAA\n", {"AA", "Aa"}) == Numbers{1, 0});
+  check_error([&] { numbers("aa\n", {"AA", "Aa"}); }, {"row 2", "AA or Aa"});
 }
 
 TEST_CASE("tensor files are mapped, and a write does not reach them") {
