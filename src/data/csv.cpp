@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <unordered_set>
 
 #include "base/memory_limit.hpp"
@@ -54,6 +55,35 @@ bool says_total(std::string_view cell) {
   return cell.size() <= 16 && std::ranges::count(words, folded(cell)) > 0;
 }
 
+/// Whether each number in the last row of some matrices is the sum of those above it, beyond
+/// chance.
+bool ends_in_sums(const std::vector<Tensor>& matrices) {
+  constexpr double tolerance = 1e-6;
+  std::size_t telling_columns = 0;
+  for (const Tensor& matrix : matrices) {
+    const std::span<const double> numbers = matrix.read<double>();
+    const auto width = static_cast<std::size_t>(matrix.sizes()[1]);
+    if (matrix.sizes()[0] < 5) return false;
+    for (std::size_t column = 0; column < width; ++column) {
+      const std::size_t last = numbers.size() - width + column;
+      double sum = 0;
+      double largest = 0;
+      for (std::size_t at = column; at < last; at += width) {
+        sum += numbers[at];
+        largest = std::max(largest, std::abs(numbers[at]));
+      }
+      if (std::abs(sum - numbers[last]) > tolerance * std::max(std::abs(sum), largest))
+        return false;
+      if (std::abs(sum) > 2 * largest) ++telling_columns;
+    }
+  }
+  return telling_columns > 1;
+}
+
+[[noreturn]] void refuse_totals(std::size_t row) {
+  fail("row {} holds totals, which would be taken for data: remove it", row);
+}
+
 }  // namespace
 
 CsvFile::CsvFile(const std::string& path, const CsvOptions& options, const Names& expected)
@@ -97,9 +127,9 @@ void CsvFile::survey_rows() {
   surveys_.resize(shape_.width);
   std::size_t totals = 0;
   std::size_t total_row = 0;
-  std::size_t last_row = 0;
+
   for (CsvRecord record; reader.next(record); ++rows_) {
-    last_row = record.row;
+    last_row_ = record.row;
     if (record.cells.size() != shape_.width) {
       fail("row {} has {}, but most rows have {}", record.row, counted(record.cells.size(), "cell"),
            shape_.width);
@@ -114,8 +144,8 @@ void CsvFile::survey_rows() {
       total_row = record.row;
     }
   }
-  if (totals == 1 && total_row == last_row && rows_ > 2 && shape_.width > 1)
-    fail("row {} holds totals, which would be taken for data: remove it", total_row);
+  if (totals == 1 && total_row == last_row_ && rows_ > 2 && shape_.width > 1)
+    refuse_totals(total_row);
 }
 
 void CsvFile::name_columns() {
@@ -229,10 +259,15 @@ std::vector<ColumnValues> CsvFile::read(const std::vector<ColumnRequest>& reques
     }
     ++row;
   }
+  std::vector<Tensor> matrices;
   for (std::size_t i = 0; i < requests.size(); ++i) {
-    if (encoders[i] != nullptr)
+    if (encoders[i] == nullptr) {
+      matrices.push_back(results[i].tensor);
+    } else {
       results[i].classes = encoders[i]->finish({static_cast<std::int64_t*>(elements[i]), rows_});
+    }
   }
+  if (ends_in_sums(matrices)) refuse_totals(last_row_);
   return results;
 }
 

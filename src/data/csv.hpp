@@ -66,6 +66,7 @@ class CsvFile {
   std::size_t title_row_ = 0;
   bool has_header_ = true;
   std::size_t rows_ = 0;
+  std::size_t last_row_ = 0;
   /// One for each cell of a record.
   std::vector<ColumnSurvey> surveys_;
   Names names_;

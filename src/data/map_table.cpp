@@ -59,18 +59,7 @@ class TableMapper {
         has_x_or_z_(std::ranges::any_of(file_.names(), [](const std::string& own) {
           return folded(own) == "x" || folded(own) == "z";
         })) {
-    const bool knows_positions =
-        !schema.features.empty() && are_positions(joined(schema.features, schema.target));
-    // Positions say nothing of a header's names, unless those are the same numbers.
-    follows_schema_ = !schema.features.empty() &&
-                      (!knows_positions || !file_.has_header() || has_all(schema.features));
-    target_ = take(options.target);
-    features_ = take(options.features);
-    if (features_.empty() && follows_schema_) take_known_features(knows_positions);
-    if (target_.empty() && use != TargetUse::none) choose_target();
-    if (features_.empty()) choose_features();
-    if (knows_positions && !follows_schema_ && options.features.empty()) require_known_positions();
-    if (use == TargetUse::none) target_.clear();
+    choose_columns();
   }
 
   MappedData read() const {
@@ -100,7 +89,8 @@ class TableMapper {
     if (target_.empty()) return data;
 
     const Tensor& target = values[1].tensor;
-    if (guessed_target_ && may_be_id(target_[0]) && all_differ(target, 0)) refuse_last_column();
+    if (guessed_target_ && may_be_id(target_[0]) && all_differ(target, 0))
+      refuse_last_column("looks like an id");
     data.tensors[target_name] = target_.size() == 1 ? target.reshape({target.sizes()[0]}) : target;
     data.sources[target_name] = source(target_);
     data.schema.target = names_of(target_);
@@ -109,6 +99,21 @@ class TableMapper {
   }
 
  private:
+  void choose_columns() {
+    const bool knows_positions =
+        !schema_.features.empty() && are_positions(joined(schema_.features, schema_.target));
+    // Positions say nothing of a header's names, unless those are the same numbers.
+    follows_schema_ = !schema_.features.empty() &&
+                      (!knows_positions || !file_.has_header() || has_all(schema_.features));
+    target_ = take(options_.target);
+    features_ = take(options_.features);
+    if (features_.empty() && follows_schema_) take_known_features(knows_positions);
+    if (target_.empty() && use_ != TargetUse::none) choose_target();
+    if (features_.empty()) choose_features();
+    if (knows_positions && !follows_schema_ && options_.features.empty()) require_known_positions();
+    if (use_ == TargetUse::none) target_.clear();
+  }
+
   const std::string& name(std::size_t column) const { return file_.names()[column]; }
 
   Names names_of(const Columns& columns) const {
@@ -260,17 +265,17 @@ class TableMapper {
     target_ = {free.back()};
     is_taken_[free.back()] = true;
     guessed_target_ = true;
-    const ColumnSurvey& survey = file_.survey(free.back());
-    const bool counts_rows = survey.counts_rows && file_.rows() >= many_rows &&
-                             (survey.origin == 0 || survey.origin == 1);
-    if (is_id(free.back()) || counts_rows) refuse_last_column();
+    if (is_id(free.back()) || counts_rows(free.back())) refuse_last_column("looks like an id");
+    if (file_.rows() >= many_rows && file_.survey(free.back()).first_text_count == file_.rows() &&
+        known_classes().empty())
+      refuse_last_column("has the same text in every row");
   }
 
-  [[noreturn]] void refuse_last_column() const {
+  [[noreturn]] void refuse_last_column(std::string_view cause) const {
     fail(
-        "the column {} would be the target, but looks like an id: name the target with --target, "
+        "the column {} would be the target, but {}: name the target with --target, "
         "among {}",
-        printable(name(target_[0])), listed(file_.names()));
+        printable(name(target_[0])), cause, listed(file_.names()));
   }
 
   [[noreturn]] void refuse_feature(std::size_t column, std::string_view looks) const {
@@ -278,7 +283,14 @@ class TableMapper {
          printable(name(column)), looks);
   }
 
+  bool counts_rows(std::size_t column) const {
+    const ColumnSurvey& survey = file_.survey(column);
+    return survey.counts_rows && file_.rows() >= many_rows &&
+           (survey.origin == 0 || survey.origin == 1);
+  }
+
   bool is_id(std::size_t column) const {
+    if (counts_rows(column) && is_counter(name(column))) return true;
     return file_.is_row_label(column) ||
            (is_row_id(name(column)) && file_.survey(column).fractions == 0 &&
             !file_.survey(column).is_boolean());
@@ -304,7 +316,8 @@ class TableMapper {
       const ColumnSurvey& survey = file_.survey(column);
       // Beside a target that was guessed, any of these might be the true one.
       const bool is_no_feature = survey.is_text() || survey.is_empty() || is_other_target(column);
-      return is_id(column) || may_be_id(column) || (is_no_feature && !guessed_target_);
+      return is_id(column) || may_be_id(column) || (column == 0 && counts_rows(column)) ||
+             (is_no_feature && !guessed_target_);
     });
     if (!likely.empty() && row_size(input_) == std::ssize(likely)) features_ = likely;
     for (const std::size_t column : features_) {

@@ -96,6 +96,11 @@ bool is_row_id(std::string_view name) {
              "#",      "uuid",       "uid",       "level 0",  "unnamed: 0", "unnamed: 0.1"});
 }
 
+bool is_counter(std::string_view name) {
+  return is_among(name, {"row", "sample", "record", "obs", "observation", "case", "num", "number",
+                         "serial", "key"});
+}
+
 bool ends_in_id(std::string_view name) {
   const std::string key = folded(name);
   for (const std::string_view category : {"class", "label", "category", "target"}) {

@@ -38,6 +38,8 @@ bool is_usual_target(std::string_view name);
 
 /// A name such as `id` or `index`, which says that the values only tell the rows apart.
 bool is_row_id(std::string_view name);
+/// A name such as `row` or `sample`, which is an id's only if its values count the rows.
+bool is_counter(std::string_view name);
 /// A name such as `user_id` or `PassengerId`, whose values may tell the rows apart or be
 /// categories.
 bool ends_in_id(std::string_view name);

@@ -71,6 +71,8 @@ TEST_CASE("a bad or missing cell is reported by row and column") {
   refuse("a,b\n1,\"big\n2,x\n3,\"small\n4,y\n", {"quote in row 2"});
   refuse("a,b\n1,oak\n2,#REF!\n3,elm\n", {"row 3, column 2 (b) has no value"});
   refuse("kind,a\noak,1\nelm,2\noak,3\nTotal,6\n", {"row 5 holds totals"});
+  refuse("note,a,b\nx,1,5\nx,2,6\nx,3,7.5\nx,2,1\n,8,19.5\n", {"row 6 holds totals"},
+         {.columns = {"a", "b"}});
   refuse(gzipped("a,b\n1,2\n").substr(0, 20), {"truncated"});
   refuse(gzipped("a,b\n1,2\n") + "more", {"damaged"});
   refuse("a,b\n", {"no rows"});

@@ -205,6 +205,20 @@ TEST_CASE("an id is no feature unless it is asked for") {
               {"looks like a target"});
 }
 
+TEST_CASE("a column that counts the rows, or never changes, is doubted by its values") {
+  const auto twelve_rows = [](std::string text, const std::string& format) {
+    for (int row = 0; row < 12; ++row)
+      text += fmt::format(fmt::runtime(format), row, row * row % 7 + 3);
+    return text;
+  };
+  CHECK(table(model_of(2), twelve_rows("day,a,b\n", "{0},{1},{1}\n")).schema.features ==
+        Names{"day", "a"});
+  CHECK(table(model_of(1), twelve_rows("", "{0},{1},{1}\n")).schema.features == Names{"2"});
+  refuse(model_of(2), twelve_rows("sample,a,b\n", "{0},{1},{1}\n"), {"sample", "--features"});
+  refuse(model_of(1), twelve_rows("a,line\n", "{1},{0}\n"), {"line", "an id", "--target"});
+  refuse(model_of(1), twelve_rows("a,state\n", "{1},seen\n"), {"state", "same text", "--target"});
+}
+
 TEST_CASE("a table of many columns is read again with its schema") {
   constexpr int width = 50000;
   std::string header;
