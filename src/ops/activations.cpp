@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <variant>
 
 #include "gradcut/functional.hpp"
 #include "ops/elementwise.hpp"
@@ -80,7 +81,11 @@ Value gelu(const Operand& x, GeluForm form) {
   const ops::Site site("gelu", x);
   const Value v = site.real(x);
   if (form == GeluForm::erf) return site.emit({v});
-  return v * (tanh(v * (1 + 0.044715 * (v * v)) * (2 * peak_density)) * 0.5 + 0.5);
+  // tanh is flat long before the limit, and a square that overflowed would make the gradient NaN.
+  const Value square = v * v;
+  return v *
+         (tanh(v * (1 + 0.044715 * where(square > 1e4, 1e4, square)) * (2 * peak_density)) * 0.5 +
+          0.5);
 }
 
 Value silu(const Operand& x) {
@@ -91,7 +96,11 @@ Value mish(const Operand& x) {
 }
 
 Value leaky_relu(const Operand& x, const Operand& slope) {
-  return activation("leaky_relu", x, [&](const Value& v) { return where(v > 0, v, v * slope); });
+  // A slope that is a Value has a gradient, which an infinity on the other side must not reach.
+  const bool is_learnt = std::holds_alternative<Value>(slope.content());
+  return activation("leaky_relu", x, [&](const Value& v) {
+    return where(v > 0, v, (is_learnt ? where(v > 0, 0, v) : v) * slope);
+  });
 }
 
 Value elu(const Operand& x, double alpha) {

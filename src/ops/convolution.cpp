@@ -66,10 +66,7 @@ void for_each_product(const Attributes& attributes, const std::array<View, 3>& v
   const std::int64_t channels = weights.sizes[geometry.dims];
   const std::int64_t group_outputs = result.sizes.back() / (image.sizes.back() / channels);
   for (std::int64_t place = 0; place < Geometry::count(geometry.places); ++place) {
-    for (std::int64_t tap = 0; tap < Geometry::count(geometry.taps); ++tap) {
-      const std::int64_t position = geometry.position(Geometry::unravel(place, geometry.places),
-                                                      Geometry::unravel(tap, geometry.taps));
-      if (position < 0) continue;
+    const auto visit_tap = [&](std::int64_t tap, std::int64_t position) {
       const std::array corner{geometry.offset(image, 1, position), geometry.offset(weights, 0, tap),
                               geometry.offset(result, 1, place)};
       const Sizes sizes{image.sizes[0], image.sizes.back() / channels, group_outputs, channels};
@@ -81,7 +78,8 @@ void for_each_product(const Attributes& attributes, const std::array<View, 3>& v
       for_each_position(sizes, strides, [&](const auto& at) {
         visit(corner[0] + at[0], corner[1] + at[1], corner[2] + at[2]);
       });
-    }
+    };
+    geometry.for_each_tap(Geometry::unravel(place, geometry.places), visit_tap);
   }
 }
 

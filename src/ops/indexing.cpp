@@ -6,6 +6,7 @@
 #include "ops/elementwise.hpp"
 #include "ops/positions.hpp"
 #include "ops/products.hpp"
+#include "ops/reduce.hpp"
 #include "ops/site.hpp"
 
 namespace gradcut {
@@ -151,11 +152,13 @@ Values extreme_gradient(const GradientCall& call) {
   const auto pick = [&](const Value& x) {
     return take_along_axis(x, call.inputs[1], signed_axis(call));
   };
-  const Value stays = cast(call.inputs[0] == result, result.dtype());
-  const Value wins = cast(call.inputs[2] == pick(result), result.dtype());
+  const Value picked = pick(result);
+  const Value stays = call.inputs[0] == result;
+  const Value wins = call.inputs[2] == picked;
   const Value share =
-      call.seeds[0] / scatter(stays, call.inputs[1], wins, signed_axis(call), Combine::add);
-  return {share * stays, {}, pick(share) * wins};
+      call.seeds[0] / scatter(cast(stays, result.dtype()), call.inputs[1],
+                              cast(wins, result.dtype()), signed_axis(call), Combine::add);
+  return {share_if(stays, share, result), {}, share_if(wins, pick(share), picked)};
 }
 
 Values scatter_gradient(const GradientCall& call) {

@@ -22,7 +22,8 @@ void refuse_empty_windows(const Window& window, std::size_t dim, std::int64_t le
     return start < 0;
   };
   check(places - 1);
-  for (std::int64_t place = 0; place < places && check(place);) ++place;
+  // Once two windows have met the same first element, those that follow repeat the pattern.
+  for (std::int64_t place = 0; place < places && place <= length && check(place);) ++place;
 }
 
 Types max_pool_type(const OpSignature& in) {
@@ -62,15 +63,12 @@ void max_pool_kernel(KernelCall& call) {
       const Geometry::Triple place = Geometry::unravel(at / channels % places, geometry.places);
       Wide best = 0;
       winners[at] = -1;
-      for (std::int64_t tap = 0; tap < Geometry::count(geometry.taps); ++tap) {
-        const std::int64_t position =
-            geometry.position(place, Geometry::unravel(tap, geometry.taps));
-        if (position < 0) continue;
+      geometry.for_each_tap(place, [&](std::int64_t /*tap*/, std::int64_t position) {
         const Wide element = load<Wide>(x, first + geometry.offset(x, 1, position));
-        if (winners[at] >= 0 && (element <= best || std::isnan(best))) continue;
+        if (winners[at] >= 0 && (element <= best || std::isnan(best))) return;
         best = element;
         winners[at] = static_cast<std::int32_t>(position);
-      }
+      });
       store(out, at, best);
     }
   });
@@ -101,20 +99,37 @@ struct Pool {
     }
   }
 
-  Attributes attributes(bool with_padding = true) const {
+  Attributes attributes() const {
     Ints total = overhang;
-    for (std::size_t i = 0; with_padding && i < total.size(); ++i) total[i] += padding[i];
+    for (std::size_t i = 0; i < total.size(); ++i) total[i] += padding[i];
     return {{"dilation", dilation}, {"padding", total}, {"stride", stride}};
   }
 
   /// The sum of each window of a value whose channels are last.
-  Value sums(const Site& site, const Value& x, bool with_padding = true) const {
+  Value sums(const Site& site, const Value& x) const {
     Shape shape = to_shape(Sizes(window));
     shape.insert(shape.end(), 2, 1);
     const Value ones = ones_like(broadcast(site.value(0), shape) + arange_like(x, -1));
-    Attributes all = attributes(with_padding);
+    Attributes all = attributes();
     all.set("groups", std::int64_t{0});
     return site.emit("conv", {x, cast(ones, x.dtype())}, all);
+  }
+
+  /// How many elements each window holds, in a shape that broadcasts with the `totals` of `x`.
+  Value counts(const Value& x, const Value& totals, bool counts_padding) const {
+    const std::int64_t dims = std::ssize(window);
+    Value product;
+    for (std::int64_t d = 0; d < dims; ++d) {
+      const Value start = arange_like(totals, d + 1) * stride[d] - padding[d];
+      const auto taps_before = [&](const Operand& position) {
+        return clamp(-floor_div(start - position, dilation[d]), 0, window[d]);
+      };
+      const Value length = size(x, {d + 1});
+      const Value taps = counts_padding ? taps_before(length + padding[dims + d])
+                                        : taps_before(length) - taps_before(0);
+      product = unsqueeze(d == 0 ? taps : product * taps, {-1});
+    }
+    return cast(maximum(product, 1), totals.dtype());
   }
 
   Ints window;
@@ -159,17 +174,12 @@ Value avg_pool(const Operand& x, const Ints& window, const PoolOptions& options)
   const Value value = site.real(x);
   const ops::Pool pool(site, value, window, options);
   const Value wide = ops::channels_last(cast(value, ops::accumulator_dtype(value.dtype())));
-  Value counts = site.value(Sizes(pool.window).count(), wide.dtype());
+  const Value totals = pool.sums(site, wide);
   const bool is_padded = std::ranges::count(pool.padding, 0) < std::ssize(pool.padding);
-  if (options.ceil_mode || (is_padded && !options.count_padding)) {
-    Value ones = ones_like(sum(wide, {0, -1}, true));
-    const std::int64_t dims = std::ssize(pool.window);
-    for (std::int64_t d = 0; options.count_padding && d < dims; ++d) {
-      ones = pad(ones, d + 1, pool.padding[d], pool.padding[dims + d], PadMode::constant, 1);
-    }
-    counts = pool.sums(site, ones, !options.count_padding);
-  }
-  return ops::channels_first(cast(pool.sums(site, wide) / counts, value.dtype()));
+  const Value counts = options.ceil_mode || (is_padded && !options.count_padding)
+                           ? pool.counts(wide, totals, options.count_padding)
+                           : site.value(Sizes(pool.window).count(), wide.dtype());
+  return ops::channels_first(cast(totals / counts, value.dtype()));
 }
 
 }  // namespace gradcut

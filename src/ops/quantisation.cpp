@@ -1,6 +1,15 @@
 // Narrowing numbers: casts with options, and quantising with a straight-through gradient.
 
+#include "ops/quantisation.hpp"
+
+#include <algorithm>
+#include <array>
 #include <cstring>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <set>
+
 #include "base/dtypes.hpp"
 #include "base/float_format.hpp"
 #include "ops/elementwise.hpp"
@@ -56,23 +65,90 @@ Value unsaturated(const Values& operands, DType to) {
   return (is_float(to) ? operands[0] : round(operands[0])) + operands[1];
 }
 
-/// A smooth stand-in for a value that comes from `quantise`; undefined for any other.
-Value unrounded(const Site& site, const Value& quantised) {
-  const ir::Node* producer = site.graph().producer(site.graph().id(quantised));
-  if (producer == nullptr) return {};
-  const ir::Node node = *producer;  // a copy, since emitting moves the nodes
-  Values operands = site.graph().handles(node.inputs);
-  if (node.is("quantise")) {
-    const auto [least, most] = range_of(quantised.dtype());
-    const Value level = unsaturated(operands, quantised.dtype());
-    return where((level >= least) & (level <= most), operands[0] + operands[1], 0);
+/// The operands whose elements an op moves, selects, adds or multiplies, as a range of positions.
+/// The range is empty for the other ops, through which no gradient is passed.
+std::pair<std::size_t, std::size_t> data_operands(const ir::Node& node) {
+  constexpr auto first_only = std::to_array<std::string_view>(
+      {"broadcast_like", "cast", "flatten", "gather", "max", "max_pool", "min", "neg", "relu",
+       "reshape_like", "squeeze", "sum", "take_along_axis", "unflatten", "unsqueeze"});
+  constexpr auto every =
+      std::to_array<std::string_view>({"add", "concat", "maximum", "minimum", "mul", "sub"});
+  if (node.op->kind == OpKind::view || std::ranges::count(first_only, node.op->name) > 0)
+    return {0, 1};
+  if (std::ranges::count(every, node.op->name) > 0) return {0, node.inputs.size()};
+  return {1, node.is("where") ? 3 : 1};
+}
+
+/// The values of narrow dtypes that `quantised` is made from by such ops, itself among them.
+std::set<ir::ValueId> quantised_ancestors(const ir::Graph& graph, ir::ValueId quantised) {
+  std::set<ir::ValueId> found;
+  for (std::vector open{quantised}; !open.empty();) {
+    const ir::ValueId id = open.back();
+    open.pop_back();
+    const DType dtype = graph.type(id).dtype;
+    const ir::Node* node = graph.producer(id);
+    if (node == nullptr || node->outputs[0] != id || !(is_integer(dtype) || is_byte_float(dtype)) ||
+        !found.insert(id).second)
+      continue;
+    const auto [first, end] = data_operands(*node);
+    for (std::size_t i = first; i < end; ++i) open.push_back(node->inputs[i]);
   }
-  const bool is_view = node.op->kind == OpKind::view || node.is("flatten") ||
-                       node.is("unflatten") || node.is("squeeze") || node.is("unsqueeze") ||
-                       node.is("reshape_like") || node.is("broadcast_like");
-  if (!is_view) return {};
-  operands[0] = unrounded(site, operands[0]);
-  return operands[0].defined() ? site.emit(node.op->name, operands, node.attributes) : Value();
+  return found;
+}
+
+/// The floats that an op rounds to its quantised result; undefined if it is no such op.
+Value before_rounding(ir::Graph& graph, const ir::Node& node) {
+  if (node.is("straight_through")) {
+    const ir::Node* rounding = graph.producer(node.inputs[1]);
+    const bool is_marked = rounding != nullptr && rounding->is("cast") &&
+                           is_float(graph.type(rounding->inputs[0]).dtype);
+    return is_marked ? graph.handle(rounding->inputs[0]) : Value();
+  }
+  if (!node.is("quantise")) return {};
+  const Values operands = graph.handles(node.inputs);
+  const auto to = node.attributes.get<DType>("to");
+  const auto [least, most] = range_of(to);
+  const Value level = unsaturated(operands, to);
+  return where((level >= least) & (level <= most), operands[0] + operands[1], 0);
+}
+
+/// A differentiable stand-in for a quantised value; undefined if no float was rounded to make it.
+/// It repeats, on floats, the ops that lie between the roundings and the value.
+Value unrounded(const Site& site, const Value& quantised) {
+  ir::Graph& graph = site.graph();
+  std::map<ir::ValueId, Value> stand_ins;
+  std::vector<ir::ValueId> order;
+  std::ranges::copy(quantised_ancestors(graph, graph.id(quantised)), std::back_inserter(order));
+  std::ranges::sort(order, {}, [&](ir::ValueId id) { return graph.values[id].node; });
+  for (const ir::ValueId id : order) {
+    const ir::Node node = *graph.producer(id);  // a copy, since emitting moves the nodes
+    Value smooth = before_rounding(graph, node);
+    const auto [first, end] = data_operands(node);
+    std::optional<DType> dtype;
+    for (std::size_t i = first; i < end; ++i) {
+      if (stand_ins.contains(node.inputs[i])) dtype = stand_ins.at(node.inputs[i]).dtype();
+    }
+    if (dtype) {
+      Values operands = graph.handles(node.inputs);
+      for (std::size_t i = first; i < end; ++i) {
+        const auto known = stand_ins.find(node.inputs[i]);
+        operands[i] = cast(known == stand_ins.end() ? operands[i] : known->second, *dtype);
+      }
+      smooth = node.is("cast") ? operands[0] : site.emit(node.op->name, operands, node.attributes);
+    }
+    // The stand-in holds the rounded numbers, so that a maximum picks the same winner.
+    if (smooth.defined())
+      stand_ins[id] = straight_through(cast(graph.handle(id), smooth.dtype()), smooth);
+  }
+  const auto found = stand_ins.find(graph.id(quantised));
+  return found == stand_ins.end() ? Value() : found->second;
+}
+
+/// The exact numbers of a quantised value, with the gradient of its stand-in if it has one.
+Value levels(const Value& quantised, const Value& stand_in, DType dtype) {
+  const Value exact = cast(quantised, dtype);
+  if (!stand_in.defined()) return exact;
+  return stand_in.dtype() == dtype ? stand_in : straight_through(exact, cast(stand_in, dtype));
 }
 
 /// A C++ number takes the dtype of what it meets.
@@ -82,6 +158,14 @@ DType real_dtype(const Operand& operand, DType otherwise) {
 }
 
 }  // namespace
+
+Value quantised_as_float(const Value& quantised, DType dtype) {
+  return levels(quantised, unrounded(Site("cast", quantised), quantised), dtype);
+}
+
+Value with_surrogate(const Value& integers, const Value& surrogate) {
+  return straight_through(integers, cast(surrogate, integers.dtype()));
+}
 
 void define_quantisation(OpList& ops) {
   ops.add({.name = "narrow",
@@ -136,8 +220,7 @@ Value dequantise(const Operand& x, const Operand& scale, const Operand& zero_poi
   const Value smooth = ops::unrounded(site, quantised);
   const DType dtype = ops::real_dtype(scale, smooth.defined() ? smooth.dtype() : f32);
   const DType wide = ops::accumulator_dtype(dtype);
-  Value level = cast(quantised, wide);
-  if (smooth.defined()) level = straight_through(level, cast(smooth, wide));
+  const Value level = ops::levels(quantised, smooth, wide);
   return cast((level - site.value(zero_point, wide)) * site.value(scale, wide),
               is_byte_float(dtype) ? wide : dtype);
 }

@@ -22,4 +22,8 @@ Value reduce(std::string_view op, const Operand& x, const Ints& axes, bool keep_
 /// A value of the result's shape with the reduced dims put back as 1, so that it broadcasts.
 Value with_kept_dims(const Value& reduced, const Attributes& attributes);
 
+/// The gradient of one candidate for an `extreme`: `share` if it `wins`, and otherwise zero, even
+/// where the share is infinite. An extreme that is NaN gives NaN to every candidate.
+Value share_if(const Value& wins, const Value& share, const Value& extreme);
+
 }  // namespace gradcut::ops

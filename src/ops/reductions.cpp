@@ -54,11 +54,12 @@ Values sum_gradient(const GradientCall& call) {
 Values extreme_gradient(const GradientCall& call) {
   const Value& x = call.inputs[0];
   const DType wide = accumulator_dtype(x.dtype());
-  const Value wins = x == with_kept_dims(call.outputs[0], call.attributes);
+  const Value extreme = with_kept_dims(call.outputs[0], call.attributes);
+  const Value wins = x == extreme;
   const Value winners = Site("sum", x).emit(
       {cast(wins, wide)}, {{"axes", call.attributes.get<Ints>("axes")}, {"keep_dims", true}});
   const Value share = cast(with_kept_dims(call.seeds[0], call.attributes), wide) / winners;
-  return {cast(share * cast(wins, wide), x.dtype())};
+  return {share_if(wins, cast(share, x.dtype()), extreme)};
 }
 
 Types argmax_type(const OpSignature& in) {
@@ -143,6 +144,10 @@ Value reduce(std::string_view op, const Operand& x, const Ints& axes, bool keep_
 Value with_kept_dims(const Value& reduced, const Attributes& attributes) {
   if (attributes.get<bool>("keep_dims") || reduced.rank() == 0) return reduced;
   return unsqueeze(reduced, attributes.get<Ints>("axes"));
+}
+
+Value share_if(const Value& wins, const Value& share, const Value& extreme) {
+  return where(wins, share, where(extreme != extreme, stop_gradient(extreme), 0));
 }
 
 void define_reductions(OpList& ops) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/arithmetic.hpp"
 #include "gradcut/ops.hpp"
 
 namespace gradcut::ops {
@@ -58,6 +59,15 @@ Geometry::Geometry(const Attributes& attributes, const Sizes& image, const Sizes
     dilation[own] = given.dilation[d];
     before[own] = given.padding[d];
   }
+}
+
+std::pair<std::int64_t, std::int64_t> Geometry::taps_inside(std::size_t d,
+                                                            std::int64_t place) const {
+  const std::int64_t start = place * stride[d] - before[d];
+  const auto taps_before = [&](std::int64_t position) {
+    return std::min(ceil_div(std::max<std::int64_t>(position - start, 0), dilation[d]), taps[d]);
+  };
+  return {taps_before(0), taps_before(lengths[d])};
 }
 
 std::int64_t Geometry::offset(const View& view, std::size_t first, std::int64_t position) const {

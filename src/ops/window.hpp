@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <utility>
 
 #include "gradcut/op_def.hpp"
 #include "ops/site.hpp"
@@ -39,15 +40,24 @@ struct Geometry {
   static Triple unravel(std::int64_t position, const Triple& sizes) {
     return {position / sizes[2] / sizes[1], position / sizes[2] % sizes[1], position % sizes[2]};
   }
-  /// The position in row-major order within one image, or -1 in the padding.
-  std::int64_t position(const Triple& place, const Triple& tap) const {
-    std::int64_t position = 0;
-    for (std::size_t d = 0; d < 3; ++d) {
-      const std::int64_t at = place[d] * stride[d] - before[d] + tap[d] * dilation[d];
-      if (at < 0 || at >= lengths[d]) return -1;
-      position = position * lengths[d] + at;
+  /// The first tap and the end of the taps that fall inside the image, at a place along one dim.
+  std::pair<std::int64_t, std::int64_t> taps_inside(std::size_t d, std::int64_t place) const;
+  /// Calls `visit(tap, position)`, both in row-major order, for each tap that falls inside the
+  /// image. The taps in the padding cost no time.
+  template <class Visit>
+  void for_each_tap(const Triple& place, const Visit& visit) const {
+    const std::array inside{taps_inside(0, place[0]), taps_inside(1, place[1]),
+                            taps_inside(2, place[2])};
+    const auto at = [&](std::size_t d, std::int64_t tap) {
+      return place[d] * stride[d] - before[d] + tap * dilation[d];
+    };
+    for (std::int64_t i = inside[0].first; i < inside[0].second; ++i) {
+      for (std::int64_t j = inside[1].first; j < inside[1].second; ++j) {
+        for (std::int64_t k = inside[2].first; k < inside[2].second; ++k)
+          visit((i * taps[1] + j) * taps[2] + k,
+                (at(0, i) * lengths[1] + at(1, j)) * lengths[2] + at(2, k));
+      }
     }
-    return position;
   }
   /// The offset of a position within one image of a view whose spatial dims start at `first`.
   std::int64_t offset(const View& view, std::size_t first, std::int64_t position) const;

@@ -17,6 +17,12 @@ import onnxruntime
 
 LEAST_SHARE = 0.88
 ABSOLUTE = 1e-7
+# These store results that ONNX Runtime and the newest onnx package agree are wrong.
+OUTDATED = {
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+}
 
 
 @dataclasses.dataclass
@@ -57,12 +63,22 @@ def mismatch(actual, expected, absolute):
     return f"{differs.sum()} of {differs.size} differ, such as {example}"
 
 
+def expected_outputs(data):
+    """The stored outputs, or for an outdated case those of ONNX Runtime."""
+    if data.parent.name not in OUTDATED:
+        return [load(path) for path in numbered(data, "output")]
+    session = onnxruntime.InferenceSession(
+        data.parent / "model.onnx", providers=["CPUExecutionProvider"]
+    )
+    inputs = zip(session.get_inputs(), numbered(data, "input"), strict=True)
+    return session.run(None, {given.name: load(path) for given, path in inputs})
+
+
 def compare(results, data):
-    expected = numbered(data, "output")
+    expected = expected_outputs(data)
     if len(results) != len(expected):
         return f"wrong: {len(results)} outputs, not {len(expected)}"
-    for i, (result, path) in enumerate(zip(results, expected, strict=True)):
-        wanted = load(path)
+    for i, (result, wanted) in enumerate(zip(results, expected, strict=True)):
         absolute = ABSOLUTE
         if "dft" in data.parent.name:
             # Where a transform is exactly zero, these cases store the noise of a float32 FFT.
@@ -169,6 +185,8 @@ def main():
     others = summarise("gradient", {each.name: each.gradient for each in ran}, options.verbose)
     if options.export:
         others += summarise("export", {each.name: each.export for each in ran}, options.verbose)
+    if outdated := sorted(OUTDATED & {each.name for each in outcomes}):
+        print(f"outdated, and so compared with ONNX Runtime: {', '.join(outdated)}")
     checked = set().union(*(each.operators for each in ran if each.gradient == "passed"))
     unchecked = set().union(*(each.operators for each in ran)) - checked
     print(f"operators in no gradient check: {', '.join(sorted(unchecked))}")

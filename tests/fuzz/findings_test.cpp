@@ -16,11 +16,11 @@ TEST_CASE("a checkpoint whose step has no element is refused") {
   check_error([&] { fuzz::train_from(folder / "checkpoint", 2); }, {"cannot resume", "damaged"});
 }
 
-TEST_CASE("a pool whose window is far larger than memory is refused") {
+TEST_CASE("a pool whose window is far larger than memory needs none for it") {
   const Body pool = [](const Values& x) {
     return gc::max_pool(x[0], {1 << 24}, {.padding = {1 << 23}});
   };
-  check_error([&] { evaluate({gc::ones({1, 1, 2, 2})}, pool); }, {"out of memory"});
+  CHECK(Numbers(evaluate({floats({1, 4, 3, 2}, {1, 1, 2, 2})}, pool)) == Numbers{4});
 }
 
 TEST_CASE("a baked batch that no tensor could have is refused") {

@@ -186,6 +186,24 @@ TEST_CASE("max_pool") {
                {-1, -2, -4, -3});
   check_on_all({image}, [](const Values& v) { return gc::max_pool(v[0], {2}, {.dilation = {2}}); },
                {8});
+  check_on_all({image},
+               [](const Values& v) {
+                 return gc::max_pool(v[0], {4}, {.stride = {1}, .padding = {3}, .dilation = {2}});
+               },
+               {3, 9, 3, 6, 8, 6, 3, 9, 3});
+}
+
+TEST_CASE("a loser gets no share of an infinite gradient") {
+  const Body root_of_max = [](const Values& v) { return gc::sqrt(gc::max(v[0])); };
+  CHECK(Numbers(gradients_of({floats({0, -1})}, root_of_max)[0]) == Numbers{inf, 0});
+  CHECK(Numbers(gradients_of({floats({NAN, -1})}, root_of_max)[0]) == Numbers{NAN, NAN});
+  const Body root_of_scattered = [](const Values& v) {
+    return gc::sqrt(gc::scatter(v[0], v[1], v[2], 0, gc::Combine::max));
+  };
+  const gc::Results found =
+      gradients_of({floats({-2}), ints({0, 0}), floats({0, -1})}, root_of_scattered);
+  CHECK(Numbers(found["x0"]) == Numbers{0});
+  CHECK(Numbers(found["x2"]) == Numbers{inf, 0});
 }
 
 TEST_CASE("dropout keeps the mean, and draws anew for each op and each call") {

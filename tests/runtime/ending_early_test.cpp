@@ -111,6 +111,32 @@ TEST_CASE("another thread cancels an endless loop") {
   CHECK(f.eval({gc::scalar(-2.0F)})[0].item() == -2);
 }
 
+// A kernel is never cut short. Each of these would take billions of steps if it visited every tap
+// at every place.
+TEST_CASE("a window that is nearly all padding costs no more than its operands") {
+  const gc::Options cpu{.device = gc::Device("cpu")};
+  const Tensors pair{floats({1, 3}, {1, 1, 2})};
+  const auto check = [&](const Tensors& inputs, const Body& body, const Numbers& total,
+                         const Numbers& gradient) {
+    auto [outputs, tape] =
+        gc::Function(program_of(inputs, [&](const Values& v) { return sum(body(v)); }), cpu)
+            .forward(inputs);
+    CHECK(Numbers(outputs[0]) == total);
+    CHECK(Numbers(tape.backward()[0]) == gradient);
+  };
+  constexpr std::int64_t window = 1 << 30;
+  constexpr std::int64_t stride = window / 1024;
+  const gc::PoolOptions padded{.stride = {stride}, .padding = {window - 1}, .count_padding = false};
+  check(pair, [&](const Values& v) { return gc::max_pool(v[0], {window}, padded); }, {1 + 3 * 1024},
+        {1, 1024});
+  check(pair, [&](const Values& v) { return gc::avg_pool(v[0], {window}, padded); },
+        {1 + 2 * 1023 + 3}, {512.5, 512.5});
+  constexpr std::int64_t taps = 1 << 16;
+  check({pair[0], gc::ones({1, 1, taps})},
+        [](const Values& v) { return gc::conv(v[0], v[1], {}, {.padding = {taps - 1}}); },
+        {4 * taps}, {taps, taps});
+}
+
 TEST_CASE("importing and planning can be cancelled, and done again") {
   const onnx::Model model = node_model("Relu", {floats({-1})});
   const gc::Function f = function_of(model);

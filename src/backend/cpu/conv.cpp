@@ -270,6 +270,7 @@ class ConvKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_conv(const StepView& step, const Machine& machine) {
   if (step.output().layout.sizes.count() == 0) return nullptr;
+  if (is_mostly_padding(conv_geometry(step), !step.node().is("conv"))) return nullptr;
   if (std::unique_ptr<Kernel> winograd = make_winograd(step, machine)) return winograd;
   ConvProblem problem(step);
   if (problem.is_depthwise())

@@ -2,14 +2,19 @@
 
 namespace gradcut::backend::cpu {
 
+ops::Geometry conv_geometry(const StepView& step) {
+  const bool is_forward = step.node().is("conv");
+  return {step.node().attributes, step.operand(is_forward ? 0 : 2).layout.sizes,
+          step.operand(is_forward ? 2 : 0).layout.sizes, step.operand(1).layout.sizes};
+}
+
 ConvProblem::ConvProblem(const StepView& step)
     : source_pixel(step.operand(0).layout.sizes.back()),
       target_pixel(step.output().layout.sizes.back()) {
   const bool is_forward = step.node().is("conv");
   const Sizes& image = step.operand(is_forward ? 0 : 2).layout.sizes;
   const Layout& weights = step.operand(1).layout;
-  const ops::Geometry geometry(step.node().attributes, image,
-                               step.operand(is_forward ? 2 : 0).layout.sizes, weights.sizes);
+  const ops::Geometry geometry = conv_geometry(step);
   sweeps = is_forward ? std::vector{forward_sweep(geometry, image[0])}
                       : backward_sweeps(geometry, image[0]);
   groups = image.back() / weights.sizes[geometry.dims];

@@ -7,6 +7,9 @@
 
 namespace gradcut::backend::cpu {
 
+/// The geometry of a step of conv or conv_image.
+ops::Geometry conv_geometry(const StepView& step);
+
 struct ConvProblem {
   using Index = std::int64_t;
 

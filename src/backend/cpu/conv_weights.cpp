@@ -14,13 +14,11 @@ using Index = std::int64_t;
 
 class ConvWeightsKernel final : public PartialSumsKernel {
  public:
-  ConvWeightsKernel(const StepView& step, const Machine& machine)
+  ConvWeightsKernel(const ops::Geometry& geometry, const StepView& step, const Machine& machine)
       : PartialSumsKernel(step, machine),
         gemm_(gemm_kernels(machine.isa)),
         rows_(row_kernels(machine.isa)),
-        sweep_(forward_sweep({step.node().attributes, step.operand(0).layout.sizes,
-                              step.operand(1).layout.sizes, step.output().layout.sizes},
-                             step.operand(0).layout.sizes[0])),
+        sweep_(forward_sweep(geometry, step.operand(0).layout.sizes[0])),
         pixel_(step.operand(0).layout.sizes.back()),
         outputs_(step.output().layout.sizes.back()),
         weights_(step.output().layout.sizes.count()),
@@ -123,7 +121,10 @@ class ConvWeightsKernel final : public PartialSumsKernel {
 
 std::unique_ptr<Kernel> make_conv_weights(const StepView& step, const Machine& machine) {
   if (std::unique_ptr<Kernel> winograd = make_winograd_weights(step, machine)) return winograd;
-  return std::make_unique<ConvWeightsKernel>(step, machine);
+  const ops::Geometry geometry(step.node().attributes, step.operand(0).layout.sizes,
+                               step.operand(1).layout.sizes, step.output().layout.sizes);
+  if (is_mostly_padding(geometry)) return nullptr;
+  return std::make_unique<ConvWeightsKernel>(geometry, step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

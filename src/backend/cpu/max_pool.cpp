@@ -13,13 +13,10 @@ using Index = std::int64_t;
 
 class MaxPoolKernel final : public RangeKernel {
  public:
-  MaxPoolKernel(const StepView& step, const Machine& machine)
+  MaxPoolKernel(const ops::Geometry& geometry, const StepView& step, const Machine& machine)
       : kernels_(row_kernels(machine.isa)),
         channels_(step.output().layout.sizes.back()),
-        sweep_(forward_sweep(
-            {step.node().attributes, step.operand(0).layout.sizes, step.output().layout.sizes,
-             Sizes(step.node().attributes.get<Ints>("window"))},
-            step.output().layout.sizes[0])) {
+        sweep_(forward_sweep(geometry, step.output().layout.sizes[0])) {
     // Windows may overlap, so only whole images have their own part of the operand.
     plan::Division by_places = by_leading_dims(step, sweep_.rows());
     by_places.parts[0] = std::gcd(by_places.parts[0], sweep_.images);
@@ -64,7 +61,11 @@ class MaxPoolKernel final : public RangeKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_max_pool(const StepView& step, const Machine& machine) {
-  return std::make_unique<MaxPoolKernel>(step, machine);
+  const Attributes& attributes = step.node().attributes;
+  const ops::Geometry geometry(attributes, step.operand(0).layout.sizes, step.output().layout.sizes,
+                               Sizes(attributes.get<Ints>("window")));
+  if (is_mostly_padding(geometry)) return nullptr;
+  return std::make_unique<MaxPoolKernel>(geometry, step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

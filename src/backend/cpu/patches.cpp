@@ -42,6 +42,25 @@ inline void copy_runs(const float* from, Index from_step, Index length, Index co
 
 }  // namespace
 
+bool is_mostly_padding(const Geometry& geometry, bool sweeps_backward) {
+  // The plain kernels take up to about this many times as long for each product.
+  constexpr double plain_cost = 1024;
+  double waste = 1;
+  for (std::size_t d = 0; d < 3; ++d) {
+    const auto steps_across = [&](Index step) {
+      return static_cast<double>(ceil_div(geometry.lengths[d], step));
+    };
+    const auto places = static_cast<double>(geometry.places[d]);
+    const auto taps = static_cast<double>(geometry.taps[d]);
+    // A place has only so many taps inside the image, and a tap is inside at only so many places.
+    const double useful = std::min({places * taps, places * steps_across(geometry.dilation[d]),
+                                    taps * steps_across(geometry.stride[d])});
+    const double swept = (sweeps_backward ? steps_across(geometry.stride[d]) : places) * taps;
+    waste *= swept / std::max(useful, 1.0);
+  }
+  return waste > plain_cost;
+}
+
 Sweep forward_sweep(const Geometry& geometry, Index images) {
   Sweep sweep{images, geometry.places, geometry.lengths, geometry.stride, geometry.places};
   // With padding, a pool's window can be far larger than any tensor. Backward has three tables.
@@ -69,15 +88,20 @@ std::vector<Sweep> backward_sweeps(const Geometry& geometry, Index images) {
     Sweep sweep{images, {}, geometry.places, {1, 1, 1}, geometry.lengths, geometry.stride, start};
     for (std::size_t d = 0; d < 3; ++d)
       sweep.places[d] = ceil_div(geometry.lengths[d] - start[d], geometry.stride[d]);
-    for (Sweep::Tap tap : taps) {
-      bool reaches = true;
-      for (std::size_t d = 0; d < 3; ++d) {
-        reaches &= (start[d] - tap.shift[d]) % geometry.stride[d] == 0;
-        tap.shift[d] = (start[d] - tap.shift[d]) / geometry.stride[d];
-      }
-      if (reaches) sweep.taps.push_back(tap);
-    }
     sweeps.push_back(std::move(sweep));
+  }
+  // Each tap reaches the places of one remainder.
+  for (Sweep::Tap tap : taps) {
+    Index index = 0;
+    bool reaches = true;
+    for (std::size_t d = 0; d < 3; ++d) {
+      const Index stride = geometry.stride[d];
+      const Index start = (tap.shift[d] % stride + stride) % stride;
+      reaches &= start < remainders[d];
+      index = reaches ? index * remainders[d] + start : 0;
+      tap.shift[d] = (start - tap.shift[d]) / stride;
+    }
+    if (reaches) sweeps[index].taps.push_back(tap);
   }
   return sweeps;
 }

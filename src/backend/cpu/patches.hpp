@@ -102,6 +102,10 @@ struct Sweep {
   std::vector<Tap> taps = {};
 };
 
+/// Whether sweeps would spend nearly all their time on taps that fall in the padding. The op's
+/// plain kernel, which skips those, is then the faster one.
+bool is_mostly_padding(const ops::Geometry& geometry, bool sweeps_backward = false);
+
 /// From the image to the result.
 Sweep forward_sweep(const ops::Geometry& geometry, std::int64_t images);
 /// From the result back to the image. Under a stride, only some taps reach each place, so there is

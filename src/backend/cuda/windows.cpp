@@ -32,6 +32,34 @@ void find_position(Routine& routine, const Geometry& geometry) {
   }
 }
 
+/// Opens one block, which runs for each `position` in the window at `place`. A loop over the taps
+/// can be unrolled, but a window that is larger than the image must skip its padding.
+void loop_over_positions(Routine& routine, const Geometry& geometry) {
+  if (Geometry::count(geometry.taps) <= Geometry::count(geometry.lengths)) {
+    routine.line("for (I tap = 0; tap < {}; ++tap) {{", Geometry::count(geometry.taps));
+    find_position(routine, geometry);
+    routine.line("if (!inside) continue;");
+    return;
+  }
+  Code position = "0";
+  for (std::size_t d = 3 - geometry.dims; d < 3; ++d) {
+    routine.reach(geometry.lengths[d] + geometry.before[d] +
+                  geometry.places[d] * geometry.stride[d] +
+                  geometry.taps[d] * geometry.dilation[d]);
+    routine.line("const I start{} = {} * {} - {};", d,
+                 coordinate_of("place", sizes_of(geometry.places), d), geometry.stride[d],
+                 geometry.before[d]);
+    position = fmt::format("({}) * {} + at{}", position, geometry.lengths[d], d);
+  }
+  for (std::size_t d = 3 - geometry.dims; d < 3; ++d) {
+    routine.line(
+        "for (I at{0} = start{0} < 0 ? (start{0} % {1} + {1}) % {1} : start{0}; at{0} < {2} && "
+        "at{0} < start{0} + {3}; at{0} += {1})",
+        d, geometry.dilation[d], geometry.lengths[d], geometry.taps[d] * geometry.dilation[d]);
+  }
+  routine.line("{{ const I position = {};", position);
+}
+
 /// From `position` and `tap`, declares the `place` whose window has them, and whether there is one.
 void find_place(Routine& routine, const Geometry& geometry) {
   routine.line("I place = 0; bool inside = true;");
@@ -250,9 +278,7 @@ void write_max_pool(const Job& job) {
   name_coordinates(routine, "i", {x.sizes()[0], Geometry::count(geometry.places), channels},
                    {"n", "place", "c"});
   routine.line("{} best = 0; I winner = -1;", working_type(x.dtype));
-  routine.line("for (I tap = 0; tap < {}; ++tap) {{", Geometry::count(geometry.taps));
-  find_position(routine, geometry);
-  routine.line("if (!inside) continue;");
+  loop_over_positions(routine, geometry);
   routine.line("const auto element = {};",
                routine.load(x, fmt::format("(n * {} + position) * {} + c",
                                            Geometry::count(geometry.lengths), channels)));

@@ -36,6 +36,17 @@ Tensor Knowledge::argument(ir::Source& source, bool is_read, const Value& wanted
   return source.tensor = example->second.to(type.dtype).clone();
 }
 
+Tensor Knowledge::from_formulas(const Value& value) {
+  const std::optional<Elements>& found = elements(graph_.id(value));
+  if (!found) return {};
+  std::vector<double> numbers;
+  for (const auto& [top, bottom] : *found) {
+    if (!top.is_static()) return {};
+    numbers.push_back(static_cast<double>(top.size()) / static_cast<double>(bottom));
+  }
+  return gradcut::tensor(numbers).reshape(to_sizes(value.shape())).to(value.dtype());
+}
+
 Tensor Knowledge::tensor(const Value& value) {
   if (Tensor constant = value.known(); constant.defined()) return constant;
   const ir::ValueId id = graph_.id(value);
@@ -62,6 +73,8 @@ Tensor Knowledge::tensor(const Value& value) {
     }
   }
   if (!symbols.empty()) {
+    // It may be made of just the static dims of a shape that has symbols too.
+    if (Tensor numbers = from_formulas(value); numbers.defined()) return numbers;
     fail(
         "it needs {}, which depends on the dim {} in a way that has no formula: import the model "
         "with numbers for its dims, or with example inputs",

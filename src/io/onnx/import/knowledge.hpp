@@ -35,6 +35,8 @@ class Knowledge {
   std::optional<Elements> mapped(const ir::Node& node) const;
   static Fraction compute(std::string_view op, const Elements& in, DType dtype);
   const Elements& operand(const ir::Node& node, std::size_t index) const;
+  /// The value, if its formulas are plain numbers; otherwise undefined.
+  Tensor from_formulas(const Value& value);
   Tensor argument(ir::Source& source, bool is_read, const Value& wanted);
 
   ir::Graph& graph_;

@@ -2,6 +2,8 @@ sources += files(
   'axes.cpp',
   'batch.cpp',
   'call.cpp',
+  'determinant.cpp',
+  'formulas.cpp',
   'import_model.cpp',
   'importer.cpp',
   'knowledge.cpp',

@@ -1,6 +1,7 @@
 // Activations, softmax and dropout.
 
 #include "io/onnx/import/call.hpp"
+#include "io/onnx/import/formulas.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -9,6 +10,19 @@ GeluForm gelu_form(const Call& call) {
   return call.choice("approximate", {"none", "tanh"}) == "tanh" ? GeluForm::tanh : GeluForm::erf;
 }
 Value swish(const Call& call) { return call[0] * sigmoid(call.real("alpha", 1) * call[0]); }
+
+// In these two the negative side never sees a positive number, which may be infinite and would
+// then make a gradient NaN.
+Values parametric_relu(Call& call) {
+  const Value is_positive = call[0] > 0;
+  return {where(is_positive, call[0], where(is_positive, 0, call[0]) * call[1])};
+}
+
+Values celu(Call& call) {
+  const double alpha = call.real("alpha", 1);
+  const Value is_positive = call[0] > 0;
+  return {where(is_positive, call[0], expm1(where(is_positive, 0, call[0]) / alpha) * alpha)};
+}
 
 Values shrink(Call& call) {
   const Value x = call[0];
@@ -40,8 +54,8 @@ Values drop_out(Call& call) {
   Values outputs{x, all_kept};
   if (drops && call.known(ratio).item() != 0) {
     const Value kept = uniform_like(x) >= ratio;
-    outputs = {by_mode(where(kept, x * cast(1 / (1 - ratio), x.dtype()), 0), x),
-               by_mode(kept, all_kept)};
+    const Value factor = cast(1 / where(ratio < 1, 1 - ratio, 1), x.dtype());
+    outputs = {by_mode(where(kept, x * factor, 0), x), by_mode(kept, all_kept)};
   }
   if (call.opset < 10) outputs[1] = cast(outputs[1], x.dtype());
   return outputs;
@@ -55,20 +69,14 @@ void add_activations(Operators& table) {
   table.push_back({"LeakyRelu", 1, [](Call& call) -> Values {
                      return {leaky_relu(call[0], call.real("alpha", 0.01F))};
                    }});
-  table.push_back({"PRelu", 2, [](Call& call) -> Values {
-                     return {where(call[0] > 0, call[0], call[0] * call[1])};
-                   }});
+  table.push_back({"PRelu", 2, parametric_relu});
   table.push_back({"ThresholdedRelu", 1, [](Call& call) -> Values {
                      return {where(call[0] > call.real("alpha", 1), call[0], 0)};
                    }});
   table.push_back({"Elu", 1,
                    [](Call& call) -> Values { return {elu(call[0], call.real("alpha", 1))}; },
                    Operator::widens});
-  table.push_back({"Celu", 1,
-                   [](Call& call) -> Values {
-                     return {elu(call[0] / call.real("alpha", 1)) * call.real("alpha", 1)};
-                   },
-                   Operator::widens});
+  table.push_back({"Celu", 1, celu, Operator::widens});
   table.push_back({"Selu", 1,
                    [](Call& call) -> Values {
                      return {elu(call[0], call.real("alpha", 1.67326319F)) *
@@ -96,9 +104,8 @@ void add_activations(Operators& table) {
       {"Mish", 1, [](Call& call) -> Values { return {mish(call[0])}; }, Operator::widens});
   table.push_back(
       {"Softplus", 1, [](Call& call) -> Values { return {softplus(call[0])}; }, Operator::widens});
-  table.push_back({"Softsign", 1,
-                   [](Call& call) -> Values { return {call[0] / (1 + abs(call[0]))}; },
-                   Operator::widens});
+  table.push_back(
+      {"Softsign", 1, [](Call& call) -> Values { return {softsign(call[0])}; }, Operator::widens});
   table.push_back({"Shrink", 1, shrink});
   table.push_back({"Softmax", 1, [](Call& call) -> Values { return {along_axis(call, softmax)}; },
                    Operator::plain, "a row that is all minus infinity gives zeros"});

@@ -1,6 +1,7 @@
 // Matrix products and determinants.
 
 #include "io/onnx/import/call.hpp"
+#include "io/onnx/import/determinant.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -26,25 +27,6 @@ Values grouped_matmul(Call& call) {
   return {call.has(3) ? products + gather(call[3], call[2]) : products};
 }
 
-/// Bird's algorithm. It never divides, so the gradient is right for a singular matrix too. Its
-/// terms cancel more and more as the matrix grows.
-Values determinant(Call& call) {
-  constexpr std::int64_t largest = 16;
-  const Value a = cast(call[0], f64);
-  const std::int64_t n = number_of(a.dim(-1));
-  if (a.dim(-2) != n || n < 1 || n > largest)
-    fail("it takes square matrices of 1 to {} rows, not {}", largest,
-         gradcut::to_string(call[0].type()));
-  const Value is_diagonal = arange(n) == unsqueeze(arange(n), {1});
-  Value x = a;
-  for (std::int64_t turn = 1; turn < n; ++turn) {
-    const Value diagonal = sum(where(is_diagonal, x, 0), {-1}, true);
-    const Value later = pad(cumsum(diagonal, -2, true), -2, -1, 1);
-    x = -matmul(where(is_diagonal, -later, triu(x)), a);
-  }
-  return {cast(x[{ellipsis, 0, 0}], call[0].dtype())};
-}
-
 }  // namespace
 
 void add_algebra(Operators& table) {
@@ -56,7 +38,7 @@ void add_algebra(Operators& table) {
        Operator::widens});
   table.push_back(
       {"GroupedMatMul", 4, grouped_matmul, Operator::widens, "it copies the weights for each row"});
-  table.push_back({"Det", 1, determinant, Operator::plain, "up to 16 rows"});
+  table.push_back({"Det", 1, [](Call& call) -> Values { return {determinant(call[0])}; }});
 }
 
 }  // namespace gradcut::onnx

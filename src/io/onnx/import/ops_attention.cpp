@@ -41,6 +41,25 @@ Value visible_keys(const Call& call, const Value& query, const Value& key) {
   return visible;
 }
 
+/// The mask of an Attention, for all `keys`. One that is too short hides the other keys.
+Value whole_mask(const Call& call, const Dim& keys, DType dtype) {
+  Value mask = call[3].dtype() == boolean ? call[3] : cast(call[3], dtype);
+  if (mask.rank() == 0 || (mask.dim(-1) == 1 && call.opset < 24) || keys - mask.dim(-1) == 0)
+    return mask;
+  const Operand hidden = mask.dtype() == boolean ? Operand(false) : Operand(-infinity);
+  return with_dim(pad(mask, -1, 0, keys - mask.dim(-1), PadMode::constant, hidden), -1, keys);
+}
+
+/// Whether some query may look at each key, as [..., keys, 1]. Either operand may be undefined.
+Value seen_keys(const Value& mask, Value visible) {
+  if (mask.defined()) {
+    const Value allowed = mask.dtype() == boolean ? mask : mask != -infinity;
+    visible = visible.defined() ? visible & allowed : allowed;
+  }
+  while (visible.rank() < 2) visible = unsqueeze(visible, {0});
+  return unsqueeze(sum(cast(visible, f32), {-2}) > 0, {-1});
+}
+
 Values attend(Call& call) {
   call.ignore({"softmax_precision", "q_num_heads", "kv_num_heads"});
   const bool is_packed = call[0].rank() == 3;
@@ -53,34 +72,33 @@ Values attend(Call& call) {
   const Value key = call.has(4) ? concat({call[4], heads_of(1)}, 2) : heads_of(1);
   const Value value = call.has(5) ? concat({call[5], heads_of(2)}, 2) : heads_of(2);
   const std::int64_t heads = number_of(query.dim(1));
+  const std::int64_t shown = call.integer("qk_matmul_output_mode", 0);
+  if (shown < 0 || shown > 3) fail("its qk_matmul_output_mode must be 0 to 3, not {}", shown);
+  const Value mask = call.has(3) ? whole_mask(call, key.dim(2), query.dtype()) : Value();
+  const Value visible = visible_keys(call, query, key);
 
-  const Value products = matmul(query, transpose(with_heads(key, 1, heads)));
+  // Padding may hold anything, and a weight of zero would not hide a NaN or an infinity.
+  Value keys = with_heads(key, 1, heads);
+  Value values = with_heads(value, 1, heads);
+  if (call.has(3) || call.has(6)) {
+    const Value is_seen = seen_keys(mask, visible);
+    const bool shows_unmasked_scores = call.wants(3) && shown < 2;
+    if (!shows_unmasked_scores) keys = where(is_seen, keys, 0);
+    values = where(is_seen, values, 0);
+  }
+
+  const Value products = matmul(query, transpose(keys));
   Values stages{call.has("scale")
                     ? products * call.real("scale", 1)
                     : products * cast(1 / sqrt(cast(size(query, {3}), f64)), products.dtype())};
   const double cap = call.real("softcap", 0);
   stages.push_back(cap > 0 ? tanh(stages[0] / cap) * cap : stages[0]);
   Value scores = stages[1];
-  if (call.has(3)) {
-    // A mask that is too short hides the other keys.
-    const Value mask = call[3].dtype() == boolean ? call[3] : cast(call[3], scores.dtype());
-    const Dim missing = mask.rank() == 0 || (mask.dim(-1) == 1 && call.opset < 24)
-                            ? Dim(0)
-                            : key.dim(2) - mask.dim(-1);
-    const auto whole = [&](const Operand& hidden) {
-      return missing == 0
-                 ? mask
-                 : with_dim(pad(mask, -1, 0, missing, PadMode::constant, hidden), -1, key.dim(2));
-    };
-    scores = mask.dtype() == boolean ? where(whole(false), scores, -infinity)
-                                     : scores + whole(-infinity);
-  }
-  const Value visible = visible_keys(call, query, key);
+  if (mask.defined())
+    scores = mask.dtype() == boolean ? where(mask, scores, -infinity) : scores + mask;
   stages.push_back(visible.defined() ? where(visible, scores, -infinity) : scores);
   stages.push_back(softmax(stages[2]));
-  const Value mixed = matmul(stages[3], with_heads(value, 1, heads));
-  const std::int64_t shown = call.integer("qk_matmul_output_mode", 0);
-  if (shown < 0 || shown > 3) fail("its qk_matmul_output_mode must be 0 to 3, not {}", shown);
+  const Value mixed = matmul(stages[3], values);
   return {is_packed ? merge_heads(mixed) : mixed, key, value, stages[shown]};
 }
 

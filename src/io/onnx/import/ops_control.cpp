@@ -42,6 +42,7 @@ Values branch(Call& call) {
 
 /// A Loop becomes a scan if it has a count and no real condition, and a while if it has no outputs
 /// for each turn. Failing those, or where a shape changes from turn to turn, it is unrolled.
+/// As in ONNX Runtime, the body's condition ends the loop even if the node was given none.
 class LoopImport {
  public:
   explicit LoopImport(const Call& call)
@@ -61,7 +62,15 @@ class LoopImport {
 
  private:
   Values turn(const Value& number, const Values& carry) const {
-    return call_.run(body_, joined({{number, constant(scalar(true))}, carry}));
+    return call_.run(
+        body_, joined({{as_declared(number, 0), as_declared(constant(scalar(true)), 1)}, carry}));
+  }
+
+  /// The counter and the condition are scalars, unless the body declares them with a dim.
+  Value as_declared(const Value& number, std::size_t input) const {
+    if (input >= body_.inputs.size()) return number;
+    const std::optional<TypeInfo>& type = body_.inputs[input].type;
+    return type && type->shape && !type->shape->empty() ? unsqueeze(number, {0}) : number;
   }
 
   Values as_scan() const {
@@ -72,7 +81,7 @@ class LoopImport {
     const Scanned scanned = scan(
         first_, {arange(max_dim(call_.dim(0), 0))}, [&](const Values& carry, const Values& items) {
           const Values results = turn(items[0], carry);
-          if (call_.has(1) && call_.decided(part_of(results, 0, 1)[0]) != true)
+          if (call_.decided(part_of(results, 0, 1)[0]) != true)
             fail("its number of turns depends on data");
           return Scanned{part_of(results, 1, 1 + carry.size()), part_of(results, 1 + carry.size())};
         });
@@ -87,9 +96,7 @@ class LoopImport {
       const Values results = turn(carry[0], part_of(carry, 2));
       if (results.size() != carry.size() - 1)
         fail("the length of its stacked outputs depends on data");
-      return joined(
-          {{carry[0] + 1, call_.has(1) || !call_.has(0) ? reshape(results[0], {}) : carry[1]},
-           part_of(results, 1)});
+      return joined({{carry[0] + 1, reshape(results[0], {})}, part_of(results, 1)});
     };
     return part_of(while_loop(joined({{cast(0, i64), starts_}, first_}), goes_on, body), 2);
   }
@@ -104,13 +111,26 @@ class LoopImport {
       if (i == most_turns) fail("it would unroll to more than {} turns", most_turns);
       const Values results = turn(cast(i, i64), carry);
       carry = part_of(results, 1, 1 + carry.size());
-      if (call_.has(1) || !call_.has(0)) holds = results[0];
+      holds = results[0];
       stacks.resize(results.size() - 1 - carry.size());
       for (std::size_t k = 0; k < stacks.size(); ++k)
         stacks[k].push_back(results[1 + carry.size() + k]);
     }
+    if (stacks.empty()) return joined({carry, empty_stacks()});
     for (const Values& items : stacks) carry.push_back(stack(items));
     return carry;
+  }
+
+  /// The stacked outputs of a loop that never starts. The body is read for its shapes alone.
+  Values empty_stacks() const {
+    if (body_.outputs.size() <= 1 + first_.size()) return {};
+    Values stacks;
+    for (const Value& item : part_of(turn(cast(0, i64), first_), 1 + first_.size())) {
+      Shape shape = item.shape();
+      shape.insert(shape.begin(), 0);
+      stacks.push_back(broadcast(cast(false, item.dtype()), shape));
+    }
+    return stacks;
   }
 
   const Call& call_;

@@ -49,11 +49,15 @@ Values shape_of(Call& call) {
 
 Values range(Call& call) {
   call.ignore({"stash_type"});
-  const Value start = reshape(call[0], {});
-  const Value step = reshape(call[2], {});
-  const Value distance = reshape(call[1], {}) - start;
-  const Value count = is_float(start.dtype()) ? ceil(distance / step) : -floor_div(-distance, step);
-  return {cast(arange(max_dim(call.dims(count)[0], 0)), start.dtype()) * step + start};
+  // In 64 bits, as ONNX Runtime counts: a narrower distance would round or overflow.
+  const DType wide = is_float(call[0].dtype()) ? f64 : i64;
+  const auto number = [&](std::size_t input) { return cast(reshape(call[input], {}), wide); };
+  const Value start = number(0);
+  const Value step = number(2);
+  const Value distance = number(1) - start;
+  const Value count = wide == f64 ? ceil(distance / step) : -floor_div(-distance, step);
+  return {
+      cast(cast(arange(max_dim(call.dims(count)[0], 0)), wide) * step + start, call[0].dtype())};
 }
 
 Values eye_like(Call& call) {

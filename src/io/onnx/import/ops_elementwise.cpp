@@ -1,9 +1,12 @@
 // Arithmetic, logic and elementary functions.
 
+#include <algorithm>
+#include <cmath>
 #include <numbers>
 
 #include "base/dtypes.hpp"
 #include "io/onnx/import/call.hpp"
+#include "io/onnx/import/formulas.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -26,12 +29,43 @@ Value divide(X a, X b) {
   return floor_div(a, b) + cast((a % b != 0) & ((a < 0) ^ (b < 0)), a.dtype());
 }
 
+/// A negative power is truncated, like any other fraction.
+Value integer_power(X base, X exponent) {
+  const Value is_negative = exponent < 0;
+  return where(is_negative & (abs(base) != 1), 0,
+               pow(base, where(is_negative, exponent & 1, exponent)));
+}
+
+/// Whether every float dtype is sure to hold these integers exactly.
+bool is_small(X integers) {
+  const Tensor known = integers.known();
+  return known.defined() && std::ranges::all_of(known.to_vector<double>(),
+                                                [](double n) { return std::abs(n) <= 256; });
+}
+
 /// The result has the base's dtype, whatever the exponent's is.
 Value power(X base, X exponent) {
-  if (is_float(base.dtype())) return cast(pow(base, exponent), base.dtype());
-  const DType wide = is_float(exponent.dtype()) ? f64 : i64;
-  return cast(pow(cast(base, wide), cast(exponent, wide)), base.dtype());
+  const DType dtype = base.dtype();
+  if (!is_float(dtype) && !is_float(exponent.dtype()))
+    return cast(integer_power(cast(base, i64), cast(exponent, i64)), dtype);
+  if (is_float(dtype) && (is_float(exponent.dtype()) || is_small(exponent)))
+    return cast(pow(base, exponent), dtype);
+  return cast(pow(cast(base, f64), cast(exponent, f64)), dtype);
 }
+
+// These two go through half the argument, since exp(x) overflows before they do.
+Value hyperbolic_sine(X x) {
+  const Value rising = expm1(x / 2);
+  const Value falling = expm1(x / -2);
+  return (rising - falling) * ((rising + falling) / 2 + 1);
+}
+
+Value hyperbolic_cosine(X x) {
+  const Value difference = expm1(x / 2) - expm1(x / -2);
+  return difference / 2 * difference + 1;
+}
+
+Value cosine_of_arcsine(X x) { return sqrt((1 - x) * (1 + x)); }
 
 Value inverse_sinh(X x) {
   const Value flip = cast(where(x < 0, -1, 1), x.dtype());
@@ -43,7 +77,11 @@ Value inverse_sinh(X x) {
                       log1p(small + small * small / (1 + sqrt(1 + small * small))));
 }
 
-Value inverse_cosh(X x) { return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)); }
+Value sinh_of_inverse_cosh(X x) { return sqrt(x - 1) * sqrt(x + 1); }
+
+Value inverse_cosh(X x) {
+  return where(x > 1e8, log(x) + std::numbers::ln2, log1p(x - 1 + sinh_of_inverse_cosh(x)));
+}
 
 Value fold(const Call& call, Value (*combine)(const Operand&, const Operand&)) {
   Value total = call[0];
@@ -53,9 +91,16 @@ Value fold(const Call& call, Value (*combine)(const Operand&, const Operand&)) {
 
 Values clip(Call& call) {
   Value x = call[0];
-  if (call.opset < 11) return {clamp(x, call.real("min", -infinity), call.real("max", infinity))};
-  if (call.has(1)) x = where(x < call[1], call[1], x);
-  return {call.has(2) ? where(x > call[2], call[2], x) : x};
+  // A limit that is left out is the end of the dtype's finite range.
+  const auto [least, most] = range_of(x.dtype());
+  if (call.opset < 11) return {clamp(x, call.real("min", least), call.real("max", most))};
+  if (call.has(1) || is_float(x.dtype())) {
+    const Operand low = call.has(1) ? Operand(call[1]) : Operand(least);
+    x = where(x < low, low, x);
+  }
+  if (!call.has(2) && !is_float(x.dtype())) return {x};
+  const Operand high = call.has(2) ? Operand(call[2]) : Operand(most);
+  return {where(x > high, high, x)};
 }
 
 Values is_infinite(Call& call) {
@@ -71,9 +116,14 @@ void add_elementwise(Operators& table) {
                          int traits = Operator::plain) {
     table.push_back({name, 1, [op](Call& call) { return Values{op(call[0])}; }, traits});
   };
-  const auto composite = [&](std::string_view name, Value (*formula)(X)) {
+  const auto composite = [&](std::string_view name, Formula formula) {
     table.push_back(
         {name, 1, [formula](Call& call) { return Values{formula(call[0])}; }, Operator::widens});
+  };
+  const auto differentiated = [&](std::string_view name, Formula formula, Formula derivative) {
+    table.push_back(
+        {name, 1, [=](Call& call) { return Values{with_derivative(call[0], formula, derivative)}; },
+         Operator::widens});
   };
   const auto binary = [&](std::string_view name, Value (*op)(const Operand&, const Operand&),
                           int traits = Operator::discrete) {
@@ -99,13 +149,17 @@ void add_elementwise(Operators& table) {
   composite("Reciprocal", [](X x) { return 1 / x; });
   composite("Erf", [](X x) { return cast(erf(x), x.dtype()); });
   composite("Tan", [](X x) { return sin(x) / cos(x); });
-  composite("Asin", [](X x) { return 2 * atan(x / (1 + sqrt((1 - x) * (1 + x)))); });
-  composite("Acos", [](X x) { return 2 * atan(sqrt((1 - x) / (1 + x))); });
-  composite("Sinh", [](X x) { return (expm1(x) - expm1(-x)) / 2; });
-  composite("Cosh", [](X x) { return (exp(x) + exp(-x)) / 2; });
   composite("Atanh", [](X x) { return (log1p(x) - log1p(-x)) / 2; });
   composite("Asinh", inverse_sinh);
-  composite("Acosh", inverse_cosh);
+  differentiated("Acosh", inverse_cosh, [](X x) { return 1 / sinh_of_inverse_cosh(x); });
+  differentiated(
+      "Asin", [](X x) { return 2 * atan(x / (1 + cosine_of_arcsine(x))); },
+      [](X x) { return 1 / cosine_of_arcsine(x); });
+  differentiated(
+      "Acos", [](X x) { return 2 * atan(sqrt((1 - x) / (1 + x))); },
+      [](X x) { return -1 / cosine_of_arcsine(x); });
+  differentiated("Sinh", hyperbolic_sine, hyperbolic_cosine);
+  differentiated("Cosh", hyperbolic_cosine, hyperbolic_sine);
   binary("Add", gradcut::operator+, Operator::plain);
   binary("Sub", gradcut::operator-, Operator::plain);
   binary("Mul", gradcut::operator*, Operator::plain);

@@ -4,6 +4,7 @@
 
 #include "gradcut/program.hpp"
 #include "io/onnx/import/call.hpp"
+#include "io/onnx/import/formulas.hpp"
 #include "ops/normalisation.hpp"
 
 namespace gradcut::onnx {
@@ -41,8 +42,13 @@ Values batch_normalisation(Call& call) {
   const auto [y, batch_mean, batch_variance] =
       ops::batch_normalised(x, call[1], call[2], call[3], call[4], epsilon);
   // Unlike PyTorch's rule, ONNX's takes the biased variance.
-  return {finish(y), tracked(call[3], batch_mean, momentum),
-          tracked(call[4], batch_variance, momentum)};
+  Values outputs{finish(y), tracked(call[3], batch_mean, momentum),
+                 tracked(call[4], batch_variance, momentum)};
+  if (call.opset >= 14) return outputs;
+  // For the saved variance, ONNX Runtime gives the inverse of the deviation.
+  outputs.push_back(cast(flatten(batch_mean), dtype));
+  outputs.push_back(cast(1 / sqrt(flatten(batch_variance) + epsilon), dtype));
+  return outputs;
 }
 
 NormOptions trailing_dims(const Call& call) {
@@ -93,8 +99,8 @@ Values group_normalisation(Call& call) {
 }
 
 Values lp_normalisation(Call& call) {
-  const Value x = call[0];
   const Ints axes{call.integer("axis", -1)};
+  const Value x = call[0] * scale_for_squares(call[0], axes);
   const std::int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) fail("its p must be 1 or 2, not {}", p);
   const Value length = p == 1 ? sum(abs(x), axes, true) : norm(x, axes, true);
@@ -104,8 +110,9 @@ Values lp_normalisation(Call& call) {
 Values mean_variance_normalisation(Call& call) {
   const Value x = call[0];
   const Ints axes = call.integers("axes", Ints{0, 2, 3});
-  return {(x - mean(x, axes, true)) /
-          (sqrt(variance(x, axes, true, 0)) + call.real("epsilon", 1e-9))};
+  const Value centred = x - mean(x, axes, true);
+  const Value deviation = l2_norm(centred, axes) / sqrt(cast(size(x, axes), x.dtype()));
+  return {centred / (deviation + call.real("epsilon", 1e-9))};
 }
 
 Values local_response_normalisation(Call& call) {
@@ -123,8 +130,8 @@ Values local_response_normalisation(Call& call) {
 }  // namespace
 
 void add_normalisation(Operators& table) {
-  table.push_back({"BatchNormalization", 5, batch_normalisation, Operator::plain,
-                   "not `spatial=0`, nor the saved statistics of opsets before 14"});
+  table.push_back(
+      {"BatchNormalization", 5, batch_normalisation, Operator::plain, "not `spatial=0`"});
   table.push_back({"LayerNormalization", 3, layer_normalisation});
   table.push_back({"RMSNormalization", 2, rms_normalisation});
   table.push_back({"InstanceNormalization", 3, instance_normalisation, Operator::widens});

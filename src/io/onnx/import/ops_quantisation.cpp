@@ -6,6 +6,7 @@
 #include "base/dtypes.hpp"
 #include "io/onnx/import/call.hpp"
 #include "io/onnx/import/window.hpp"
+#include "ops/quantisation.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -21,6 +22,7 @@ Value cast_to(const Call& call, Value x, DType to) {
     x = where(abs(x) == infinity, NAN, x);
   // Out of range is undefined. ONNX's own cases wrap.
   if (is_sub_byte_integer(to)) x = cast(x, i64);
+  if (is_float(to) && !is_byte_float(to)) return ops::quantised_as_float(x, to);
   return cast(x, to, options);
 }
 
@@ -39,9 +41,11 @@ Value spread(const Call& call, const Value& parameter, const Value& x) {
 Values quantise_linear(Call& call) {
   const DType to = call.has(2) ? call[2].dtype() : call.dtype("output_dtype", u8);
   call.ignore({"output_dtype"});
-  const DType precision = call.dtype(
-      "precision",
-      is_float(call[1].dtype()) && !is_byte_float(call[1].dtype()) ? call[1].dtype() : f32);
+  // Until opset 23 had the attribute, 16-bit floats were divided in float32.
+  const DType of_scale = call[1].dtype();
+  const bool is_widened =
+      !is_float(of_scale) || is_byte_float(of_scale) || (is_half(of_scale) && call.opset < 23);
+  const DType precision = call.dtype("precision", is_widened ? f32 : of_scale);
   const Value x = cast(call[0], precision);
   const Value scale = spread(call, cast(call[1], precision), x);
   const Value zero = call.has(2) ? spread(call, cast(call[2], f32), x) : cast(0, f32);
@@ -61,25 +65,27 @@ Values dequantise_linear(Call& call) {
 
 Values dynamic_quantise(Call& call) {
   const Value x = call[0];
-  const Value low = minimum(min(x), 0);
-  const Value span = maximum(max(x), 0) - low;
+  // The range is a constant to backward, and no element saturates by more than a rounding.
+  const Value fixed = stop_gradient(x);
+  const Value low = minimum(min(fixed), 0);
+  const Value span = maximum(max(fixed), 0) - low;
   const Value scale = where(span == 0, 1, span / 255);
   const Value zero = round(clamp(-low / scale, 0, 255));
-  return {quantise(x, u8, scale, zero), scale, cast(zero, u8)};
+  return {ops::with_surrogate(quantise(x, u8, scale, zero), x / scale), scale, cast(zero, u8)};
 }
 
 /// Without its zero point, which is one number or goes along an axis.
 Value centred(const Value& x, const Value& zero, std::int64_t axis) {
-  if (!zero.defined()) return cast(x, f32);
-  return cast(x, f32) -
-         cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
+  const Value levels = ops::quantised_as_float(x, f32);
+  if (!zero.defined()) return levels;
+  return levels - cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
 }
 
 /// float32 holds the sum of so many products of 8-bit differences exactly, and has the fast
 /// kernels.
 constexpr std::int64_t exact_terms = 256;
 
-Value exact_matmul(const Value& a, const Value& b) {
+Value matmul_in_pieces(const Value& a, const Value& b) {
   const std::int64_t depth_axis = b.rank() == 1 ? 0 : -2;
   const std::int64_t depth = b.dim(depth_axis).is_static() ? b.dim(depth_axis).size() : 0;
   if (depth == 0) return cast(matmul(cast(a, f64), b), i32);
@@ -91,7 +97,7 @@ Value exact_matmul(const Value& a, const Value& b) {
   return total;
 }
 
-Value exact_conv(const Call& call, const Value& x, const Value& weights) {
+Value conv_in_pieces(const Call& call, const Value& x, const Value& weights) {
   const std::int64_t channels = number_of(weights.dim(1));
   const std::int64_t step = exact_terms * channels /
                             std::max<std::int64_t>(number_of(element_count(weights[0].shape())), 1);
@@ -105,6 +111,20 @@ Value exact_conv(const Call& call, const Value& x, const Value& weights) {
   return total;
 }
 
+// These two give exact int32 sums, whose gradient is that of the same product of floats.
+Value exact_matmul(const Value& a, const Value& b) {
+  return ops::with_surrogate(matmul_in_pieces(a, b), matmul(a, b));
+}
+
+Value exact_conv(const Call& call, const Value& x, const Value& weights) {
+  return ops::with_surrogate(conv_in_pieces(call, x, weights), convolve(call, x, weights, {}));
+}
+
+/// Scales the sums of a product to the output's levels, in float32 as ONNX Runtime does.
+Value requantised(const Value& sums, const Value& factor, const Value& zero) {
+  return quantise(ops::quantised_as_float(sums, f32) * factor, zero.dtype(), 1, zero);
+}
+
 Values quantised_matmul(Call& call) {
   const Value a = centred(call[0], call[2], -2);
   const Value b = centred(call[3], call[5], -1);
@@ -113,14 +133,14 @@ Values quantised_matmul(Call& call) {
   const Value factor =
       cast(call[1].rank() == 1 && a.rank() > 1 ? unsqueeze(call[1], {1}) : call[1], f32) *
       cast(call[4], f32) / cast(call[6], f32);
-  return {quantise(cast(product, f64) * factor, call[7].dtype(), 1, call[7])};
+  return {requantised(product, factor, call[7])};
 }
 
 Values quantised_conv(Call& call) {
   Value sums = exact_conv(call, centred(call[0], call[2], 1), centred(call[3], call[5], 0));
   if (call.has(8)) sums += along(call[8], 1, sums.rank());
   const Value factor = call[1] * along(flatten(call[4]), 1, sums.rank()) / call[6];
-  return {quantise(cast(sums, f64) * factor, call[7].dtype(), 1, call[7])};
+  return {requantised(sums, factor, call[7])};
 }
 
 }  // namespace
@@ -134,25 +154,23 @@ void add_quantisation(Operators& table) {
   table.push_back({"BitCast", 1,
                    [](Call& call) -> Values { return {bit_cast(call[0], call.dtype("to"))}; },
                    Operator::discrete});
-  table.push_back({"QuantizeLinear", 3, quantise_linear, Operator::plain,
-                   "straight through, to a DequantizeLinear"});
+  const auto rounding = [&](std::string_view name, std::size_t inputs, Values (*import)(Call&)) {
+    table.push_back({name, inputs, import, Operator::plain,
+                     "the gradient passes straight through the rounding"});
+  };
+  rounding("QuantizeLinear", 3, quantise_linear);
+  rounding("DynamicQuantizeLinear", 1, dynamic_quantise);
+  rounding("QLinearMatMul", 8, quantised_matmul);
+  rounding("QLinearConv", 9, quantised_conv);
+  rounding("MatMulInteger", 4, [](Call& call) -> Values {
+    return {exact_matmul(centred(call[0], call.optional(2), -2),
+                         centred(call[1], call.optional(3), -1))};
+  });
+  rounding("ConvInteger", 4, [](Call& call) -> Values {
+    return {exact_conv(call, centred(call[0], call.optional(2), 1),
+                       centred(call[1], call.optional(3), 0))};
+  });
   table.push_back({"DequantizeLinear", 3, dequantise_linear});
-  table.push_back({"DynamicQuantizeLinear", 1, dynamic_quantise, Operator::plain,
-                   "straight through, to a DequantizeLinear"});
-  table.push_back({"MatMulInteger", 4,
-                   [](Call& call) -> Values {
-                     return {exact_matmul(centred(call[0], call.optional(2), -2),
-                                          centred(call[1], call.optional(3), -1))};
-                   },
-                   Operator::discrete});
-  table.push_back({"ConvInteger", 4,
-                   [](Call& call) -> Values {
-                     return {exact_conv(call, centred(call[0], call.optional(2), 1),
-                                        centred(call[1], call.optional(3), 0))};
-                   },
-                   Operator::discrete});
-  table.push_back({"QLinearMatMul", 8, quantised_matmul, Operator::discrete});
-  table.push_back({"QLinearConv", 9, quantised_conv, Operator::discrete});
 }
 
 }  // namespace gradcut::onnx

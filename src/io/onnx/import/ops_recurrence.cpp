@@ -4,6 +4,7 @@
 
 #include "gradcut/control.hpp"
 #include "io/onnx/import/call.hpp"
+#include "io/onnx/import/formulas.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -22,7 +23,7 @@ class ActivationReader {
     if (name == "sigmoid") return [](X x) { return sigmoid(x); };
     if (name == "tanh") return [](X x) { return tanh(x); };
     if (name == "relu") return [](X x) { return relu(x); };
-    if (name == "softsign") return [](X x) { return x / (1 + abs(x)); };
+    if (name == "softsign") return [](X x) { return softsign(x); };
     if (name == "softplus") return [](X x) { return softplus(x); };
     if (name == "leakyrelu") return [a = next(alphas_, 0.01)](X x) { return leaky_relu(x, a); };
     if (name == "thresholdedrelu")
@@ -100,17 +101,16 @@ Values lstm_step(const Cell& cell, const Value& projected, const Values& states)
   return {gate(1, next) * cell.activations[2](next), next};
 }
 
-/// Past the end of its sequence, a state stays as it is and the output is zero.
+/// Where a sequence has ended, `is_within` is false: the state stays as it is and the output is
+/// zero. Without lengths it is undefined.
 Scanned run_direction(const Cell& cell, Step step, const Value& projected, const Values& first,
-                      bool reverse) {
-  const Value lengths = cell.call.optional(4);
+                      const Value& is_within, bool reverse) {
   Values sequences{projected};
-  if (lengths.defined())
-    sequences.push_back(along(arange_like(projected, 0), 0, 3) < unsqueeze(lengths, {1}));
+  if (is_within.defined()) sequences.push_back(is_within);
   const auto turn = [&](const Values& states, const Values& items) {
     Values next = step(cell, items[0], states);
-    const Value output = lengths.defined() ? where(items[1], next[0], 0) : next[0];
-    for (std::size_t i = 0; lengths.defined() && i < next.size(); ++i)
+    const Value output = is_within.defined() ? where(items[1], next[0], 0) : next[0];
+    for (std::size_t i = 0; is_within.defined() && i < next.size(); ++i)
       next[i] = where(items[1], next[i], states[i]);
     return Scanned{next, {output}};
   };
@@ -124,7 +124,7 @@ Values recur(const Call& call, Step step, const std::vector<std::string>& usual_
   const auto time_first = [&](const Value& x) { return is_batch_first ? transpose(x, 0, 1) : x; };
   const std::string direction = call.choice("direction", {"forward", "reverse", "bidirectional"});
   const std::int64_t directions = direction == "bidirectional" ? 2 : 1;
-  const Value x = time_first(call[0]);
+  Value x = time_first(call[0]);
   if (x.rank() != 3 || call[1].dim(0) != directions)
     fail("its weights {} do not suit the direction {}, or {} has not 3 dims",
          gradcut::to_string(call[1].type()), direction, gradcut::to_string(x.type()));
@@ -132,6 +132,10 @@ Values recur(const Call& call, Step step, const std::vector<std::string>& usual_
   if (named != nullptr && named->strings.size() < directions * usual_activations.size())
     fail("it has too few activations");
   ActivationReader reader(call);
+  const Value lengths = call.has(4) ? unsqueeze(call[4], {1}) : Value();
+  const Value is_within = call.has(4) ? along(arange_like(x, 0), 0, 3) < lengths : Value();
+  // The padding may hold anything, and a NaN there would reach the gradients of the weights.
+  if (call.has(4)) x = where(is_within, x, 0);
 
   std::vector<Values> results(1 + states);
   for (std::int64_t d = 0; d < directions; ++d) {
@@ -142,11 +146,14 @@ Values recur(const Call& call, Step step, const std::vector<std::string>& usual_
                                                  ? named->strings[d * usual_activations.size() + i]
                                                  : usual_activations[i]));
     Values first;
-    for (std::size_t i = 0; i < states; ++i)
-      first.push_back(broadcast(call.has(5 + i) ? time_first(call[5 + i])[d] : cast(0, x.dtype()),
-                                {x.dim(1), call[2].dim(2)}));
+    for (std::size_t i = 0; i < states; ++i) {
+      Value state = call.has(5 + i) ? time_first(call[5 + i])[d] : cast(0, x.dtype());
+      // In ONNX Runtime an empty sequence ends in a state of zeros.
+      if (call.has(4)) state = where(lengths > 0, state, 0);
+      first.push_back(broadcast(state, {x.dim(1), call[2].dim(2)}));
+    }
     const Scanned scanned = run_direction(cell, step, linear(x, call[1][d], biases[0]), first,
-                                          direction == "reverse" || d == 1);
+                                          is_within, direction == "reverse" || d == 1);
     results[0].push_back(scanned.outputs[0]);
     for (std::size_t i = 0; i < states; ++i) results[1 + i].push_back(scanned.carry[i]);
   }

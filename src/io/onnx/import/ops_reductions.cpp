@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "gradcut/control.hpp"
 #include "gradcut/losses.hpp"
 #include "io/onnx/import/call.hpp"
+#include "io/onnx/import/formulas.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -40,10 +42,15 @@ Value extreme(X x, const Ints& axes, bool largest) {
 Value finite_or_zero(X x) { return where(abs(x) < infinity, x, 0); }
 Value as_real(X x) { return is_float(x.dtype()) ? x : cast(x, f64); }
 
+/// The logarithm of a sum of exponentials. Terms that are all masked get a zero gradient.
+Value log_of_total(X total) {
+  return where(total == 0, -infinity, log(where(total == 0, 1, total)));
+}
+
 Value log_sum_exp(X given, const Ints& axes) {
   const Value x = as_real(given);
   const Value shift = stop_gradient(finite_or_zero(extreme(x, axes, true)));
-  return log(sum(exp(x - shift), axes, true)) + shift;
+  return log_of_total(sum(exp(x - shift), axes, true)) + shift;
 }
 
 Value position_of(const Call& call, Value (*find)(const Operand&, std::int64_t)) {
@@ -69,11 +76,14 @@ Value shifted(X x, std::int64_t axis, std::int64_t by, double fill) {
   return with_dim(slice(longer, axis, 0, -by), axis, x.dim(axis));
 }
 
-/// A running total in as many doubling steps as the length has bits. It divides by nothing.
-Value running(Value x, std::int64_t axis, double neutral, Value (*combine)(X, X)) {
-  for (std::int64_t step = 1; step < number_of(x.dim(axis)); step *= 2)
-    x = combine(x, shifted(x, axis, step, neutral));
-  return x;
+/// It multiplies in order, since the product of a later stretch alone may overflow.
+Value running_product(X x, std::int64_t axis) {
+  const auto multiply = [](const Values& carry, const Values& items) {
+    const Value product = carry[0] * items[0];
+    return Scanned{{product}, {product}};
+  };
+  const Value ones = cast(ones_like(sum(x, {axis})), x.dtype());
+  return move_axis(scan({ones}, {move_axis(x, axis, 0)}, multiply).outputs[0], 0, axis);
 }
 
 Value cumulative(const Call& call, bool multiplies) {
@@ -81,15 +91,21 @@ Value cumulative(const Call& call, bool multiplies) {
   const Ints flipped = call.flag("reverse") ? Ints{axis} : Ints();
   Value x = flip(call[0], flipped);
   if (call.flag("exclusive")) x = shifted(x, axis, 1, multiplies ? 1 : 0);
-  return flip(multiplies ? running(x, axis, 1, [](X a, X b) { return a * b; })
-                         : cast(cumsum(x, axis), x.dtype()),
-              flipped);
+  return flip(multiplies ? running_product(x, axis) : cast(cumsum(x, axis), x.dtype()), flipped);
 }
 
 Value log_add_exp(X a, X b) {
   const Value shift = stop_gradient(finite_or_zero(maximum(a, b)));
-  const Value total = exp(a - shift) + exp(b - shift);
-  return where(total == 0, -infinity, log(where(total == 0, 1, total))) + shift;
+  return log_of_total(exp(a - shift) + exp(b - shift)) + shift;
+}
+
+/// It takes as many doubling steps as the length has bits.
+Values running_log_sum_exp(Call& call) {
+  Value x = call[0];
+  const std::int64_t axis = call.integer("axis", 0);
+  for (std::int64_t step = 1; step < number_of(x.dim(axis)); step *= 2)
+    x = log_add_exp(x, shifted(x, axis, step, -infinity));
+  return {x};
 }
 
 CrossEntropyOptions loss_options(const Call& call) {
@@ -111,7 +127,9 @@ Values negative_log_likelihood(Call& call) {
   const Value losses =
       where(counts, -squeeze(take_along_axis(call[0], unsqueeze(labels, {1}), 1), {1}), 0) * shares;
   if (options.reduction == Reduction::none) return {losses};
-  return {options.reduction == Reduction::sum ? sum(losses) : sum(losses) / sum(shares)};
+  if (options.reduction == Reduction::sum) return {sum(losses)};
+  const Value count = sum(shares);
+  return {sum(losses) / where(count == 0, 1, count)};
 }
 
 }  // namespace
@@ -129,7 +147,7 @@ void add_reductions(Operators& table) {
   table.push_back(
       reduction("ReduceL1", [](X x, const Ints& axes) { return sum(abs(x), axes, true); }));
   table.push_back(
-      reduction("ReduceL2", [](X x, const Ints& axes) { return norm(as_real(x), axes, true); }));
+      reduction("ReduceL2", [](X x, const Ints& axes) { return l2_norm(as_real(x), axes); }));
   table.push_back(
       reduction("ReduceSumSquare", [](X x, const Ints& axes) { return sum(x * x, axes, true); }));
   table.push_back(reduction(
@@ -142,13 +160,11 @@ void add_reductions(Operators& table) {
   table.push_back({"TopK", 2, top});
   table.push_back({"CumSum", 2, [](Call& call) -> Values { return {cumulative(call, false)}; }});
   table.push_back({"CumProd", 2, [](Call& call) -> Values { return {cumulative(call, true)}; },
-                   Operator::widens, "the length must be a number"});
-  table.push_back({"LogCumSumExp", 1,
-                   [](Call& call) -> Values {
-                     return {running(call[0], call.integer("axis", 0), -infinity, log_add_exp)};
-                   },
-                   Operator::widens, "the length must be a number"});
-  table.push_back({"NegativeLogLikelihoodLoss", 3, negative_log_likelihood, Operator::widens});
+                   Operator::widens});
+  table.push_back(
+      {"LogCumSumExp", 1, running_log_sum_exp, Operator::widens, "the length must be a number"});
+  table.push_back({"NegativeLogLikelihoodLoss", 3, negative_log_likelihood, Operator::widens,
+                   "a mean over no labels is 0"});
   table.push_back({"SoftmaxCrossEntropyLoss", 3,
                    [](Call& call) -> Values {
                      return {cross_entropy(call[0], call[1], loss_options(call)),

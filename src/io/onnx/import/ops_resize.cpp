@@ -1,10 +1,13 @@
 // Resize and Upsample: one axis after another, each as a weighted sum of a few gathers.
+// Coordinates follow ONNX Runtime's float32 arithmetic step by step, since the last bit decides
+// which element is the nearest.
 
 #include <algorithm>
 #include <cmath>
 
 #include "io/onnx/import/call.hpp"
 #include "io/onnx/import/filters.hpp"
+#include "ops/quantisation.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -40,21 +43,30 @@ class Resizer {
 
   Value run(Value x, std::vector<Change> changes) const {
     const DType dtype = x.dtype();
-    if (mode_ != "nearest" && !is_float(dtype)) x = cast(x, f32);
+    if (mode_ != "nearest" && !is_float(dtype)) x = ops::quantised_as_float(x, f32);
+    const DType precision = mode_ != "nearest" && dtype == f64 ? f64 : f32;
+    // ONNX Runtime leaves an axis alone if its scale is 1, and all axes if no length changes.
+    std::erase_if(changes, [&](const Change& change) {
+      return change.to == x.dim(change.axis) && change.scale.value_or(1) == 1;
+    });
+    Value keeps_shape = constant(scalar(true));
+    for (const Change& change : changes) keeps_shape &= size(x, {change.axis}) == change.to;
     Value is_outside = constant(scalar(false));
     std::ranges::sort(changes, std::greater{}, &Change::axis);
     for (const Change& change : changes) {
-      const bool is_kept = change.to == x.dim(change.axis) && change.scale.value_or(1) == 1 &&
-                           change.start == 0 && change.end == 1;
-      if (is_kept && transform_ != "tf_half_pixel_for_nn") continue;
       const Value from = cast(size(x, {change.axis}), f64);
-      const Value places = coordinates(change, from);
+      const Value places = cast(coordinates(change, cast(from, precision), keeps_shape), f64);
       if (crops()) is_outside |= along((places < 0) | (places > from - 1), change.axis, x.rank());
       x = mode_ == "nearest" ? gather(x, within(nearest(places, change), from), change.axis)
                              : blended(x, change, places, from);
+      // Against aliasing, integers are rounded after each axis, with halves going up.
+      if (antialias_ && x.dtype() != dtype)
+        x = straight_through(cast(cast(floor(x + 0.5), dtype), f32), x);
     }
     if (crops()) x = where(is_outside, cast(cast(outside_, f64), x.dtype()), x);
-    return cast(x.dtype() == dtype ? x : round(x), dtype);
+    if (x.dtype() == dtype) return x;
+    // ONNX Runtime truncates a linear blend of integers. The margin keeps a whole number whole.
+    return ops::with_surrogate(cast(mode_ == "cubic" ? round(x) : x * (1 + 0x1p-22), dtype), x);
   }
 
  private:
@@ -63,31 +75,40 @@ class Resizer {
   }
 
   /// Where each new element lies among the old ones.
-  Value coordinates(const Change& change, const Value& from) const {
-    const Value i = cast(arange(change.to), f64);
-    const Value to = cast(change.to, f64);
-    // The length before it was rounded down.
-    const Value exact = change.scale ? from * *change.scale : to;
-    const auto unscaled = [&](const Value& x) {
-      return change.scale ? x / *change.scale : x * from / to;
-    };
-    if (transform_ == "asymmetric") return unscaled(i);
-    if (transform_ == "tf_half_pixel_for_nn") return unscaled(i + 0.5);
-    if (transform_ == "align_corners") return where(exact == 1, 0, i * (from - 1) / (exact - 1));
+  Value coordinates(const Change& change, const Value& from, const Value& keeps_shape) const {
+    const Value i = cast(arange(change.to), from.dtype());
+    const Value to = cast(change.to, from.dtype());
+    const Value scale = change.scale ? constant(scalar(*change.scale).to(from.dtype())) : to / from;
+    // Against aliasing, it is enough that this axis keeps its length.
+    return where((antialias_ ? to == from : keeps_shape) | (scale == 1), i,
+                 transformed(i, change, from, to, scale));
+  }
+
+  Value transformed(const Value& i, const Change& change, const Value& from, const Value& to,
+                    const Value& scale) const {
+    if (transform_ == "asymmetric") return i / scale;
+    if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / scale;
+    if (transform_ == "align_corners") return where(to > 1, i * (from - 1) / (to - 1), 0);
     if (crops()) {
-      const Value span = (change.end - change.start) * (from - 1);
-      return change.start * (from - 1) + where(exact == 1, span / 2, i * span / (exact - 1));
+      const Value start = constant(scalar(change.start).to(from.dtype()));
+      return where(to > 1, start * (from - 1) + i * (change.end - start) * (from - 1) / (to - 1),
+                   (start + change.end) / 2 * (from - 1));
     }
-    const Value centres = unscaled(i + 0.5) - 0.5;
-    if (transform_ == "pytorch_half_pixel") return where(to > 1, centres, 0);
-    return transform_ == "half_pixel" ? centres : centres + from / 2 * (1 - to / exact);
+    if (transform_ == "half_pixel_symmetric") {
+      const Value offset = from / 2 * (1 - to / (scale * from));
+      return cast(offset + (cast(i, f64) + 0.5) / scale - 0.5, from.dtype());
+    }
+    const Value centres = (i + 0.5) / scale - 0.5;
+    return transform_ == "half_pixel" ? centres : where(to > 1, centres, 0);
   }
 
   Value nearest(const Value& places, const Change& change) const {
     if (is_old_) return change.scale.value_or(1) < 1 ? ceil(places) : floor(places);
     if (rounding_ == "floor" || rounding_ == "ceil")
       return rounding_ == "floor" ? floor(places) : ceil(places);
-    return rounding_ == "round_prefer_ceil" ? floor(places + 0.5) : ceil(places - 0.5);
+    // ONNX Runtime takes what is within 1e-6 of a half for a tie.
+    constexpr double half = 0.5 + 1e-6;
+    return rounding_ == "round_prefer_ceil" ? floor(places + half) : ceil(places - half);
   }
 
   Value blended(const Value& x, const Change& change, const Value& places,
@@ -106,11 +127,17 @@ class Resizer {
     const Value distances = abs(taps - places) * squeeze_by;
     Value weights = mode_ == "cubic" ? cubic_weight(distances, cubic_a_) : linear_weight(distances);
     if (excludes_outside_) weights = where((taps >= 0) & (taps < from), weights, 0);
-    if (excludes_outside_ || antialias_) weights /= sum(weights, {0});
+    if (excludes_outside_ || antialias_) {
+      const Value weight = sum(weights, {0});
+      weights /= where(weight == 0, 1, weight);
+    }
     Value total;
     for (std::int64_t tap = 0; tap < 2 * reach; ++tap) {
-      const Value term = gather(x, within(taps[tap], from), change.axis) *
-                         along(cast(weights[tap], x.dtype()), change.axis, x.rank());
+      const Value weight = along(cast(weights[tap], x.dtype()), change.axis, x.rank());
+      Value elements = gather(x, within(taps[tap], from), change.axis);
+      // A widened filter has spare taps, which must not bring in a NaN or an infinity.
+      if (antialias_) elements = where(weight == 0, 0, elements);
+      const Value term = elements * weight;
       total = tap == 0 ? term : total + term;
     }
     return total;
@@ -139,14 +166,14 @@ Dim scaled_length(const Dim& length, double scale) {
 
 void keep_aspect_ratio(const Value& x, bool shrinks_to_fit, std::vector<Change>& changes) {
   const auto ratio = [&](const Change& change) {
-    return static_cast<double>(number_of(change.to)) /
-           static_cast<double>(std::max<std::int64_t>(number_of(x.dim(change.axis)), 1));
+    return static_cast<float>(number_of(change.to)) /
+           static_cast<float>(std::max<std::int64_t>(number_of(x.dim(change.axis)), 1));
   };
-  const double scale = ratio(shrinks_to_fit ? std::ranges::min(changes, {}, ratio)
-                                            : std::ranges::max(changes, {}, ratio));
+  const float scale = ratio(shrinks_to_fit ? std::ranges::min(changes, {}, ratio)
+                                           : std::ranges::max(changes, {}, ratio));
   for (Change& change : changes) {
     change.scale = scale;
-    change.to = std::llround(scale * static_cast<double>(number_of(x.dim(change.axis))));
+    change.to = std::llround(scale * static_cast<float>(number_of(x.dim(change.axis))));
   }
 }
 

@@ -13,8 +13,15 @@ namespace {
 struct Tap {
   Value position;
   Value weight;
+  /// False where the tap counts as zero, whatever is at its position. Undefined if it never does.
+  Value is_read = {};
 };
 using Taps = std::vector<Tap>;
+
+Value both(const Value& a, const Value& b) {
+  if (!a.defined()) return b;
+  return b.defined() ? a & b : a;
+}
 
 /// `x` is [batch, channels, spatial...], and each tap is [batch, points]. There is a weighted term,
 /// [batch, channels, points], for each way to choose a tap from every dim.
@@ -23,16 +30,18 @@ Values corner_terms(const Value& x, const std::vector<Taps>& taps) {
   for (std::int64_t d = 1; d < std::ssize(taps); ++d) {
     for (const Tap& corner : std::exchange(corners, {})) {
       for (const Tap& tap : taps[d])
-        corners.push_back(
-            {corner.position * size(x, {d + 2}) + tap.position, corner.weight * tap.weight});
+        corners.push_back({corner.position * size(x, {d + 2}) + tap.position,
+                           corner.weight * tap.weight, both(corner.is_read, tap.is_read)});
     }
   }
   const Value planes = flatten(x, 2);
   Values terms;
-  for (const auto& [position, weight] : corners) {
+  for (const auto& [position, weight, is_read] : corners) {
     const Value places =
         broadcast(unsqueeze(position, {1}), {planes.dim(0), planes.dim(1), position.dim(1)});
-    terms.push_back(take_along_axis(planes, places, 2) * unsqueeze(cast(weight, x.dtype()), {1}));
+    Value pixels = take_along_axis(planes, places, 2);
+    if (is_read.defined()) pixels = where(unsqueeze(is_read, {1}), pixels, 0);
+    terms.push_back(pixels * unsqueeze(cast(weight, x.dtype()), {1}));
   }
   return terms;
 }
@@ -45,7 +54,9 @@ Value sum_of(const Values& terms) {
 
 struct Sampler {
   /// Around coordinates that count pixels, along a dim of `length`.
-  Taps taps(const Value& at, const Value& length) const {
+  Taps taps(Value at, const Value& length) const {
+    // Beyond the reach of every tap nothing changes, and an infinity has no fraction.
+    if (padding != "reflection") at = clamp(at, -4, length + 3);
     const Value below = floor(at);
     const Value fraction = at - below;
     Taps found;
@@ -53,9 +64,9 @@ struct Sampler {
     if (mode.ends_with("linear")) found = {{below, 1 - fraction}, {below + 1, fraction}};
     for (int i = -1; i <= 2 && mode.ends_with("cubic"); ++i)
       found.push_back({below + i, cubic_weight(i <= 0 ? fraction - i : i - fraction, -0.75)});
-    for (auto& [position, weight] : found) {
+    for (auto& [position, weight, is_read] : found) {
       position = cast(position, i64);
-      if (padding == "zeros") weight = where((position >= 0) & (position < length), weight, 0);
+      if (padding == "zeros") is_read = (position >= 0) & (position < length);
       if (padding == "reflection") {
         const Value period = maximum(align_corners ? 2 * (length - 1) : 2 * length, 1);
         position %= period;
@@ -104,8 +115,9 @@ Values affine_grid(Call& call) {
   Values coordinates{filled(points, 1, theta.dtype())};
   for (std::int64_t d = 0; d < std::ssize(points); ++d) {
     const Value i = cast(arange(points[d]), theta.dtype());
-    const Value line =
-        (align_corners ? 2 * i / max_dim(points[d] - 1, 1) : (2 * i + 1) / points[d]) - 1;
+    // ONNX Runtime puts a single aligned point at 1.
+    const Value line = align_corners ? 1 - 2 * (points[d] - 1 - i) / max_dim(points[d] - 1, 1)
+                                     : (2 * i + 1) / points[d] - 1;
     coordinates.insert(coordinates.begin(), broadcast(along(line, d, points.size()), points));
   }
   return {unflatten(matmul(flatten(stack(coordinates, -1), 0, -2), transpose(theta)), 1, points)};
@@ -129,29 +141,34 @@ Values roi_align(Call& call) {
     const Value start = along(boxes[{all, 1 - d}], 0, 5);
     const Value extent = along(boxes[{all, 3 - d}], 0, 5) - start;
     const Value bin = (transform == "half_pixel" ? extent : maximum(extent, 1)) / points[d + 1];
-    counts.push_back(ratio > 0 ? cast(ratio, x.dtype()) : maximum(ceil(bin), 1));
+    const Value count = ratio > 0 ? cast(ratio, x.dtype()) : ceil(bin);
+    counts.push_back(maximum(count, 1));
     if (ratio <= 0)
       points[d + 3] = call.dims(cast(max(concat({flatten(counts[d]), filled({1}, 1)}, 0)), i64))[0];
     const Value sample = along(arange(points[d + 3]), d + 3, 5);
     places.push_back(start + along(arange(points[d + 1]), d + 1, 5) * bin +
                      (sample + 0.5) * bin / counts[d]);
-    is_sampled &= (sample < counts[d]) & (places[d] >= -1) & (places[d] <= size(x, {d + 2}));
+    // An empty or inverted box has no samples, and gives zeros.
+    is_sampled &= (sample < count) & (places[d] >= -1) & (places[d] <= size(x, {d + 2}));
   }
   const auto listed = [&](const Value& value) { return flatten(broadcast(value, points), 1); };
-  const Sampler sampler{.padding = "border"};
-  Values terms =
-      corner_terms(x, {sampler.taps(clamp(listed(places[0]), 0, size(x, {2}) - 1), size(x, {2})),
-                       sampler.taps(clamp(listed(places[1]), 0, size(x, {3}) - 1), size(x, {3}))});
+  std::vector<Taps> taps;
+  for (std::int64_t d = 0; d < 2; ++d) {
+    const Value length = size(x, {d + 2});
+    taps.push_back(
+        Sampler{.padding = "border"}.taps(clamp(listed(places[d]), 0, length - 1), length));
+  }
+  for (Tap& tap : taps[0]) tap.is_read = listed(is_sampled);
+  const Values terms = corner_terms(x, taps);
   const bool averages = call.choice("mode", {"avg", "max"}) == "avg";
   // For `max`, ONNX takes the largest of the four weighted corners too.
   const Value samples = unflatten(averages ? sum_of(terms) : max(stack(terms), Ints{0}), 2,
                                   {points.begin() + 1, points.end()});
-  const Value kept = where(unsqueeze(is_sampled, {1}), samples, 0);
   if (averages)
-    return {sum(kept / unsqueeze(broadcast(counts[0] * counts[1], points), {1}), {4, 5})};
+    return {sum(samples / unsqueeze(broadcast(counts[0] * counts[1], points), {1}), {4, 5})};
   const Value exists =
       (along(arange(points[3]), 3, 5) < counts[0]) & (along(arange(points[4]), 4, 5) < counts[1]);
-  return {max(where(unsqueeze(broadcast(exists, points), {1}), kept, -infinity), {4, 5})};
+  return {max(where(unsqueeze(broadcast(exists, points), {1}), samples, -infinity), {4, 5})};
 }
 
 /// Samples each tap at its offset place, and then convolves with a window of one.

@@ -28,7 +28,9 @@ Values flatten_at(Call& call) {
 
 Values squeeze_axes(Call& call) {
   const Value x = call[0];
-  if (const std::optional<Ints> axes = call.list("axes", 1, 13)) return {squeeze(x, *axes)};
+  // An empty list counts as none.
+  if (const Ints axes = call.list("axes", 1, 13).value_or(Ints()); !axes.empty())
+    return {squeeze(x, axes)};
   Ints ones = all_axes(x.rank());
   std::erase_if(ones, [&](std::int64_t axis) { return number_of(x.dim(axis)) != 1; });
   return {squeeze(x, ones)};

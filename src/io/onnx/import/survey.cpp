@@ -143,8 +143,10 @@ NodeList needed_nodes(const std::vector<Node>& nodes, const std::vector<std::str
 }
 
 std::int64_t standard_opset(const std::vector<Opset>& opsets) {
-  const auto found = std::ranges::find_if(opsets, is_standard, &Opset::domain);
-  return found == opsets.end() ? 0 : found->version;
+  // Where a model lists the domain twice, ONNX Runtime takes the last.
+  const auto found =
+      std::ranges::find_if(opsets.rbegin(), opsets.rend(), is_standard, &Opset::domain);
+  return found == opsets.rend() ? 0 : found->version;
 }
 
 const LocalFunction* function_for(const Model& model, const Node& node) {
