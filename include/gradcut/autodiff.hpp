@@ -17,7 +17,9 @@ namespace gradcut {
 /// depends on has no gradient; such an input has zeros.
 Program append_backward(Program program);
 
-// The rest append to the program that their arguments belong to.
+// The rest append to the program that their arguments belong to. They differentiate for the very
+// value that they are given. `x[0]` makes a new value each time, so `gradient(y, x[0])` is an
+// error: write `gradient(y, x)[0]`.
 
 /// The gradient of the sum of `y`'s elements for each of `xs`; undefined where `y` does not depend
 /// on it.

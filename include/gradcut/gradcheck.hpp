@@ -14,7 +14,8 @@ namespace gradcut {
 struct GradcheckOptions {
   /// By default 1e-6 and 1e-6 where all floats are float64, and otherwise 4e-3 and 1e-2.
   std::optional<double> step = {};
-  /// Of the difference, relative to the larger of 1 and the gradient's size.
+  /// Of the difference, relative to the largest element of the tensor's gradient. What the finite
+  /// differences themselves cannot resolve does not count.
   std::optional<double> tolerance = {};
   /// At most so many elements of each tensor are tried, chosen at random.
   std::int64_t max_elements = 256;

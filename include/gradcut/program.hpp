@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include <any>
 #include "gradcut/attributes.hpp"
 #include "gradcut/tensor.hpp"
 #include "gradcut/tree.hpp"
@@ -127,11 +126,6 @@ class ProgramScope {
 /// Throws outside any ProgramScope.
 Program& current_program();
 
-namespace detail {
-/// What the module tree remembers about one program.
-std::any& module_notes(Program& program);
-}  // namespace detail
-
 /// While it lives, new ops record `name` as the last part of their module path.
 /// A second scope of the same path is recorded as `name@1`.
 class ModuleScope {
@@ -146,7 +140,6 @@ class ModuleScope {
 
  private:
   std::shared_ptr<ir::Graph> graph_;
-  std::string outer_;
   std::string outer_caller_;
 };
 

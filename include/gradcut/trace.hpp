@@ -59,7 +59,10 @@ class Compiled {
   /// The Function that a call with these arguments runs.
   template <class... Args>
   Function function(Args&&... arguments) const {
-    return find(detail::Signature(arguments...), arguments...);
+    const detail::Signature signature(arguments...);
+    Function found = find(signature, arguments...);
+    cache_.hand_out(signature.key);
+    return found;
   }
 
   /// Summed over its traces.

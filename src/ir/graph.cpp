@@ -227,7 +227,8 @@ std::vector<ValueId> Graph::emit(const OpRecord& op, std::vector<ValueId> inputs
                                  Attributes attributes) {
   Node node{&op, std::move(inputs), {}, std::move(attributes), builder.origin};
   if (node.origin == nullptr) {
-    node.origin = std::make_shared<const Origin>(Origin{builder.module, "", "", 0, builder.region});
+    node.origin = std::make_shared<const Origin>(
+        Origin{builder.module, "", "", 0, builder.region, false, builder.scope});
   }
   for (Type& type : infer(node)) {
     const std::string name = free_name(op.name + "_" + std::to_string(values.size()));
@@ -274,7 +275,7 @@ OriginScope::OriginScope(Graph& graph, const std::source_location& where)
   const std::string& caller = graph.builder.caller;
   graph.builder.origin = std::make_shared<const Origin>(
       Origin{graph.builder.module, caller.empty() ? location_text(where) : caller, "", 0,
-             graph.builder.region});
+             graph.builder.region, false, graph.builder.scope});
 }
 
 OriginScope::~OriginScope() { graph_.builder.origin = std::move(outer_); }

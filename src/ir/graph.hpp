@@ -33,6 +33,8 @@ struct Origin {
   std::uint32_t region = 0;
   /// It repeats an earlier op on purpose.
   bool recomputed = false;
+  /// The innermost ModuleScope that was open, as an index into `BuilderState::scopes`.
+  std::uint32_t scope = none;
 };
 
 struct Node {
@@ -101,10 +103,30 @@ struct Bounds {
 struct Leaf {};
 using Nests = std::map<std::string, Tree<Leaf>>;
 
+/// One opening of a ModuleScope. The records let paths be computed again when a name changes.
+struct ScopeRecord {
+  std::uint32_t parent = none;
+  std::string name;
+  /// The module path around the scope, and the path within it.
+  std::string outer_path;
+  std::string path;
+};
+
+/// How to compute a weakly typed float in float64. `ops/weak_floats.hpp` explains these values.
+struct WeakFloat {
+  /// The node that made it. It is kept here because folding takes it out of the graph.
+  Node recipe;
+  /// The same value in float64, once that has been asked for.
+  ValueId widened = none;
+};
+
 /// What the builder needs to label the next op.
 struct BuilderState {
   std::string module;
   std::map<std::string, int> module_calls;
+  std::vector<ScopeRecord> scopes;
+  /// The index of the innermost scope that is open.
+  std::uint32_t scope = none;
   /// Unless it is empty, the location of new ops.
   std::string caller;
   std::any module_notes;
@@ -112,6 +134,11 @@ struct BuilderState {
   std::size_t most_values = limits::values;
   /// While set, new ops get this origin, so a composite records its caller's line and not its own.
   std::shared_ptr<const Origin> origin;
+  /// The origin of the last op function that was called directly, and not by a pass or an importer.
+  std::shared_ptr<const Origin> direct_origin;
+  std::unordered_map<ValueId, WeakFloat> weak_floats;
+  /// The caller has asked for a float narrower than float64, so this is no float64 program.
+  bool has_narrow_cast = false;
 };
 
 /// The highest numbers handed out so far.

@@ -79,6 +79,7 @@ Value Value::named(const std::string& name) const {
 Program::Program() : graph_(std::make_shared<Graph>()) {}
 Program::Program(const Program& other) : graph_(std::make_shared<Graph>(Graph::of(other))) {
   graph_->builder.module.clear();
+  graph_->builder.scope = ir::none;
   graph_->builder.caller.clear();
   graph_->builder.region = 0;
   graph_->builder.origin = nullptr;

@@ -103,7 +103,10 @@ class Rewriter {
 
 }  // namespace
 
-bool rewrite(Graph& graph, const Rule& rule) { return Rewriter(graph).run(rule); }
+bool rewrite(Graph& graph, const Rule& rule) {
+  graph.builder.weak_floats.clear();  // their recipes would name values that have been replaced
+  return Rewriter(graph).run(rule);
+}
 
 std::vector<bool> ancestors(const Graph& graph, const std::vector<ValueId>& roots) {
   std::vector<bool> marked(graph.nodes.size());
@@ -136,6 +139,7 @@ std::vector<std::uint32_t> use_counts(const Graph& graph) {
 }
 
 bool remove_dead_nodes(Graph& graph) {
+  graph.builder.weak_floats.clear();
   std::vector<bool> needed(graph.values.size());
   for (const ValueId root : live_outputs(graph)) needed[root] = true;
   std::vector<bool> live(graph.nodes.size());

@@ -1,6 +1,11 @@
 // The scopes that say where new ops go, and how they are labelled.
 
+#include <algorithm>
+#include <utility>
+
 #include "base/fail.hpp"
+#include "gradcut/detail/module_support.hpp"
+#include "ir/blocks.hpp"
 #include "ir/graph.hpp"
 
 namespace gradcut {
@@ -8,7 +13,40 @@ namespace gradcut {
 using ir::Graph;
 
 namespace {
+
 thread_local Program* current = nullptr;
+
+/// The path within a scope. It counts the call, so that a second one gets `name@1`.
+std::string enter(ir::BuilderState& builder, const ir::ScopeRecord& scope) {
+  if (scope.name.empty()) return scope.outer_path;
+  const std::string path =
+      scope.outer_path.empty() ? scope.name : scope.outer_path + "." + scope.name;
+  const int earlier = builder.module_calls[path]++;
+  return earlier == 0 ? path : path + "@" + std::to_string(earlier);
+}
+
+/// `path`, which lies at or below the scope that had the path `before`, now that it has `after`.
+std::string moved(const std::string& path, const std::string& before, const std::string& after) {
+  if (!path.starts_with(before)) return path;
+  const std::string below =
+      path.substr(std::min(path.size(), before.empty() ? 0 : before.size() + 1));
+  return after + (after.empty() || below.empty() ? "" : ".") + below;
+}
+
+void move_origins(Graph& graph, const std::vector<ir::ScopeRecord>& before,
+                  const std::vector<ir::ScopeRecord>& after) {
+  for (ir::Node& node : graph.nodes) {
+    ir::edit_blocks(node, [&](const std::string& /*name*/, Program& block) {
+      move_origins(Graph::of(block), before, after);
+    });
+    const std::uint32_t scope = node.origin->scope;
+    if (scope >= before.size() || before[scope].path == after[scope].path) continue;
+    ir::Origin origin = *node.origin;
+    origin.module = moved(origin.module, before[scope].path, after[scope].path);
+    node.origin = std::make_shared<const ir::Origin>(std::move(origin));
+  }
+}
+
 }  // namespace
 
 ProgramScope::ProgramScope(Program& program)
@@ -25,25 +63,60 @@ Program& current_program() {
 
 Graph* ir::current_graph() { return current == nullptr ? nullptr : &Graph::of(*current); }
 
-std::any& detail::module_notes(Program& program) { return Graph::of(program).builder.module_notes; }
+detail::ModuleNotes& detail::notes_of(Program& program) {
+  std::any& notes = Graph::of(program).builder.module_notes;
+  return notes.has_value() ? std::any_cast<ModuleNotes&>(notes) : notes.emplace<ModuleNotes>();
+}
+
+std::size_t detail::last_scope(const Program& program) {
+  return Graph::of(program).builder.scopes.size() - 1;
+}
+
+void detail::rename_scopes(Program& program, const std::map<std::size_t, std::string>& names) {
+  Graph& graph = Graph::of(program);
+  ir::BuilderState& builder = graph.builder;
+  const std::vector<ir::ScopeRecord> before = builder.scopes;
+  for (const auto& [scope, name] : names) builder.scopes.at(scope).name = name;
+  const auto moved_with = [&](std::uint32_t scope, const std::string& path) {
+    return scope == ir::none ? path : moved(path, before[scope].path, builder.scopes[scope].path);
+  };
+  builder.module_calls.clear();
+  for (ir::ScopeRecord& scope : builder.scopes) {
+    scope.outer_path = moved_with(scope.parent, scope.outer_path);
+    scope.path = enter(builder, scope);
+  }
+  builder.module = moved_with(builder.scope, builder.module);
+  move_origins(graph, before, builder.scopes);
+}
+
+void detail::rename_state(Program& program, const std::map<std::string, std::string>& names) {
+  Graph& graph = Graph::of(program);
+  std::vector<std::pair<ir::ValueId, std::string>> renamed;
+  renamed.reserve(names.size());
+  for (const auto& [from, to] : names) renamed.emplace_back(graph.require(from), to);
+  // A name that does not count as chosen makes way for the value that claims it.
+  for (const auto& entry : renamed) graph.values[entry.first].named = false;
+  for (const auto& [id, name] : renamed) graph.rename(id, name);
+}
 
 ModuleScope::ModuleScope(Program& program, const std::string& name,
                          const std::source_location* caller)
-    : graph_(Graph::of(program).shared_from_this()),
-      outer_(graph_->builder.module),
-      outer_caller_(graph_->builder.caller) {
+    : graph_(Graph::of(program).shared_from_this()), outer_caller_(graph_->builder.caller) {
   ir::BuilderState& builder = graph_->builder;
   if (caller == nullptr) builder.caller.clear();
   if (caller != nullptr && builder.caller.empty()) builder.caller = ir::location_text(*caller);
-  if (name.empty()) return;
-  builder.module = outer_.empty() ? name : outer_ + "." + name;
-  if (const int earlier = builder.module_calls[builder.module]++; earlier > 0)
-    builder.module += "@" + std::to_string(earlier);
+  ir::ScopeRecord scope{builder.scope, name, builder.module, ""};
+  builder.module = scope.path = enter(builder, scope);
+  builder.scope = static_cast<std::uint32_t>(builder.scopes.size());
+  builder.scopes.push_back(std::move(scope));
 }
 
 ModuleScope::~ModuleScope() {
-  graph_->builder.module = std::move(outer_);
-  graph_->builder.caller = std::move(outer_caller_);
+  ir::BuilderState& builder = graph_->builder;
+  const ir::ScopeRecord& scope = builder.scopes[builder.scope];
+  builder.module = scope.outer_path;
+  builder.scope = scope.parent;
+  builder.caller = std::move(outer_caller_);
 }
 
 RecomputeRegion::RecomputeRegion(Program& program)

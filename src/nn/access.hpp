@@ -3,7 +3,9 @@
 
 #include <functional>
 #include <mutex>
+#include <set>
 
+#include "gradcut/detail/module_support.hpp"
 #include "gradcut/nn/module.hpp"
 #include "gradcut/program.hpp"
 
@@ -18,6 +20,12 @@ struct ParameterState {
   /// What a lazy one's floats are converted to.
   DType dtype = f32;
   gradcut::detail::Revision revision = {};
+  /// The programs that have the tensor.
+  std::vector<std::weak_ptr<const gradcut::detail::ProgramToken>> programs = {};
+  /// It began as a tensor of the program that a ProgramModule was made from.
+  bool is_borrowed = false;
+  /// `set` has written over the tensor since it was last handed out.
+  bool was_overwritten = false;
 
   bool is_absent() const { return !is_lazy && !tensor.defined(); }
 };
@@ -50,6 +58,10 @@ struct ModuleAccess {
   /// Those of all modules in a tree.
   static void walk_slots(const Module& root, const VisitParameter& visit);
 
+  static std::uint64_t serial(const Module& module) { return module.serial_; }
+  /// Throws if a program would go on with the tensor that the parameter is about to give up.
+  static void require_unbound(const Parameter& parameter, const std::string& action);
+
   static const Module& root_of(const Module& module);
   /// As in `the Linear at encoder.fc`.
   static std::string describe(const Module& module);
@@ -71,24 +83,70 @@ std::string type_name(const Module& module);
 /// The global ones, then the module's own. It tells the trace that it depends on both.
 std::vector<Hook> hooks_of(Module& module, Moment moment);
 
-/// The names that modules and parameters have in one program. The first tree that is used gets its
-/// own dotted names. A later one whose names would clash gets a prefix: `module2`, and so on.
+/// The names that modules and parameters have in one program. They do not depend on the order in
+/// which the modules are used, which C++ leaves open in `a(x) + b(x)`. Trees are ranked instead:
+/// arguments of the traced function by position, and then the rest in the order of their
+/// construction. A tree whose names would clash with those of a higher rank gets a prefix:
+/// `module2`, and so on. So the first use of one tree may rename another.
 class Naming {
  public:
   static Naming& of(Program& program);
 
-  const std::string& path(Program& program, const Module& module);
   const std::string& name(Program& program, const Module& owner, const ParameterState& state);
 
-  /// The path of the module whose `forward` is running.
-  std::string running;
+  /// Starts a call of a module, and gives the name of the ModuleScope to open for it next.
+  std::string enter(Program& program, const Module& module);
+  /// Notes that the scope has been opened.
+  void opened(const Program& program);
+  void leave() { running_.pop_back(); }
 
  private:
-  void add_tree(Program& program, const Module& root);
+  /// Modules and parameters are known by the identity of their revisions, since the program may
+  /// outlive them.
+  using Identity = std::uint64_t;
 
-  /// By the identity of a revision.
-  std::map<std::uint64_t, std::string> names_;
-  std::size_t trees_ = 0;
+  struct Member {
+    Identity identity;
+    /// Within its tree.
+    std::string name;
+    bool is_state;
+  };
+  struct Tree {
+    /// Its position among the arguments, and the serial number of its root.
+    std::pair<std::size_t, std::uint64_t> rank;
+    std::vector<Member> members = {};
+    /// The program had a value of its own with one of the tree's names.
+    bool clashes_with_program = false;
+  };
+  struct Call {
+    std::size_t scope;
+    /// 0 outside any module.
+    Identity caller;
+    Identity module;
+  };
+
+  Tree survey(Program& program, const Module& root) const;
+  /// Notes that the program uses `module` or one of its parameters, and sees that it has its name.
+  void use(Program& program, const Module& module, Identity member);
+  void add_tree(Program& program, const Module& root);
+  /// The trees of which the program uses only members that another tree shares. They come last,
+  /// since whether they are known at all depends on the order of use.
+  std::set<const Tree*> bystanders() const;
+  void assign_names();
+  void rename(Program& program);
+  std::string scope_name(Identity caller, Identity module) const;
+
+  /// By rank.
+  std::vector<Tree> trees_;
+  std::map<Identity, std::string> names_;
+  /// The parameters and buffers among `names_`.
+  std::set<Identity> states_;
+  std::set<Identity> used_;
+  /// The members that have their names from bystanders.
+  std::set<Identity> provisional_;
+  std::vector<Call> calls_;
+  /// The modules whose `forward` is running, outermost first.
+  std::vector<Identity> running_;
 };
 
 }  // namespace gradcut::nn::detail

@@ -16,21 +16,15 @@ class Running {
  public:
   Running(Program& program, const Module& module, const std::source_location* caller)
       : naming_(detail::Naming::of(program)),
-        outer_(std::exchange(naming_.running, naming_.path(program, module))),
-        scope_(program, step(), caller) {}
+        scope_(program, naming_.enter(program, module), caller) {
+    naming_.opened(program);
+  }
   Running(const Running&) = delete;
   Running& operator=(const Running&) = delete;
-  ~Running() { naming_.running = outer_; }
+  ~Running() { naming_.leave(); }
 
  private:
-  /// From the caller's path to the module's. That of a module from elsewhere is given whole.
-  std::string step() const {
-    return naming_.running.starts_with(outer_ + ".") ? naming_.running.substr(outer_.size() + 1)
-                                                     : naming_.running;
-  }
-
   detail::Naming& naming_;
-  std::string outer_;
   ModuleScope scope_;
 };
 

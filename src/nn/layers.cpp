@@ -42,8 +42,12 @@ Embedding::Embedding(std::int64_t count, std::int64_t width, const EmbeddingOpti
 
 Value Embedding::forward(Value x) {
   const Value rows = gather(weight, x);
-  return padding_index_ ? where(unsqueeze(x == *padding_index_, {-1}), stop_gradient(rows), rows)
-                        : rows;
+  if (!padding_index_) return rows;
+  // An index that counts from the end names the padding row too.
+  const Value index = cast(x, i64);
+  const Value is_padding =
+      (index == *padding_index_) | (index == *padding_index_ - weight.tensor().sizes()[0]);
+  return where(unsqueeze(is_padding, {-1}), stop_gradient(rows), rows);
 }
 
 Convolution::Convolution(std::size_t dims, bool is_transposed, std::int64_t inputs,

@@ -59,7 +59,8 @@ Parameter& ModuleAccess::add_slot(Module& module, const std::string& name, Param
 }
 
 Module::Module(Module&& other) noexcept
-    : children_(std::move(other.children_)),
+    : serial_(std::exchange(other.serial_, revision_.identity())),
+      children_(std::move(other.children_)),
       slots_(std::move(other.slots_)),
       is_training_(other.is_training_),
       is_initialised_(other.is_initialised_),
@@ -179,10 +180,18 @@ void Module::to(DType dtype) {
   if (!is_float(dtype))
     throw Error("a module's tensors can be converted to floats only, not " +
                 gradcut::to_string(dtype));
+  const auto changes = [&](const Parameter& parameter) {
+    const Tensor& tensor = ModuleAccess::state(parameter).tensor;
+    return !parameter.is_lazy() && is_float(tensor.dtype()) && tensor.dtype() != dtype;
+  };
+  // All are checked first, so that an error leaves the module as it was.
+  ModuleAccess::walk_slots(*this, [&](const std::string& /*name*/, const Parameter& parameter) {
+    if (changes(parameter))
+      ModuleAccess::require_unbound(parameter, "converted to " + gradcut::to_string(dtype));
+  });
   ModuleAccess::walk_slots(*this, [&](const std::string& /*name*/, Parameter& parameter) {
     ModuleAccess::state(parameter).dtype = dtype;
-    if (!parameter.is_lazy() && is_float(parameter.tensor().dtype()))
-      parameter.set(parameter.tensor().to(dtype));
+    if (changes(parameter)) parameter.set(parameter.tensor().to(dtype));
   });
 }
 // NOLINTEND(readability-make-member-function-const)

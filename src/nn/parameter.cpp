@@ -1,3 +1,7 @@
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
 #include "gradcut/error.hpp"
 #include "gradcut/random.hpp"
 #include "nn/access.hpp"
@@ -15,7 +19,48 @@ Tensor with_generator(const std::function<Tensor(Random&)>& use) {
   return use(random);
 }
 
+/// Threads may trace one module at once, and each notes its program in the parameters.
+std::mutex& programs_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
+
+void bind(detail::ParameterState& state, Program& program) {
+  const std::scoped_lock lock(programs_mutex());
+  std::erase_if(state.programs, [](const auto& token) { return token.expired(); });
+  state.programs.emplace_back(gradcut::detail::notes_of(program).token);
+}
+
+/// Whether a program has the tensor that will not be traced again when the parameter changes.
+bool is_bound(const detail::ParameterState& state) {
+  const std::scoped_lock lock(programs_mutex());
+  return std::ranges::any_of(state.programs, [](const auto& program) {
+    const auto token = program.lock();
+    return token != nullptr && !token->is_retraced;
+  });
+}
+
+Type type_of(const Tensor& tensor) { return {tensor.dtype(), to_shape(tensor.sizes())}; }
+
+/// As in `fc.weight`.
+std::string name_in_tree(const Parameter& parameter, const Module& owner) {
+  std::string found;
+  ModuleAccess::walk_slots(ModuleAccess::root_of(owner),
+                           [&](const std::string& name, const Parameter& other) {
+                             if (&other == &parameter && found.empty()) found = name;
+                           });
+  return found;
+}
+
 }  // namespace
+
+void ModuleAccess::require_unbound(const Parameter& parameter, const std::string& action) {
+  if (!is_bound(*parameter.state_)) return;
+  throw Error(name_in_tree(parameter, *parameter.owner_) + " " +
+              gradcut::to_string(type_of(parameter.state_->tensor)) + " cannot be " + action +
+              ": a Program or a Function that was built before would go on with its old tensor. "
+              "Do this before building them, or after they are destroyed");
+}
 
 void seed(std::uint64_t value) {
   with_generator([&](Random& random) {
@@ -46,13 +91,18 @@ Parameter::operator Value() const {
       throw Error(name + " has another tensor in this program: build the program anew");
     return program.value(name);
   }
+  bind(*state_, program);
   if (state_->is_buffer) return program.buffer(name, state_->tensor);
   Value value = program.parameter(name, state_->tensor);
   program.freeze(name, state_->is_frozen);
   return value;
 }
 
-Tensor Parameter::tensor() const { return state_->tensor; }
+Tensor Parameter::tensor() const {
+  std::atomic_ref(state_->was_overwritten).store(false);  // any thread may call this
+  return state_->tensor;
+}
+
 bool Parameter::is_frozen() const {
   state_->revision.watch();
   return state_->is_frozen;
@@ -62,9 +112,24 @@ bool Parameter::is_lazy() const { return state_->is_lazy; }
 void Parameter::set(const Tensor& tensor) {
   if (!tensor.defined())
     throw Error("cannot give " + ModuleAccess::describe(*owner_) + " an undefined tensor");
-  state_->tensor = std::exchange(state_->is_lazy, false) && tensor.dtype() == f32
-                       ? tensor.to(state_->dtype)
-                       : tensor;
+  Tensor& own = state_->tensor;
+  if (own.defined() && own.is_same(tensor)) {
+    if (!state_->was_overwritten) return;
+    throw Error(name_in_tree(*this, *owner_) +
+                " cannot be set back to its own tensor, which an earlier set has written over: "
+                "keep tensor().clone() instead");
+  }
+  if (own.defined() && type_of(own) == type_of(tensor) &&
+      (state_->is_borrowed || is_bound(*state_))) {
+    own.copy_from(tensor);
+    state_->was_overwritten = true;
+    return;
+  }
+  ModuleAccess::require_unbound(*this, "set to " + gradcut::to_string(type_of(tensor)));
+  state_->is_borrowed = false;
+  state_->was_overwritten = false;
+  own = std::exchange(state_->is_lazy, false) && tensor.dtype() == f32 ? tensor.to(state_->dtype)
+                                                                       : tensor;
   state_->revision.change();
   owner_->revision().change();
 }
@@ -81,6 +146,7 @@ void Parameter::tie(const Parameter& other) {
                 " to " + to_string(shared.sizes()) + " of " +
                 ModuleAccess::describe(*other.owner_));
   }
+  if (state_ != other.state_) ModuleAccess::require_unbound(*this, "tied to another");
   state_ = other.state_;
   owner_->revision().change();
 }

@@ -40,7 +40,8 @@ ProgramModule::ProgramModule(Program program) : program_(std::move(program)) {
           &detail::ModuleAccess::add_slot(*holders[path], free_name(path, name.substr(start)),
                                           {.tensor = program_.state(name),
                                            .is_buffer = is_buffer,
-                                           .is_frozen = program_.is_frozen(name)});
+                                           .is_frozen = program_.is_frozen(name),
+                                           .is_borrowed = true});
     }
   }
 }

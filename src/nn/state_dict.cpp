@@ -1,5 +1,6 @@
 // Saving and loading the tensors of a tree of modules.
 
+#include <map>
 #include <set>
 
 #include "gradcut/error.hpp"
@@ -25,10 +26,15 @@ std::string to_string(const LoadReport& report) {
 
 StateDict Module::state_dict() const {
   StateDict tensors;
+  // The names of a shared tensor share one copy.
+  std::map<const detail::ParameterState*, Tensor> copies;
   ModuleAccess::walk_slots(*this, [&](const std::string& name, const Parameter& parameter) {
     if (parameter.is_lazy())
       throw Error("the lazy parameter " + name + " has no size yet: call its module first");
-    tensors[name] = parameter.tensor();
+    const detail::ParameterState& state = ModuleAccess::state(parameter);
+    Tensor& copy = copies[&state];
+    if (!copy.defined()) copy = state.tensor.clone();
+    tensors[name] = copy;
   });
   return tensors;
 }

@@ -163,7 +163,7 @@ Value pow(const Operand& base, const Operand& exponent) {
 Value operator/(const Operand& a, const Operand& b) {
   const ops::Site site("div", {&a, &b});
   const DType common = site.common_dtype(a, b);
-  const DType dtype = is_float(common) ? common : f32;
+  const DType dtype = is_float(common) ? common : site.default_float();
   return site.emit({site.value(a, dtype), site.value(b, dtype)});
 }
 

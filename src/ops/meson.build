@@ -33,5 +33,6 @@ sources += files(
   'subscript.cpp',
   'unary.cpp',
   'views.cpp',
+  'weak_floats.cpp',
   'window.cpp',
 )

@@ -108,6 +108,6 @@ Value clamp(const Operand& x, const Operand& low, const Operand& high) {
   return where(raised > high, high, raised);
 }
 
-Value cast(const Operand& x, DType dtype) { return ops::Site("cast", x).value(x, dtype); }
+Value cast(const Operand& x, DType dtype) { return ops::Site("cast", x).cast(x, dtype); }
 
 }  // namespace gradcut

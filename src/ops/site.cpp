@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "base/dims.hpp"
 #include "base/dtypes.hpp"
 #include "ops/evaluate.hpp"
+#include "ops/weak_floats.hpp"
 
 namespace gradcut::ops {
 namespace {
@@ -27,11 +29,30 @@ ir::Graph& graph_of(std::string_view op, std::initializer_list<const Operand*> o
   return *graph;
 }
 
-DType natural_dtype(const Operand& operand) {
-  const Operand::Content& content = operand.content();
-  if (const Value* value = std::get_if<Value>(&content)) return value->dtype();
-  if (std::holds_alternative<bool>(content)) return boolean;
-  return std::holds_alternative<double>(content) ? f32 : i64;
+bool is_float64_program(const ir::Graph& graph) {
+  bool has_f64 = false;
+  for (const ir::Source& source : graph.sources) {
+    const DType dtype = graph.type(source.value).dtype;
+    if (is_float(dtype) && dtype != f64) return false;
+    has_f64 |= dtype == f64;
+  }
+  return has_f64 && !graph.builder.has_narrow_cast;
+}
+
+/// Whether the op functions that are at work were called directly, and not by a pass or an
+/// importer.
+bool is_direct(const ir::Graph& graph) {
+  return graph.builder.origin == graph.builder.direct_origin;
+}
+
+bool is_strong_float(const Operand& operand) {
+  const Value* value = std::get_if<Value>(&operand.content());
+  return value != nullptr && is_float(value->dtype()) && !is_weak(*value);
+}
+
+/// What a number or an integer becomes in float64.
+ir::Node leaf_recipe(std::string_view op, std::vector<ir::ValueId> inputs, Attributes attributes) {
+  return {&ir::find_record(op), std::move(inputs), {}, std::move(attributes), nullptr};
 }
 
 /// A placeholder that has no need to wait.
@@ -46,7 +67,17 @@ int kind_rank(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_in
 }  // namespace
 
 Site::Site(std::string_view op, std::initializer_list<const Operand*> operands)
-    : op_(op), graph_(graph_of(op, operands)), origin_(graph_, (*operands.begin())->where()) {}
+    : op_(op),
+      graph_(graph_of(op, operands)),
+      is_outermost_(graph_.builder.origin == nullptr),
+      origin_(graph_, (*operands.begin())->where()) {
+  if (is_outermost_) graph_.builder.direct_origin = graph_.builder.origin;
+  for (const Operand* operand : operands) {
+    const Value* value = std::get_if<Value>(&operand->content());
+    has_strong_float_ |= is_strong_float(*operand);
+    has_weak_f64_ |= value != nullptr && value->dtype() == f64 && is_weak(*value);
+  }
+}
 
 Site::Site(std::string_view op, const std::vector<Value>& operands,
            const std::source_location& where)
@@ -54,24 +85,64 @@ Site::Site(std::string_view op, const std::vector<Value>& operands,
 
 std::string Site::describe() const { return ir::describe(op_, *graph_.builder.origin); }
 
+DType Site::default_float() const {
+  // Passes and importers follow rules of their own, and expect float32.
+  return is_direct(graph_) && is_float64_program(graph_) ? f64 : f32;
+}
+
+DType Site::natural_dtype(const Operand& operand) const {
+  const Operand::Content& content = operand.content();
+  if (const Value* value = std::get_if<Value>(&content)) return value->dtype();
+  if (std::holds_alternative<bool>(content)) return boolean;
+  return std::holds_alternative<double>(content) ? default_float() : i64;
+}
+
 Value Site::value(const Operand& operand) const { return value(operand, natural_dtype(operand)); }
 
 Value Site::value(const Operand& operand, DType dtype) const {
+  const bool is_weak =
+      !has_strong_float_ && !is_strong_float(operand) &&
+      (dtype == f32 || (dtype == f64 && (has_weak_f64_ || default_float() == f64)));
+  return converted(operand, dtype, is_weak);
+}
+
+Value Site::cast(const Operand& operand, DType dtype) const {
+  if (is_outermost_ && is_float(dtype) && dtype != f64) graph_.builder.has_narrow_cast = true;
+  const Value* given = std::get_if<Value>(&operand.content());
+  // A composite casts to the dtype that it has already, which decides nothing.
+  if (given != nullptr && given->dtype() == dtype && !is_outermost_) return *given;
+  // Nor does it decide anything by taking its counts to float32.
+  if (!is_outermost_ && is_direct(graph_) && dtype == f32 && !has_strong_float_)
+    return converted(operand, dtype, true);
+  Value result = converted(operand, dtype, false);
+  if (!is_weak(result)) return result;
+  const Tensor* known = graph_.constant(graph_.id(result));
+  return known != nullptr ? constant(Tensor(*known)) : emit("identity", {result});
+}
+
+Value Site::converted(const Operand& operand, DType dtype, bool is_weak) const {
   const auto convert = [&](const Value& value) {
-    return value.dtype() == dtype ? value : emit("cast", {value}, {{"to", dtype}});
+    if (value.dtype() == dtype) return value;
+    const bool widens = dtype == f64 && value.dtype() == f32 && ops::is_weak(value);
+    Value result = widens ? widened(*this, value) : emit("cast", {value}, {{"to", dtype}});
+    if (is_weak) mark_weak(result, leaf_recipe("cast", {graph_.id(value)}, {{"to", f64}}));
+    return result;
   };
   const auto make = [&]<class T>(const T& content) {
     if constexpr (std::is_same_v<T, Value>) {
       return convert(content);
     } else if constexpr (std::is_same_v<T, Dim>) {
-      if (content.is_static()) return value(content.size(), dtype);
+      if (content.is_static()) return converted(content.size(), dtype, is_weak);
       return convert(emit("dim", {}, {{"shape", Shape{content}}}));
     } else {
       const Tensor number = scalar(content).to(dtype);
       if (is_integer(dtype) && number.item() != static_cast<double>(content)) {
         refuse("{} does not fit in {}: cast the other operand", content, to_string(dtype));
       }
-      return constant(number);
+      Value result = constant(number);
+      if (is_weak)
+        mark_weak(result, leaf_recipe("constant", {}, {{"value", scalar(content).to(f64)}}));
+      return result;
     }
   };
   return std::visit(make, operand.content());
@@ -79,12 +150,19 @@ Value Site::value(const Operand& operand, DType dtype) const {
 
 Value Site::real(const Operand& operand) const {
   const DType dtype = natural_dtype(operand);
-  return value(operand, is_float(dtype) ? dtype : f32);
+  return value(operand, is_float(dtype) ? dtype : default_float());
 }
 
 DType Site::common_dtype(const Operand& a, const Operand& b) const {
-  const DType first = natural_dtype(a);
-  const DType second = natural_dtype(b);
+  const auto dtype_beside = [&](const Operand& operand, const Operand& other) {
+    // A number or a weakly typed float64 gives way to another float, as float32 would.
+    const bool is_number = std::holds_alternative<double>(operand.content());
+    const Value* value = std::get_if<Value>(&operand.content());
+    const bool gives_way = is_number || (value != nullptr && is_weak(*value));
+    return gives_way && is_strong_float(other) ? f32 : natural_dtype(operand);
+  };
+  const DType first = dtype_beside(a, b);
+  const DType second = dtype_beside(b, a);
   const bool first_is_value = std::holds_alternative<Value>(a.content());
   if (first_is_value == std::holds_alternative<Value>(b.content())) {
     try {
@@ -139,11 +217,18 @@ std::vector<Value> Site::emit_all(std::string_view op, const std::vector<Value>&
     graph_.truncate(graph_.nodes.size() - 1);
     return {emit("reshape", operands, {{"shape", shape}})};
   }
+  std::optional<ir::Node> recipe;
+  if (gives_weak_floats(graph_, graph_.nodes.back())) recipe = graph_.nodes.back();
   const std::vector<Tensor> folded =
       may_fold ? fold(graph_, graph_.nodes.back()) : std::vector<Tensor>();
   if (!folded.empty()) graph_.truncate(graph_.nodes.size() - 1);
   std::ranges::transform(folded, outputs.begin(),
                          [&](const Tensor& tensor) { return constant(tensor); });
+  if (!recipe) return outputs;
+  recipe->outputs = graph_.ids(outputs);
+  for (const Value& output : outputs) {
+    if (is_float(output.dtype())) mark_weak(output, *recipe);
+  }
   return outputs;
 }
 

@@ -24,12 +24,17 @@ class Site {
 
   ir::Graph& graph() const { return graph_; }
 
-  /// An operand as a Value. A number becomes a constant of `boolean`, `i64` or `f32`.
+  /// An operand as a Value. A number becomes a constant of `boolean`, `i64` or `default_float()`.
   Value value(const Operand& operand) const;
   /// An operand as a Value of the given dtype.
   Value value(const Operand& operand, DType dtype) const;
-  /// An operand as a Value, with integers and booleans taken to `f32`.
+  /// The same where the caller has asked for that dtype, so that the result is not weakly typed.
+  Value cast(const Operand& operand, DType dtype) const;
+  /// An operand as a Value, with integers and booleans taken to `default_float()`.
   Value real(const Operand& operand) const;
+  /// The dtype of a float that is made from numbers, integers and booleans alone: `f64` in a
+  /// program whose floats are all declared as `f64`, and otherwise `f32`.
+  DType default_float() const;
   /// The dtype in which two operands meet. A number does not widen a Value of its own kind.
   DType common_dtype(const Operand& a, const Operand& b) const;
 
@@ -58,9 +63,16 @@ class Site {
 
  private:
   std::string describe() const;
+  DType natural_dtype(const Operand& operand) const;
+  Value converted(const Operand& operand, DType dtype, bool is_weak) const;
 
   std::string_view op_;
   ir::Graph& graph_;
+  /// No other op function, no pass and no importer is at work around it.
+  bool is_outermost_;
+  /// One of the operands is a float that is not weakly typed, or is a weakly typed `f64`.
+  bool has_strong_float_ = false;
+  bool has_weak_f64_ = false;
   ir::OriginScope origin_;
 };
 

@@ -6,6 +6,7 @@
 #include "base/storage.hpp"
 #include "ops/define.hpp"
 #include "ops/site.hpp"
+#include "ops/weak_floats.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -129,7 +130,9 @@ Value stored_if_small(const Site& site, const Value& made) {
     node->op->kernel(call);
   }
   graph.truncate(graph.nodes.size() - 1);
-  return site.constant(tensor);
+  Value stored = site.constant(tensor);
+  inherit_weakness(stored, made);
+  return stored;
 }
 
 Value filled_like(std::string_view name, const Operand& x, int number) {
@@ -194,7 +197,8 @@ Value constant(const Tensor& tensor, std::source_location where) {
 
 Value filled(const Shape& shape, const Operand& value, DType dtype) {
   const ops::Site site("filled", value);
-  const Value filling = site.value(value, dtype);
+  // float32 is the default, so it may not be the caller's choice: the result is weakly typed.
+  const Value filling = dtype == f32 ? site.value(value, dtype) : site.cast(value, dtype);
   return surely_equal(filling.shape(), shape)
              ? filling
              : ops::stored_if_small(site, broadcast(filling, shape));

@@ -7,6 +7,7 @@
 #include "ops/site.hpp"
 #include "passes/backprop.hpp"
 #include "passes/specialise.hpp"
+#include "passes/variables.hpp"
 
 namespace gradcut {
 namespace {
@@ -29,16 +30,19 @@ void require_floats(std::string_view function, const Values& values) {
   }
 }
 
-void require_variables(std::string_view function, const Values& xs) {
+void require_variables(std::string_view function, const Values& ys, const Values& xs) {
+  require_floats(function, ys);
   require_floats(function, xs);
-  for (const Value& x : xs) {
-    const Graph& graph = Graph::of(x);
-    graph.require_defined(graph.id(x));
-    if (graph.constant(graph.id(x)) == nullptr) continue;
-    fail(
-        "{}: {} is a constant, and the ops on it have been folded: make it an input, or use grad()",
-        function, ops::describe(x));
+  passes::require_variables(function, ys, xs);
+}
+
+/// `vjp`, for operands that have been checked.
+Values pulled_back(const Values& ys, const Values& xs, const Values& seeds) {
+  Values found = passes::backprop(Graph::of(xs[0]), ys, seeds, xs);
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (!found[i].defined()) found[i] = zeros_like(xs[i]);
   }
+  return found;
 }
 
 /// Checks each vector against its value's type, and where the dims are symbolic, has the call do
@@ -113,49 +117,47 @@ Program append_backward(Program program) {
 }
 
 Values gradients(const Value& y, const Values& xs) {
-  require_floats("gradients", {y});
-  require_variables("gradients", xs);
+  require_variables("gradients", {y}, xs);
   return passes::backprop(Graph::of(y), {y}, {ones_like(y)}, xs);
 }
 
 Value gradient(const Value& y, const Value& x) {
-  const Value found = gradients(y, {x})[0];
-  return found.defined() ? found : zeros_like(x);
+  require_variables("gradient", {y}, {x});
+  return pulled_back({y}, {x}, {ones_like(y)})[0];
 }
 
 Values vjp(const Values& ys, const Values& xs, const Values& seeds) {
-  require_variables("vjp", xs);
-  Values found = passes::backprop(Graph::of(xs[0]), ys, matched("vjp", seeds, ys), xs);
-  for (std::size_t i = 0; i < xs.size(); ++i) {
-    if (!found[i].defined()) found[i] = zeros_like(xs[i]);
-  }
-  return found;
+  require_variables("vjp", ys, xs);
+  return pulled_back(ys, xs, matched("vjp", seeds, ys));
 }
 
 Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
   // A vjp is linear in its seeds, so its own vjp for them is the jvp, whatever they hold.
-  require_floats("jvp", ys);
+  require_variables("jvp", ys, xs);
   const Values checked = matched("jvp", tangents, xs);
   Values seeds;
   // The identity keeps a scalar seed from being a constant, which folding could absorb.
   for (const Value& y : ys) seeds.push_back(apply("identity", {zeros_like(y)})[0]);
-  return vjp(vjp(ys, xs, seeds), seeds, checked);
+  const Values pulled = pulled_back(ys, xs, matched("jvp", seeds, ys));
+  return pulled_back(pulled, seeds, matched("jvp", checked, pulled));
 }
 
 Values hvp(const Value& y, const Values& xs, const Values& vectors) {
+  require_variables("hvp", {y}, xs);
   const Values checked = matched("hvp", vectors, xs);
-  return vjp(vjp({y}, xs, {ones_like(y)}), xs, checked);
+  const Values slopes = pulled_back({y}, xs, {ones_like(y)});
+  return pulled_back(slopes, xs, matched("hvp", checked, slopes));
 }
 
 Value jacobian(const Value& y, const Value& x) {
-  require_floats("jacobian", {y, x});
+  require_variables("jacobian", {y}, {x});
   if (!is_static(y.shape())) fail("jacobian needs static dims in {}", ops::describe(y));
   const Value positions = iota_like(y);
   Shape shape = y.shape();
   for (const Dim& dim : x.shape()) shape.push_back(dim);
   Values rows;
   for (std::int64_t row = 0; row < element_count(y.shape()).size(); ++row) {
-    rows.push_back(vjp({y}, {x}, {cast(positions == row, y.dtype())})[0]);
+    rows.push_back(pulled_back({y}, {x}, {cast(positions == row, y.dtype())})[0]);
   }
   if (rows.empty()) return broadcast(zeros_like(x), shape);
   return reshape(stack(rows), shape);

@@ -101,6 +101,7 @@ class Sweep {
     ir::Origin origin;
     if (forward != nullptr) {
       origin.module = forward->origin->module;
+      origin.scope = forward->origin->scope;
       origin.location = forward->origin->location;
       origin.gradient_of = forward->op->name + " " + printable(graph_.name(forward->outputs[0]));
     }

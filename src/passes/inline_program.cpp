@@ -32,6 +32,7 @@ struct Adapter {
       ir::Origin origin = *node.origin;
       origin.module =
           outer.module + (outer.module.empty() || origin.module.empty() ? "" : ".") + origin.module;
+      origin.scope = outer.scope;
       if (origin.region != 0) origin.region += counters.regions;
       if (origin.sweep != 0) origin.sweep += counters.sweeps;
       if (outer.region != 0 && !is_block) origin.region = outer.region;

@@ -26,4 +26,5 @@ sources += files(
   'specialise.cpp',
   'split.cpp',
   'update_early.cpp',
+  'variables.cpp',
 )

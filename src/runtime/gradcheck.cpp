@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <vector>
 
 #include "base/elements.hpp"
 #include "base/fail.hpp"
@@ -42,12 +44,23 @@ class Objective {
     };
     const auto at = [&](double position) {
       set(position);
-      return std::pair(load<double>(view, element), value());
+      return std::pair(load<double>(view, element), terms());
     };
     const auto [right, above] = at(original + step);
     const auto [left, below] = at(original - step);
     set(original);
-    return (above - below) / (right - left);
+    double change = 0;
+    for (std::size_t i = 0; i < above.size(); ++i) change += above[i] - below[i];
+    return change / (right - left);
+  }
+
+  /// The L2 norm of the finite terms. The rounding errors of the outputs are in proportion to it.
+  double size() {
+    double norm = 0;
+    for (const double term : terms()) {
+      if (std::isfinite(term)) norm = std::hypot(norm, term);
+    }
+    return norm;
   }
 
  private:
@@ -65,16 +78,17 @@ class Objective {
     return function_.forward(inputs_);
   }
 
-  double value() {
+  /// The objective is their sum.
+  std::vector<double> terms() {
     const Results outputs = forward().outputs;
-    double total = 0;
+    std::vector<double> all;
     for (std::size_t i = 0; i < seeds_.size(); ++i) {
       if (!seeds_[i].defined()) continue;
       const std::vector<double> weights = seeds_[i].to_vector<double>();
       const std::vector<double> elements = outputs[i].to_vector<double>();
-      for (std::size_t k = 0; k < weights.size(); ++k) total += weights[k] * elements[k];
+      for (std::size_t k = 0; k < weights.size(); ++k) all.push_back(weights[k] * elements[k]);
     }
-    return total;
+    return all;
   }
 
   Function function_;
@@ -90,6 +104,23 @@ bool is_all_float64(const Program& program) {
   });
 }
 
+/// One element of a gradient, as backward gives it and as differences do.
+struct Sample {
+  std::int64_t element;
+  double claimed;
+  double measured;
+};
+
+/// How far other steps move a difference. That shows its error, of truncation or of rounding.
+double spread(Objective& objective, const Tensor& variable, const Sample& sample, double step) {
+  double widest = 0;
+  for (const double factor : {0.6, 1.3, 2.0}) {
+    const double other = objective.difference(variable, sample.element, factor * step);
+    widest = std::max(widest, std::abs(other - sample.measured));
+  }
+  return widest;
+}
+
 }  // namespace
 
 GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inputs,
@@ -99,6 +130,11 @@ GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inp
   const double tolerance = options.tolerance.value_or(is_precise ? 1e-6 : 1e-2);
   Objective objective(program, inputs, options.options);
   const Results gradients = objective.gradients();
+  const double epsilon =
+      is_precise ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  // A few roundings of each output limit what a difference can resolve.
+  constexpr double margin = 4;
+  const double resolution = margin * epsilon * objective.size() / step;
   Random random(1);
   GradcheckReport report{false, "nothing was checked: no input or parameter has a gradient to try"};
   double worst = -1;
@@ -109,15 +145,28 @@ GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inp
     const Tensor gradient = gradients[slot].defined() ? gradients[slot] : zeros(variable.sizes());
     const std::vector<double> claimed = gradient.to_vector<double>();
     const Tensor chosen = random.permutation(variable.count()).slice(0, 0, options.max_elements);
+    std::vector<Sample> samples;
+    double largest = 0;
     for (const std::int64_t element : chosen.read<std::int64_t>()) {
-      const double measured = objective.difference(variable, element, step);
-      double error = std::abs(claimed[element] - measured) / std::max(1.0, std::abs(measured));
+      samples.push_back({element, claimed[element], objective.difference(variable, element, step)});
+      largest = std::max(largest, std::abs(samples.back().measured));
+    }
+    for (const Sample& sample : samples) {
+      const double miss = std::abs(sample.claimed - sample.measured);
+      const auto relative = [&](double unresolved) {
+        // Neither large neighbours nor noise excuse more than the tolerance on the scale of 1.
+        const double plain = miss / std::max(1.0, std::abs(sample.measured));
+        return miss > unresolved ? std::max(plain, (miss - unresolved) / largest) : plain;
+      };
+      double error = relative(resolution);
+      if (error > tolerance && error > worst)
+        error = relative(resolution + margin * spread(objective, variable, sample, step));
       if (std::isnan(error)) error = std::numeric_limits<double>::infinity();
       if (error <= worst) continue;
       worst = error;
       report = {error <= tolerance,
                 fmt::format("element {} of {}: the gradient is {:.9g}, and differences give {:.9g}",
-                            element, printable(name), claimed[element], measured)};
+                            sample.element, printable(name), sample.claimed, sample.measured)};
     }
   }
   return report;

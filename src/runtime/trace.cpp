@@ -3,11 +3,23 @@
 #include "gradcut/trace.hpp"
 
 #include "base/fail.hpp"
+#include "gradcut/detail/module_support.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/graph.hpp"
 #include "passes/backprop.hpp"
 
 namespace gradcut::detail {
+namespace {
+
+/// The gradients for a function's arguments. Unlike `gradients`, it accepts a result that is older
+/// than they are, since a function may ignore its arguments.
+Values swept(const Value& y, const Values& variables, std::size_t first_op) {
+  if (!is_float(y.dtype()))
+    fail("grad needs a function that returns floats, not {}", to_string(y.type()));
+  return passes::backprop(ir::Graph::of(y), {y}, {ones_like(y)}, variables, first_op);
+}
+
+}  // namespace
 
 Value declare_input(Program& program, const Input& input) {
   return program.input(input.name, input.dtype, input.shape);
@@ -29,6 +41,10 @@ Values declare_input(Program& program, const std::vector<Tensor>& examples) {
   values.reserve(examples.size());
   for (const Tensor& example : examples) values.push_back(declare_input(program, example));
   return values;
+}
+
+void declare_module(Program& program, const Revision& module) {
+  notes_of(program).arguments.push_back(module.identity());
 }
 
 void Signature::add(const Tensor& tensor) {
@@ -105,19 +121,25 @@ std::size_t ops_in(const Value* value) {
   return graph == nullptr ? 0 : graph->nodes.size();
 }
 
-Value gradient_for(const Value& y, const Value& x, std::size_t /*first_op*/) {
-  return gradient(y, x);
+Value gradient_for(const Value& y, const Value& x, std::size_t first_op) {
+  return gradient_for(y, Values{x}, first_op)[0];
 }
 Values gradient_for(const Value& y, const Values& xs, std::size_t /*first_op*/) {
-  return vjp({y}, xs, {ones_like(y)});
+  for (const Value& x : xs) {
+    if (!is_float(x.dtype()))
+      fail("grad needs floats to differentiate for, not {}", to_string(x.type()));
+  }
+  Values found = swept(y, xs, 0);
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (!found[i].defined()) found[i] = zeros_like(xs[i]);
+  }
+  return found;
 }
 
 NamedValues gradient_for(const Value& y, const NamedValues& xs, std::size_t first_op) {
   Values variables;
   for (const auto& entry : xs) variables.push_back(entry.second);
-  if (!is_float(y.dtype()))
-    fail("grad needs a function that returns floats, not {}", to_string(y.type()));
-  const Values found = passes::backprop(ir::Graph::of(y), {y}, {ones_like(y)}, variables, first_op);
+  const Values found = swept(y, variables, first_op);
   NamedValues named;
   auto next = found.begin();
   for (const auto& entry : xs) {

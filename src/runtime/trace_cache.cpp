@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 
+#include "gradcut/detail/module_support.hpp"
 #include "gradcut/detail/tracing.hpp"
 #include "ir/structure.hpp"
 #include "runtime/engine.hpp"
@@ -32,6 +33,7 @@ class Watch {
 struct Trace {
   std::string key;
   std::shared_ptr<runtime::Engine> engine;
+  std::shared_ptr<ProgramToken> token;
   std::vector<std::pair<Revision, std::uint64_t>> seen = {};
 
   bool is_stale() const {
@@ -71,6 +73,7 @@ struct TraceCache::State {
     if (!structures.empty()) plans->family = structures.front().plans->family;
     structures.push_front({program, plans});
     for (ir::Source& source : ir::Graph::of(structures.front().program).sources) source.tensor = {};
+    ir::Graph::of(structures.front().program).builder = {};
     if (structures.size() > options.max_plans) structures.pop_back();
     return plans;
   }
@@ -97,18 +100,26 @@ Function TraceCache::find_or_trace(const std::string& key,
   traces.remove_if([](const Trace& trace) { return trace.is_stale(); });
 
   Program program;
+  const std::shared_ptr<ProgramToken> token = notes_of(program).token;
+  token->is_retraced = true;
   const Watch watch;
   {
     const ProgramScope scope(program);
     build(program);
   }
   std::shared_ptr<runtime::Plans> plans = state_->plans_for(program);
-  Trace trace{key, std::make_shared<runtime::Engine>(std::move(program), std::move(plans))};
+  Trace trace{key, std::make_shared<runtime::Engine>(std::move(program), std::move(plans)), token};
   for (const auto& [identity, watched] : watch.revisions)
     trace.seen.emplace_back(watched.first, watched.second.value_or(watched.first.changes()));
   traces.push_front(std::move(trace));
   if (traces.size() > state_->options.max_plans) traces.pop_back();
   return Function(traces.front().engine);
+}
+
+void TraceCache::hand_out(const std::string& key) const {
+  const std::scoped_lock lock(state_->mutex);
+  const auto found = std::ranges::find(state_->traces, key, &Trace::key);
+  if (found != state_->traces.end()) found->token->is_retraced = false;
 }
 
 Statistics TraceCache::statistics() const {

@@ -21,19 +21,39 @@ from graph_recipes import random_graph
 
 TOLERANCE = 1e-3
 STEP = 1e-6
+NUDGE = 1e-6
 
 
 class VerdictError(Exception):
     """Its text is a word, a colon and the reason."""
 
 
-def distance(found, expected):
+def distance(found, expected, terms=None):
+    """The largest error of any tensor, relative to its largest element, or to the size of the terms
+    that have cancelled in it."""
     if [x.shape for x in found] != [x.shape for x in expected]:
         return np.inf
     errors = [
-        np.abs(a - b).max() / max(1, np.abs(b).max()) for a, b in zip(found, expected, strict=True)
+        np.abs(a - b).max() / max(term, np.abs(b).max(), np.finfo(np.float64).tiny)
+        for a, b, term in zip(found, expected, terms or [0] * len(found), strict=True)
     ]
     return np.nan_to_num(np.max(errors), nan=np.inf)
+
+
+def nudged(values, random):
+    return {
+        name: np.asarray(x * random.normal(1, NUDGE, x.shape), x.dtype)
+        for name, x in values.items()
+    }
+
+
+def term_sizes(expected, nearby):
+    """How far nudged inputs move a result shows the size of the terms that have cancelled in it.
+    The inputs are near 1 in size, and no more than that is allowed for."""
+    return [
+        min(1, max(np.abs(y[i] - x).max() if y[i].shape == x.shape else 0 for y in nearby) / NUDGE)
+        for i, x in enumerate(expected)
+    ]
 
 
 def compare(what, found, expect, values, random):
@@ -43,13 +63,13 @@ def compare(what, found, expect, values, random):
         return
     if not all(np.isfinite(x).all() for x in expected):
         raise VerdictError(f"excused: its {what} overflow")
-    for _ in range(8):
-        moved = {
-            name: np.asarray(x * random.normal(1, 1e-6, x.shape), x.dtype)
-            for name, x in values.items()
-        }
-        if distance(expect(moved), expected) > TOLERANCE:
-            raise VerdictError(f"excused: its {what} are unstable")
+    nearby = [expect(nudged(values, random)) for _ in range(8)]
+    terms = term_sizes(expected, nearby)
+    error = distance(found, expected, terms)
+    if error <= TOLERANCE:
+        return
+    if any(distance(other, expected, terms) > TOLERANCE for other in nearby):
+        raise VerdictError(f"excused: its {what} are unstable")
     raise VerdictError(f"wrong: its {what} differ by {error:.1e}")
 
 
@@ -97,7 +117,9 @@ def check_differences(exact, values, seeds, random):
         low, middle, high = (objective(name, x + n * STEP * direction) for n in [-1, 0, 1])
         slope, difference = (gradient * direction).sum(), (high - low).sum() / (2 * STEP)
         error = abs(slope - difference)
-        if error <= 1e-5 * max(1, np.abs(high - low).sum() / (2 * STEP)):
+        # Differences cannot resolve what the rounding of the outputs hides.
+        resolution = min(1e-5, 100 * np.finfo(np.float64).eps * np.abs(middle).sum() / STEP)
+        if error <= max(resolution, 1e-5 * np.abs(high - low).sum() / (2 * STEP)):
             continue
         if np.abs(high - 2 * middle + low).sum() / STEP > error:
             raise VerdictError("excused: it is at a kink or a jump")
@@ -131,8 +153,15 @@ def check(seed, folder):
     found = ours.gradients(values, seeds)
     expected = exact.gradients(wide, wide_seeds)
     if distance(found, expected) > TOLERANCE:
-        plain = Ours(path, inputs, gc.f32, "reference").gradients(values, seeds)
-        if distance(plain, expected) > TOLERANCE:
+        reference = Ours(path, inputs, gc.f32, "reference")
+        plain = reference.gradients(values, seeds)
+        # A gradient that cancels to zero in float64 leaves the roundings of its terms in float32.
+        terms = term_sizes(
+            plain, [reference.gradients(nudged(values, random), seeds) for _ in range(8)]
+        )
+        if distance(found, expected, terms) <= TOLERANCE:
+            return
+        if distance(plain, expected, terms) > TOLERANCE:
             raise VerdictError("excused: float32 cannot hold its gradients")
     compare("gradients", found, lambda given: exact.gradients(given, wide_seeds), wide, random)
 

@@ -1,5 +1,8 @@
 // Properties that hold for any program.
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <limits>
 #include <map>
 
 #include "support/random_programs.hpp"
@@ -64,13 +67,75 @@ Named inputs_and_seeds(const RandomProgram& random) {
   return known;
 }
 
-void check_agree(const Named& actual, const Named& expected, double tolerance) {
+void check_equal(const Named& actual, const Named& expected) {
   REQUIRE(actual.size() == expected.size());
   for (const auto& entry : expected) {
     CAPTURE(entry.first);
-    CHECK(distance(actual.at(entry.first), entry.second) <= tolerance);
+    CHECK(distance(actual.at(entry.first), entry.second) == 0);
   }
 }
+
+/// The same program, with each input and each element of its state moved by about a rounding.
+RandomProgram nudged(const RandomProgram& random, std::uint64_t seed) {
+  gc::Random draws(seed);
+  const auto nudge = [&](gc::Tensor tensor) {
+    const gc::Tensor signs = draws.integers({tensor.count()}, 0, 2);
+    const gc::Writer<float> elements = tensor.write<float>();
+    for (std::size_t i = 0; i < elements.size(); ++i)
+      elements[i] =
+          std::nextafter(elements[i], signs.read<std::int64_t>()[i] == 0 ? 0 : 2 * elements[i]);
+  };
+  RandomProgram moved{random.fresh(), {}};
+  for (const gc::Tensor& input : random.inputs) nudge(moved.inputs.emplace_back(input.clone()));
+  for (const auto& group : {moved.program.parameters(), moved.program.buffers()}) {
+    for (const gc::Value& state : group) {
+      if (state.dtype() == gc::f32) nudge(moved.program.state(state.name()));
+    }
+  }
+  return moved;
+}
+
+/// The results of a program on the unoptimised reference, for others to be compared with.
+class Expected {
+ public:
+  using Run = std::function<Named(const RandomProgram&, const gc::Options&)>;
+
+  Expected(const RandomProgram& random, Run run)
+      : random_(random), run_(std::move(run)), results_(run_(random, unoptimised())) {}
+
+  void check(const Named& actual) {
+    constexpr double tolerance = 2e-5;
+    REQUIRE(actual.size() == results_.size());
+    for (const auto& entry : results_) {
+      CAPTURE(entry.first);
+      const gc::Tensor& found = actual.at(entry.first);
+      const bool is_near = distance(found, entry.second) <= tolerance;
+      CHECK(distance(found, entry.second, is_near ? 0 : terms_of(entry.first)) <= tolerance);
+    }
+  }
+
+ private:
+  /// A result may be what is left of terms that cancel, as a mean or the gradient of a bias before
+  /// a softmax is. How far a rounding of the inputs moves it shows the size of those terms.
+  double terms_of(const std::string& name) {
+    while (nearby_.size() < 4)
+      nearby_.push_back(run_(nudged(random_, nearby_.size()), unoptimised()));
+    const std::vector<double> centre = results_.at(name).to_vector<double>();
+    double moved = 0;
+    for (const Named& other : nearby_) {
+      const std::vector<double> elements = other.at(name).to_vector<double>();
+      for (std::size_t i = 0; i < centre.size(); ++i)
+        moved = std::max(moved, std::abs(elements[i] - centre[i]));
+    }
+    // The values of these programs stay near 1.
+    return std::min(moved / std::numeric_limits<float>::epsilon(), 1.0);
+  }
+
+  const RandomProgram& random_;
+  Run run_;
+  Named results_;
+  std::vector<Named> nearby_;
+};
 
 /// Each bit of `mask` keeps one pass of one list.
 gc::Passes some_passes(std::uint64_t mask) {
@@ -130,31 +195,29 @@ TEST_CASE(
   for (std::uint64_t seed = 1000; seed < 1160; seed += seed_step) {
     CAPTURE(seed);
     const RandomProgram random = random_program(seed);
-    const Named expected = through_tape(random, unoptimised());
+    Expected expected(random, through_tape);
     const Named standard = through_tape(random, {.threads = 1});
-    check_agree(standard, expected, 2e-5);
+    expected.check(standard);
     for (int trial = 0; trial < 6; ++trial) {
       const std::uint64_t mask = below(1 << 24);
       CAPTURE(mask);
-      check_agree(
+      expected.check(
           through_tape(random, {.device = gc::Device(trial == 0 ? "reference" : "cpu"),
                                 .threads = static_cast<int>(1 + below(4)),
                                 .without = {gc::fast_paths()[below(std::ssize(gc::fast_paths()))]},
                                 .save_policy = policies[trial % 3],
-                                .passes = some_passes(mask)}),
-          expected, 2e-5);
+                                .passes = some_passes(mask)}));
     }
     // Neither threads, fusion, reuse, recomputation nor checked mode changes a bit.
-    check_agree(through_tape(random, {.threads = 4, .save_policy = policies[seed % 3]}), standard,
-                0);
-    check_agree(through_tape(random, {.checked = gc::CheckedMode{}}), standard, 0);
+    check_equal(through_tape(random, {.threads = 4, .save_policy = policies[seed % 3]}), standard);
+    check_equal(through_tape(random, {.checked = gc::CheckedMode{}}), standard);
   }
 }
 
 TEST_CASE("every subset of the six general passes gives the same results") {
   for (const std::uint64_t seed : {5, 14, 27}) {
     const RandomProgram random = random_program(seed);
-    const Named expected = through_tape(random, unoptimised());
+    Expected expected(random, through_tape);
     for (std::uint64_t subset = 0; subset < 64; ++subset) {
       for (const gc::SavePolicy policy : policies) {
         for (const int threads : {1, 2}) {
@@ -166,9 +229,8 @@ TEST_CASE("every subset of the six general passes gives the same results") {
             if (bits % 2 == 0) passes.remove(name);
             bits /= 2;
           }
-          check_agree(
-              through_tape(random, {.threads = threads, .save_policy = policy, .passes = passes}),
-              expected, 2e-5);
+          expected.check(
+              through_tape(random, {.threads = threads, .save_policy = policy, .passes = passes}));
         }
       }
     }
@@ -187,7 +249,7 @@ TEST_CASE("the least budget that is reported can be met, and changes no result")
       CHECK(gc::Function(random.program, options)
                 .plan(gc::CallKind::forward, random.inputs)
                 .arena_bytes() <= options.memory_budget);
-      check_agree(through_tape(random, options), through_tape(random, {}), 0);
+      check_equal(through_tape(random, options), through_tape(random, {}));
     }
   }
 }
@@ -200,18 +262,18 @@ TEST_CASE("whole training steps of random programs agree with the unoptimised re
         "total", random.program.value("loss") * random.program.parameter("gain", gc::scalar(1.0F)));
     random.program = gc::training_step(random.program, "total",
                                        gc::SGD{.rate = 0.1, .momentum = seed % 2 == 0 ? 0.5 : 0});
-    const auto after_two_steps = [&](const gc::Options& options) {
-      const gc::Function step(random.fresh(), options);
-      step.run(random.inputs);
-      Named all{{"y", step.run(random.inputs)["y"]}};
+    const auto after_two_steps = [](const RandomProgram& given, const gc::Options& options) {
+      const gc::Function step(given.fresh(), options);
+      step.run(given.inputs);
+      Named all{{"y", step.run(given.inputs)["y"]}};
       add_state(all, step);
       return all;
     };
-    const Named standard = after_two_steps({.threads = 3});
-    check_agree(standard, after_two_steps(unoptimised()), 2e-5);
-    check_agree(after_two_steps({.threads = 3,
-                                 .memory_budget = least_budget(random.program, gc::CallKind::run,
-                                                               random.inputs, 3)}),
-                standard, 0);
+    const Named standard = after_two_steps(random, {.threads = 3});
+    Expected(random, after_two_steps).check(standard);
+    check_equal(after_two_steps(random, {.threads = 3,
+                                         .memory_budget = least_budget(
+                                             random.program, gc::CallKind::run, random.inputs, 3)}),
+                standard);
   }
 }

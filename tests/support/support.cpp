@@ -30,13 +30,26 @@ gc::Tensor floats(std::initializer_list<float> values, const gc::Sizes& sizes) {
 }
 gc::Tensor ints(std::initializer_list<std::int64_t> values) { return gc::tensor(values); }
 
+double magnitude(const gc::Tensor& tensor) {
+  if (!tensor.defined()) return 0;
+  double largest = 0;
+  for (const double element : tensor.to_vector<double>()) {
+    if (std::isfinite(element)) largest = std::max(largest, std::abs(element));
+  }
+  return largest;
+}
+
 double distance(const gc::Tensor& actual, const gc::Tensor& expected) {
+  return distance(actual, expected, 0);
+}
+
+double distance(const gc::Tensor& actual, const gc::Tensor& expected, double terms) {
   if (gc::type_text(actual) != gc::type_text(expected)) return INFINITY;
   if (!actual.defined()) return 0;
   const std::vector<double> a = actual.to_vector<double>();
   const std::vector<double> b = expected.to_vector<double>();
   double difference = 0;
-  double size = 1;
+  double size = terms;
   for (std::size_t i = 0; i < a.size(); ++i) {
     if (std::isfinite(a[i]) && std::isfinite(b[i])) {
       difference = std::max(difference, std::abs(a[i] - b[i]));
@@ -45,7 +58,7 @@ double distance(const gc::Tensor& actual, const gc::Tensor& expected) {
       return INFINITY;
     }
   }
-  return difference / size;
+  return difference == 0 ? 0 : difference / size;
 }
 
 bool same_bits(const gc::Tensor& a, const gc::Tensor& b) { return gc::identical(a, b); }

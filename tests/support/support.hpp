@@ -33,9 +33,15 @@ gc::Tensor floats(std::initializer_list<float> values);
 gc::Tensor floats(std::initializer_list<float> values, const gc::Sizes& sizes);
 gc::Tensor ints(std::initializer_list<std::int64_t> values);
 
-/// The largest difference over the larger of 1 and the largest finite element of `expected`.
-/// It is infinite where the types differ, or where only one has a NaN or an infinity.
+/// The largest difference, relative to the largest finite element of `expected`. It is infinite
+/// where the types differ, where only one has a NaN or an infinity, or where only zeros are
+/// expected and something else comes.
 double distance(const gc::Tensor& actual, const gc::Tensor& expected);
+/// The same for a result in which terms cancel. Its rounding errors follow the size of the terms,
+/// so the difference is relative to `terms` where that is larger than the result.
+double distance(const gc::Tensor& actual, const gc::Tensor& expected, double terms);
+/// The largest absolute value among the finite elements, or 0 if there is none.
+double magnitude(const gc::Tensor& tensor);
 bool same_bits(const gc::Tensor& a, const gc::Tensor& b);
 
 /// Checks that `action` throws a gc::Error whose message has each of the fragments.

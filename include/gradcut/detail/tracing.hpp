@@ -43,8 +43,12 @@ Value declare_input(Program& program, const Type& type);
 Value declare_input(Program& program, const Tensor& example);
 Values declare_input(Program& program, const std::vector<Tensor>& examples);
 
+/// Modules that are arguments are named in the order of the arguments.
+void declare_module(Program& program, const Revision& module);
+
 template <class T>
 decltype(auto) as_traced(Program& program, T& argument) {
+  if constexpr (IsModule<T>) declare_module(program, argument.revision());
   if constexpr (OneOf<T, Input, Type, Tensor, std::vector<Tensor>>) {
     return declare_input(program, argument);
   } else {
@@ -164,6 +168,8 @@ class TraceCache {
  public:
   explicit TraceCache(Options options);
   Function find_or_trace(const std::string& key, const std::function<void(Program&)>& build) const;
+  /// Notes that the caller keeps a Function of this cache, which a new trace would not reach.
+  void hand_out(const std::string& key) const;
   Statistics statistics() const;
 
  private:

@@ -78,7 +78,7 @@ class Module {
   Module& child(const std::string& name) const;
   Parameter& parameter(const std::string& name) const;
 
-  /// The tensors themselves, under every name that each has.
+  /// Copies of the tensors, under every name that each has. Later training does not change them.
   StateDict state_dict() const;
   /// Copies into the module's tensors, converting dtypes. A shared one needs only one of its names.
   LoadReport load_state_dict(const StateDict& tensors, Strict strict = Strict::yes);
@@ -89,7 +89,7 @@ class Module {
   void train(bool training = true);
   void eval() { train(false); }
   void freeze(bool frozen = true);
-  /// Converts the floating-point tensors.
+  /// Converts the floating-point tensors. It is an error while a Program or a Function has them.
   void to(DType dtype);
 
   bool is_training() const;
@@ -145,6 +145,8 @@ class Module {
   void release(Module& child);
 
   gradcut::detail::Revision revision_;
+  /// Its place in the order in which modules were constructed. A move keeps it.
+  std::uint64_t serial_ = revision_.identity();
   /// The first that adopted it, for as long as that holds it.
   Module* parent_ = nullptr;
   std::vector<Child> children_;

@@ -24,9 +24,11 @@ class Parameter {
 
   /// Programs share it, so that writing to it needs no new trace. Undefined if absent or lazy.
   Tensor tensor() const;
-  /// Takes another tensor, of any shape.
+  /// Takes another tensor, of any shape. While a Program or a Function has the present one, the
+  /// numbers are copied into that, and another shape or dtype is an error.
   void set(const Tensor& tensor);
-  /// From now on the two are one parameter, with the other's tensor.
+  /// From now on the two are one parameter, with the other's tensor. It is an error while a
+  /// Program or a Function has this one's tensor.
   void tie(const Parameter& other);
   /// Stops it from getting a gradient, or lets it get one again.
   void freeze(bool frozen = true);
@@ -43,7 +45,8 @@ class Parameter {
   std::shared_ptr<detail::ParameterState> state_;
 };
 
-/// Restarts the random numbers that layers draw their first weights from. All threads share them.
+/// Restarts the random numbers that layers draw their first weights from, in the order that they
+/// are constructed. All threads share them.
 void seed(std::uint64_t value);
 /// First weights for a layer of your own: within plus or minus `bound`, or about 0.
 Tensor draw_uniform(const Sizes& sizes, double bound);
