@@ -81,6 +81,7 @@ test_files = [
   'plan/arena',
   'plan/bands',
   'release/files',
+  'runtime/absent_seeds',
   'runtime/call_boundary',
   'runtime/checked',
   'runtime/custom_op',

@@ -36,7 +36,7 @@ class Tape {
  public:
   Tape() = default;
 
-  /// The gradients, given a seed for each output. One that is left out counts as zeros.
+  /// The gradients, given a seed for each output. An output with none contributes nothing.
   /// It uses the tape up, unless that is retained for another backward call.
   Results backward(const Arguments& seeds = Arguments::ones(), Retain retain = Retain::no);
 
@@ -112,6 +112,7 @@ std::string to_string(const PlanInfo& plan);
 
 /// A program that is ready to be called, from any number of threads at once.
 /// It shares the tensors of the program's parameters and buffers, and reads them at each call.
+/// A call never sees a part of an update that another Function makes to them.
 class Function {
  public:
   /// Plans are made later, by the first call with each set of shapes.
@@ -131,9 +132,10 @@ class Function {
   Tensor state(const std::string& name) const;
   /// Binds another tensor of the same type. No plan is rebuilt, and live tapes keep the old one.
   void set_state(const std::string& name, const Tensor& tensor);
-  /// The program, with the state that is bound now.
+  /// The program, with the state that is bound now. A training step's also has its seed and
+  /// `random_calls()` in its metadata, so that a Function made from it goes on from there.
   Program program() const;
-  /// The options, with the number of threads and checked mode as they have been settled.
+  /// The options, with the number of threads, the seed and checked mode as they have been settled.
   const Options& options() const;
 
   /// The number of calls that have drawn random numbers. Setting it repeats or resumes the

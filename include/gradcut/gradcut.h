@@ -9,7 +9,8 @@
  * is returned lives as long as the handle that it came from.
  *
  * Threads. A gradcut_function may be called from many threads at once. Use any other handle from
- * one at a time.
+ * one at a time, except as gradcut_real_time says. A call sees all of a training step on another
+ * thread, or none of it.
  *
  * Settings are a JSON object, or null for none. An unknown key is an error. Strings are UTF-8, and
  * end with a zero byte.
@@ -66,6 +67,8 @@ typedef struct gradcut_model gradcut_model;
 typedef struct gradcut_function gradcut_function;
 /* What one forward call has saved. */
 typedef struct gradcut_tape gradcut_tape;
+/* A function for a thread that must never wait. */
+typedef struct gradcut_real_time gradcut_real_time;
 typedef struct gradcut_optimiser gradcut_optimiser;
 typedef struct gradcut_trainer gradcut_trainer;
 
@@ -75,6 +78,8 @@ const char* gradcut_last_error(void);
 /* From now on, this thread's long calls often ask `is_cancelled(context)`. If that is not 0, they
  * return GRADCUT_CANCELLED, and have changed no state. Null stops the asking. */
 void gradcut_cancel_when(int32_t (*is_cancelled)(void* context), void* context);
+/* Sets the seed, at first 0, from which functions that have no setting "seed" derive theirs. */
+void gradcut_set_default_seed(uint64_t seed);
 
 /* ---- Tensors */
 
@@ -142,12 +147,27 @@ gradcut_status gradcut_function_forward(const gradcut_function* function,
                                         gradcut_results** outputs, gradcut_tape** tape);
 void gradcut_function_free(gradcut_function* function);
 
-/* A seed is the gradient of an output. A null one counts as zeros, and a count of 0 as ones for
- * all. The gradients are those of each input and then each parameter. Unless `retain`, it uses the
- * tape up. */
+/* A seed is the gradient of an output. An output whose seed is null contributes nothing, and a
+ * count of 0 means ones for all. The gradients are those of each input and then each parameter.
+ * Unless `retain`, it uses the tape up. */
 gradcut_status gradcut_tape_backward(gradcut_tape* tape, const gradcut_tensor* const* seeds,
                                      size_t count, int32_t retain, gradcut_results** gradients);
 void gradcut_tape_free(gradcut_tape* tape);
+
+/* ---- Evaluating in real time, on one thread, while others publish new weights */
+
+/* It has its own copies of the model's weights. Its settings are those of a function. */
+gradcut_status gradcut_real_time_create(const gradcut_model* model, const char* settings,
+                                        gradcut_real_time** function);
+/* Copies the outputs into the caller's tensors, one for each; a null one is skipped. After the
+ * first call with inputs of these shapes, it waits for no other thread, and allocates and frees
+ * nothing. */
+gradcut_status gradcut_real_time_eval(gradcut_real_time* function,
+                                      const gradcut_tensor* const* inputs, size_t input_count,
+                                      gradcut_tensor* const* outputs, size_t output_count);
+/* Has later calls use a copy of the model's weights as they are now. Any thread may call it. */
+gradcut_status gradcut_real_time_publish(gradcut_real_time* function, const gradcut_model* model);
+void gradcut_real_time_free(gradcut_real_time* function);
 
 /* ---- Training */
 

@@ -24,6 +24,7 @@
 #include "gradcut/profile.hpp"
 #include "gradcut/program.hpp"
 #include "gradcut/random.hpp"
+#include "gradcut/sharing.hpp"
 #include "gradcut/split.hpp"
 #include "gradcut/tensor.hpp"
 #include "gradcut/trace.hpp"

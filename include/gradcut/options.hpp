@@ -42,6 +42,9 @@ struct CudaOptions {
   bool host_ops = false;
 };
 
+/// As `Options::seed`, it leaves the choice to the library. It is a number that nobody would pick.
+inline constexpr std::uint64_t automatic_seed = 0xA5C3'9E17'5EED'0D4B;
+
 /// How a Function runs. They are fixed for its life.
 struct Options {
   Device device = default_device();
@@ -62,8 +65,9 @@ struct Options {
   /// The most memory that idle scopes keep, apart from those of the plan that was used last.
   std::size_t max_idle_bytes = std::size_t{256} << 20;
 
-  /// Of the random ops.
-  std::uint64_t seed = 0;
+  /// The seed of the random ops. By default each Function gets its own, which follows from the
+  /// default seed, and a saved training step goes on with the one that it had.
+  std::uint64_t seed = automatic_seed;
 
   /// By default the standard ones.
   Passes passes = {};
@@ -76,6 +80,10 @@ struct Options {
 
   CudaOptions cuda = {};
 };
+
+/// Sets the seed, at first 0, from which Functions that are given none derive theirs. The same
+/// Functions, made in the same order after the same default seed, draw the same numbers.
+void set_default_seed(std::uint64_t seed);
 
 /// The instruction sets that the cpu device can use on this machine, the fastest first.
 std::vector<std::string> instruction_sets();

@@ -52,7 +52,7 @@ gc::Shape shape_of(const std::vector<Size>& sizes);
 gc::Ints ints_of(const std::optional<Axes>& axes);
 gc::Batch tensors_of(const std::map<std::string, Array>& arrays);
 gc::Options options_of(const std::optional<std::string>& device, int threads,
-                       std::optional<std::size_t> memory_budget, std::uint64_t seed);
+                       std::optional<std::size_t> memory_budget, std::optional<std::uint64_t> seed);
 inline gc::Value or_absent(const MaybeValue& value) { return value.value_or(gc::Value()); }
 
 void bind_tensors(nb::module_& module);

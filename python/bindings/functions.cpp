@@ -83,9 +83,55 @@ void bind_results(nb::module_& module) {
       .def("keys", &gc::Results::names, "With it, `dict(results)` and `**results` work.");
 }
 
+void bind_real_time(nb::module_& module) {
+  using Live = gc::RealTimeFunction;
+  nb::class_<Live>(
+      module, "RealTimeFunction",
+      "Evaluates a program on one thread, and never waits for training. It has its own "
+      "copies of the weights, which other threads replace with `publish`.")
+      .def(
+          "__init__",
+          [](Live* self, gc::Program program, const std::optional<std::string>& device, int threads,
+             std::optional<std::uint64_t> seed) {
+            const gc::Program own = std::move(program);  // another thread may edit the caller's
+            const nb::gil_scoped_release released;
+            new (self) Live(own, options_of(device, threads, std::nullopt, seed));
+          },
+          "program"_a, nb::kw_only(), "device"_a = nb::none(), "threads"_a = 0,
+          "seed"_a = nb::none())
+      .def(
+          "eval",
+          [](Live& self, const nb::args& inputs, const nb::kwargs& named) {
+            const Given given(inputs, named);
+            Interruptible running;
+            return self.eval(given.arguments());
+          },
+          "Runs in eval mode, on the weights that were published last.")
+      .def("publish", nb::overload_cast<const gc::Function&>(&Live::publish), "source"_a,
+           Released(), "Copies the weights of the same names, between two steps of any training.")
+      .def(
+          "publish",
+          [](Live& self, gc::Program source) {
+            const gc::Program own = std::move(source);
+            const nb::gil_scoped_release released;
+            self.publish(own);
+          },
+          "source"_a)
+      .def(
+          "publish",
+          [](Live& self, const std::map<std::string, Array>& source) {
+            const gc::Batch weights = tensors_of(source);
+            const nb::gil_scoped_release released;
+            self.publish(weights);
+          },
+          "source"_a, "The weights that are left out stay as they are.");
+}
+
 }  // namespace
 
 void bind_functions(nb::module_& module) {
+  module.def("set_default_seed", &gc::set_default_seed, "seed"_a,
+             "Sets the seed, at first 0, from which Functions that are given none derive theirs.");
   bind_results(module);
   nb::class_<SharedTape>(
       module, "Tape",
@@ -100,8 +146,8 @@ void bind_functions(nb::module_& module) {
                                       retain ? gc::Retain::yes : gc::Retain::no);
           },
           "seeds"_a, "retain"_a = false, "named"_a,
-          "The gradients of each input and parameter. With no seeds, all are ones; one that is "
-          "None or left out counts as zeros.");
+          "The gradients of each input and parameter. With no seeds, all are ones; an output "
+          "whose seed is None or left out contributes nothing.");
 
   const auto call = [](gc::Results (gc::Function::*method)(const gc::Arguments&) const) {
     return [method](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
@@ -117,11 +163,14 @@ void bind_functions(nb::module_& module) {
           "__init__",
           [](gc::Function* self, const gc::Program& program,
              const std::optional<std::string>& device, int threads,
-             std::optional<std::size_t> memory_budget, std::uint64_t seed) {
+             std::optional<std::size_t> memory_budget, std::optional<std::uint64_t> seed) {
             new (self) gc::Function(program, options_of(device, threads, memory_budget, seed));
           },
           "program"_a, nb::kw_only(), "device"_a = nb::none(), "threads"_a = 0,
-          "memory_budget"_a = nb::none(), "seed"_a = 0)
+          "memory_budget"_a = nb::none(), "seed"_a = nb::none())
+      .def_prop_ro(
+          "seed", [](const gc::Function& self) { return self.options().seed; },
+          "The seed of its random ops, as it was given or derived from the default seed.")
       .def(
           "forward",
           [](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
@@ -163,6 +212,7 @@ void bind_functions(nb::module_& module) {
                                                       {"scope_bytes", all.scope_bytes}};
           },
           Released());
+  bind_real_time(module);
 }
 
 }  // namespace bindings

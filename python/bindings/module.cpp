@@ -51,11 +51,12 @@ gc::Ints ints_of(const std::optional<Axes>& axes) {
 }
 
 gc::Options options_of(const std::optional<std::string>& device, int threads,
-                       std::optional<std::size_t> memory_budget, std::uint64_t seed) {
+                       std::optional<std::size_t> memory_budget,
+                       std::optional<std::uint64_t> seed) {
   return {.device = device ? gc::Device(*device) : gc::default_device(),
           .threads = threads,
           .memory_budget = memory_budget,
-          .seed = seed};
+          .seed = seed.value_or(gc::automatic_seed)};
 }
 
 gc::Batch tensors_of(const std::map<std::string, Array>& arrays) {

@@ -39,22 +39,30 @@ constexpr auto kinds = std::to_array<Kind>({{gc::f32, Code::Float},
                                             {gc::f8e5m2fnuz, Code::Float8_E5M2FNUZ},
                                             {gc::f8e8m0, Code::Float8_E8M0FNU}});
 
-/// It shares the tensor's memory, or that of a copy on the host if the tensor is on a GPU.
-template <class Framework>
-nb::object exported(const gc::Tensor& given) {
-  const auto* const kind = std::ranges::find(kinds, given.dtype(), &Kind::dtype);
-  if (kind == kinds.end())
-    throw gc::Error("DLPack cannot hold " + to_string(given.dtype()) + ": convert it first");
-  auto tensor = std::make_unique<gc::Tensor>(
-      given.device().kind() == gc::Device::Kind::cuda ? given.to(gc::Device()) : given);
-  const std::vector<std::size_t> sizes(tensor->sizes().begin(), tensor->sizes().end());
-  const gc::Tensor& kept = *tensor;
-  const nb::capsule owner(tensor.release(),
-                          [](void* held) noexcept { delete static_cast<gc::Tensor*>(held); });
-  return nb::ndarray<Framework>(const_cast<void*>(kept.device_data()), sizes.size(), sizes.data(),
-                                owner, kept.strides().begin(), kind->in_dlpack(),
-                                nb::device::cpu::value)
+/// The array keeps a loan of the memory, so that tapes and GPUs allow for writes through it.
+template <class... Traits>
+nb::object array_over(const gc::Tensor& tensor, const Kind& kind) {
+  using Loan = std::shared_ptr<void>;
+  auto loan = std::make_unique<Loan>(gc::lend(tensor));
+  void* const data = loan->get();
+  const std::vector<std::size_t> sizes(tensor.sizes().begin(), tensor.sizes().end());
+  const nb::capsule owner(loan.release(),
+                          [](void* held) noexcept { delete static_cast<Loan*>(held); });
+  return nb::ndarray<Traits...>(data, sizes.size(), sizes.data(), owner, tensor.strides().begin(),
+                                kind.in_dlpack(), nb::device::cpu::value)
       .cast(nb::rv_policy::reference);
+}
+
+/// It shares the tensor's memory. A GPU's tensor gives a copy on the host, which is read-only since
+/// a write to it would be lost.
+template <class Framework>
+nb::object exported(const gc::Tensor& tensor) {
+  const auto* const kind = std::ranges::find(kinds, tensor.dtype(), &Kind::dtype);
+  if (kind == kinds.end())
+    throw gc::Error("DLPack cannot hold " + to_string(tensor.dtype()) + ": convert it first");
+  return tensor.device().kind() == gc::Device::Kind::cuda
+             ? array_over<Framework, nb::ro>(tensor.to(gc::Device()), *kind)
+             : array_over<Framework>(tensor, *kind);
 }
 
 nb::tuple shape_of_tensor(const gc::Tensor& tensor) {
@@ -93,9 +101,7 @@ void bind_tensor(nb::module_& module) {
       .def(
           "copy_from",
           [](gc::Tensor& self, nb::handle source) { self.copy_from(required_tensor(source)); },
-          "source"_a,
-          "Overwrites the elements. Unlike a write through another library's view, tapes and GPUs "
-          "notice it.")
+          "source"_a, "Overwrites the elements.")
       .def("numpy", exported<nb::numpy>, nb::sig("def numpy(self) -> typing.Any"),
            "A view of the same memory.")
       .def(

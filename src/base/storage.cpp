@@ -1,6 +1,8 @@
-// Keeping the host's memory and its mirror on a GPU in step.
+// Keeping the host's memory in step with its mirror on a GPU, and with writes by other libraries.
 
 #include "base/storage.hpp"
+
+#include <string_view>
 
 #include "base/elements.hpp"
 
@@ -54,6 +56,35 @@ void Storage::outdate_mirror() {
   const std::scoped_lock lock(mirror_mutex_);
   mirror_is_stale_ = true;
   host_is_stale_ = false;
+}
+
+std::size_t Storage::hash_of_bytes() const {
+  return std::hash<std::string_view>()({reinterpret_cast<const char*>(memory_.get()), bytes_});
+}
+
+void Storage::begin_loan() {
+  fetch();
+  const std::scoped_lock lock(loan_mutex_);
+  ++writers_;
+  if (loans_++ == 0 && taped_version_.load() == version()) lent_hash_ = hash_of_bytes();
+}
+
+void Storage::compare_with_hash() {
+  const std::scoped_lock lock(loan_mutex_);
+  if (!lent_hash_ || *lent_hash_ == hash_of_bytes()) return;
+  lent_hash_.reset();
+  count_write();
+}
+
+void Storage::end_loan() noexcept {
+  host_was_written();
+  const std::scoped_lock lock(loan_mutex_);
+  // Without a hash no tape relies on this version, but a copy that is cached by version may.
+  if (--loans_ == 0) {
+    if (!lent_hash_ || *lent_hash_ != hash_of_bytes()) count_write();
+    lent_hash_.reset();
+  }
+  --writers_;
 }
 
 }  // namespace detail

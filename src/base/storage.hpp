@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "base/elements.hpp"
@@ -39,7 +40,8 @@ class Storage {
   Device device() const { return device_; }
   bool is_borrowed() const { return is_borrowed_; }
   std::uint64_t version() const { return version_.load(); }
-  /// False if the elements can change while the version stays: the host owns them, or is writing.
+  /// False if the elements can change while the version stays: the host owns them, is writing, or
+  /// has lent them out.
   bool version_is_reliable() const { return !is_borrowed() && writers_.load() == 0; }
 
   /// Brings the host's memory up to date.
@@ -70,7 +72,25 @@ class Storage {
     --writers_;
   }
 
+  /// Notes that a tape relies on this version, and returns it.
+  std::uint64_t version_for_tape() {
+    const std::uint64_t now = version();
+    taped_version_.store(now, std::memory_order_relaxed);
+    return now;
+  }
+  /// During a loan, another library may write to the host's memory and tell nobody. Merely lending
+  /// is no write, so if a tape may rely on the bytes, they are compared by a hash.
+  void begin_loan();
+  void end_loan() noexcept;
+  /// Counts a write if the bytes have changed during a loan.
+  void detect_foreign_write() {
+    if (writers_.load() != 0) [[unlikely]]
+      compare_with_hash();
+  }
+
  private:
+  std::size_t hash_of_bytes() const;
+  void compare_with_hash();
   void download();
   void outdate_mirror();
 
@@ -90,7 +110,14 @@ class Storage {
   std::atomic<bool> host_is_stale_ = false;
 
   std::atomic<std::uint64_t> version_ = 0;
+  /// It counts loans too.
   std::atomic<int> writers_ = 0;
+  std::atomic<std::uint64_t> taped_version_ = UINT64_MAX;
+
+  std::mutex loan_mutex_;
+  int loans_ = 0;
+  /// Of the bytes when the oldest of the current loans began.
+  std::optional<std::size_t> lent_hash_;
 };
 
 /// Never changed once made, so that a Tensor is one pointer.

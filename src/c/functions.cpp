@@ -8,6 +8,8 @@ struct gradcut_tape {  // NOLINT(readability-identifier-naming)
   Tape tape;
 };
 
+void gradcut_set_default_seed(uint64_t seed) { set_default_seed(seed); }
+
 gradcut_status gradcut_function_create(const gradcut_model* model, const char* settings,
                                        gradcut_function** function) {
   return create(function, [&] {

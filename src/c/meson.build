@@ -2,6 +2,7 @@ sources += files(
   'boundary.cpp',
   'functions.cpp',
   'models.cpp',
+  'real_time.cpp',
   'settings.cpp',
   'tensors.cpp',
   'training.cpp',

@@ -42,7 +42,9 @@ Trial Trial::of(Program program, const std::vector<Tensor>& inputs) {
 }
 
 std::vector<Tensor> Trial::run(const Options& options) const {
-  const Function function(program, options);
+  Options seeded = options;
+  if (seeded.seed == automatic_seed) seeded.seed = 0;  // so that all runs draw the same numbers
+  const Function function(program, seeded);
   const Results results = function.run(inputs);
   function.synchronise();
   return {results.begin(), results.end()};

@@ -9,6 +9,7 @@
 #include "ops/site.hpp"
 #include "passes/control_gradient.hpp"
 #include "passes/slice_gradients.hpp"
+#include "passes/zero_seeds.hpp"
 
 namespace gradcut::passes {
 namespace {
@@ -62,7 +63,11 @@ class Sweep {
     }
     const ir::OriginScope origin(graph_, origin_for(nullptr));
     Values gradients;
-    for (const ValueId x : xs_) gradients.push_back(is_reached(x) ? finish(x) : Value());
+    for (const ValueId x : xs_) {
+      // An inner sweep gives no zeros, which the outer one would carry on through its derivatives.
+      const bool has_one = is_reached(x) && (settings_.first_value == 0 || state(x).has_gradient());
+      gradients.push_back(has_one ? finish(x) : Value());
+    }
     return gradients;
   }
 
@@ -145,18 +150,24 @@ class Sweep {
     Values parts;
     const auto has_gradient = [&](ValueId id) { return is_active(id) && state(id).has_gradient(); };
     if (std::ranges::any_of(node.outputs, has_gradient)) {
+      const bool is_control = node.op->kind == ir::OpKind::control;
+      const bool needs_zeros = node.op->gradient && !node.op->takes_absent_seeds;
+      Values zeros;
       for (const ValueId output : node.outputs) {
-        const bool has_seed = node.op->takes_absent_seeds ? has_gradient(output)
-                                                          : is_float(graph_.type(output).dtype);
-        call.seeds.push_back(has_seed ? finish(output) : Value());
+        Value& seed = call.seeds.emplace_back(has_gradient(output) ? finish(output) : Value());
+        if (seed.defined() || !needs_zeros || !is_float(graph_.type(output).dtype)) continue;
+        // The identity keeps the rule from folding the zeros into constants of its own.
+        zeros.push_back(seed = apply("identity", {zeros_like(graph_.handle(output))})[0]);
       }
+      const std::size_t first_node = graph_.nodes.size();
       if (node.is("slice")) {
         state(node.inputs[0]).has_slices = true;
         slices_[node.inputs[0]].push_back({call.attributes, call.seeds[0]});
       } else {
-        parts = node.op->kind == ir::OpKind::control ? through_blocks(index, call)
-                                                     : apply_rule(node, call);
+        parts = is_control ? through_blocks(index, call) : apply_rule(node, call);
       }
+      if (is_control || !zeros.empty())
+        parts = drop_absent_seeds(graph_, {first_node, call.seeds, zeros, is_control}, parts);
     }
     for (std::size_t i = 0; i < call.inputs.size(); ++i) {
       if (!call.wanted[i]) continue;

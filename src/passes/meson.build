@@ -27,4 +27,5 @@ sources += files(
   'split.cpp',
   'update_early.cpp',
   'variables.cpp',
+  'zero_seeds.cpp',
 )

@@ -38,10 +38,10 @@ class Lowering {
         plan_.outputs.push_back(deliver(result, forward.name(result.value)));
       }
     }
-    const std::vector<SlotId> crossing = is_split ? hand_over() : std::vector<SlotId>();
+    if (is_split) plan_.saved = hand_over();
     write_back();
     plan_.first_backward_step = plan_.steps.size();
-    if (is_split) lower_backward(crossing);
+    if (is_split) lower_backward();
   }
 
  private:
@@ -194,11 +194,11 @@ class Lowering {
     }
   }
 
-  void lower_backward(const std::vector<SlotId>& crossing) {
+  void lower_backward() {
     begin(Graph::of(plan_.programs[1]));
     std::unordered_map<std::string_view, std::size_t> output_index;
     for (const Port& output : plan_.outputs) output_index.emplace(output.name, output_index.size());
-    auto next = crossing.begin();
+    auto next = plan_.saved.begin();
     for (const Source& source : graph_->sources) {
       if (source.role == Source::Role::seed) {
         plan_.seeds.push_back(bind(source.value, source.of));

@@ -136,6 +136,8 @@ struct Plan {
   /// One for each source of the forward program, in its order.
   std::vector<Port> sources;
   std::vector<Port> outputs;
+  /// Where each source of the backward half lies, but for the seeds, which come after these.
+  std::vector<SlotId> saved;
   /// Each is named after its output.
   std::vector<Port> seeds;
   /// Each is named after its input or parameter.

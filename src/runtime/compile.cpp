@@ -13,6 +13,7 @@
 #include "passes/segments.hpp"
 #include "passes/specialise.hpp"
 #include "passes/split.hpp"
+#include "passes/zero_seeds.hpp"
 #include "plan/arena.hpp"
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
@@ -90,8 +91,26 @@ class Compiler {
     Saveable saveable = passes::choose_saved(graph, phases, options_.save_policy);
     if (options_.memory_budget) fit_budget(program, phases, saveable, *options_.memory_budget);
     std::vector<Program> parts = cut(program, phases, saveable);
+    std::optional<Program> backward;
+    if (splits_ && std::ranges::count(graph.sources, ir::Source::Role::seed, &ir::Source::role) > 1)
+      backward = parts[1];
     program = Program();  // so that its memory serves the stages to come
-    Executable executable = build(std::move(parts), true);
+    Executable executable = linked(build(std::move(parts), true));
+    executable.backward = std::move(backward);
+    return executable;
+  }
+
+  Executable run_partial(Program backward, const std::vector<ir::ValueId>& absent) {
+    passes::drop_absent_seeds(Graph::of(backward), absent);
+    std::vector<Program> parts;
+    parts.push_back(finished(std::move(backward), Part::backward, false));
+    Executable executable;
+    executable.is_partial_backward = true;
+    return linked(planned(std::move(executable), std::move(parts), ir::none));
+  }
+
+ private:
+  Executable linked(Executable executable) const {
     std::vector<backend::Kernel*> kernels;
     collect_kernels(executable, kernels);
     backend_.link(kernels);
@@ -101,7 +120,6 @@ class Compiler {
     return executable;
   }
 
- private:
   PassList::Observer observer(Part part) const {
     if (!options_.after_pass) return {};
     return [this, part](const std::string& pass, const Program& after) {
@@ -170,11 +188,15 @@ class Compiler {
       programs[i] =
           finished(std::move(programs[i]), i == 0 ? Part::forward : Part::backward, is_observed);
     }
+    return planned({}, std::move(programs), first_invariant);
+  }
+
+  Executable planned(Executable executable, std::vector<Program> programs,
+                     std::size_t first_invariant) const {
     const auto needs_contiguous = [&](const Graph& graph, const Node& node, std::size_t operand) {
       return node.op->kind == ir::OpKind::control ||
              backend_.needs_contiguous(graph, node, operand);
     };
-    Executable executable;
     executable.plan =
         plan::lower(std::move(programs), {needs_contiguous, options_.checked.has_value()});
     executable.queue = backend_.queue();
@@ -285,6 +307,31 @@ class Compiler {
 Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
                    const Options& options, const backend::Backend& backend) {
   return Compiler(splits, options, backend).run(std::move(program), sizes);
+}
+
+Executable compile_partial_backward(const Executable& whole, const std::vector<bool>& is_seeded,
+                                    const Options& options, const backend::Backend& backend) {
+  const plan::Plan& plan = whole.plan;
+  const Program& half = whole.backward.value();
+  std::vector<ir::ValueId> absent;
+  for (std::size_t i = 0; i < plan.seeds.size(); ++i) {
+    if (!is_seeded[plan.seeds[i].output])
+      absent.push_back(Graph::of(half).sources[plan.saved.size() + i].value);
+  }
+  Executable partial = Compiler(false, options, backend).run_partial(half, absent);
+
+  // The tape keeps only what the whole plan reads, and a user's pass could make the two differ.
+  std::vector<bool> is_kept(plan.buffers.size());
+  for (const plan::Step& step : std::span(plan.steps).subspan(plan.first_backward_step))
+    plan.for_each_buffer(step, [&](plan::BufferId buffer, bool) { is_kept[buffer] = true; });
+  for (std::size_t i = 0; i < plan.saved.size(); ++i) {
+    const plan::Port& port = partial.plan.sources[i];
+    if (port.buffer != ir::none && !is_kept[plan.slots[plan.saved[i]].buffer]) {
+      fail("with these seeds, backward needs {}, which a pass kept forward from saving",
+           printable(port.name));
+    }
+  }
+  return partial;
 }
 
 }  // namespace gradcut::runtime

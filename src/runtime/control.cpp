@@ -193,7 +193,7 @@ class UnwindKernel final : public LoopKernel {
                 pushed, [&](plan::SlotId own) { return outer.slots[own] == outer.slots[slot]; });
           });
     };
-    if (std::ranges::none_of(outer.steps, is_maker))
+    if (!executable.is_partial_backward && std::ranges::none_of(outer.steps, is_maker))
       fail("{}: its stacks must come from one while of the same program", ir::describe(*step.node));
     for (const plan::SlotId slot : step.inputs) buffers_.push_back(outer.slots[slot].buffer);
   }

@@ -11,6 +11,7 @@
 #include "base/float_state.hpp"
 #include "base/storage.hpp"
 #include "runtime/interpreter.hpp"
+#include "runtime/random_stream.hpp"
 
 namespace gradcut::runtime {
 namespace {
@@ -18,6 +19,7 @@ namespace {
 using ir::Graph;
 using ir::none;
 using plan::Port;
+using Access = StateLock::Access;
 
 Options resolved(Options options) {
   constexpr int most_threads = 4096;
@@ -66,8 +68,18 @@ Plans::Plans(Options given)
   if (options.checked) checker = std::make_unique<Checker>(*options.checked);
 }
 
+std::shared_ptr<Plans> make_plans(const Program& program, Options options) {
+  const RandomPosition position = first_position(program, options.seed);
+  options.seed = position.seed;
+  auto plans = std::make_shared<Plans>(std::move(options));
+  *plans->random_calls = position.calls;
+  return plans;
+}
+
 Engine::Engine(Program program, std::shared_ptr<Plans> plans)
-    : plans_(std::move(plans)), program_(std::move(program)) {
+    : plans_(std::move(plans)),
+      program_(std::move(program)),
+      lock_(Graph::of(program_).sources.size()) {
   // Values of the program that was moved in could still append to it.
   if (Graph::of(program_).weak_from_this().use_count() > 1) program_ = Program(program_);
   verify(program_);
@@ -77,6 +89,10 @@ Engine::Engine(Program program, std::shared_ptr<Plans> plans)
     input_types_.push_back(input.type());
     const Graph& graph = Graph::of(program_);
     fixed_inputs_.push_back(graph.sources[graph.values[graph.id(input)].source].tensor);
+  }
+  const std::vector<ir::Source>& sources = Graph::of(program_).sources;
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    if (sources[i].is_state()) lock_.set_tensor(i, sources[i].tensor);
   }
 }
 
@@ -159,16 +175,17 @@ void Engine::with_state(CallKind kind, Scope& scope, const Slots& inputs, Action
   };
   const auto run = [&] {
     if (plan.random_key != none)
-      scope.set_random_key(plans_->options.seed, plans_->family->random_calls++);
+      scope.set_random_key(plans_->options.seed, (*plans_->random_calls)++);
     scope.run(Half::forward);
   };
   if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
-    const std::shared_lock lock(plans_->family->state_mutex);
+    const StateLock::Guard guard(lock_, Access::read);
     require_state(plan);
     if (is_to_run(nullptr)) run();
     return;
   }
-  const std::unique_lock lock(plans_->family->state_mutex);
+  declare_updates(kind, plan);
+  const StateLock::Guard guard(lock_, Access::update);
   require_state(plan);
   std::optional<UpdatedState>& updated = updated_[static_cast<std::size_t>(kind)];
   if (!updated) updated.emplace(plan, Graph::of(program_).sources);
@@ -181,6 +198,15 @@ void Engine::with_state(CallKind kind, Scope& scope, const Slots& inputs, Action
     copy_tensor(*copy, *state, scope.queue());
     storage_of(*state).count_write();
   }
+}
+
+void Engine::declare_updates(CallKind kind, const plan::Plan& plan) {
+  std::atomic<bool>& is_done = has_declared_updates_[static_cast<std::size_t>(kind)];
+  if (is_done) return;
+  for (std::size_t i = 0; i < plan.sources.size(); ++i) {
+    if (plan.sources[i].is_updated) lock_.set_updated(i);
+  }
+  is_done = true;
 }
 
 void Engine::require_state(const plan::Plan& plan) const {
@@ -217,10 +243,8 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs, const UpdatedState*
   }
 }
 
-void Engine::bind_seeds(Scope& scope, const Arguments& seeds) const {
-  const plan::Plan& plan = scope.executable->plan;
+void Engine::check_seeds(const plan::Plan& plan, const Slots& slots) const {
   const Variant& joint = variant(CallKind::forward);
-  const Slots slots(seeds, *joint.outputs, "seed", true);
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Port& output = plan.outputs[i];
     if (slots[i] == nullptr) continue;
@@ -232,35 +256,50 @@ void Engine::bind_seeds(Scope& scope, const Arguments& seeds) const {
            to_string(output.dtype), to_string(output.sizes), type_text(*slots[i]));
     }
   }
-  for (std::size_t i = 0; i < plan.seeds.size(); ++i) {
-    const Port& port = plan.seeds[i];
-    if (port.buffer == none) continue;
-    if (const Tensor* seed = slots[port.output]) {
-      scope.bind(port, plan.sources.size() + i, *seed, Scope::Role::argument, false);
-    } else {
-      scope.bind_filled(port, plan.sources.size() + i, CallAccess::are_ones(seeds) ? 1 : 0);
-    }
-  }
+}
+
+std::shared_ptr<ResultBlock> Engine::bind_gradients(Scope& scope,
+                                                    const std::vector<Port>& ports) const {
+  const Variant& joint = variant(CallKind::forward);
+  std::shared_ptr<ResultBlock> block = scope.gradients.block(joint.gradients);
+  for (std::size_t i = 0; i < ports.size(); ++i)
+    block->tensors[joint.gradient_slots[i]] = bind_result(scope, scope.gradients, i, ports[i]);
+  return block;
 }
 
 Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   const DefaultFloatState usual;
   Scope& scope = *lease;
   const plan::Plan& plan = scope.executable->plan;
-  const Variant& joint = variant(CallKind::forward);
+  const Slots slots(seeds, *variant(CallKind::forward).outputs, "seed", true);
+  check_seeds(plan, slots);
   const auto turn = scope.begin_call();
-  bind_seeds(scope, seeds);
-  const std::shared_ptr<ResultBlock> block = scope.gradients.block(joint.gradients);
-  for (std::size_t i = 0; i < plan.gradients.size(); ++i) {
-    block->tensors[joint.gradient_slots[i]] =
-        bind_result(scope, scope.gradients, i, plan.gradients[i]);
+  const bool are_ones = CallAccess::are_ones(seeds);
+  const auto is_absent = [&](const Port& port) {
+    return !are_ones && port.buffer != none && slots[port.output] == nullptr;
+  };
+  if (std::ranges::any_of(plan.seeds, is_absent)) {
+    for (std::size_t i = 0; i < slots.size(); ++i) {
+      if (slots[i] != nullptr) return partial_backward(lease, slots, retain);
+    }
+    return backward_without_seeds(lease, retain);
   }
+  for (std::size_t i = 0; i < plan.seeds.size(); ++i) {
+    const Port& port = plan.seeds[i];
+    if (port.buffer == none) continue;
+    if (are_ones) {
+      scope.bind_ones(port, plan.sources.size() + i);
+    } else {
+      scope.bind(port, plan.sources.size() + i, *slots[port.output], Scope::Role::argument, false);
+    }
+  }
+  const std::shared_ptr<ResultBlock> block = bind_gradients(scope, plan.gradients);
   if (retain == Retain::yes) scope.set_saved_aside();
 
   // From here on the saved values get overwritten, so an error uses the tape up too.
   Lease running = std::move(lease);
   {
-    const std::shared_lock lock(plans_->family->state_mutex);
+    const StateLock::Guard guard(lock_, Access::read);
     scope.check_held();
     scope.run(Half::backward);
     scope.check_held();  // for a write by another thread meanwhile
@@ -280,19 +319,26 @@ std::vector<Tensor> Engine::in_order(const Arguments& inputs) const {
 }
 
 Tensor Engine::state(const std::string& name) const {
-  const std::shared_lock lock(plans_->family->state_mutex);
+  const std::scoped_lock lock(binding_);
   return program_.state(name);
 }
 
 void Engine::set_state(const std::string& name, const Tensor& tensor) {
-  const std::unique_lock lock(plans_->family->state_mutex);
+  // Freeing borrowed memory runs its owner's code, so the old tensor outlives the locks.
+  const Tensor old = state(name);
+  const StateLock::Guard guard(lock_, Access::rebind);
+  const std::scoped_lock lock(binding_);
   program_.set_state(name, tensor);
+  const Graph& graph = Graph::of(program_);
+  lock_.set_tensor(graph.values[graph.require(name)].source, tensor);
   updated_ = {};
 }
 
 Program Engine::program() const {
-  const std::shared_lock lock(plans_->family->state_mutex);
+  const std::scoped_lock lock(binding_);
   return program_;
 }
+
+void Engine::prepare_lock() { const StateLock::Guard guard(lock_, Access::read); }
 
 }  // namespace gradcut::runtime

@@ -5,27 +5,21 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
-#include <shared_mutex>
 
 #include "runtime/checker.hpp"
 #include "runtime/plan_cache.hpp"
+#include "runtime/state_lock.hpp"
 #include "runtime/updated_state.hpp"
 #include "runtime/variants.hpp"
 
 namespace gradcut::runtime {
 
-/// What all traces of one compiled function share, since they bind the same tensors and must not
-/// repeat each other's random numbers.
-struct Family {
-  std::atomic<std::uint64_t> random_calls = 0;
-  /// Calls that update state hold this alone; others share it.
-  std::shared_mutex state_mutex;
-};
-
 /// All of an engine that does not depend on the tensors that are bound, so that engines of programs
 /// with the same structure can share it.
 struct Plans {
+  /// The options' seed must have been settled.
   explicit Plans(Options given);
 
   Options options;
@@ -34,8 +28,13 @@ struct Plans {
   /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
   std::array<std::unique_ptr<Variant>, 3> variants;
   PlanCache cache;
-  std::shared_ptr<Family> family = std::make_shared<Family>();
+  /// All traces of one compiled function share it, so as not to repeat each other's numbers.
+  std::shared_ptr<std::atomic<std::uint64_t>> random_calls =
+      std::make_shared<std::atomic<std::uint64_t>>(0);
 };
+
+/// Settles the seed, and the place in its sequence, for a new Function of this program.
+std::shared_ptr<Plans> make_plans(const Program& program, Options options);
 
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
@@ -59,6 +58,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Tensor state(const std::string& name) const;
   void set_state(const std::string& name, const Tensor& tensor);
   Program program() const;
+  /// Does now what the next call would have to do to learn who shares the state that is bound.
+  void prepare_lock();
 
   const std::shared_ptr<Plans>& plans() const { return plans_; }
 
@@ -71,15 +72,26 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
   void require_state(const plan::Plan& plan) const;
   void bind_sources(Scope& scope, const Slots& inputs, const UpdatedState* updated) const;
-  void bind_seeds(Scope& scope, const Arguments& seeds) const;
+  void declare_updates(CallKind kind, const plan::Plan& plan);
+
+  void check_seeds(const plan::Plan& plan, const Slots& slots) const;
+  std::shared_ptr<ResultBlock> bind_gradients(Scope& scope,
+                                              const std::vector<plan::Port>& ports) const;
+  Results partial_backward(Lease& lease, const Slots& seeds, Retain retain);
+  Results backward_without_seeds(Lease& lease, Retain retain);
 
   std::shared_ptr<Plans> plans_;
   SlotNames inputs_;
   std::vector<Type> input_types_;
   std::vector<Tensor> fixed_inputs_;
 
-  /// Its sources hold the tensors that are bound now.
+  /// Its sources hold the tensors that are bound now. To bind another takes both the lock and the
+  /// mutex, so either is enough to read them.
   Program program_;
+  mutable std::mutex binding_;
+  StateLock lock_;
+  /// By kind of call: whether the lock has been told what it updates.
+  std::array<std::atomic<bool>, 3> has_declared_updates_ = {};
   /// By kind of call, until other tensors are bound.
   std::array<std::optional<UpdatedState>, 3> updated_;
 };

@@ -2,10 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
-#include <cstdint>
 #include "backend/backend.hpp"
 #include "gradcut/options.hpp"
 
@@ -44,6 +45,11 @@ struct Executable {
   /// From this stage on, state may have been written, so the call must run to its end.
   std::size_t first_writing_stage = SIZE_MAX;
 
+  /// The backward half before its passes, if the program takes several seeds and so may lack some.
+  std::optional<Program> backward;
+  /// It is the plan for such a call, and its sources may be the stacks of another scope.
+  bool is_partial_backward = false;
+
   /// These are for profiles. No two executables have the same number.
   std::uint64_t number = 0;
   std::function<backend::Peak()> measure_peak;
@@ -60,5 +66,10 @@ struct Executable {
 /// `options.threads` must not be 0.
 Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
                    const Options& options, const backend::Backend& backend);
+
+/// Plans the backward half of `whole` for seeds on some of its outputs. The plan's sources are the
+/// values of `whole.plan.saved` and then the seeds, and its outputs are the gradients.
+Executable compile_partial_backward(const Executable& whole, const std::vector<bool>& is_seeded,
+                                    const Options& options, const backend::Backend& backend);
 
 }  // namespace gradcut::runtime

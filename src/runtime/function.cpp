@@ -4,6 +4,7 @@
 #include "backend/cpu/machine.hpp"
 #include "base/fail.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/random_stream.hpp"
 
 namespace gradcut {
 namespace {
@@ -44,9 +45,10 @@ std::size_t PlanInfo::steps() const { return executable_->steps.size(); }
 std::size_t PlanInfo::stages() const { return executable_->plan.stage_count(); }
 std::string to_string(const PlanInfo& plan) { return to_string(plan.executable_->plan); }
 
-Function::Function(Program program, Options options)
-    : engine_(std::make_shared<runtime::Engine>(
-          std::move(program), std::make_shared<runtime::Plans>(std::move(options)))) {}
+Function::Function(Program program, Options options) {
+  std::shared_ptr<runtime::Plans> plans = runtime::make_plans(program, std::move(options));
+  engine_ = std::make_shared<runtime::Engine>(std::move(program), std::move(plans));
+}
 
 runtime::Engine& Function::engine() const {
   if (engine_ == nullptr) fail("the Function has been moved from");
@@ -78,12 +80,15 @@ void Function::set_state(const std::string& name, const Tensor& tensor) {
   engine().set_state(name, tensor);
 }
 
-Program Function::program() const { return engine().program(); }
-const Options& Function::options() const { return engine().plans()->options; }
-std::uint64_t Function::random_calls() const { return engine().plans()->family->random_calls; }
-void Function::set_random_calls(std::uint64_t calls) {
-  engine().plans()->family->random_calls = calls;
+Program Function::program() const {
+  Program program = engine().program();
+  runtime::record_position(program, {options().seed, random_calls()});
+  return program;
 }
+
+const Options& Function::options() const { return engine().plans()->options; }
+std::uint64_t Function::random_calls() const { return *engine().plans()->random_calls; }
+void Function::set_random_calls(std::uint64_t calls) { *engine().plans()->random_calls = calls; }
 
 PlanInfo Function::plan(CallKind kind, const Arguments& inputs) const {
   return PlanInfo(engine().executable(kind, inputs));

@@ -5,6 +5,7 @@
 #include "gradcut/cancel.hpp"
 #include "runtime/checker.hpp"
 #include "runtime/profiler.hpp"
+#include "runtime/state_lock.hpp"
 
 namespace gradcut::runtime {
 namespace {
@@ -72,7 +73,12 @@ class Interpreter {
   template <class Run>
   void share_out(std::size_t tasks, const Run& run) const {
     if (tasks > 1 && around_.team != nullptr) {
-      around_.team->run(tasks, run);
+      // A custom op on a helper thread may call a Function, which must not wait for this call.
+      const StateLock::Guard* const guard = StateLock::innermost();
+      around_.team->run(tasks, [&](std::size_t worker, std::size_t task) {
+        const StateLock::Delegation delegation(guard);
+        run(worker, task);
+      });
     } else {
       for (std::size_t task = 0; task < tasks; ++task) run(0, task);
     }

@@ -5,31 +5,22 @@
 
 namespace gradcut::runtime {
 
-std::shared_ptr<CachedPlan> PlanCache::find(CallKind kind, const Slots& inputs) {
-  const auto matches = [&](const std::shared_ptr<CachedPlan>& plan) {
-    if (plan->kind != kind) return false;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (plan->sizes[i] != inputs[i]->sizes()) return false;
-    }
-    return true;
-  };
+template <class Matches>
+std::shared_ptr<CachedPlan> PlanCache::find(const Matches& matches) {
   const std::scoped_lock lock(mutex_);
-  const auto found = std::ranges::find_if(plans_, matches);
+  const auto found = std::ranges::find_if(plans_, [&](const auto& plan) { return matches(*plan); });
   if (found == plans_.end()) return nullptr;
   ++statistics_.hits;
   plans_.splice(plans_.begin(), plans_, found);
   return plans_.front();
 }
 
-std::shared_ptr<CachedPlan> PlanCache::find_or_compile(CallKind kind, const Slots& inputs,
-                                                       const Compile& compile) {
-  if (std::shared_ptr<CachedPlan> plan = find(kind, inputs)) return plan;
+template <class Matches, class Make>
+std::shared_ptr<CachedPlan> PlanCache::find_or_make(const Matches& matches, const Make& make) {
+  if (std::shared_ptr<CachedPlan> plan = find(matches)) return plan;
   const std::scoped_lock one_at_a_time(compiling_);
-  if (std::shared_ptr<CachedPlan> plan = find(kind, inputs)) return plan;
-
-  auto plan = std::make_shared<CachedPlan>(CachedPlan{kind, {}, nullptr});
-  for (std::size_t i = 0; i < inputs.size(); ++i) plan->sizes.push_back(inputs[i]->sizes());
-  plan->executable = std::make_shared<const Executable>(compile(plan->sizes));
+  if (std::shared_ptr<CachedPlan> plan = find(matches)) return plan;
+  auto plan = std::make_shared<CachedPlan>(make());
 
   const std::scoped_lock lock(mutex_);
   ++statistics_.misses;
@@ -42,6 +33,41 @@ std::shared_ptr<CachedPlan> PlanCache::find_or_compile(CallKind kind, const Slot
     ++statistics_.evictions;
   }
   return plan;
+}
+
+std::shared_ptr<CachedPlan> PlanCache::find_or_compile(CallKind kind, const Slots& inputs,
+                                                       const Compile& compile) {
+  const auto matches = [&](const CachedPlan& plan) {
+    if (plan.kind != kind) return false;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (plan.sizes[i] != inputs[i]->sizes()) return false;
+    }
+    return true;
+  };
+  return find_or_make(matches, [&] {
+    CachedPlan plan{kind, {}, nullptr};
+    for (std::size_t i = 0; i < inputs.size(); ++i) plan.sizes.push_back(inputs[i]->sizes());
+    plan.executable = std::make_shared<const Executable>(compile(plan.sizes));
+    return plan;
+  });
+}
+
+std::shared_ptr<CachedPlan> PlanCache::find_or_compile_partial(
+    const Executable& whole, const Slots& seeds,
+    const std::function<Executable(const std::vector<bool>&)>& compile) {
+  const auto matches = [&](const CachedPlan& plan) {
+    if (plan.whole != whole.number) return false;
+    for (std::size_t i = 0; i < seeds.size(); ++i) {
+      if (plan.is_seeded[i] != (seeds[i] != nullptr)) return false;
+    }
+    return true;
+  };
+  return find_or_make(matches, [&] {
+    CachedPlan plan{CallKind::backward, {}, nullptr, whole.number};
+    for (std::size_t i = 0; i < seeds.size(); ++i) plan.is_seeded.push_back(seeds[i] != nullptr);
+    plan.executable = std::make_shared<const Executable>(compile(plan.is_seeded));
+    return plan;
+  });
 }
 
 std::unique_ptr<Scope> PlanCache::make_scope(const CachedPlan& plan) {

@@ -21,6 +21,11 @@ struct CachedPlan {
   std::vector<Sizes> sizes;
   std::shared_ptr<const Executable> executable;
 
+  /// For a backward call that lacks seeds: the number of the tape's executable, in place of the
+  /// sizes, and whether each output has a seed.
+  std::uint64_t whole = 0;
+  std::vector<bool> is_seeded = {};
+
   std::vector<std::unique_ptr<Scope>> idle = {};
   std::size_t scopes = 0;
   bool is_evicted = false;
@@ -40,6 +45,11 @@ class PlanCache {
   std::shared_ptr<CachedPlan> find_or_compile(CallKind kind, const Slots& inputs,
                                               const Compile& compile);
 
+  /// The same for a backward call on a tape of `whole` that has just these seeds.
+  std::shared_ptr<CachedPlan> find_or_compile_partial(
+      const Executable& whole, const Slots& seeds,
+      const std::function<Executable(const std::vector<bool>& is_seeded)>& compile);
+
   /// An idle scope of the plan, or a new one.
   std::unique_ptr<Scope> take(std::shared_ptr<CachedPlan> plan);
   void give_back(std::unique_ptr<Scope> scope) noexcept;
@@ -47,7 +57,10 @@ class PlanCache {
   Statistics statistics() const;
 
  private:
-  std::shared_ptr<CachedPlan> find(CallKind kind, const Slots& inputs);
+  template <class Matches>
+  std::shared_ptr<CachedPlan> find(const Matches& matches);
+  template <class Matches, class Make>
+  std::shared_ptr<CachedPlan> find_or_make(const Matches& matches, const Make& make);
   std::unique_ptr<Scope> make_scope(const CachedPlan& plan);
   void drop_idle(CachedPlan& plan);
 

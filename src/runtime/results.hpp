@@ -30,10 +30,10 @@ class ResultPool {
   /// A tensor for the port with this number.
   const Tensor& tensor(std::size_t number, const plan::Port& port, Device device);
 
- private:
   /// Enough for a loop that still holds the last results while it makes the next.
   static constexpr std::size_t depth = 3;
 
+ private:
   std::array<std::shared_ptr<ResultBlock>, depth> blocks_;
   std::vector<std::array<Tensor, depth>> tensors_;
 };

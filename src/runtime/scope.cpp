@@ -86,7 +86,7 @@ const Tensor* Scope::bind(const plan::Port& port, std::size_t number, const Tens
   if (is_remembered && own.source.is_same(tensor) && own.version == storage.version())
     return &own.tensor;
   copy_tensor(tensor, own.tensor, queue());
-  own = {own.tensor, is_remembered ? tensor : Tensor(), storage.version(), {}};
+  own = {own.tensor, is_remembered ? tensor : Tensor(), storage.version(), false};
   return &own.tensor;
 }
 
@@ -94,13 +94,33 @@ void Scope::bind_result(const plan::Port& port, const Tensor& tensor) {
   if (port.buffer != ir::none) point(port, tensor, true);
 }
 
-void Scope::bind_filled(const plan::Port& port, std::size_t number, double value) {
+void Scope::bind_ones(const plan::Port& port, std::size_t number) {
   Staged& own = staged(port, number);
   if (queue() == nullptr) {
-    fill_elements(view_of(own.tensor), value);
-  } else if (own.filling != value) {
-    copy_tensor(full(port.sizes, value, port.dtype), own.tensor, queue());
-    own.filling = value;
+    fill_elements(view_of(own.tensor), 1);
+  } else if (!own.holds_ones) {
+    copy_tensor(ones(port.sizes, port.dtype), own.tensor, queue());
+    own.holds_ones = true;
+  }
+}
+
+void Scope::bind_saved(const plan::Port& port, std::size_t number, const Scope& tape,
+                       const plan::Slot& slot) {
+  if (const auto stack = tape.frame.stacks.find(slot.buffer); stack != tape.frame.stacks.end())
+    frame.stacks[port.buffer] = stack->second;
+  const Layout& layout = slot.layout;
+  const View saved{address({tape.frame.buffers[slot.buffer], slot.dtype, {}, {}}, layout.offset),
+                   slot.dtype, layout.sizes, layout.strides};
+  if (layout.sizes.count() == 0 || is_row_major(layout.sizes, layout.strides)) {
+    frame.buffers[port.buffer] = static_cast<std::byte*>(saved.data);
+    return;
+  }
+  View copy = place_of(staged(port, number).tensor);
+  copy.data = frame.buffers[port.buffer];
+  if (queue() == nullptr) {
+    copy_elements(saved, copy);
+  } else {
+    queue()->copy(saved, copy);
   }
 }
 
@@ -120,12 +140,7 @@ void Scope::run(Half half) {
     interpret_on_team(frame, half);
     return;
   }
-  // Another queue may have used what forward saved, and its next writer must wait for backward too.
-  for (const Held& saved : held) {
-    detail::Storage& storage = storage_of(saved.tensor);
-    if (half == Half::backward && storage.has_mirror() && storage.can_mirror_on(device))
-      storage.mirrored(place_of(saved.tensor).data, *queue());
-  }
+  if (half == Half::backward) follow_held();
   const bool may_replay = surroundings.profiler == nullptr;
   if (is_dedicated_ && may_replay) {
     recordings_[0].find_or_record(frame).replay();
@@ -136,6 +151,16 @@ void Scope::run(Half half) {
   }
   for (detail::Storage* storage : written_) storage->mirror_was_written();
   written_.clear();
+}
+
+void Scope::follow_held() {
+  if (queue() == nullptr) return;
+  // Another queue may have used what forward saved, and its next writer must wait for backward too.
+  for (const Held& saved : held) {
+    detail::Storage& storage = storage_of(saved.tensor);
+    if (storage.has_mirror() && storage.can_mirror_on(device))
+      storage.mirrored(place_of(saved.tensor).data, *queue());
+  }
 }
 
 std::unique_lock<std::recursive_mutex> Scope::begin_call() {
@@ -149,14 +174,19 @@ void Scope::release() {
   held.clear();
   written_.clear();
   is_dedicated_ = false;
+  // A stack that is a source belongs to a tape's scope. Sources have the first buffers.
+  for (auto& [buffer, stack] : frame.stacks) {
+    if (buffer < executable->plan.sources.size()) stack = {};
+  }
 }
 
 void Scope::hold(const plan::Port& port, const Tensor& tensor) {
-  held.push_back({&port, tensor, storage_of(tensor).version()});
+  held.push_back({&port, tensor, storage_of(tensor).version_for_tape()});
 }
 
 void Scope::check_held() const {
   for (const auto& [port, tensor, version] : held) {
+    storage_of(tensor).detect_foreign_write();
     if (storage_of(tensor).version() == version) continue;
     fail(
         "{} {} was written after the forward call that saved it, so its gradients would be wrong: "

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "base/memory.hpp"
@@ -31,8 +30,12 @@ struct Scope {
                      bool copy);
   /// Has the steps write into a tensor of the scope's device.
   void bind_result(const plan::Port& port, const Tensor& tensor);
-  /// Points a port's buffer at a tensor of the scope's own, filled with a number.
-  void bind_filled(const plan::Port& port, std::size_t number, double value);
+  /// Points a port's buffer at a tensor of the scope's own, filled with ones.
+  void bind_ones(const plan::Port& port, std::size_t number);
+  /// Points a port's buffer at a value that forward saved in another scope, or at a contiguous
+  /// copy.
+  void bind_saved(const plan::Port& port, std::size_t number, const Scope& tape,
+                  const plan::Slot& slot);
 
   void set_random_key(std::uint64_t seed, std::uint64_t call);
   /// Runs one half on what has been bound.
@@ -51,6 +54,8 @@ struct Scope {
   void hold(const plan::Port& port, const Tensor& tensor);
   /// Throws if a held tensor has been written since.
   void check_held() const;
+  /// On a GPU, orders this scope's queue with the others that use the held tensors.
+  void follow_held();
 
   /// Backward reuses the memory of what forward saved. To repeat it, that is set aside and put
   /// back.
@@ -91,10 +96,10 @@ struct Scope {
   /// A port's own copy.
   struct Staged {
     Tensor tensor;
-    /// On a GPU, what it holds already: a version of some state, or a number throughout.
+    /// On a GPU, what it holds already: a version of some state, or ones throughout.
     Tensor source;
     std::uint64_t version = 0;
-    std::optional<double> filling;
+    bool holds_ones = false;
   };
 
   void point(const plan::Port& port, const Tensor& tensor, bool is_written);

@@ -9,6 +9,7 @@
 #include "gradcut/detail/tracing.hpp"
 #include "ir/structure.hpp"
 #include "runtime/engine.hpp"
+#include "runtime/random_stream.hpp"
 
 namespace gradcut::detail {
 namespace {
@@ -69,8 +70,10 @@ struct TraceCache::State {
       structures.splice(structures.begin(), structures, found);
       return found->plans;
     }
-    auto plans = std::make_shared<runtime::Plans>(options);
-    if (!structures.empty()) plans->family = structures.front().plans->family;
+    std::shared_ptr<runtime::Plans> plans = runtime::make_plans(program, options);
+    // The first trace that draws settles the seed of all later ones.
+    if (runtime::draws_random_numbers(program)) options.seed = plans->options.seed;
+    if (!structures.empty()) plans->random_calls = structures.front().plans->random_calls;
     structures.push_front({program, plans});
     for (ir::Source& source : ir::Graph::of(structures.front().program).sources) source.tensor = {};
     ir::Graph::of(structures.front().program).builder = {};

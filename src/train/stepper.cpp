@@ -29,6 +29,7 @@ Tensors tensors_of(const Program& program) {
 
 Options options_for(const TrainOptions& given) {
   Options options = given.options;
+  if (options.seed == automatic_seed) options.seed = given.seed;
   if (given.cluster == nullptr) return options;
   options.seed += given.cluster->rank();  // or all would drop the same units
   options.cuda.host_ops = true;

@@ -56,7 +56,8 @@ class Run {
            .accumulate = options_.accumulate,
            .shuffles = options_.shuffle,
            .shuffling_seed = options_.seed,
-           .random_seed = options_.options.seed,
+           .random_seed =
+               options_.options.seed == automatic_seed ? options_.seed : options_.options.seed,
            .rate = std::visit([](const auto& kind) { return kind.rate; }, options_.optimiser),
            .of_epoch = tally_.empty(),
            .of_record = tally_.empty()};

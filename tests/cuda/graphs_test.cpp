@@ -23,8 +23,8 @@ gc::Tensor batch(int number) { return gc::Random(number).normal({8, 12}); }
 TEST_CASE("a step is replayed while its inputs move, and its rate and random numbers change") {
   for (const bool graphs : {true, false}) {
     gc::Function step(gc::training_step(network(), gc::Adam{}),
-                      {.device = gpu, .cuda = {.graphs = graphs}});
-    gc::Function expected(gc::training_step(network(), gc::Adam{}), {.device = {}});
+                      {.device = gpu, .seed = 0, .cuda = {.graphs = graphs}});
+    gc::Function expected(gc::training_step(network(), gc::Adam{}), {.device = {}, .seed = 0});
     Tensors kept;
     for (int i = 0; i < 12; ++i) {
       for (gc::Function* f : {&step, &expected}) {
@@ -42,8 +42,8 @@ TEST_CASE("a step is replayed while its inputs move, and its rate and random num
 }
 
 TEST_CASE("both halves are replayed while several tapes are alive") {
-  const gc::Function f(network(), {.device = gpu});
-  const gc::Function expected(network(), {.device = {}});
+  const gc::Function f(network(), {.device = gpu, .seed = 0});
+  const gc::Function expected(network(), {.device = {}, .seed = 0});
   for (int round = 0; round < 4; ++round) {
     std::vector<std::array<gc::Tape, 2>> tapes(3);
     for (int i = 0; i < 3; ++i)
@@ -107,8 +107,8 @@ TEST_CASE("a scan is captured, and a loop that depends on data is not") {
 
 TEST_CASE("warming up and capturing by hand run nothing, and a replay reads its tensors anew") {
   const gc::Function step(gc::training_step(network(), gc::Adam{}),
-                          {.device = gpu, .cuda = {.graphs = false}});
-  const gc::Function expected(gc::training_step(network(), gc::Adam{}), {.device = {}});
+                          {.device = gpu, .seed = 0, .cuda = {.graphs = false}});
+  const gc::Function expected(gc::training_step(network(), gc::Adam{}), {.device = {}, .seed = 0});
   gc::Tensor x = batch(0).to(gpu);
   step.warm_up(gc::CallKind::run, {x});
   CHECK(step.statistics().scopes_idle == 1);

@@ -10,6 +10,7 @@ from pathlib import Path
 PRELUDE = """#include <atomic>
 #include <cmath>
 #include <iostream>
+#include <thread>
 
 #include "support/support.hpp"
 

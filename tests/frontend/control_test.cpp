@@ -47,7 +47,7 @@ Tensors nested_inputs() { return {gc::Random(2).normal({5, 2, 3}, 1, gc::f64), g
 
 /// Runs the two halves of a split as programs of their own, with seeds of ones.
 gc::Results through_halves(const gc::Split& halves, const Tensors& inputs) {
-  const gc::Results saved = gc::Function(halves.forward).run(inputs);
+  const gc::Results saved = gc::Function(halves.forward, {.seed = 0}).run(inputs);
   std::map<std::string, gc::Tensor> known;
   for (std::size_t i = 0; i < inputs.size(); ++i)
     known[halves.forward.inputs()[i].name()] = inputs[i];
@@ -186,7 +186,8 @@ TEST_CASE("nested blocks with captures and parameters match finite differences")
 
 TEST_CASE("nested blocks give the same gradients however they are split, run or stored") {
   const gc::Program program = nested_program();
-  const gc::Results expected = gc::Function(program).forward(nested_inputs()).tape.backward();
+  const gc::Results expected =
+      gc::Function(program, {.seed = 0}).forward(nested_inputs()).tape.backward();
   const auto check = [&](const gc::Results& found) {
     REQUIRE(found.size() == expected.size());
     for (std::size_t i = 0; i < found.size(); ++i) CHECK(distance(found[i], expected[i]) < 1e-12);
@@ -194,13 +195,13 @@ TEST_CASE("nested blocks give the same gradients however they are split, run or 
   const TemporaryFolder folder;
   gc::save(gc::append_backward(program), folder / "joint.json");
   for (const gc::SavePolicy policy : {gc::SavePolicy::all, gc::SavePolicy::min_cut}) {
-    check(gc::Function(program, {.save_policy = policy, .passes = gc::Passes::none()})
+    check(gc::Function(program, {.save_policy = policy, .seed = 0, .passes = gc::Passes::none()})
               .forward(nested_inputs())
               .tape.backward());
     check(through_halves(gc::split(gc::load(folder / "joint.json"), policy), nested_inputs()));
   }
-  const gc::Function checked(program,
-                             {.device = gc::Device("reference"), .checked = gc::CheckedMode{}});
+  const gc::Function checked(
+      program, {.device = gc::Device("reference"), .seed = 0, .checked = gc::CheckedMode{}});
   check(checked.forward(nested_inputs()).tape.backward());
   CHECK(std::ranges::count(checked.check_log().ops, "tanh") == 5);
 }

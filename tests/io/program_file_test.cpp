@@ -50,9 +50,10 @@ TEST_CASE("every op round-trips exactly, at every stage") {
   for (std::uint64_t seed = 1; seed <= 12; ++seed) {
     const RandomProgram random = random_program(seed);
     const gc::Program loaded = round_trip(random.program);
-    CHECK(std::ranges::equal(gc::Function(loaded).forward(random.inputs).tape.backward(),
-                             gc::Function(random.fresh()).forward(random.inputs).tape.backward(),
-                             same_bits));
+    CHECK(std::ranges::equal(
+        gc::Function(loaded, {.seed = 0}).forward(random.inputs).tape.backward(),
+        gc::Function(random.fresh(), {.seed = 0}).forward(random.inputs).tape.backward(),
+        same_bits));
     const gc::Split halves = gc::split(gc::append_backward(random.program));
     round_trip(halves.forward);
     round_trip(halves.backward);

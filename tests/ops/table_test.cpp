@@ -16,7 +16,8 @@ using op_cases::Strides;
 using op_cases::tolerance;
 
 /// The output, then the gradients for fixed random seeds.
-Tensors outputs_and_gradients(const Inputs& inputs, const gc::Options& options) {
+Tensors outputs_and_gradients(const Inputs& inputs, gc::Options options) {
+  options.seed = 0;
   gc::Program program = inputs.program;
   for (const gc::Value& buffer : program.buffers())
     program.set_state(buffer.name(), program.state(buffer.name()).clone());

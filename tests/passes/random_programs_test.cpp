@@ -20,6 +20,7 @@ constexpr std::array policies{gc::SavePolicy::all, gc::SavePolicy::regions,
 gc::Options unoptimised() {
   return {.device = gc::Device("reference"),
           .save_policy = gc::SavePolicy::all,
+          .seed = 0,
           .passes = gc::Passes::none()};
 }
 
@@ -35,7 +36,8 @@ void add_state(Named& all, const gc::Function& f) {
 }
 
 /// Outputs, gradients and state after one forward and one backward call.
-Named through_tape(const RandomProgram& random, const gc::Options& options) {
+Named through_tape(const RandomProgram& random, gc::Options options) {
+  options.seed = 0;
   const gc::Function f(random.fresh(), options);
   auto [outputs, tape] = f.forward(random.inputs);
   Named all;
@@ -262,7 +264,8 @@ TEST_CASE("whole training steps of random programs agree with the unoptimised re
         "total", random.program.value("loss") * random.program.parameter("gain", gc::scalar(1.0F)));
     random.program = gc::training_step(random.program, "total",
                                        gc::SGD{.rate = 0.1, .momentum = seed % 2 == 0 ? 0.5 : 0});
-    const auto after_two_steps = [](const RandomProgram& given, const gc::Options& options) {
+    const auto after_two_steps = [](const RandomProgram& given, gc::Options options) {
+      options.seed = 0;
       const gc::Function step(given.fresh(), options);
       step.run(given.inputs);
       Named all{{"y", step.run(given.inputs)["y"]}};

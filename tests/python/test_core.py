@@ -155,6 +155,70 @@ def test_memory_lives_as_long_as_either_side_needs_it():
     assert alive() is None
 
 
+def exponential():
+    program = gc.Program()
+    x = program.input("x", gc.f32, [2])
+    program.output("y", gc.exp(x * program.parameter("w", gc.zeros([2]))))
+    return gc.Function(program)
+
+
+@pytest.mark.parametrize(
+    "view", [np.from_dlpack, np.asarray, gc.Tensor.numpy, lambda t: memoryview(t.numpy())]
+)
+def test_a_write_through_a_view_never_gives_a_stale_gradient(view):
+    function, x = exponential(), np.float32([1, 2])
+    outputs, tape = function.forward(x)
+    kept = view(outputs[0])
+    np.testing.assert_array_equal(tape.backward(retain=True)["w"], [1, 2])
+    kept[0] = 5.0
+    with pytest.raises(gc.Error, match=r"y f32\[2\] was written"):
+        tape.backward()
+
+    _, tape = function.forward(x)
+    view(function.state("w"))[0] = 1.0
+    with pytest.raises(gc.Error, match=r"w f32\[2\] was written"):
+        tape.backward()
+
+    weights = view(function.state("w"))
+    _, tape = function.forward(x)
+    weights[0] = 0.0
+    np.testing.assert_allclose(tape.backward()["x"], [np.e, 0], rtol=1e-6)
+    np.testing.assert_array_equal(function.eval(x)[0], [1, 1])
+
+
+def test_each_function_draws_its_own_numbers():
+    program = gc.Program()
+    program.output("y", gc.dropout(program.constant(gc.ones([64])), 0.5))
+    gc.set_default_seed(1)
+    first, second = gc.Function(program), gc.Function(program)
+    mask = first.run()[0].numpy()
+    assert (mask != second.run()[0].numpy()).any()
+    np.testing.assert_array_equal(gc.Function(program, seed=first.seed).run()[0], mask)
+    gc.set_default_seed(1)
+    np.testing.assert_array_equal(gc.Function(program).run()[0], mask)
+
+
+def test_an_output_with_no_seed_contributes_nothing():
+    program = gc.Program()
+    x = program.input("x", gc.f32, [2])
+    program.output("root", gc.sqrt(x))
+    program.output("double", x + x)
+    _, tape = gc.Function(program).forward(np.float32([0, 1]))
+    np.testing.assert_array_equal(tape.backward(None, gc.ones([2]))["x"], [2, 2])
+
+
+def test_a_real_time_function_has_the_weights_that_were_published():
+    function, x = exponential(), np.float32([1, 1])
+    live = gc.RealTimeFunction(function.program())
+    weights = function.state("w").numpy()
+    for source in [function, function.program(), {"w": weights}]:
+        old = np.exp(weights)
+        weights += 1
+        np.testing.assert_allclose(live.eval(x)[0], old, rtol=1e-6)
+        live.publish(source)
+        np.testing.assert_allclose(live.eval(x=x)[0], np.exp(weights), rtol=1e-6)
+
+
 def test_an_array_that_is_read_only_is_never_written():
     array = np.ones(3, np.float32)
     array.flags.writeable = False

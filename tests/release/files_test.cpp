@@ -34,7 +34,7 @@ TEST_CASE("each program computes what it did") {
     Tensors inputs;
     while (const auto input = call.extract("in." + std::to_string(inputs.size())))
       inputs.push_back(input.mapped());
-    const gc::Results outputs = gc::Function(program).run(inputs);
+    const gc::Results outputs = gc::Function(program, {.seed = 0}).run(inputs);
     gc::Batch found;
     for (std::size_t i = 0; i < outputs.size(); ++i) found["out." + std::to_string(i)] = outputs[i];
     for (const auto& [key, tensor] : state_of(program)) found["state." + key] = tensor;

@@ -16,6 +16,7 @@ inline gc::TrainOptions sample_training(const gc::Optimiser& optimiser, const gc
                            .keep_best = true,
                            .checkpoint = checkpoint,
                            .resume = !checkpoint.empty()};
+  options.options.seed = 0;
   if (auto* lbfgs = std::get_if<gc::LBFGS>(&options.optimiser)) {
     *lbfgs = {.rate = 0.1, .iterations = 2, .history = 2, .line_search = false};
     // It magnifies rounding, which on the cpu device differs from processor to processor.

@@ -24,7 +24,7 @@ gc::Results write_program(const std::string& name, const gc::Program& program,
   gc::Batch call;
   for (std::size_t i = 0; i < inputs.size(); ++i) call["in." + std::to_string(i)] = inputs[i];
   const gc::Program loaded = gc::load(path(name + ".json"));
-  gc::Results outputs = gc::Function(loaded).run(inputs);
+  gc::Results outputs = gc::Function(loaded, {.seed = 0}).run(inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) call["out." + std::to_string(i)] = outputs[i];
   for (const auto& [key, tensor] : state_of(loaded)) call["state." + key] = tensor;
   gc::save_tensors(call, path(name + ".call.safetensors"));

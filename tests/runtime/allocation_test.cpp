@@ -115,3 +115,30 @@ TEST_CASE("warm calls of layers and loops make no allocation") {
   const gc::Function f(gc::trace(shrunk, x), {.threads = 1});
   CHECK(warm_allocations([&] { f.forward({x}).tape.backward(); }) == 0);
 }
+
+TEST_CASE("a warm backward call that lacks a seed makes no allocation") {
+  for (std::uint64_t seed = 1; seed <= 10; ++seed) {
+    CAPTURE(seed);
+    const RandomProgram random = random_program(seed);
+    const gc::Function f(random.program, {.threads = 1});
+    CHECK(warm_allocations([&] {
+            auto [outputs, tape] = f.forward(random.inputs);
+            tape.backward({outputs[0]});
+          }) == 0);
+  }
+}
+
+TEST_CASE("a real-time call allocates nothing, also when it takes up new weights") {
+  const Tensors inputs{gc::Random(1).normal({4, 200}), gc::Random(2).integers({4}, 0, 10)};
+  const gc::Function step(gc::training_step(classifier(), gc::Adam{}), {.threads = 1});
+  gc::RealTimeFunction live(step.program());
+  live.warm_up(inputs);
+  gc::Results last = live.eval(inputs);
+  for (int round = 0; round < 4; ++round) {
+    step.run(inputs);
+    live.publish(step);
+    const double before = last[0].item();
+    CHECK(warm_allocations([&] { last = live.eval(inputs); }, 0) == 0);
+    CHECK(last[0].item() < before);
+  }
+}

@@ -10,7 +10,9 @@ std::map<std::string, gc::Tensor> Merged::results(const gc::Options& options) co
   gc::Program own = program;
   for (const gc::Value& buffer : own.buffers())
     own.set_state(buffer.name(), own.state(buffer.name()).clone());
-  auto [outputs, tape] = gc::Function(own, options).forward(inputs);
+  gc::Options seeded = options;
+  seeded.seed = 0;
+  auto [outputs, tape] = gc::Function(own, seeded).forward(inputs);
   std::map<std::string, gc::Tensor> all;
   std::map<std::string, gc::Tensor> seeds;
   for (const std::string& name : outputs.names()) {

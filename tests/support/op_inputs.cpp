@@ -63,6 +63,7 @@ double tolerance(gc::DType given, gc::DType result) {
 const gc::Options& oracle() {
   static const gc::Options options{.device = gc::Device("reference"),
                                    .save_policy = gc::SavePolicy::all,
+                                   .seed = 0,
                                    .passes = gc::Passes::none()};
   return options;
 }

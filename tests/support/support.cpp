@@ -87,12 +87,22 @@ gc::Program program_of(const Tensors& inputs, const Body& body) {
   return program;
 }
 
+namespace {
+
+/// Tests compare the results of several Functions, so these must draw the same numbers.
+gc::Options seeded(gc::Options options) {
+  if (options.seed == gc::automatic_seed) options.seed = 0;
+  return options;
+}
+
+}  // namespace
+
 gc::Tensor evaluate(const Tensors& inputs, const Body& body, const gc::Options& options) {
-  return gc::Function(program_of(inputs, body), options).run(inputs)[0];
+  return gc::Function(program_of(inputs, body), seeded(options)).run(inputs)[0];
 }
 
 gc::Results gradients_of(const Tensors& inputs, const Body& body, const gc::Options& options) {
-  return gc::Function(program_of(inputs, body), options).forward(inputs).tape.backward();
+  return gc::Function(program_of(inputs, body), seeded(options)).forward(inputs).tape.backward();
 }
 
 std::vector<gc::Options> all_devices() { return {{}, {.device = gc::Device("reference")}}; }
