@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -13,10 +14,11 @@ namespace gradcut {
 /// Of `add_lora`.
 struct LoraOptions {
   std::int64_t rank = 8;
-  /// The product is multiplied by this over the rank.
-  double alpha = 16;
-  /// Patterns of the weights to adapt, in which `*` stands for anything. By default, each matrix
-  /// that a matmul takes, that is not frozen, and both of whose dims are larger than the rank.
+  /// The product is multiplied by this over the rank. By default it is twice the rank.
+  std::optional<double> alpha = {};
+  /// Patterns of the weights to adapt or of their modules, in which `*` stands for anything. By
+  /// default, each matrix that a matmul takes, that is not frozen, and both of whose dims are
+  /// larger than the rank.
   std::vector<std::string> weights = {};
   /// Patterns of other parameters that go on being trained whole, such as a new head.
   std::vector<std::string> train = {};
@@ -24,7 +26,8 @@ struct LoraOptions {
 };
 
 /// The program with the parameters `<weight>.lora_a` and `<weight>.lora_b`, and all others frozen.
-/// At first it computes the same. It shares the program's tensors.
+/// At first it computes the same. It shares the program's tensors. The adapters of a 16-bit weight
+/// are float32.
 Program add_lora(Program program, const LoraOptions& options = {});
 
 /// The original program, with new tensors for the weights that `adapted` has adapted.

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 #include <set>
+
+#include "gradcut/detail/weight_paths.hpp"
 #include "tool/text.hpp"
 
 namespace tool {
@@ -19,7 +21,8 @@ std::vector<gc::onnx::Initialiser> state_of(const gc::Program& program) {
   std::vector<gc::onnx::Initialiser> state;
   for (const gc::Value& value : program.parameters())
     state.push_back({value.name(), value.type(),
-                     program.is_frozen(value.name()) ? Role::frozen : Role::trained, ""});
+                     program.is_frozen(value.name()) ? Role::frozen : Role::trained, "",
+                     gc::detail::weight_paths(program, value.name())});
   for (const gc::Value& value : program.buffers())
     state.push_back({value.name(), value.type(), Role::buffer, ""});
   return state;
@@ -44,13 +47,18 @@ ModelFile::ModelFile(ModelRequest request) : request_(std::move(request)) {
     return;
   }
   const gc::onnx::ImportOptions& given = request_.options;
-  if (!given.train.empty() || !given.freeze.empty() || !given.dims.empty() ||
-      !given.outputs.empty() || given.tie || !given.untie || !given.recognise || given.free_batch) {
+  if (!given.dims.empty() || !given.outputs.empty() || !given.tie || !given.untie ||
+      !given.recognise || given.free_batch) {
     throw gc::Error(
-        fmt::format("{} is not an .onnx file, so of the import options only --training applies",
+        fmt::format("{} is not an .onnx file, so of the import options only --train, --freeze and "
+                    "--training apply",
                     request_.path));
   }
   program_ = gc::load(request_.path);
+  for (const std::string& name : gc::detail::parameters_matching(program_, given.train))
+    program_.freeze(name, false);
+  for (const std::string& name : gc::detail::parameters_matching(program_, given.freeze))
+    program_.freeze(name);
 }
 
 std::vector<std::string> ModelFile::input_names() const {
@@ -102,13 +110,31 @@ bool ModelFile::trains(const gc::Program& program) const {
 }
 
 void report_import(const gc::onnx::Imported& imported) {
+  const auto entry_of = [&](const std::string& name) -> const gc::onnx::Initialiser* {
+    const auto found = std::ranges::find(imported.initialisers, name, &gc::onnx::Initialiser::name);
+    return found == imported.initialisers.end() ? nullptr : &*found;
+  };
+  const auto label = [&](const std::string& name) {
+    const gc::onnx::Initialiser* entry = entry_of(name);
+    return entry == nullptr ? name : gc::detail::weight_label(name, entry->paths);
+  };
+  const auto others = [](const auto& list) {
+    return list.size() > 1 ? fmt::format(", and {} more", list.size() - 1) : "";
+  };
   if (const auto& untied = imported.untied; !untied.empty()) {
-    say(stderr,
-        fmt::format(
-            "gradcut: untied {} from {}{}: the exporter had merged equal weights; --no-untie "
-            "keeps them shared\n",
-            untied[0].first, untied[0].second,
-            untied.size() > 1 ? fmt::format(", and {} more", untied.size() - 1) : ""));
+    say(stderr, fmt::format("gradcut: untied {} from {}{}: the exporter had merged equal weights; "
+                            "--no-untie keeps them shared\n",
+                            label(untied[0].first), label(untied[0].second), others(untied)));
+  }
+  if (const auto& pairs = imported.transposed;
+      !pairs.empty() && entry_of(pairs[0].second)->role == Role::tied) {
+    say(stderr, fmt::format("gradcut: tied {} to its transpose {}{}; --no-tie keeps them apart\n",
+                            label(pairs[0].second), label(pairs[0].first), others(pairs)));
+  }
+  if (const auto& left_out = imported.left_out; !left_out.empty()) {
+    say(stderr, fmt::format("gradcut: the exporter left out the parameter {}{}; to train all, "
+                            "export the model with optimize=False\n",
+                            left_out[0], others(left_out)));
   }
   if (const auto shared = std::ranges::count_if(imported.initialisers, [](const auto& entry) {
         return entry.reason.starts_with("shared");
@@ -123,16 +149,6 @@ void report_import(const gc::onnx::Imported& imported) {
     say(stderr,
         fmt::format("gradcut: the model runs once for each chunk of its exported batch size; one "
                     "exported with a symbolic batch is faster\n"));
-  for (const auto& [first, second] : imported.transposed) {
-    const bool is_tied =
-        std::ranges::find(imported.initialisers, second, &gc::onnx::Initialiser::name)->role ==
-        Role::tied;
-    if (!is_tied)
-      say(stderr,
-          fmt::format(
-              "gradcut: {} is the transpose of {}; if they are one weight, --tie ties them\n",
-              second, first));
-  }
 }
 
 bool has_op(const gc::Program& program, const std::string& name) {

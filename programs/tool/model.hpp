@@ -14,7 +14,7 @@ using Tensors = std::map<std::string, gradcut::Tensor>;
 
 struct ModelRequest {
   std::string path;
-  /// Only `training` applies to JSON too.
+  /// Only `train`, `freeze` and `training` apply to JSON too.
   gradcut::onnx::ImportOptions options;
 };
 
@@ -44,8 +44,7 @@ class ModelFile {
 /// Throws if the output is the model's own file.
 void refuse_to_replace(const std::string& model, const std::string& output);
 bool is_onnx_path(const std::string& path);
-/// Tells of the weights that were untied, those that could be tied and a slow batch, on standard
-/// error.
+/// Tells of the weights that were untied, tied or left out, and of a slow batch, on standard error.
 void report_import(const gradcut::onnx::Imported& imported);
 /// Whether the program, or a block within it, has an op of this name.
 bool has_op(const gradcut::Program& program, const std::string& name);

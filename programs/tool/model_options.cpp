@@ -32,14 +32,15 @@ void add_model(CLI::App& command, ModelRequest& model) {
   };
   for (CLI::Option* option :
        {add_list(command, "--train", options.train,
-                 "Train these initialisers too; * stands for anything"),
+                 "Train these initialisers or modules too; * stands for anything"),
         add_list(command, "--freeze", options.freeze, "Do not train these"),
         add_list(command, "--outputs", options.outputs,
                  "Return these values, which may be inner ones"),
-        command.add_flag("--tie", options.tie, "Tie weights that are each other's transpose"),
+        command.add_flag("--tie,!--no-tie", options.tie,
+                         "Tie weights that are each other's transpose (the default)"),
         command.add_flag_callback(
             "--no-untie", [&options] { options.untie = false; },
-            "Keep weights shared that Identity nodes copy"),
+            "Keep weights shared that the exporter merged"),
         command.add_flag_callback(
             "--no-recognise", [&options] { options.recognise = false; },
             "Keep norms and GELU as the exporter spelt them out"),

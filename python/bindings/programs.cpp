@@ -118,7 +118,7 @@ void bind_files(nb::module_& module) {
             floats};
         const bool has_options =
             train.size() + freeze.size() + outputs.size() + dims.size() + examples.size() > 0 ||
-            training || tie || !untie || !recognise || free_batch || floats;
+            training || !tie || !untie || !recognise || free_batch || floats;
         if (!is_onnx(path) && has_options)
           throw gc::Error(path.string() + " is not an .onnx file, so it takes no options");
         Interruptible running;
@@ -126,7 +126,7 @@ void bind_files(nb::module_& module) {
                              : gc::load(path);
       },
       "path"_a, nb::kw_only(), "train"_a = Names(), "freeze"_a = Names(), "outputs"_a = Names(),
-      "dims"_a = nb::dict(), "examples"_a = nb::dict(), "training"_a = false, "tie"_a = false,
+      "dims"_a = nb::dict(), "examples"_a = nb::dict(), "training"_a = false, "tie"_a = true,
       "untie"_a = true, "recognise"_a = true, "free_batch"_a = false, "floats"_a = nb::none(),
       "Imports an .onnx file, or reads a program that `save` wrote as JSON.");
   module.def(

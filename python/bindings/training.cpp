@@ -140,10 +140,10 @@ void bind_training(nb::module_& module) {
       "takes a whole step.");
   module.def(
       "add_lora",
-      [](const gc::Program& program, std::int64_t rank, double alpha, const Names& weights,
-         const Names& train,
+      [](const gc::Program& program, std::int64_t rank, std::optional<double> alpha,
+         const Names& weights, const Names& train,
          std::uint64_t seed) { return gc::add_lora(program, {rank, alpha, weights, train, seed}); },
-      "program"_a, nb::kw_only(), "rank"_a = 8, "alpha"_a = 16.0, "weights"_a = Names(),
+      "program"_a, nb::kw_only(), "rank"_a = 8, "alpha"_a = nb::none(), "weights"_a = Names(),
       "train"_a = Names(), "seed"_a = 0);
   module.def("merge_lora", gc::merge_lora, "original"_a, "adapted"_a);
 }

@@ -33,7 +33,8 @@ std::string to_json(const Summary& summary) {
     return Json{{"name", own.name},
                 {"type", to_string(own.type)},
                 {"role", word_for(own.role, role_words)},
-                {"reason", or_null(own.reason)}};
+                {"reason", or_null(own.reason)},
+                {"paths", own.paths}};
   };
   Json memory;
   if (const auto& bytes = summary.memory) {

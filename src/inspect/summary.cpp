@@ -6,6 +6,7 @@
 #include "base/dims.hpp"
 #include "base/fail.hpp"
 #include "base/names.hpp"
+#include "gradcut/detail/weight_paths.hpp"
 #include "inspect/gradient_flow.hpp"
 #include "inspect/lowering.hpp"
 #include "inspect/views.hpp"
@@ -105,7 +106,7 @@ bool note_unreached(const Graph& graph, std::vector<onnx::Initialiser>& state) {
     const std::string obstacle =
         entry.role == Role::trained ? flow.obstacle(graph.require(entry.name)) : "";
     if (!obstacle.empty())
-      entry = {entry.name, entry.type, Role::frozen, "no gradient: " + obstacle};
+      entry = {entry.name, entry.type, Role::frozen, "no gradient: " + obstacle, entry.paths};
   }
   return std::ranges::count(state, Role::trained, &onnx::Initialiser::role) > 0;
 }
@@ -193,10 +194,12 @@ void add_notes(Summary& summary, const onnx::Imported& imported,
         "it runs once for each chunk of its exported batch size, which is slower");
   for (const auto& [first, second] : imported.transposed) {
     if (!options.tie)
-      summary.notes.push_back(
-          fmt::format("{} is the transpose of {}; if they are one weight, --tie ties them",
-                      printable(second), printable(first)));
+      summary.notes.push_back(fmt::format("{} is the transpose of {}, but is trained apart from it",
+                                          printable(second), printable(first)));
   }
+  if (!imported.left_out.empty())
+    summary.notes.push_back("the exporter left these parameters out, so they cannot be trained: " +
+                            join(imported.left_out, ", ", printable));
 }
 
 }  // namespace
@@ -210,7 +213,8 @@ Summary summarise(const Subject& subject) {
                           ? Role::buffer
                           : (source.frozen ? Role::frozen : Role::trained);
     summary.state.push_back({graph.name(source.value), graph.type(source.value), role,
-                             role == Role::frozen ? "frozen in the program" : ""});
+                             role == Role::frozen ? "frozen in the program" : "",
+                             detail::weight_paths(subject.program, graph.name(source.value))});
   }
   for (const ir::Node& node : graph.nodes) {
     ir::contains_node(node, [&](const ir::Node& any) { return ++summary.ops[any.op->name] == 0; });

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/names.hpp"
+#include "gradcut/detail/weight_paths.hpp"
 #include "gradcut/inspect.hpp"
 #include "inspect/words.hpp"
 
@@ -13,7 +14,7 @@ using Role = onnx::Initialiser::Role;
 
 /// A heading, and rows in columns. Nothing if there are no rows.
 std::string section(std::string_view heading, std::vector<Row> rows) {
-  constexpr std::size_t widest = 64;
+  constexpr std::size_t widest = 80;
   std::vector<std::size_t> widths;
   for (Row& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -62,9 +63,14 @@ std::vector<Row> state_rows(std::vector<onnx::Initialiser> state) {
   std::ranges::stable_sort(state, {}, &onnx::Initialiser::role);
   std::vector<Row> rows;
   rows.reserve(state.size());
-  for (const onnx::Initialiser& entry : state)
-    rows.push_back({std::string(word_for(entry.role, role_words)), entry.name,
-                    to_string(entry.type), entry.reason});
+  for (const onnx::Initialiser& entry : state) {
+    const std::string label = detail::weight_label(entry.name, entry.paths);
+    std::string remarks = entry.reason;
+    for (std::size_t i = label == entry.name ? 0 : 1; i < entry.paths.size(); ++i)
+      remarks += (remarks.empty() ? "also " : "; also ") + entry.paths[i];
+    rows.push_back(
+        {std::string(word_for(entry.role, role_words)), label, to_string(entry.type), remarks});
+  }
   return rows;
 }
 

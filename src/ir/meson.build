@@ -11,4 +11,5 @@ sources += files(
   'scopes.cpp',
   'structure.cpp',
   'verify.cpp',
+  'weight_paths.cpp',
 )

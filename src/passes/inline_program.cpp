@@ -1,6 +1,7 @@
 // One program as a part of another.
 
 #include "base/dims.hpp"
+#include "gradcut/detail/weight_paths.hpp"
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
 #include "ir/blocks.hpp"
@@ -46,6 +47,20 @@ struct Adapter {
   std::int64_t first_stream;
 };
 
+/// Gives the outer program's weight the module paths of the inner one that it stands for.
+void carry_paths(const Program& inner, const std::string& name, const Graph& outer,
+                 const Value& given) {
+  std::vector<std::string> paths = detail::weight_paths(inner, name);
+  const std::uint32_t source = outer.values[outer.id(given)].source;
+  if (paths.empty() || source == ir::none || !outer.sources[source].is_state()) return;
+  // A module that holds the inner program puts its own path before the names of the weights.
+  const std::string own = given.name();
+  const std::string prefix =
+      own.ends_with("." + name) ? own.substr(0, own.size() - name.size()) : "";
+  for (std::string& path : paths) path.insert(0, prefix);
+  detail::add_weight_paths(current_program(), own, paths);
+}
+
 }  // namespace
 
 Values inline_program(const Program& program, const Values& inputs,
@@ -70,6 +85,7 @@ Values inline_program(const Program& program, const Values& inputs,
     if (!maybe_equal(type, given.type()))
       fail("the inner program takes {} {}, not {}", printable(name), to_string(type),
            ops::describe(given));
+    if (source.is_state()) carry_paths(program, name, into, given);
     if (!source.is_state() && source.tensor.defined())
       fail("the input {} decides a shape, so its program cannot be a part of another",
            printable(name));

@@ -1,31 +1,24 @@
 #include "train/common.hpp"
 
-#include <fnmatch.h>
-
-#include <algorithm>
+#include "gradcut/detail/weight_paths.hpp"
 
 namespace gradcut::training {
 
 bool is_named(const std::vector<std::string>& patterns, const std::string& name) {
-  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
-    std::string escaped;
-    for (const char c : pattern) {
-      if (c == '?' || c == '[' || c == '\\') escaped += '\\';
-      escaped += c;
-    }
-    return fnmatch(escaped.c_str(), name.c_str(), 0) == 0;
-  });
+  return detail::fits_weight(patterns, name, {});
+}
+
+bool is_named(const Program& program, const std::vector<std::string>& patterns,
+              const std::string& name) {
+  return detail::fits_weight(patterns, name, detail::weight_paths(program, name));
+}
+
+std::string label_of(const Program& program, const std::string& name) {
+  return detail::weight_label(name, detail::weight_paths(program, name));
 }
 
 void check_patterns(const Program& program, const std::vector<std::string>& patterns) {
-  const Values parameters = program.parameters();
-  for (const std::string& pattern : patterns) {
-    if (std::ranges::none_of(parameters,
-                             [&](const Value& p) { return is_named({pattern}, p.name()); })) {
-      refuse("the pattern {} fits no parameter{}", pattern,
-             parameters.empty() ? "" : "; one is called " + parameters[0].name());
-    }
-  }
+  detail::parameters_matching(program, patterns);
 }
 
 Values trainable(const Program& program, const std::vector<std::string>& frozen) {
@@ -33,7 +26,7 @@ Values trainable(const Program& program, const std::vector<std::string>& frozen)
   Values parameters = program.parameters();
   std::erase_if(parameters, [&](const Value& parameter) {
     return program.is_frozen(parameter.name()) || !is_float(parameter.dtype()) ||
-           is_named(frozen, parameter.name());
+           is_named(program, frozen, parameter.name());
   });
   return parameters;
 }

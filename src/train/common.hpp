@@ -16,8 +16,13 @@ template <class... Args>
   throw Error(fmt::format(text, std::forward<Args>(args)...));
 }
 
-/// In a pattern, `*` stands for anything.
+/// Whether a pattern fits the name, or a module that encloses it. `*` stands for anything.
 bool is_named(const std::vector<std::string>& patterns, const std::string& name);
+/// The same for a parameter of a program, whose module paths count too.
+bool is_named(const Program& program, const std::vector<std::string>& patterns,
+              const std::string& name);
+/// A parameter or buffer for a message, as in `encoder.query.weight (onnx::MatMul_71)`.
+std::string label_of(const Program& program, const std::string& name);
 /// Throws for a pattern that fits no parameter.
 void check_patterns(const Program& program, const std::vector<std::string>& patterns);
 

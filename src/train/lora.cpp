@@ -6,6 +6,7 @@
 #include <cmath>
 #include <set>
 
+#include "gradcut/detail/weight_paths.hpp"
 #include "gradcut/function.hpp"
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
@@ -17,7 +18,7 @@ namespace {
 
 constexpr const char* scale_name = "lora.scale";
 
-/// A value that is a weight, or its transpose.
+/// A value that is a weight or its transpose, in any dtype that can be trained.
 struct Use {
   std::string weight;
   bool is_transposed = false;
@@ -27,13 +28,17 @@ bool is_transpose(const Op& op) {
   return op.name == "permute" && op.attributes.get<Ints>("order") == Ints{1, 0};
 }
 
+bool keeps_the_numbers(const Op& op) {
+  if (op.name != "cast") return op.name == "identity" || is_transpose(op);
+  return is_float(op.outputs[0].dtype()) && element_bits(op.outputs[0].dtype()) >= 16;
+}
+
 /// By the names of the values.
 std::map<std::string, Use> uses_of(const Program& program, const Values& weights) {
   std::map<std::string, Use> uses;
   for (const Value& weight : weights) uses[weight.name()] = {weight.name()};
   for (const Op& op : program.ops()) {
-    const auto from =
-        op.name == "identity" || is_transpose(op) ? uses.find(op.inputs[0].name()) : uses.end();
+    const auto from = keeps_the_numbers(op) ? uses.find(op.inputs[0].name()) : uses.end();
     if (from != uses.end())
       uses[op.outputs[0].name()] = {from->second.weight,
                                     from->second.is_transposed != is_transpose(op)};
@@ -54,9 +59,10 @@ Values chosen_weights(const Program& program, const LoraOptions& options) {
   Values weights = program.parameters();
   std::erase_if(weights, [&](const Value& weight) {
     if (weight.rank() < 2 || !is_float(weight.dtype()) ||
-        training::is_named(options.train, weight.name()))
+        training::is_named(program, options.train, weight.name()))
       return true;
-    if (!options.weights.empty()) return !training::is_named(options.weights, weight.name());
+    if (!options.weights.empty())
+      return !training::is_named(program, options.weights, weight.name());
     return !multiplied.contains(weight.name()) || weight.rank() > 2 ||
            std::ranges::min(to_sizes(weight.shape())) <= options.rank;
   });
@@ -65,31 +71,44 @@ Values chosen_weights(const Program& program, const LoraOptions& options) {
   return weights;
 }
 
+/// The sum has the adapters' dtype.
 Value adapted_sum(const Value& weight, const Value& a, const Value& b, const Value& scale) {
-  return weight + reshape_like(matmul(b * cast(scale, b.dtype()), a), weight);
+  return cast(weight, a.dtype()) + reshape_like(matmul(b * cast(scale, b.dtype()), a), weight);
+}
+
+void add_adapter(Program& program, const std::string& weight, const std::string& suffix,
+                 const Tensor& initial) {
+  program.parameter(weight + suffix, initial);
+  std::vector<std::string> paths = detail::weight_paths(program, weight);
+  for (std::string& path : paths) path += suffix;
+  detail::add_weight_paths(program, weight + suffix, paths);
 }
 
 }  // namespace
 
 Program add_lora(Program program, const LoraOptions& options) {
-  if (options.rank < 1 || !(options.alpha > 0))
-    training::refuse("LoRA's rank and alpha must be positive");
+  const auto rank = static_cast<double>(options.rank);
+  const double alpha = options.alpha.value_or(2 * rank);
+  if (options.rank < 1 || !(alpha > 0)) training::refuse("LoRA's rank and alpha must be positive");
   if (program.has_value(scale_name))
     training::refuse("the program has adapters already: merge them first");
   const Values weights = chosen_weights(program, options);
   const std::map<std::string, Use> uses = uses_of(program, weights);
   for (const Value& parameter : program.parameters()) {
-    if (!training::is_named(options.train, parameter.name())) program.freeze(parameter.name());
+    if (!training::is_named(program, options.train, parameter.name()))
+      program.freeze(parameter.name());
   }
-  program.buffer(scale_name, scalar(options.alpha / static_cast<double>(options.rank)));
+  program.buffer(scale_name, scalar(alpha / rank));
   Random random(options.seed);
   for (const Value& weight : weights) {
     const Sizes sizes = to_sizes(weight.shape());
     const std::int64_t columns = sizes.count() / std::max<std::int64_t>(sizes[0], 1);
     const double bound = 1 / std::sqrt(static_cast<double>(columns));
-    program.parameter(weight.name() + ".lora_a",
-                      random.uniform({options.rank, columns}, -bound, bound, weight.dtype()));
-    program.parameter(weight.name() + ".lora_b", zeros({sizes[0], options.rank}, weight.dtype()));
+    // Small steps would be lost in 16 bits.
+    const DType dtype = weight.dtype() == f64 ? f64 : f32;
+    add_adapter(program, weight.name(), ".lora_a",
+                random.uniform({options.rank, columns}, -bound, bound, dtype));
+    add_adapter(program, weight.name(), ".lora_b", zeros({sizes[0], options.rank}, dtype));
   }
 
   return rewrite(std::move(program), [&](Program& edited, const Op& op) -> Values {
@@ -104,11 +123,12 @@ Program add_lora(Program program, const LoraOptions& options) {
       const Value b = edited.value(weight + ".lora_b");
       const Value scale = edited.value(scale_name);
       if (op.name == "matmul" && i == 1 && inputs[1].rank() == 2) {
-        const Value thin =
-            matmul(inputs[0], is_transposed ? transpose(a) : b) * cast(scale, a.dtype());
-        return {matmul(inputs[0], inputs[1]) + matmul(thin, is_transposed ? transpose(b) : a)};
+        const Value thin = matmul(cast(inputs[0], a.dtype()), is_transposed ? transpose(a) : b) *
+                           cast(scale, a.dtype());
+        const Value change = matmul(thin, is_transposed ? transpose(b) : a);
+        return {matmul(inputs[0], inputs[1]) + cast(change, op.outputs[0].dtype())};
       }
-      const Value whole = adapted_sum(edited.value(weight), a, b, scale);
+      const Value whole = cast(adapted_sum(edited.value(weight), a, b, scale), inputs[i].dtype());
       inputs[i] = is_transposed ? transpose(whole) : whole;
       is_changed = true;
     }
@@ -126,7 +146,8 @@ Program merge_lora(Program original, const Program& adapted) {
     const auto part = [&](const std::string& own) { return sum.buffer(own, adapted.state(own)); };
     const Values parts{part(name), part(name + ".lora_a"), part(name + ".lora_b"),
                        part(scale_name)};
-    sum.output(name + ".merged", adapted_sum(parts[0], parts[1], parts[2], parts[3]));
+    sum.output(name + ".merged",
+               cast(adapted_sum(parts[0], parts[1], parts[2], parts[3]), state.dtype()));
     original.set_state(name, Function(std::move(sum), {.device = {}}).eval()[0]);
   }
   return original;

@@ -23,6 +23,7 @@ std::vector<std::string> reached_parameters(const Function& model, const StepOpt
 Program update_program(const Program& model, const std::vector<std::string>& names,
                        const Optimiser& optimiser, const StepOptions& options) {
   Program program;
+  for (const auto& [key, text] : model.metadata()) program.set_metadata(key, text);
   training::Gradients gradients;
   for (const std::string& name : names) {
     const Type type = model.value(name).type();

@@ -152,7 +152,7 @@ class UpdateBuilder {
 
   void apply_group(Part& part, double decay) const {
     const auto group = std::ranges::find_if(options_.groups, [&](const ParameterGroup& any) {
-      return is_named(any.patterns, part.parameter.name());
+      return is_named(program_, any.patterns, part.parameter.name());
     });
     std::string decay_name = "weight_decay";
     if (group != options_.groups.end()) {

@@ -109,6 +109,7 @@ TEST_CASE_FIXTURE(Layer, "convert goes both ways, and writes each part") {
   convert("ours.json");
   CHECK(Numbers(results("grad")["w"]) == Numbers{2, 2, 4, 4});
   check_refused("run", {"--free-batch"}, "not an .onnx file");
+  CHECK_FALSE(results("grad", {"--freeze", "w"}).contains("w"));
   convert("again.onnx");
   CHECK(Numbers(results("run")["y"]) == Numbers{18, 24});
   convert("backward.onnx", {"--part", "backward"});
@@ -122,6 +123,21 @@ TEST_CASE_FIXTURE(Layer, "inspect lists what will be trained, and why not") {
        {"trained   w     f32[2,2]\n", "frozen    b1    f32[2]    frozen on request\n",
         "constant  gain  f32[]     a scalar\n", " 6 numbers in 2 tensors\n"})
     CHECK_MESSAGE(contains(text, line), text);
+}
+
+TEST_CASE_FIXTURE(Layer, "transposed twins are tied, and patterns and messages use module paths") {
+  onnx::write_model(
+      model_of({make_node("MatMul", {"x", "val_1"}, {"h"}, {}, "/encoder/fc/MatMul"),
+                make_node("MatMul", {"h", "val_2"}, {"y"}, {}, "/decoder/fc/MatMul")},
+               {{"x", gc::f32, {1, 2}}}, {"y"},
+               {{"val_1", floats({1, 2}, {2, 1})}, {"val_2", floats({1, 2}, {1, 2})}}),
+      model);
+  CHECK(contains(call("grad").err, "tied decoder.fc.weight (val_2) to its transpose"));
+  CHECK(results("grad", {"--tie"}).size() == 1);
+  CHECK(results("grad", {"--no-tie"}).size() == 2);
+  const std::string text =
+      run_program("gradcut", {"inspect", model, "--no-tie", "--freeze", "decoder"}).out;
+  CHECK_MESSAGE(contains(text, "frozen   decoder.fc.weight (val_2)"), text);
 }
 
 TEST_CASE_FIXTURE(Layer, "the example fine-tunes a file under a new head") {

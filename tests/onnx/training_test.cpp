@@ -32,17 +32,17 @@ onnx::Model batch_norm() {
 
 }  // namespace
 
-TEST_CASE("a weight that was split into two transposes is reported, and tied on request") {
+TEST_CASE("a weight that was split into two transposes is tied, unless it is to stay apart") {
   onnx::Model model = model_of(
       {make_node("MatMul", {"x", "w"}, {"h"}), make_node("MatMul", {"h", "w_t"}, {"y"})},
       {{"x", gc::f32, {1, 1}}}, {"y"}, {{"w", floats({3}, {1, 1})}, {"w_t", floats({3}, {1, 1})}});
   const gc::Tensor x = floats({2}, {1, 1});
-  const onnx::Imported apart = onnx::import_model(model);
+  const onnx::Imported apart = onnx::import_model(model, {.tie = false});
   CHECK(apart.transposed == std::vector<std::pair<std::string, std::string>>{{"w", "w_t"}});
   const gc::Results each = gc::Function(apart.program).forward({x}).tape.backward();
   CHECK(Numbers{each["w"].item(), each["w_t"].item()} == Numbers{6, 6});
 
-  const gc::Program tied = onnx::import_model(model, {.tie = true}).program;
+  const gc::Program tied = onnx::import_model(model).program;
   CHECK(names_of(tied.parameters()) == Names{"w"});
   descend(tied, {x});
   onnx::store_weights(tied, model);
@@ -91,6 +91,8 @@ TEST_CASE("freezing one of a tied pair freezes both, and a replaced weight reach
   CHECK(trained(model, {.freeze = {"w_t"}, .tie = true}) == Names{"copy"});
   CHECK(Numbers(function_of(model, {.tie = true, .examples = {{"w", floats({10, 20}, {1, 2})}}})
                     .run()[0]) == Numbers{30, 50, 40, 60});
+  CHECK(trained(model, {.examples = {{"w_t", floats({10, 20}, {2, 1})}}}) ==
+        Names{"w", "w_t", "copy"});
 }
 
 TEST_CASE("freeing a batch never mixes its rows") {

@@ -135,7 +135,7 @@ def check_file(build, model, path, given, symbolic):
     y.backward(seed.double())
 
     inputs = {f"x{i}": x.numpy() for i, x in enumerate(given)}
-    options = ["--tie"] if symbolic else ["--tie", "--free-batch"]
+    options = [] if symbolic else ["--free-batch"]
     np.savez(folder / "seeds.npz", y=seed.numpy())
     ours = tool(build, "run", path, inputs, *options)["y"]
     gradients = tool(build, "grad", path, inputs, "--seeds", folder / "seeds.npz", *options)

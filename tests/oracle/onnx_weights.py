@@ -45,7 +45,10 @@ def pull_back(model, initialisers, gradients):
     pool = list(candidates(model))
     total = 0
     for name, gradient in gradients.items():
-        stored = initialisers[name].squeeze()
+        # A parameter that the importer has brought back is in no initialiser.
+        stored = (
+            initialisers[name] if name in initialisers else model.get_parameter(name)
+        ).squeeze()
         fits = [
             x
             for x in pool

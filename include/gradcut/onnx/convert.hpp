@@ -11,17 +11,19 @@ namespace gradcut::onnx {
 
 /// Of `import_model`.
 struct ImportOptions {
-  /// Names of initialisers, in which `*` stands for anything. `freeze` wins over `train`, and both
-  /// over the defaults.
+  /// Patterns of the names of initialisers, of their module paths or of their modules, in which `*`
+  /// stands for anything. `freeze` wins over `train`, and both over the defaults. `train` also
+  /// chooses the values of Constant nodes.
   std::vector<std::string> train = {};
   std::vector<std::string> freeze = {};
   /// In training calls, batch norms use the batch and update their statistics, and dropout drops.
   /// Otherwise the model behaves as it was exported.
   bool training = false;
-  /// Makes one parameter of each pair that are each other's transpose.
-  bool tie = false;
-  /// Gives a parameter of its own to each Identity of an initialiser, and to each use of a weight
-  /// or a bias that is a vector of zeros or of ones.
+  /// Makes one parameter of each pair that are each other's transpose, unless the file says that
+  /// they are two.
+  bool tie = true;
+  /// Parts the parameters that the exporter merged for being equal, and brings back those that it
+  /// dropped or repeated.
   bool untie = true;
   /// Makes one op of a layer norm, an RMS norm or a GELU that the exporter has spelt out. The
   /// values inside it are then gone, unless they are among the outputs.
@@ -48,6 +50,8 @@ struct Initialiser {
   Role role = Role::constant;
   /// Why it is not trained, or that it was untied or is shared.
   std::string reason;
+  /// Its module paths other than its name, as in `encoder.query.weight`. A tied weight has several.
+  std::vector<std::string> paths = {};
 };
 
 /// The program, and what the importer decided on the way.
@@ -56,19 +60,23 @@ struct Imported {
   std::vector<Initialiser> initialisers;
   /// Each Identity that became a tensor of its own, and the initialiser that it copies.
   std::vector<std::pair<std::string, std::string>> untied;
-  /// Parameters that are each other's transpose, and so may be one weight.
+  /// Initialisers that are each other's transpose. With `tie`, each second is a view of its first.
   std::vector<std::pair<std::string, std::string>> transposed;
   /// To free the batch, the graph has to run once for each chunk of the exported size, which is
   /// slower.
   bool runs_in_chunks = false;
+  /// The parameters that the file lists, but that its exporter left out. They cannot be trained.
+  std::vector<std::string> left_out = {};
 };
 
-/// The program has tensors of its own. One error lists all operators that are not supported.
+/// The program has tensors of its own, and the model's metadata. One error lists all operators that
+/// are not supported.
 Imported import_model(const Model& model, const ImportOptions& options = {});
 
 /// Writes the parameters and buffers of a program that was imported from `model` into that model.
 /// Tied weights are written to both places, and an untied one that has changed replaces its
-/// Identity.
+/// Identity. The program's metadata is written too; the model loses what an earlier training learnt
+/// about its data, unless the program has that.
 void store_weights(const Program& program, Model& model);
 
 /// Of `export_program`.

@@ -1,12 +1,13 @@
 // Trained weights, written back into the model that they were imported from.
 
-#include <set>
-
 #include <algorithm>
+
 #include "base/fail.hpp"
 #include "base/storage.hpp"
 #include "gradcut/onnx.hpp"
+#include "io/onnx/import/weights.hpp"
 #include "io/onnx/merged_weights.hpp"
+#include "io/onnx/roles.hpp"
 #include "io/onnx/tensors.hpp"
 #include "io/onnx/walk.hpp"
 #include "ir/graph.hpp"
@@ -18,13 +19,24 @@ namespace {
 Tensor weight_named(const ir::Graph& graph, const std::string& name) {
   ir::ValueId id = graph.find(name);
   if (id == ir::none) return {};
-  const ir::Node* producer = graph.producer(id);
-  const bool is_tied = producer != nullptr && producer->is("permute");
-  if (is_tied) id = producer->inputs[0];
+  std::vector<const ir::Node*> views;
+  for (const ir::Node* view = graph.producer(id); view != nullptr; view = graph.producer(id)) {
+    const bool is_transpose =
+        view->is("permute") && view->attributes.get<Ints>("order") == Ints{1, 0};
+    if (!is_transpose && !view->is("reshape") && !view->is("identity")) return {};
+    views.push_back(view);
+    id = view->inputs[0];
+  }
   if (graph.values[id].source == ir::none) return {};
   const ir::Source& source = graph.sources[graph.values[id].source];
   if (!source.is_state() || !source.tensor.defined()) return {};
-  return is_tied ? source.tensor.transpose() : source.tensor;
+  Tensor weight = source.tensor;
+  for (; !views.empty(); views.pop_back()) {
+    const ir::Node& view = *views.back();
+    weight = view.is("permute") ? weight.transpose()
+                                : weight.reshape(to_sizes(graph.type(view.outputs[0]).shape));
+  }
+  return weight;
 }
 
 /// In the dtype that the file has.
@@ -42,17 +54,31 @@ void add_initialiser(Model& model, const std::string& name, const Tensor& tensor
     model.graph.inputs.push_back(make_value_info(name, tensor.dtype(), to_shape(tensor.sizes())));
 }
 
+/// Returns whether the program has a weight for any Constant node.
+bool store_in_constant_nodes(const ir::Graph& graph, Model& model) {
+  bool has_any = false;
+  for (Node& node : model.graph.nodes) {
+    const Tensor weight = node.op == "Constant" && !node.outputs.empty()
+                              ? weight_named(graph, node.outputs[0])
+                              : Tensor();
+    const std::optional<Tensor> old = weight.defined() ? floats_in(node) : std::nullopt;
+    if (!old) continue;
+    has_any = true;
+    const Tensor next = fitted(weight, *old, node.outputs[0]);
+    if (!identical(next, *old)) node.attributes = {make_attribute("value", next)};
+  }
+  return has_any;
+}
+
 }  // namespace
 
 void store_weights(const Program& program, Model& model) {
   const ir::Graph& graph = ir::Graph::of(program);
-  Model edited = with_merged_weights_apart(model);
-  const auto is_in_program = [&](const Node& copy) {
-    return graph.find(copy.outputs[0]) != ir::none;
-  };
-  if (std::none_of(edited.graph.nodes.begin(),
-                   edited.graph.nodes.end() - std::ssize(model.graph.nodes), is_in_program))
-    edited = model;
+  const Separated apart = with_merged_weights_apart(model);
+  const bool is_apart = std::ranges::any_of(
+      apart.added, [&](const std::string& name) { return graph.find(name) != ir::none; });
+  const Model& before = is_apart ? apart.model : model;
+  Model edited = before;
   std::map<std::string, Tensor> stored;
   for (StoredTensor& initialiser : edited.graph.initialisers) {
     const Tensor weight = weight_named(graph, initialiser.name);
@@ -63,7 +89,7 @@ void store_weights(const Program& program, Model& model) {
     clear_elements(initialiser);
     initialiser.raw = make_tensor("", next).raw;
   }
-  bool has_any = !stored.empty();
+  bool has_any = store_in_constant_nodes(graph, edited) || !stored.empty();
   std::erase_if(edited.graph.sparse_initialisers, [&](const SparseTensor& sparse) {
     const Tensor weight = weight_named(graph, sparse.values.name);
     if (!weight.defined()) return false;
@@ -76,7 +102,7 @@ void store_weights(const Program& program, Model& model) {
 
   // An Identity of an initialiser stays only if it still gives what the program has for it.
   std::map<std::string, const StoredTensor*> originals;
-  for (const StoredTensor& initialiser : model.graph.initialisers)
+  for (const StoredTensor& initialiser : before.graph.initialisers)
     originals[initialiser.name] = &initialiser;
   std::erase_if(edited.graph.nodes, [&](const Node& node) {
     if (node.op != "Identity" || !is_standard(node.domain) || node.inputs.size() != 1 ||
@@ -99,6 +125,7 @@ void store_weights(const Program& program, Model& model) {
   });
   if (!has_any)
     fail("the program has no parameter or buffer with the name of an initialiser of the model");
+  store_metadata(program, edited.metadata);
   model = std::move(edited);
 }
 

@@ -131,7 +131,7 @@ Model export_program(const Program& program, const ExportOptions& options) {
   Graph finished = out.finish("main");
   finished.initialisers = std::move(initialisers);
   Model model = make_model(std::move(finished), {{"", context.opset}});
-  model.metadata = to_metadata(roles);
+  model.metadata = to_metadata(program, roles);
   return model;
 }
 

@@ -4,9 +4,11 @@
 
 #include "base/float_state.hpp"
 #include "base/storage.hpp"
+#include "gradcut/detail/weight_paths.hpp"
 #include "io/onnx/import/importer.hpp"
 #include "io/onnx/import/weights.hpp"
 #include "io/onnx/merged_weights.hpp"
+#include "io/onnx/roles.hpp"
 #include "io/onnx/walk.hpp"
 #include "ir/rewrite.hpp"
 #include "passes/standard.hpp"
@@ -85,13 +87,16 @@ class Interface {
       if (entry.role == Role::constant) {
         value = importer_.constant(tensor).named(entry.name);
       } else if (entry.role == Role::tied) {
-        const auto pair = std::ranges::find(weights.transposed, entry.name,
-                                            &std::pair<std::string, std::string>::second);
-        value = transpose(program_.value(pair->first)).named(entry.name);
+        const Tie& tie = weights.ties.at(entry.name);
+        value = program_.value(tie.to);
+        if (tie.view == Tie::View::transposed) value = transpose(value);
+        if (tie.view == Tie::View::reshaped) value = reshape(value, entry.type.shape);
+        value = value.named(entry.name);
       } else {
         value = entry.role == Role::buffer ? program_.buffer(entry.name, tensor)
                                            : program_.parameter(entry.name, tensor);
         program_.freeze(entry.name, entry.role == Role::frozen);
+        detail::add_weight_paths(program_, entry.name, entry.paths);
       }
     }
   }
@@ -244,6 +249,7 @@ class Interface {
 Imported import_nodes(const Model& model, const ImportOptions& options, NodeList nodes,
                       const std::vector<std::string>& outputs, Batch::Way way) {
   Program program;
+  import_metadata(model.metadata, program);
   Weights weights;
   {
     const ProgramScope scope(program);
@@ -252,15 +258,15 @@ Imported import_nodes(const Model& model, const ImportOptions& options, NodeList
     weights = sort_weights(model, nodes, outputs, options);
     interface.declare_weights(weights);
     std::erase_if(nodes, [&](const Node* node) {
-      return node->op == "Identity" && node->outputs.size() == 1 &&
-             weights.copies.contains(node->outputs[0]);
+      return node->outputs.size() == 1 && weights.lifted.contains(node->outputs[0]);
     });
     interface.run(nodes, outputs);
     if (options.recognise) passes::recognise_layers(ir::Graph::of(program));
   }
 
-  return {std::move(program), std::move(weights.initialisers), std::move(weights.untied),
-          std::move(weights.transposed), way == Batch::Way::in_chunks};
+  return {std::move(program),           std::move(weights.initialisers),
+          std::move(weights.untied),    std::move(weights.transposed),
+          way == Batch::Way::in_chunks, std::move(weights.left_out)};
 }
 
 Imported import_whole(const Model& model, const ImportOptions& options) {
@@ -296,7 +302,11 @@ Imported import_whole(const Model& model, const ImportOptions& options) {
 Imported import_model(const Model& model, const ImportOptions& options) {
   const DefaultFloatState usual;
   if (!options.untie) return import_whole(model, options);
-  return import_whole(with_merged_weights_apart(model), options);
+  const Separated apart = with_merged_weights_apart(model);
+  Imported imported = import_whole(apart.model, options);
+  imported.left_out.insert(imported.left_out.end(), apart.still_merged.begin(),
+                           apart.still_merged.end());
+  return imported;
 }
 
 }  // namespace gradcut::onnx

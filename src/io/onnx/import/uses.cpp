@@ -30,6 +30,9 @@ const std::map<std::string_view, std::string_view>& slots() {
     add("dwdwd", {"DeformConv"});
     add("dwwr", {"BatchNormalization"});
     add("dwwwsddw", {"GRU", "LSTM", "RNN"});
+    add("dds", {"ConvInteger", "MatMulInteger"});
+    add("dssds", {"QLinearConv", "QLinearMatMul"});
+    add("d", {"DynamicQuantizeLinear"});
     add("ddds", {"Attention"});
     add("ds", {"Clip", "Dropout", "Mod", "NegativeLogLikelihoodLoss", "Pad", "Pow", "Resize",
                "RoiAlign", "RotaryEmbedding", "SoftmaxCrossEntropyLoss", "STFT", "Upsample"});
