@@ -30,7 +30,10 @@ gradcut_tool = executable(
   include_directories: program_include,
   cpp_args: version_flag,
   cpp_pch: 'tool/pch/common.hpp',
-  dependencies: program_deps + [dependency('CLI11', include_type: 'system')],
+  dependencies: program_deps + [
+    dependency('CLI11', include_type: 'system'),
+    dependency('nlohmann_json', include_type: 'system'),
+  ],
   link_args: beside_flags,
   install: true,
   install_dir: is_wheel ? package_dir : get_option('bindir'),

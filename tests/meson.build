@@ -57,6 +57,7 @@ test_files = [
   'frontend/trace',
   'inspect/check',
   'inspect/explain',
+  'io/changing',
   'io/locale',
   'io/numpy',
   'io/program_file',

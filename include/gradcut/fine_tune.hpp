@@ -1,5 +1,5 @@
-// The whole job of `gradcut train` and `gradcut eval`: from a model's file and data files to a tuned
-// file, or to metrics.
+// The whole job of `gradcut train` and `gradcut eval`: from a model's file and data files to a
+// tuned file, or to metrics.
 #pragma once
 
 #include <cstdint>
@@ -16,8 +16,8 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// The flags of `gradcut train`, under the same names. `option_table` and `--help` describe each. One
-/// that is not set takes its default or, on resuming, its value in the checkpoint.
+/// The flags of `gradcut train`, under the same names. `option_table` and `--help` describe each.
+/// One that is not set takes its default or, on resuming, its value in the checkpoint.
 struct FineTuneOptions {
   using Flag = std::optional<bool>;
   using Count = std::optional<std::int64_t>;
@@ -111,8 +111,8 @@ struct FineTuneOptions {
 
 /// How the host follows a run, and takes part in it.
 struct FineTuneHost {
-  /// Gets the lines that the tool prints: what is trained, how the data is read, and each choice that
-  /// was made. They hold users' names as they are.
+  /// Gets the lines that the tool prints: what is trained, how the data is read, and each choice
+  /// that was made. They hold users' names as they are.
   std::function<void(const std::string& line)> say = {};
   /// Sees what the importer has decided.
   std::function<void(const onnx::Imported&)> on_import = {};
@@ -136,7 +136,13 @@ Metrics evaluate_file(const std::string& model, const std::vector<std::string>& 
 /// its keywords.
 struct OptionInfo {
   /// What takes an option besides `fine_tune`, as bits.
-  enum Use : std::uint8_t { importing = 1, evaluating = 2, running = 4, updating = 8, stepping = 16 };
+  enum Use : std::uint8_t {
+    importing = 1,
+    evaluating = 2,
+    running = 4,
+    updating = 8,
+    stepping = 16
+  };
   /// What becomes of it on resuming.
   enum class Resuming : std::uint8_t {
     free,       ///< the checkpoint does not keep it

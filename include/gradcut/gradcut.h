@@ -184,13 +184,13 @@ void gradcut_optimiser_free(gradcut_optimiser* optimiser);
 
 /* Takes forward, a loss, backward and the update as one plan, on the model's weights. Its settings
  * are those of a function and of an optimiser, "precision", "smoothing" and "loss". That is
- * "cross_entropy", "binary_cross_entropy", "mse", "l1" or "huber", of the first output and a target;
- * "next_token"; or the name of an output, whose mean it takes. They are those of `gradcut train`,
- * so a loss that applies a sigmoid or a softmax leaves the model's own final one out. */
+ * "cross_entropy", "binary_cross_entropy", "mse", "l1" or "huber", of the first output and a
+ * target; "next_token"; or the name of an output, whose mean it takes. They are those of `gradcut
+ * train`, so a loss that applies a sigmoid or a softmax leaves the model's own final one out. */
 gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* settings,
                                       gradcut_trainer** trainer);
-/* The target, if the loss has one, follows the inputs. `loss` may be null. If the loss or a gradient
- * is not finite, that is an error that names the op, and no state has changed. */
+/* The target, if the loss has one, follows the inputs. `loss` may be null. If the loss or a
+ * gradient is not finite, that is an error that names the op, and no state has changed. */
 gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tensor* const* inputs,
                                     size_t count, double* loss);
 gradcut_status gradcut_trainer_set_rate(gradcut_trainer* trainer, double rate);

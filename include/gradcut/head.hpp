@@ -18,10 +18,11 @@ struct HeadOptions {
   /// its last layer took. A classifier ends in a Softmax, or its output or its last module is named
   /// logits, scores, fc, classifier or head.
   std::string after = {};
-  /// Takes the mean over the tokens that `attention_mask` keeps. Otherwise each token has outputs of
-  /// its own. An image is always pooled.
+  /// Takes the mean over the tokens that `attention_mask` keeps. Otherwise each token has outputs
+  /// of its own. An image is always pooled.
   bool pools = true;
-  /// A classifier keeps its Softmax or its Sigmoid, and its output's name, if this loss goes with it.
+  /// A classifier keeps its Softmax or its Sigmoid, and its output's name, if this loss goes with
+  /// it.
   std::string loss = {};
   std::uint64_t seed = 0;
 };

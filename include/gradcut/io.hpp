@@ -1,5 +1,6 @@
-// Files. A writer never leaves a file half written, and a reader's error names the file and the
-// cause.
+// Files. A writer never leaves a file half written. It keeps the mode of a file that it replaces,
+// refuses one that is read-only, follows a link, and writes to a pipe or a device. A reader's error
+// names the file and the cause.
 #pragma once
 
 #include <map>
@@ -12,7 +13,9 @@
 namespace gradcut {
 
 /// Writes a program as JSON. Its parameters, buffers and large constants go beside it, in a file of
-/// the same name that ends in `.safetensors`. A path that ends in `.onnx` exports it instead.
+/// the same name that ends in `.safetensors`. The two change as one, and a weights file that is not
+/// a part of the program at `path` is never replaced. A path that ends in `.onnx` exports it
+/// instead.
 void save(const Program& program, const std::string& path);
 /// Reads what `save` wrote, and verifies it. Custom ops must have been registered. A path that ends
 /// in `.onnx` is imported; `onnx::import_model` has the options for that.

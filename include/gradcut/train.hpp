@@ -134,8 +134,8 @@ struct TrainOptions {
 
 /// Trains the program's own tensors. The data's names are those of its inputs. Unless it is
 /// interrupted, it leaves the averaged weights and the best ones there, if those were asked for.
-/// A loss or a gradient that is not finite is an error that names the op, and leaves all as the step
-/// before did.
+/// A loss or a gradient that is not finite is an error that names the op, and leaves all as the
+/// step before did.
 History train(const Program& program, const Data& data, const TrainOptions& options = {});
 
 /// What `choose_rate` returns.
@@ -152,7 +152,8 @@ struct RateChoice {
 RateChoice choose_rate(const Program& program, const Data& data, const TrainOptions& options);
 
 /// The `TrainOptions::notes` among the tensors of a checkpoint.
-std::map<std::string, std::string> checkpoint_notes(const std::map<std::string, Tensor>& checkpoint);
+std::map<std::string, std::string> checkpoint_notes(
+    const std::map<std::string, Tensor>& checkpoint);
 
 /// The loss and the metrics over all rows, in eval mode.
 Metrics evaluate(const Program& program, const Data& data, std::int64_t batch = 32,

@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "benchmarks/timing.hpp"
+#include "gradcut/detail/files.hpp"
+#include "gradcut/detail/text.hpp"
 #include "gradcut/gradcut.hpp"
 #include "tool/commands.hpp"
 #include "tool/tensor_files.hpp"
@@ -54,7 +56,7 @@ gc::Options options_for(const BenchRequest& request) {
 
 void report_profile(const BenchRequest& request, const std::function<void()>& step) {
   const gc::Profile profile = gc::profile(step, request.seconds);
-  if (request.profile) fmt::print("{}", to_string(profile));
+  if (request.profile) say(stdout, to_string(profile));
   if (!request.trace.empty()) gc::save_file(chrome_trace(profile), request.trace);
 }
 
@@ -63,6 +65,8 @@ void report_profile(const BenchRequest& request, const std::function<void()>& st
 void bench(const BenchRequest& request) {
   const std::string& name = request.model.path;
   const bool is_standard = std::ranges::count(workload_names(), name) > 0;
+  gc::detail::guard_files(
+      {.model = is_standard ? "" : name, .inputs = {request.inputs}, .outputs = {request.trace}});
   Workload workload =
       is_standard ? make_workload(name, request.model.options.dims) : from_file(request);
   for (gc::Tensor& input : workload.batch) input = input.to(request.options.device);
@@ -90,7 +94,7 @@ void bench(const BenchRequest& request) {
   getrusage(RUSAGE_SELF, &usage);
   const auto rss_mb = usage.ru_maxrss / 1024;
   const int threads = function.options().threads;
-  if (request.plan) fmt::print("{}", to_string(plan));
+  if (request.plan) say(stdout, to_string(plan));
   if (request.profile || !request.trace.empty()) report_profile(request, step);
   if (request.json) {
     fmt::print(R"({{"workload": {}, "step_ms": {:.5f}, "first_step_ms": {:.3f}, )"
@@ -106,7 +110,8 @@ void bench(const BenchRequest& request) {
                                   ? to_string(device)
                                   : fmt::format("{} thread{}", threads, threads == 1 ? "" : "s");
     fmt::print("{}: {:.4g} ms a step on {}; first step {:.3g} ms; arena {} bytes; process {} MB\n",
-               name, warm * 1e3, where, first * 1e3, plan.arena_bytes(), rss_mb);
+               gc::detail::escaped(name), warm * 1e3, where, first * 1e3, plan.arena_bytes(),
+               rss_mb);
   }
 }
 

@@ -1,3 +1,4 @@
+#include "gradcut/detail/files.hpp"
 #include "tool/commands.hpp"
 
 namespace tool {
@@ -8,6 +9,8 @@ void convert(const ConvertRequest& request) {
   if (!is_onnx_path(request.output) && !request.output.ends_with(".json"))
     throw gc::Error("cannot tell the format of " + request.output +
                     ": it must end in .onnx or .json");
+  gc::detail::guard_files(
+      {.model = request.model.path, .model_output = request.output, .may_replace_model = true});
   const ModelFile file(request.model);
   gc::onnx::Imported imported = file.open();
   report_import(imported);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "gradcut/detail/files.hpp"
 #include "tool/inspect.hpp"
 #include "tool/text.hpp"
 
@@ -39,7 +40,13 @@ void settle(const LookRequest& look, DumpRequest& request) {
     throw gc::Error("--diff is text, and needs the name of a pass as its --stage");
   if (request.format == "onnx" && request.output.empty())
     throw gc::Error("ONNX is no text: name a file with --output");
-  if (!request.output.empty()) refuse_to_replace(look.model.path, request.output);
+}
+
+/// Whether the output is a model, which may bring a companion file, and not just text.
+bool saves_model(const DumpRequest& request) {
+  return request.format == "onnx" ||
+         (request.format == "json" && request.output.ends_with(".json") &&
+          (request.stage != "plan" || !request.part.empty()));
 }
 
 void emit(const DumpRequest& request, const std::string& text) {
@@ -48,7 +55,7 @@ void emit(const DumpRequest& request, const std::string& text) {
   } else if (request.format == "text") {
     show(text, request.diff ? Style::diff : Style::headings);
   } else {
-    fmt::print("{}", text);
+    say(stdout, text);
   }
 }
 
@@ -58,7 +65,7 @@ void emit(const LookRequest& look, const DumpRequest& request, const gc::Program
   if (request.format == "onnx") {
     const bool trains = look.model.options.training || (request.stage != "loaded" && !look.forward);
     gc::onnx::write_model(gc::onnx::export_program(program, {.training = trains}), request.output);
-  } else if (request.format == "json" && request.output.ends_with(".json")) {
+  } else if (saves_model(request)) {
     gc::save(program, request.output);
   } else {
     emit(request,
@@ -142,6 +149,13 @@ std::vector<std::string> stage_names() {
 
 void dump(const LookRequest& look, DumpRequest request) {
   settle(look, request);
+  // The library's checks of a model go by the end of its name, which `--format onnx` leaves open.
+  const bool is_model =
+      saves_model(request) && is_onnx_path(request.output) == (request.format == "onnx");
+  gc::detail::guard_files({.model = look.model.path,
+                           .inputs = {look.inputs},
+                           .model_output = is_model ? request.output : "",
+                           .outputs = {is_model ? "" : request.output}});
   if (is_pass(request.stage)) {
     dump_pass(look, request);
   } else if (request.stage == "plan") {

@@ -1,6 +1,7 @@
 // The command lines of the commands that look into a model.
 #include <memory>
 
+#include "gradcut/detail/files.hpp"
 #include "tool/inspect.hpp"
 #include "tool/model_options.hpp"
 #include "tool/usage.hpp"
@@ -36,6 +37,12 @@ CLI::App& add_command(CLI::App& app, Choices& choices, const std::string& name,
       ->transform(CLI::AsSizeValue(true).description(""));
   add_device(command, look.options);
   return command;
+}
+
+void guard_file(const Choices& choices) {
+  gc::detail::guard_files({.model = choices.look.model.path,
+                           .inputs = {choices.look.inputs},
+                           .outputs = {choices.file}});
 }
 
 void add_seconds(CLI::App& command, double& seconds) {
@@ -107,7 +114,10 @@ void add_inspecting_commands(CLI::App& app, int& status) {
                   "--dim batch=32 --trace steps.json");
   profiling.add_option("--trace", own->file, "Write a Chrome trace of one call to this file");
   add_seconds(profiling, own->seconds);
-  profiling.callback([own] { profile(own->look, own->seconds, own->file); });
+  profiling.callback([own] {
+    guard_file(*own);
+    profile(own->look, own->seconds, own->file);
+  });
 
   CLI::App& reporting =
       add_command(app, *own, "report", "Write a page with the graph, the memory and the time",
@@ -115,7 +125,10 @@ void add_inspecting_commands(CLI::App& app, int& status) {
   reporting.add_option("--output", own->file, "One file of HTML, which needs no network")
       ->required();
   add_seconds(reporting, own->seconds);
-  reporting.callback([own] { report(own->look, own->seconds, own->file); });
+  reporting.callback([own] {
+    guard_file(*own);
+    report(own->look, own->seconds, own->file);
+  });
 }
 
 }  // namespace tool

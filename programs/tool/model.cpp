@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <set>
 
 #include "gradcut/detail/weight_paths.hpp"
@@ -29,17 +28,6 @@ std::vector<gc::onnx::Initialiser> state_of(const gc::Program& program) {
 }
 
 }  // namespace
-
-void refuse_to_replace(const std::string& model, const std::string& output) {
-  if (std::error_code ignored; std::filesystem::equivalent(model, output, ignored))
-    throw gc::Error(fmt::format("{} is the model, and would be written over", output));
-}
-
-bool is_onnx_path(const std::string& path) {
-  const std::string extension = std::filesystem::path(path).extension();
-  return std::ranges::equal(extension, std::string_view(".onnx"), {},
-                            [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; });
-}
 
 ModelFile::ModelFile(ModelRequest request) : request_(std::move(request)) {
   if (is_onnx_path(request_.path)) {

@@ -6,16 +6,20 @@
 #include <string>
 #include <vector>
 
+#include "gradcut/detail/files.hpp"
 #include "gradcut/gradcut.hpp"
 
 namespace tool {
 
+using gradcut::detail::is_onnx_path;
 using Tensors = std::map<std::string, gradcut::Tensor>;
 
 struct ModelRequest {
   std::string path;
   /// Only `train`, `freeze` and `training` apply to JSON too.
   gradcut::onnx::ImportOptions options;
+  /// The flags from which `options` is made.
+  gradcut::FineTuneOptions flags = {};
 };
 
 class ModelFile {
@@ -41,9 +45,6 @@ class ModelFile {
   gradcut::Program program_;
 };
 
-/// Throws if the output is the model's own file.
-void refuse_to_replace(const std::string& model, const std::string& output);
-bool is_onnx_path(const std::string& path);
 /// Tells of the weights that were untied, tied or left out, and of a slow batch, on standard error.
 void report_import(const gradcut::onnx::Imported& imported);
 /// Whether the program, or a block within it, has an op of this name.

@@ -17,7 +17,8 @@ CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, Options::
 }
 
 CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, Options::List& values) {
-  CLI::Option* flag = command.add_option(option.flag(), values, option.help)->allow_extra_args(false);
+  CLI::Option* flag =
+      command.add_option(option.flag(), values, option.help)->allow_extra_args(false);
   // A path may have a comma in it.
   return option.name == "validation" ? flag : flag->delimiter(',');
 }

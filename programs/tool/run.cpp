@@ -4,8 +4,11 @@
 
 #include <algorithm>
 
+#include "gradcut/detail/files.hpp"
+#include "gradcut/detail/text.hpp"
 #include "tool/commands.hpp"
 #include "tool/tensor_files.hpp"
+#include "tool/text.hpp"
 
 namespace tool {
 namespace {
@@ -45,6 +48,12 @@ struct Job {
   Tensors inputs;
   gc::onnx::Imported imported;
 };
+
+void guard_call(const CallRequest& request, const std::string& seeds, std::size_t results) {
+  gc::detail::guard_files({.model = request.model.path,
+                           .inputs = {request.inputs, seeds},
+                           .outputs = output_files(request.output, results)});
+}
 
 Names default_variables(const gc::Program& program) {
   Names names;
@@ -89,6 +98,7 @@ void choose_variables(Job& job, const Names& names) {
 
 void run(const CallRequest& request) {
   Job job(request, {});
+  guard_call(request, "", job.imported.program.outputs().size());
   const bool trains = job.file.trains(job.imported.program);
   const gc::Function function(std::move(job.imported.program), job.options);
   const gc::Results outputs = trains ? function.run(job.inputs) : function.eval(job.inputs);
@@ -103,13 +113,14 @@ void grad(const GradRequest& request) {
   Job job(request.call, request.wrt);
   report_import(job.imported);
   const Names names = request.wrt.empty() ? default_variables(job.imported.program) : request.wrt;
+  guard_call(request.call, request.seeds, names.size());
   choose_variables(job, names);
   const Tensors seeds = request.seeds.empty() ? Tensors() : gc::load_tensors(request.seeds);
   for (const gc::Value& output : job.imported.program.outputs()) {
     if (request.seeds.empty() || !is_float(output.dtype()) || seeds.contains(output.name()))
       continue;
-    fmt::print(stderr, "gradcut: {} has no seed for {}, which counts as zeros\n", request.seeds,
-               output.name());
+    say(stderr, fmt::format("gradcut: {} has no seed for {}, which counts as zeros", request.seeds,
+                            gc::detail::escaped(output.name())));
   }
   const gc::Function function(std::move(job.imported.program), job.options);
   const gc::Results gradients =

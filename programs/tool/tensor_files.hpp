@@ -11,6 +11,8 @@ Tensors read_inputs(const std::string& path, const std::vector<std::string>& nam
 
 /// Throws unless `write_outputs` knows the format.
 void check_output_path(const std::string& path);
+/// The files in existing folders that `write_outputs` would write for so many tensors.
+std::vector<std::string> output_files(const std::string& path, std::size_t count);
 /// A path that ends in `/` gets `output_N.pb`.
 void write_outputs(const std::vector<std::pair<std::string, gradcut::Tensor>>& tensors,
                    const std::string& path);

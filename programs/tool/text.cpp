@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <functional>
 
+#include <nlohmann/json.hpp>
+
 #include "gradcut/detail/text.hpp"
 
 namespace tool {
@@ -48,12 +50,7 @@ void print_lines(std::FILE* stream, std::string_view text,
 }  // namespace
 
 std::string json_string(const std::string& text) {
-  std::string quoted = "\"";
-  for (const char c : text) {
-    const bool is_plain = c != '"' && c != '\\' && static_cast<unsigned char>(c) >= ' ';
-    quoted += is_plain ? std::string(1, c) : fmt::format("\\u{:04x}", c);
-  }
-  return quoted + '"';
+  return nlohmann::json(text).dump(-1, ' ', true, nlohmann::json::error_handler_t::replace);
 }
 
 void say(std::FILE* stream, std::string_view text) {

@@ -6,7 +6,7 @@
 
 namespace tool {
 
-/// With its quotes.
+/// With its quotes, in ASCII, so that it cannot steer a terminal. What is not UTF-8 becomes U+FFFD.
 std::string json_string(const std::string& text);
 
 /// Prints lines in which nothing but their ends can steer a terminal.

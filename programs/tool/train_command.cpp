@@ -63,7 +63,8 @@ bool train(const Request& request) {
 void eval(const Request& request) {
   check_usage(request.options);
   std::string text;
-  for (const auto& [name, value] : gc::evaluate_file(request.model, request.data, request.options)) {
+  for (const auto& [name, value] :
+       gc::evaluate_file(request.model, request.data, request.options)) {
     text += request.json ? fmt::format("{}{}: {}", text.empty() ? "" : ", ", json_string(name),
                                        std::isfinite(value) ? fmt::format("{:.7g}", value) : "null")
                          : fmt::format("{} {:.6g}\n", name, value);
@@ -72,10 +73,12 @@ void eval(const Request& request) {
 }
 
 void add_shared(CLI::App& command, Request& request, unsigned uses) {
-  command.add_option("MODEL", request.model, "An .onnx file, or a program saved as JSON")->required();
+  command.add_option("MODEL", request.model, "An .onnx file, or a program saved as JSON")
+      ->required();
   command
-      .add_option("--data", request.data,
-                  "A table, .npz or .safetensors; or NAME=FILE for .npy and IDX. It may be repeated")
+      .add_option(
+          "--data", request.data,
+          "A table, .npz or .safetensors; or NAME=FILE for .npy and IDX. It may be repeated")
       ->required()
       ->allow_extra_args(false);
   add_option_flags(command, request.options, uses);

@@ -52,10 +52,12 @@ Options fine_tune_options(const nb::kwargs& keywords) {
     const nb::handle value = keyword.second;
     const auto option = std::ranges::find(table, name, &gc::OptionInfo::name);
     if (option == table.end())
-      throw nb::type_error(("there is no option " + name + gc::detail::suggestion(name, names)).c_str());
+      throw nb::type_error(
+          ("there is no option " + name + gc::detail::suggestion(name, names)).c_str());
     if (!value.is_none() &&
         !std::visit([&](auto field) { return convert(value, options.*field); }, option->field))
-      throw nb::type_error(("the option " + name + " cannot be " + nb::repr(value).c_str()).c_str());
+      throw nb::type_error(
+          ("the option " + name + " cannot be " + nb::repr(value).c_str()).c_str());
   }
   return options;
 }
@@ -98,8 +100,9 @@ void bind_fine_tuning(nb::module_& module) {
   bind_jobs(module);
   module.def(
       "make_objective",
-      [](const gc::Program& model, const std::map<std::string, Array>& data, const std::string& loss,
-         double smoothing, const std::optional<std::string>& target, std::optional<double> scale) {
+      [](const gc::Program& model, const std::map<std::string, Array>& data,
+         const std::string& loss, double smoothing, const std::optional<std::string>& target,
+         std::optional<double> scale) {
         gc::DataOptions options{.scale = scale};
         if (target) options.target = {*target};
         const gc::MappedData mapped =
@@ -112,7 +115,8 @@ void bind_fine_tuning(nb::module_& module) {
       },
       "model"_a, "data"_a, "loss"_a, nb::kw_only(), "smoothing"_a = 0.0, "target"_a = nb::none(),
       "scale"_a = nb::none(),
-      "The model with one of the tool's losses and its metrics, and the data under the names of its "
+      "The model with one of the tool's losses and its metrics, and the data under the names of "
+      "its "
       "inputs: the first two arguments of `train` and `evaluate`.");
   module.def(
       "add_head",
@@ -122,7 +126,8 @@ void bind_fine_tuning(nb::module_& module) {
         return model;
       },
       "model"_a, "outputs"_a, nb::kw_only(), "after"_a = "", "pools"_a = true, "seed"_a = 0,
-      "The model with a new linear layer as its only output. That replaces a classifier's last one.");
+      "The model with a new linear layer as its only output. That replaces a classifier's last "
+      "one.");
 }
 
 }  // namespace bindings

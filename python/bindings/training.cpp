@@ -65,34 +65,37 @@ void bind_loop(nb::module_& module) {
       [](gc::Program program, const Arrays& data, const gc::Optimiser& optimiser,
          std::int64_t epochs, std::int64_t batch, std::int64_t accumulate, bool shuffle,
          std::int64_t warm_up, const std::optional<Decays>& decay, Limit clip_norm, Limit average,
-         const std::optional<Arrays>& validation, const std::string& monitor, std::optional<bool> maximise,
-         Count patience, bool keep_best, const std::optional<Path>& checkpoint, bool resume,
-         const OnEpoch& on_epoch,
+         const std::optional<Arrays>& validation, const std::string& monitor,
+         std::optional<bool> maximise, Count patience, bool keep_best,
+         const std::optional<Path>& checkpoint, bool resume, const OnEpoch& on_epoch,
          const std::optional<std::string>& device, int threads,
          std::optional<std::size_t> memory_budget, std::uint64_t seed, bool skip_non_finite,
          Count checkpoint_every, double checkpoint_seconds) {
         const gc::Program own = std::move(program);  // another thread may edit the caller's
         const gc::Data rows = gc::dataset(tensors_of(data));
-        gc::TrainOptions options{.optimiser = optimiser,
-             .schedule = {warm_up,
-                          decay ? std::visit([](const auto& kind) { return Decay(kind); }, *decay)
-                                : Decay()},
-             .step = {.clip_norm = clip_norm, .skip_non_finite = skip_non_finite, .average = average},
-             .epochs = epochs,
-             .batch = batch,
-             .accumulate = accumulate,
-             .shuffle = shuffle,
-             .seed = seed,
-             .validation = validation ? gc::dataset(tensors_of(*validation)) : nullptr,
-             .monitor = monitor,
-             .maximise = maximise,
-             .patience = patience,
-             .keep_best = keep_best,
-             .checkpoint = checkpoint.value_or(""),
-             .checkpoint_every = checkpoint_every,
-             .resume = resume,
-             .options = options_of(device, threads, memory_budget, seed),
-             .checkpoint_seconds = checkpoint_seconds};
+        gc::TrainOptions options{
+            .optimiser = optimiser,
+            .schedule = {warm_up,
+                         decay ? std::visit([](const auto& kind) { return Decay(kind); }, *decay)
+                               : Decay()},
+            .step = {.clip_norm = clip_norm,
+                     .skip_non_finite = skip_non_finite,
+                     .average = average},
+            .epochs = epochs,
+            .batch = batch,
+            .accumulate = accumulate,
+            .shuffle = shuffle,
+            .seed = seed,
+            .validation = validation ? gc::dataset(tensors_of(*validation)) : nullptr,
+            .monitor = monitor,
+            .maximise = maximise,
+            .patience = patience,
+            .keep_best = keep_best,
+            .checkpoint = checkpoint.value_or(""),
+            .checkpoint_every = checkpoint_every,
+            .resume = resume,
+            .options = options_of(device, threads, memory_budget, seed),
+            .checkpoint_seconds = checkpoint_seconds};
         return run_training(on_epoch, [&](gc::TrainingCallback callback) {
           options.callbacks = {std::move(callback)};
           return gc::train(own, rows, options);
@@ -101,9 +104,12 @@ void bind_loop(nb::module_& module) {
       "program"_a, "data"_a, "optimiser"_a, nb::kw_only(), "epochs"_a = 1, "batch"_a = 32,
       "accumulate"_a = 1, "shuffle"_a = true, "warm_up"_a = 0, "decay"_a = nb::none(),
       "clip_norm"_a = nb::none(), "average"_a = nb::none(), "validation"_a = nb::none(),
-      "monitor"_a = "loss", "maximise"_a = nb::none(), "patience"_a = nb::none(), "keep_best"_a = false,
-      "checkpoint"_a = nb::none(), "resume"_a = false, "on_epoch"_a = nb::none(),
-      "device"_a = nb::none(), "threads"_a = 0, "memory_budget"_a = nb::none(), "seed"_a = 0, "skip_non_finite"_a = false, "checkpoint_every"_a = nb::none(), "checkpoint_seconds"_a = gc::TrainOptions().checkpoint_seconds,
+      "monitor"_a = "loss", "maximise"_a = nb::none(), "patience"_a = nb::none(),
+      "keep_best"_a = false, "checkpoint"_a = nb::none(), "resume"_a = false,
+      "on_epoch"_a = nb::none(), "device"_a = nb::none(), "threads"_a = 0,
+      "memory_budget"_a = nb::none(), "seed"_a = 0, "skip_non_finite"_a = false,
+      "checkpoint_every"_a = nb::none(),
+      "checkpoint_seconds"_a = gc::TrainOptions().checkpoint_seconds,
       "Trains the program's own tensors. Its first output is the loss, and the data has an array "
       "for each input. `on_epoch` may return False to stop.");
   module.def(

@@ -7,8 +7,8 @@ namespace bindings {
 
 using OnEpoch = std::optional<std::function<nb::object(gc::Record)>>;
 
-/// Calls `train(callback)` without the GIL. The callback tells Python of each epoch, and lets Ctrl-C
-/// through after each step. What Python raises interrupts the training, so that it saves its
+/// Calls `train(callback)` without the GIL. The callback tells Python of each epoch, and lets
+/// Ctrl-C through after each step. What Python raises interrupts the training, so that it saves its
 /// checkpoint, and is raised again after.
 template <class Train>
 gc::History run_training(const OnEpoch& on_epoch, const Train& train) {

@@ -40,7 +40,8 @@ void convert(const Json& json, const std::string& key, FineTuneOptions::List& se
 }  // namespace
 
 FineTuneOptions settings_of(const char* text, unsigned uses) try {
-  const Json json = io::as_object(io::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
+  const Json json =
+      io::as_object(io::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
   FineTuneOptions options;
   std::vector<std::string> known;
   for (const OptionInfo& option : option_table()) {

@@ -5,8 +5,8 @@
 
 namespace gradcut::c {
 
-/// Takes null too. It refuses a key that is no option with one of these uses, or with `uses` of 0, no
-/// option at all.
+/// Takes null too. It refuses a key that is no option with one of these uses, or with `uses` of 0,
+/// no option at all.
 FineTuneOptions settings_of(const char* text, unsigned uses);
 
 onnx::ImportOptions import_settings(const char* text);

@@ -68,6 +68,8 @@ MappedData checked(MappedData data) {
 
 }  // namespace
 
+std::string data::path_in(const std::string& argument) { return parse_argument(argument).path; }
+
 std::optional<std::int64_t> data::row_size(const Value& input) {
   Sizes sizes;
   const Shape shape = input.shape();

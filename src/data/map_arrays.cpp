@@ -127,8 +127,9 @@ class ArrayMapper {
     match_left_over();
     if (target) take_target(*target);
     // Padding must not count toward the loss of the next token, though the model takes no mask.
-    if (const auto mask = find("attention_mask");
-        use == TargetUse::optional && mask && spare_.contains(*mask) && arrays_.tensors.contains(*mask)) {
+    if (const auto mask = find("attention_mask"); use == TargetUse::optional && mask &&
+                                                  spare_.contains(*mask) &&
+                                                  arrays_.tensors.contains(*mask)) {
       data_.tensors["attention_mask"] = arrays_.tensors.at(*mask);
       data_.sources["attention_mask"] = *mask;
     }

@@ -17,4 +17,7 @@ MappedData map_arrays(const Program& model, const Arrays& arrays, TargetUse use,
 /// The numbers that an input takes for each row, unless one of its later dims is symbolic.
 std::optional<std::int64_t> row_size(const Value& input);
 
+/// The file in an argument of `--data`, which may be `NAME=FILE`.
+std::string path_in(const std::string& argument);
+
 }  // namespace gradcut::data

@@ -63,8 +63,8 @@ void require_labels(const DataTensor& data, std::optional<std::int64_t> classes)
   std::string hint = "give the model a new --head with more outputs, or number the classes from 0";
   if (least < 0) hint = fmt::format("a label that does not count must be {}", ignored_label);
   if (least >= 1 && most == count) hint = "these seem to start at 1, so subtract 1 from each";
-  fail("{} has labels from {} to {}, but the model's {} classes are 0 to {}: {}", data.source, least,
-       most, count, count - 1, hint);
+  fail("{} has labels from {} to {}, but the model's {} classes are 0 to {}: {}", data.source,
+       least, most, count, count - 1, hint);
 }
 
 void require_probabilities(const DataTensor& data, const std::string& loss) {

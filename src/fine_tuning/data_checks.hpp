@@ -1,5 +1,5 @@
-// Checks of the data's elements, before any training. They read a part at a time, since a tensor may
-// be larger than memory.
+// Checks of the data's elements, before any training. They read a part at a time, since a tensor
+// may be larger than memory.
 #pragma once
 
 #include <string>

@@ -17,8 +17,8 @@ using ir::Node;
 /// These ops move or pick the elements of their first operand, and compute nothing.
 bool is_view(const Node& node) {
   constexpr std::array<std::string_view, 13> views{
-      "identity", "copy",    "reshape",   "reshape_like", "flatten",   "unflatten",     "squeeze",
-      "unsqueeze", "permute", "broadcast", "broadcast_like", "slice", "gather"};
+      "identity",  "copy",    "reshape",   "reshape_like",   "flatten", "unflatten", "squeeze",
+      "unsqueeze", "permute", "broadcast", "broadcast_like", "slice",   "gather"};
   return std::ranges::count(views, node.op->name) > 0;
 }
 

@@ -1,14 +1,15 @@
 #include "gradcut/fine_tune.hpp"
 
-#include <unistd.h>
-
+#include <algorithm>
 #include <filesystem>
 
 #include "base/fail.hpp"
+#include "data/mapping.hpp"
 #include "fine_tuning/model_file.hpp"
 #include "fine_tuning/options.hpp"
 #include "fine_tuning/plan_text.hpp"
 #include "fine_tuning/resuming.hpp"
+#include "gradcut/detail/files.hpp"
 #include "gradcut/io.hpp"
 #include "io/files.hpp"
 
@@ -86,9 +87,17 @@ class Job {
 
   /// So that hours of training are not lost to a mistyped folder, nor an input to an output.
   void check_outputs() const {
-    if (!is_onnx_path(output_) && io::extension_of(output_) != ".json")
+    if (!detail::is_onnx_path(output_) && io::extension_of(output_) != ".json")
       fail("the output {} must end in .onnx or .json", output_);
-    //GUARD
+    Names inputs;
+    for (const Names* files : {&data_files_, &options_.validation})
+      std::ranges::transform(*files, std::back_inserter(inputs), data::path_in);
+    detail::guard_files(
+        {.model = model_path_,
+         .inputs = inputs,
+         .model_output = output_,
+         .outputs = {options_.log.value_or(""), options_.curve.value_or(""), checkpoint_},
+         .may_replace_model = true});
   }
 
   /// Sets the model and its data.
@@ -180,8 +189,7 @@ class Job {
   /// A pipe or a device gets only the last version.
   void write_reports(const History& history, bool is_last) const {
     const auto takes = [&](const FineTuneOptions::Text& path) {
-      std::error_code ignored;
-      return path && (is_last || !fs::is_other(*path, ignored));
+      return path && (is_last || !detail::is_stream(*path));
     };
     if (takes(options_.log)) save_file(to_csv(history), options_.log.value_or(""));
     if (takes(options_.curve)) save_file(to_svg(history), options_.curve.value_or(""));
@@ -199,9 +207,9 @@ class Job {
     if (std::error_code ignored; !options_.checkpoint) fs::remove(checkpoint_, ignored);
     if (history.end == History::End::stopped_early)
       say(fmt::format("stopped early; the best epoch was {}", history.best_epoch));
-    say(fmt::format("wrote {}{}", output_,
-                    options_.keep_best == true ? fmt::format(", as of epoch {}", history.best_epoch)
-                                               : ""));
+    say(fmt::format(
+        "wrote {}{}", output_,
+        options_.keep_best == true ? fmt::format(", as of epoch {}", history.best_epoch) : ""));
   }
 
   std::string model_path_;

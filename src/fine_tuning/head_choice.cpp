@@ -71,8 +71,8 @@ HeadChoice choose_place(const std::string& output, const FindProducer& find,
                       step->module.empty() ? step->weight : step->module, sign)};
 }
 
-HeadLayer make_layer(const HeadChoice& choice, const Type& features, const std::optional<Type>& mask,
-                     const HeadOptions& options) {
+HeadLayer make_layer(const HeadChoice& choice, const Type& features,
+                     const std::optional<Type>& mask, const HeadOptions& options) {
   const Shape& shape = features.shape;
   HeadLayer layer;
   if (shape.size() > 3 ||
@@ -82,7 +82,8 @@ HeadLayer make_layer(const HeadChoice& choice, const Type& features, const std::
     const bool is_masked = mask && mask->shape.size() == 2 && maybe_equal(mask->shape[1], shape[1]);
     layer.pooling = is_masked ? Pooling::masked_tokens : Pooling::tokens;
   }
-  const Dim width = shape.size() < 2 ? 0 : (layer.pooling == Pooling::image ? shape[1] : shape.back());
+  const Dim width =
+      shape.size() < 2 ? 0 : (layer.pooling == Pooling::image ? shape[1] : shape.back());
   if (!is_float(features.dtype) || !width.is_static() || width == 0)
     fail("a head needs floats of a known width, but {} is {}", printable(choice.features),
          to_string(features));

@@ -52,8 +52,8 @@ struct HeadLayer {
   Tensor bias;
 };
 /// `mask` is the type of the model's `attention_mask`, if it has one.
-HeadLayer make_layer(const HeadChoice& choice, const Type& features, const std::optional<Type>& mask,
-                     const HeadOptions& options);
+HeadLayer make_layer(const HeadChoice& choice, const Type& features,
+                     const std::optional<Type>& mask, const HeadOptions& options);
 
 /// `head`, or that with a number if `is_taken` says that the model has its parameters' names.
 Head name_head(const HeadChoice& choice, const HeadLayer& layer,

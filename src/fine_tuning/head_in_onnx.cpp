@@ -162,7 +162,8 @@ class HeadWriter {
     }
   }
 
-  std::string node(const std::string& op, Names inputs, std::vector<onnx::Attribute> attributes = {}) {
+  std::string node(const std::string& op, Names inputs,
+                   std::vector<onnx::Attribute> attributes = {}) {
     const std::string name = fmt::format("/{}/{}_{}", name_, op, model_.graph.nodes.size());
     model_.graph.nodes.push_back(
         onnx::make_node(op, std::move(inputs), {name + "_output_0"}, std::move(attributes), name));
@@ -226,7 +227,7 @@ class HeadWriter {
 }  // namespace fine_tuning
 
 Head add_head(onnx::Model& model, const HeadOptions& options,
- const std::map<std::string, std::int64_t>& dims) {
+              const std::map<std::string, std::int64_t>& dims) {
   using namespace fine_tuning;
   if (model.graph.outputs.empty()) fail("a head needs a model with an output");
   const std::string output = model.graph.outputs[0].name;
@@ -235,22 +236,25 @@ Head add_head(onnx::Model& model, const HeadOptions& options,
       output, [&](const std::string& value) { return flow.producer_of(value); }, options);
 
   // Few files state the types of inner values, so the importer finds them.
-  const Program body = onnx::import_model(model, {.outputs = {choice.features}, .dims = dims}).program;
+  const Program body =
+      onnx::import_model(model, {.outputs = {choice.features}, .dims = dims}).program;
   const Type features = body.outputs()[0].type();
-  const HeadLayer layer = make_layer(
-      choice, features,
-      body.has_value(head_mask_name) ? std::optional(body.value(head_mask_name).type()) : std::nullopt,
-      options);
+  const HeadLayer layer =
+      make_layer(choice, features,
+                 body.has_value(head_mask_name) ? std::optional(body.value(head_mask_name).type())
+                                                : std::nullopt,
+                 options);
 
   Model edited = model;
   const std::set<std::string> taken = cut_at(edited.graph, choice.features);
-  Head head = name_head(choice, layer, [&](const std::string& name) { return taken.contains(name); });
+  Head head =
+      name_head(choice, layer, [&](const std::string& name) { return taken.contains(name); });
   Shape shape{features.shape[0], options.outputs};
   if (layer.pooling == Pooling::none && features.shape.size() == 3)
     shape.insert(shape.begin() + 1, features.shape[1]);
   HeadWriter writer(edited, head.name);
-  const std::string logits =
-      writer.linear(writer.pooled(choice.features, features.dtype, layer.pooling), shape.size(), layer);
+  const std::string logits = writer.linear(
+      writer.pooled(choice.features, features.dtype, layer.pooling), shape.size(), layer);
   if (choice.activation == Kind::sigmoid) {
     writer.node("Sigmoid", {logits});
   } else if (choice.activation) {

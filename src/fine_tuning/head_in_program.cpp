@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <array>
 
-#include "fine_tuning/head_choice.hpp"
 #include "base/fail.hpp"
+#include "fine_tuning/head_choice.hpp"
 #include "gradcut/functional.hpp"
 #include "ir/rewrite.hpp"
 
@@ -27,7 +27,8 @@ std::optional<Kind> kind_of(const ir::Node& node) {
   if (is_any({"cast", "identity", "reshape", "reshape_like", "flatten", "unflatten", "squeeze",
               "unsqueeze", "permute"}))
     return Kind::view;
-  if (is_any({"add", "sub", "mul", "div", "relu", "sum", "slice", "gather"})) return Kind::adjustment;
+  if (is_any({"add", "sub", "mul", "div", "relu", "sum", "slice", "gather"}))
+    return Kind::adjustment;
   return std::nullopt;
 }
 
@@ -108,15 +109,16 @@ Head add_head(Program& model, const HeadOptions& options) {
   const Graph& graph = Graph::of(model);
   const std::vector<bool> is_data = from_data(graph);
   const HeadChoice choice = choose_place(
-      output, [&](const std::string& value) { return producer_of(graph, is_data, value); }, options);
+      output, [&](const std::string& value) { return producer_of(graph, is_data, value); },
+      options);
 
   Program program = cut_at(model, choice.features);
   const Value x = program.value(choice.features);
-  const HeadLayer layer = make_layer(
-      choice, x.type(),
-      program.has_value(head_mask_name) ? std::optional(program.value(head_mask_name).type())
-                                        : std::nullopt,
-      options);
+  const HeadLayer layer = make_layer(choice, x.type(),
+                                     program.has_value(head_mask_name)
+                                         ? std::optional(program.value(head_mask_name).type())
+                                         : std::nullopt,
+                                     options);
   Head head =
       name_head(choice, layer, [&](const std::string& name) { return program.has_value(name); });
   program.clear_outputs();

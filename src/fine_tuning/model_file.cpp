@@ -1,9 +1,10 @@
 #include "fine_tuning/model_file.hpp"
 
 #include "base/fail.hpp"
+#include "gradcut/detail/files.hpp"
+#include "gradcut/detail/weight_paths.hpp"
 #include "gradcut/io.hpp"
 #include "gradcut/onnx.hpp"
-#include "io/files.hpp"
 #include "io/onnx/walk.hpp"
 #include "train/common.hpp"
 #include "train/saved_state.hpp"
@@ -22,21 +23,21 @@ auto naming(const std::string& path, const Action& action) {
 
 }  // namespace
 
-bool is_onnx_path(const std::string& path) { return io::extension_of(path) == ".onnx"; }
-
 ModelFile::ModelFile(std::string path, const FineTuneOptions& options)
     : path_(std::move(path)), options_(import_options(options)) {
-  if (is_onnx_path(path_)) {
+  if (detail::is_onnx_path(path_)) {
     onnx_ = onnx::read_model(path_);
     return;
   }
-  if (!options_.train.empty() || !options_.dims.empty() || !options_.untie || !options_.recognise ||
+  if (!options_.dims.empty() || !options_.tie || !options_.untie || !options_.recognise ||
       options_.free_batch)
     fail(
-        "{} is not an .onnx file, so of the import options only --training, --freeze and --outputs "
-        "apply",
+        "{} is not an .onnx file, so of the import options only --training, --train, --freeze and "
+        "--outputs apply",
         path_);
   program_ = load(path_);
+  for (const std::string& name : detail::parameters_matching(program_, options_.train))
+    program_.freeze(name, false);
   training::freeze_named(program_, options_.freeze);
 }
 
@@ -89,8 +90,8 @@ onnx::Imported ModelFile::open() const {
       if (!options_.outputs.empty()) program.clear_outputs();
       for (const std::string& name : options_.outputs) program.output(name, program.value(name));
       onnx::Imported imported;
- imported.program = std::move(program);
- return imported;
+      imported.program = std::move(program);
+      return imported;
     }
     onnx::Imported imported = onnx::import_model(*onnx_, options_);
     // The patterns are for the file's own weights, so `*` leaves a new head to train.
@@ -102,7 +103,7 @@ onnx::Imported ModelFile::open() const {
 }
 
 void ModelFile::write(const Program& trained, const std::string& path) const {
-  if (!onnx_ || !is_onnx_path(path)) {
+  if (!onnx_ || !detail::is_onnx_path(path)) {
     save(trained, path);
     return;
   }

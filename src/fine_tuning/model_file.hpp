@@ -6,8 +6,6 @@
 
 namespace gradcut::fine_tuning {
 
-bool is_onnx_path(const std::string& path);
-
 class ModelFile {
  public:
   ModelFile(std::string path, const FineTuneOptions& options);

@@ -45,7 +45,8 @@ Value fitted(const Value& x, const Shape& wanted) {
 Value fit(const Value& x, const Shape& wanted, const std::string& source, const std::string& use) {
   Value result = fitted(x, wanted);
   if (!result.defined())
-    fail("{} is {}, which does not fit {} {}", source, to_string(x.shape()), use, to_string(wanted));
+    fail("{} is {}, which does not fit {} {}", source, to_string(x.shape()), use,
+         to_string(wanted));
   return result;
 }
 
@@ -135,8 +136,10 @@ class ObjectiveBuilder {
   Value first_output() const {
     Value y = run_model()[0];
     if (!is_float(y.dtype()) || y.rank() == 0)
-      fail("{} needs floats for each row, but the first output, {}, is {}: choose one with --outputs",
-           options_.loss, printable(model_.outputs()[0].name()), to_string(y.type()));
+      fail(
+          "{} needs floats for each row, but the first output, {}, is {}: choose one with "
+          "--outputs",
+          options_.loss, printable(model_.outputs()[0].name()), to_string(y.type()));
     return y;
   }
 
@@ -176,8 +179,8 @@ class ObjectiveBuilder {
     return target_.rank() == logits.rank() && target_.dim(axis) != 1;
   }
 
-  /// An image's classes are its channels, and otherwise they come last. The other of the two axes is
-  /// taken only if it alone fits the target.
+  /// An image's classes are its channels, and otherwise they come last. The other of the two axes
+  /// is taken only if it alone fits the target.
   std::int64_t class_axis(const Value& logits) const {
     const std::int64_t last = std::ssize(logits.shape()) - 1;
     const auto fits = [&](std::int64_t axis) {
@@ -206,15 +209,16 @@ class ObjectiveBuilder {
     if (is_soft(logits, axis)) {
       const Value shares = fit(cast(target, logits.dtype()), y.shape(), source(), "the output");
       if (data_ != nullptr) require_probabilities(data(), "cross_entropy, as one for each class");
-      output("loss", cross_entropy(logits, shares, {.smoothing = options_.smoothing, .axis = axis}));
+      output("loss",
+             cross_entropy(logits, shares, {.smoothing = options_.smoothing, .axis = axis}));
       output("accuracy", mean(argmax(logits, axis) == argmax(shares, axis)));
       return;
     }
     if (classes.is_static() && std::cmp_less(classes.size(), text_classes()))
       fail("{} has {} classes, but the model has {}: give it a new --head", source(),
            text_classes(), classes.size());
-    add_classification(logits, fit(cast(target, i64), without(y.shape(), axis), source(), "labels of"),
-                       axis);
+    add_classification(
+        logits, fit(cast(target, i64), without(y.shape(), axis), source(), "labels of"), axis);
   }
 
   /// The position among the inputs of the one with this name.
@@ -249,7 +253,8 @@ class ObjectiveBuilder {
         cast(target_.defined() ? fit(target_, tokens, source(), "the tokens") : inputs_[ids], i64);
     Value mask;
     if (masks || has_data(mask_name)) {
-      mask = fit(masks ? inputs_[*masks] : declare(mask_name), tokens, mask_name, "the tokens") != 0;
+      mask =
+          fit(masks ? inputs_[*masks] : declare(mask_name), tokens, mask_name, "the tokens") != 0;
       rotate_padding_right(mask, labels);
       labels = where(mask, labels, ignored_label);
     }
@@ -259,8 +264,10 @@ class ObjectiveBuilder {
 
     const Value y = first_output();
     if (y.rank() != 3 || !maybe_equal(y.dim(1), tokens[1]))
-      fail("next_token needs [rows, tokens, vocabulary] as the output, but it is {} for tokens of {}",
-           to_string(y.type()), to_string(tokens));
+      fail(
+          "next_token needs [rows, tokens, vocabulary] as the output, but it is {} for tokens of "
+          "{}",
+          to_string(y.type()), to_string(tokens));
     const std::optional<Logits> unwrapped = before_softmax(y);
     if (unwrapped && unwrapped->axis != 2)
       fail("the model's final Softmax does not go along the vocabulary of {}", to_string(y.type()));

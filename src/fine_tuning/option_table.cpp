@@ -1,9 +1,9 @@
 // The one list of the options of fine-tuning, in the order and the words of `--help`.
 #include <algorithm>
 
+#include "base/fail.hpp"
 #include "gradcut/fine_tune.hpp"
 #include "gradcut/objective.hpp"
-#include "base/fail.hpp"
 
 namespace gradcut {
 namespace {
@@ -29,20 +29,21 @@ OptionList general_options() {
 
 // A checkpoint has a checksum of the data as it was read, so it need not keep how.
 OptionList data_options() {
-  return {{"target", &O::target, "A tensor, or columns; by default labels, or the last column",
-           evaluating, free},
-          {"features", &O::features,
-           "The columns of the input; by default the trained ones, or all others", evaluating, free},
-          {"scale", &O::scale,
-           "Multiplies the inputs that are floats, as 0.00392 does pixels; the model remembers it",
-           evaluating},
-          {"delimiter", &O::delimiter, "One of , ; | tab; by default, found from the file",
-           evaluating, free},
-          {"decimal", &O::decimal, ". or , likewise", evaluating, free},
-          {"header", &O::header, "Whether the first row has names; likewise", evaluating, free},
-          {"encoding", &O::encoding,
-           "Of a table, as iconv names it; by default its byte-order mark, or UTF-8", evaluating,
-           free}};
+  return {
+      {"target", &O::target, "A tensor, or columns; by default labels, or the last column",
+       evaluating, free},
+      {"features", &O::features,
+       "The columns of the input; by default the trained ones, or all others", evaluating, free},
+      {"scale", &O::scale,
+       "Multiplies the inputs that are floats, as 0.00392 does pixels; the model remembers it",
+       evaluating},
+      {"delimiter", &O::delimiter, "One of , ; | tab; by default, found from the file", evaluating,
+       free},
+      {"decimal", &O::decimal, ". or , likewise", evaluating, free},
+      {"header", &O::header, "Whether the first row has names; likewise", evaluating, free},
+      {"encoding", &O::encoding,
+       "Of a table, as iconv names it; by default its byte-order mark, or UTF-8", evaluating,
+       free}};
 }
 
 OptionList importing_options() {
@@ -92,7 +93,11 @@ OptionList loop_options() {
 
 OptionList optimiser_options() {
   return {
-      {"optimiser", &O::optimiser, "By default adamw", of_optimiser, fixed,
+      {"optimiser",
+       &O::optimiser,
+       "By default adamw",
+       of_optimiser,
+       fixed,
        {"sgd", "adam", "adamw", "rmsprop", "adagrad", "lbfgs"}},
       {"rate", &O::rate, "The learning rate; by default a short trial chooses it", of_optimiser},
       {"weight_decay", &O::weight_decay, "", of_optimiser},
@@ -113,12 +118,16 @@ OptionList optimiser_options() {
       {"skip_non_finite", &O::skip_non_finite,
        "Skips a step whose gradients are not finite, where it would stop", of_optimiser},
       {"precision", &O::precision, "Of the products", stepping, fixed, {"f32", "bf16", "f16"}},
-      {"shard_optimiser", &O::shard_optimiser, "Under mpirun, each rank keeps a part of its state", 0,
-       free}};
+      {"shard_optimiser", &O::shard_optimiser, "Under mpirun, each rank keeps a part of its state",
+       0, free}};
 }
 
 OptionList schedule_options() {
-  return {{"schedule", &O::schedule, "By default constant", 0, fixed,
+  return {{"schedule",
+           &O::schedule,
+           "By default constant",
+           0,
+           fixed,
            {"constant", "linear", "cosine", "step", "plateau"}},
           {"warm_up", &O::warm_up, "The steps over which the rate rises"},
           {"decay_end", &O::decay_end, "The share of the rate that linear and cosine end with"},

@@ -30,8 +30,8 @@ auto& field_of(AnyOptions& options, const std::string& name) {
   return options.*std::get<std::optional<T> FineTuneOptions::*>(option->field);
 }
 
-/// Calls `visit(name, setting)` for each setting of an optimiser and of a decay. The names are those
-/// of the options.
+/// Calls `visit(name, setting)` for each setting of an optimiser and of a decay. The names are
+/// those of the options.
 template <class Visit>
 void for_each_setting(Optimiser& optimiser, Decay& decay, const Visit& visit) {
   detail::for_each_setting(optimiser, visit);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "train/common.hpp"
 
 namespace gradcut::fine_tuning {
 namespace {
@@ -25,10 +26,13 @@ std::vector<std::string> plan_lines(const Progress& start, const Program& model,
                                     const MappedData& data, const TrainOptions& options) {
   std::int64_t trained = 0;
   std::int64_t all = 0;
-  for (const std::string& name : start.trained) trained += model.state(name).count();
+  std::vector<std::string> labels;
+  for (const std::string& name : start.trained) {
+    trained += model.state(name).count();
+    labels.push_back(training::label_of(model, name));
+  }
   for (const Value& parameter : model.parameters()) all += model.state(parameter.name()).count();
-  std::vector lines{
-      fmt::format("trains  {} of {} numbers, in {}", trained, all, listed(start.trained))};
+  std::vector lines{fmt::format("trains  {} of {} numbers, in {}", trained, all, listed(labels))};
   for (const auto& [name, tensor] : data.tensors) {
     std::string use = name == target_name ? "the target" : "the mask of the loss";
     if (model.has_value(name))
@@ -43,10 +47,12 @@ std::vector<std::string> plan_lines(const Progress& start, const Program& model,
       "steps   {} in {} epochs, of {} rows each{}{}", start.steps, start.epochs,
       options.batch * options.accumulate,
       options.cluster == nullptr ? "" : fmt::format(" over {} ranks", options.cluster->size()),
-      options.validation == nullptr ? ""
-                                    : fmt::format("; {} rows validate", options.validation->size())));
-  lines.push_back(fmt::format("memory  {:.1f} MB of weights and optimiser, and {:.1f} MB to work in",
-                              megabytes(start.state_bytes), megabytes(start.working_bytes)));
+      options.validation == nullptr
+          ? ""
+          : fmt::format("; {} rows validate", options.validation->size())));
+  lines.push_back(
+      fmt::format("memory  {:.1f} MB of weights and optimiser, and {:.1f} MB to work in",
+                  megabytes(start.state_bytes), megabytes(start.working_bytes)));
   if (start.step > 0) lines.push_back(fmt::format("resumes after step {}", start.step));
   return lines;
 }

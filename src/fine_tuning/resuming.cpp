@@ -16,7 +16,8 @@ using Resuming = OptionInfo::Resuming;
 
 std::string note_name(const std::string& option) { return "option." + option; }
 
-/// The options that can be told from the tensors of a checkpoint that has no notes, as in version 1.
+/// The options that can be told from the tensors of a checkpoint that has no notes, as in
+/// version 1.
 Notes notes_from(const Tensors& tensors) {
   Notes notes;
   const auto note = [&](const char* option, const auto& value) {
@@ -87,12 +88,14 @@ FineTuneOptions SavedRun::continued(FineTuneOptions options) const {
     const auto saved = notes_.find(note_name(option.name));
     const bool is_saved = saved != notes_.end();
     if (!given && is_saved) set_from_text(options, option, saved->second);
-    if (!given || option.resuming != Resuming::fixed || (is_saved ? *given == saved->second : !knows_all))
+    if (!given || option.resuming != Resuming::fixed ||
+        (is_saved ? *given == saved->second : !knows_all))
       continue;
     fail(
         "cannot resume from {} with {}: that run had {}. Leave the option out, or remove the "
         "checkpoint to start afresh",
-        path_, typed(option, *given), is_saved ? typed(option, saved->second) : "no " + option.flag());
+        path_, typed(option, *given),
+        is_saved ? typed(option, saved->second) : "no " + option.flag());
   }
   // The runs of version 1 tied transposed weights only on request.
   if (!knows_all && !options.tie) options.tie = false;

@@ -2,8 +2,6 @@
 // types and bytes of all others.
 #include <zlib.h>
 
-#include <filesystem>
-
 #include "base/storage.hpp"
 #include "gradcut/io.hpp"
 #include "io/files.hpp"
@@ -35,20 +33,6 @@ std::int64_t take_number(Tensors& tensors, const char* name) {
   return found.mapped().read<std::int64_t>()[0];
 }
 
-/// A process that was killed while it wrote leaves a temporary file, as large as the checkpoint.
-void remove_leftovers(const std::filesystem::path& path) {
-  std::error_code ignored;
-  const std::string start = path.filename().string() + '.';
-  for (const auto& entry :
-       std::filesystem::directory_iterator(absolute(path).parent_path(), ignored)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(start)) continue;
-    const std::size_t end = name.find_first_not_of("0123456789-", start.size());
-    if (end > start.size() && end != std::string::npos && name.substr(end) == ".partial")
-      std::filesystem::remove(entry.path(), ignored);
-  }
-}
-
 }  // namespace
 
 void save_checkpoint(Tensors tensors, const std::string& path) {
@@ -59,7 +43,6 @@ void save_checkpoint(Tensors tensors, const std::string& path) {
   const std::int64_t checksum = checksum_of(tensors);
   tensors[checksum_name] = scalar(checksum);
   tensors[version_name] = scalar(version);
-  remove_leftovers(path);
   save_safetensors(tensors, path);
 }
 
@@ -67,7 +50,8 @@ Tensors load_checkpoint(const std::string& path) {
   return io::reading(path, [&] {
     Tensors tensors = io::read_safetensors(path, false);
     if (const std::int64_t found = take_number(tensors, version_name); found < 1 || found > version)
-      fail("it is a checkpoint of version {}, but this gradcut reads versions 1 to {}", found, version);
+      fail("it is a checkpoint of version {}, but this gradcut reads versions 1 to {}", found,
+           version);
     if (const std::int64_t checksum = take_number(tensors, checksum_name);
         checksum != checksum_of(tensors))
       fail("it is damaged: its checksum does not match");

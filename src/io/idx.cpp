@@ -1,5 +1,6 @@
 // IDX: two zero bytes, a dtype code, the rank, the dims as 32-bit numbers, then the elements.
 // All of it is big-endian.
+#include <fcntl.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -16,18 +17,21 @@ namespace {
 /// A file that zlib unpacks if it is gzipped, and otherwise passes through.
 class Stream {
  public:
-  explicit Stream(const std::string& path)
-      : size_(io::InputFile(path).size()), file_(gzopen(path.c_str(), "rbe"), gzclose) {
+  explicit Stream(const io::InputFile& source) : source_(source), file_(nullptr, gzclose) {
+    io::Descriptor own(fcntl(source.descriptor(), F_DUPFD_CLOEXEC, 0));
+    file_.reset(gzdopen(own.get(), "rb"));
     if (file_ == nullptr) fail("it cannot be opened");
+    own.release();
   }
 
   bool is_packed() const { return gzdirect(file_.get()) == 0; }
   /// Deflate packs by a factor of 1032 at most.
-  std::size_t most_bytes() const { return is_packed() ? size_ * 1032 : size_; }
+  std::size_t most_bytes() const { return source_.size() * (is_packed() ? 1032 : 1); }
 
   /// The number of bytes read, which is less than asked for only at the end.
   std::size_t read(void* to, std::size_t bytes) {
     const std::size_t count = gzfread(to, 1, bytes, file_.get());
+    source_.require_unchanged();
     int code = Z_OK;
     gzerror(file_.get(), &code);
     if (code == Z_BUF_ERROR) fail("the file is truncated: its gzip stream ends early");
@@ -43,7 +47,7 @@ class Stream {
   }
 
  private:
-  std::size_t size_;
+  const io::InputFile& source_;
   std::unique_ptr<gzFile_s, int (*)(gzFile)> file_;
 };
 
@@ -61,7 +65,8 @@ DType dtype_from(const std::array<std::uint8_t, 4>& magic) {
 }  // namespace
 
 Tensor io::read_idx(const std::string& path, bool maps) {
-  Stream stream(path);
+  const InputFile source(path);
+  Stream stream(source);
   const std::array<std::uint8_t, 4> magic = stream.word();
   const DType dtype = dtype_from(magic);
   Sizes sizes;
@@ -76,7 +81,7 @@ Tensor io::read_idx(const std::string& path, bool maps) {
   if (bytes > stream.most_bytes()) fail("the file is truncated: it is too short to hold {}", type);
   if (const std::size_t header = 4 * (1 + sizes.size());
       maps && width == 1 && !stream.is_packed() && header + bytes == stream.most_bytes()) {
-    const std::shared_ptr<const char> file = InputFile(path).map();
+    const std::shared_ptr<const char> file = source.map();
     return mapped_tensor(file, file.get() + header, dtype, sizes);
   }
   Tensor tensor = uninitialised(dtype, sizes);

@@ -83,6 +83,14 @@ std::string dump_json(const Json& json) {
   }
 }
 
+bool is_utf8(const std::string& text) {
+  try {
+    return !Json(text).dump().empty();
+  } catch (const Json::type_error&) {
+    return false;
+  }
+}
+
 const Json* optional_field(const Json& object, std::string_view key) {
   const Json::object_t& fields = as_object(object, "an entry");
   const auto found = fields.find(std::string(key));

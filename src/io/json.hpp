@@ -17,6 +17,7 @@ using Json = nlohmann::json;
 Json parse_json(std::string_view text);
 /// On one line. Throws if a string is not UTF-8.
 std::string dump_json(const Json& json);
+bool is_utf8(const std::string& text);
 /// On one line of ASCII, for people and their tools. What is not UTF-8 becomes U+FFFD.
 std::string show_json(const Json& json);
 

@@ -1,12 +1,16 @@
 // The readers that can leave their tensors in the file.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <string>
 
 #include "gradcut/tensor.hpp"
 
 namespace gradcut::io {
+
+/// A smaller file is read into memory, where it is safe from any change and quicker to use.
+inline constexpr std::size_t least_mapped_bytes = 16 << 20;
 
 // Their errors give the cause alone.
 std::map<std::string, Tensor> read_safetensors(const std::string& path, bool maps);

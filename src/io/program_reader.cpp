@@ -96,19 +96,47 @@ Tree<ir::Leaf> nest_from_json(const Json& json) {
   return Nest::map(std::move(entries));
 }
 
+/// Where a saved program has its weights, if it has any.
+std::string weights_file(const Json& program, const std::string& path) {
+  return flag_field(program, "interim") ? interim_path(path) : companion_path(path, program_pair);
+}
+
+/// Whether a graph refers to the weights file. It builds nothing, so the ops need not be known.
+bool has_weights(const Json& graph) {
+  const auto is_stored_source = [](const Json& source) {
+    const std::string role = text_field(source, "role");
+    return role == "parameter" || role == "buffer" ? !flag_field(source, "unset")
+                                                   : flag_field(source, "fixed");
+  };
+  const auto is_stored_attribute = [](const Json::object_t::value_type& attribute) {
+    const Json* block = optional_field(attribute.second, "block");
+    return block != nullptr ? has_weights(*block)
+                            : map_field(attribute.second, "tensor").contains("stored");
+  };
+  return std::ranges::any_of(as_array(field(graph, "inputs"), "inputs"), is_stored_source) ||
+         std::ranges::any_of(as_array(field(graph, "ops"), "ops"), [&](const Json& op) {
+           return std::ranges::any_of(map_field(op, "attributes"), is_stored_attribute);
+         });
+}
+
 /// The weights file, which is opened only if the program refers to it.
 class Weights {
  public:
-  explicit Weights(const std::string& program_path) : path_(weights_path(program_path)) {}
+  Weights(const InputFile& program, std::string path) : program_(program), path_(std::move(path)) {}
 
   Tensor get(const std::string& name) {
-    if (!tensors_) tensors_ = load_safetensors(path_);
+    if (!tensors_) {
+      tensors_ = load_safetensors(path_);
+      // A save replaces the program first, so if that is still there, these are its weights.
+      program_.require_not_replaced();
+    }
     const auto found = tensors_->find(name);
     if (found == tensors_->end()) fail("{} has no tensor named {}", path_, printable(name));
     return found->second;
   }
 
  private:
+  const InputFile& program_;
   std::string path_;
   std::optional<std::map<std::string, Tensor>> tensors_;
 };
@@ -118,8 +146,9 @@ class GraphReader {
   explicit GraphReader(Weights& weights) : weights_(weights), graph_(Graph::of(program_)) {}
 
   Program read(const Json& json) {
-    allow_fields(json, {"format", "version", "part", "random_streams", "bounds", "input_nests",
-                        "output_nests", "inputs", "ops", "updates", "outputs"});
+    allow_fields(json,
+                 {"format", "version", "interim", "metadata", "part", "random_streams", "bounds",
+                  "input_nests", "output_nests", "inputs", "ops", "updates", "outputs"});
     graph_.part = enum_field<Part>(json, "part", ir::part_names);
     graph_.counters.random_streams = count_field(json, "random_streams");
     for_each_entry(json, "inputs", [&](const Json& entry) { read_source(entry); });
@@ -134,6 +163,10 @@ class GraphReader {
     });
     append_in_order(graph_, std::move(nodes));
     read_interface(json);
+    if (const Json* metadata = optional_field(json, "metadata")) {
+      for (const auto& [key, text] : metadata_from_json(*metadata))
+        program_.set_metadata(key, text);
+    }
     return std::move(program_);
   }
 
@@ -287,10 +320,8 @@ void refuse_stray_symbols(const Graph& graph) {
   }
 }
 
-Program read_program(const std::string& path) {
-  InputFile file(path);
-  Weights weights(path);
-  const Json json = parse_json(file.read(0, file.size()));
+Json parse_program(const InputFile& file) {
+  Json json = parse_json(file.read(0, file.size()));
   if (!json.is_object() || !json.contains("format") || json["format"] != program_format) {
     fail(R"(it is not a gradcut program: it lacks "format": "{}")", program_format);
   }
@@ -299,6 +330,14 @@ Program read_program(const std::string& path) {
     fail("it has format version {}, but this release of gradcut reads version {}", version,
          program_version);
   }
+  return json;
+}
+
+Program read_program(const std::string& path) {
+  const InputFile file(path);
+  static_cast<void>(weights_path(path));  // it refuses the path of a weights file
+  const Json json = parse_program(file);
+  Weights weights(file, weights_file(json, path));
   Program program = GraphReader(weights).read(json);
   verify(program);
   refuse_stray_symbols(Graph::of(program));
@@ -307,6 +346,12 @@ Program read_program(const std::string& path) {
 
 }  // namespace
 }  // namespace io
+
+std::vector<std::string> io::weights_files_of(const std::string& program_path) {
+  const Json json = parse_program(InputFile(program_path));
+  if (!has_weights(json)) return {};
+  return {weights_file(json, program_path)};
+}
 
 Program io::load_json(const std::string& path) {
   return io::reading(path, [&] { return io::read_program(path); });

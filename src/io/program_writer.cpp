@@ -1,9 +1,10 @@
-#include <filesystem>
 #include "base/elements.hpp"
+#include "base/fail.hpp"
 #include "base/storage.hpp"
 #include "gradcut/io.hpp"
-#include "io/files.hpp"
+#include "io/file_pair.hpp"
 #include "io/program_format.hpp"
+#include "io/safetensors.hpp"
 #include "ir/attributes.hpp"
 #include "ir/print.hpp"
 
@@ -44,6 +45,15 @@ class ProgramWriter {
  public:
   explicit ProgramWriter(const Graph& top) : top_(top) {}
 
+  Json program_to_json() {
+    Json json = graph_to_json(top_);
+    if (!top_.metadata.empty()) json["metadata"] = metadata_to_json(top_.metadata);
+    return json;
+  }
+
+  std::map<std::string, Tensor> weights;
+
+ private:
   Json graph_to_json(const Graph& graph) {
     Json json = {{"part", word_for(graph.part, ir::part_names)},
                  {"inputs", Json::array()},
@@ -71,9 +81,6 @@ class ProgramWriter {
     return json;
   }
 
-  std::map<std::string, Tensor> weights;
-
- private:
   static Json value_to_json(const Graph& graph, ValueId id) {
     const ir::ValueInfo& value = graph.values[id];
     Json json = {{"name", value.name},
@@ -156,8 +163,8 @@ class ProgramWriter {
 std::string laid_out(const Json& program, std::string (*dump)(const Json&)) {
   std::string text =
       fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", program_format, program_version);
-  for (const char* key : {"part", "random_streams", "bounds", "input_nests", "output_nests",
-                          "inputs", "ops", "updates", "outputs"}) {
+  for (const char* key : {"interim", "metadata", "part", "random_streams", "bounds", "input_nests",
+                          "output_nests", "inputs", "ops", "updates", "outputs"}) {
     const Json* value = optional_field(program, key);
     if (value == nullptr) continue;
     const bool has_lines = value->is_array() && !value->empty();
@@ -172,29 +179,22 @@ std::string laid_out(const Json& program, std::string (*dump)(const Json&)) {
 }  // namespace io
 
 std::string io::json_text(const Program& program) {
-  return io::laid_out(
-      io::ProgramWriter(ir::Graph::of(program)).graph_to_json(ir::Graph::of(program)), show_json);
+  return laid_out(ProgramWriter(ir::Graph::of(program)).program_to_json(), show_json);
 }
 
 void io::save_json(const Program& program, const std::string& path) {
   verify(program);
-  io::ProgramWriter writer(ir::Graph::of(program));
-  const std::string text = io::laid_out(writer.graph_to_json(ir::Graph::of(program)), dump_json);
-  const std::string weights_path = io::weights_path(path);
-  if (std::error_code ignored; !writer.weights.empty() &&
-                               std::filesystem::exists(weights_path, ignored) &&
-                               !std::filesystem::exists(path, ignored)) {
-    fail(
-        "cannot save {}: its weights would replace {}, which is not a part of it: choose another "
-        "name",
-        path, weights_path);
-  }
-  // Both files are complete on the disk before either replaces an old one.
-  io::OutputFile json(path);
-  json.write(text);
-  json.finish();
-  if (!writer.weights.empty()) save_safetensors(writer.weights, weights_path);
-  json.commit();
+  ProgramWriter writer(ir::Graph::of(program));
+  Json json = writer.program_to_json();
+  FilePair::WriteCompanion write_weights;
+  if (!writer.weights.empty())
+    write_weights = [&](OutputFile& file) { write_safetensors(writer.weights, file); };
+  const auto text = [&](const std::string& weights) {
+    json.erase("interim");
+    set_unless_default(json, "interim", weights == interim_path(path));
+    return laid_out(json, dump_json);
+  };
+  FilePair(path, program_pair).save(text, write_weights);
 }
 
 }  // namespace gradcut

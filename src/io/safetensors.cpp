@@ -1,4 +1,6 @@
 // The safetensors format: an 8-byte length, a JSON header of that length, then the tensors' bytes.
+#include "io/safetensors.hpp"
+
 #include <algorithm>
 #include <bit>
 
@@ -25,9 +27,6 @@ std::string dtype_code(DType dtype) {
   for (char& c : code) c = c >= 'a' ? static_cast<char>(c - 'a' + 'A') : c;
   return is_byte_float(dtype) ? code.insert(2, "_") : code;
 }
-
-/// Most dtypes lie in memory as they do in the file, and need no checking.
-bool is_verbatim(DType dtype) { return dtype != boolean && element_bits(dtype) >= 8; }
 
 struct Entry {
   std::string name;
@@ -81,6 +80,8 @@ std::vector<Entry> read_header(const Json& header, std::size_t data_bytes) {
   return entries;
 }
 
+}  // namespace
+
 void write_safetensors(const Tensors& tensors, OutputFile& file) {
   // The widest dtypes come first, so that every tensor is aligned for a reader that maps the file.
   std::vector<const Tensors::value_type*> order;
@@ -111,10 +112,8 @@ void write_safetensors(const Tensors& tensors, OutputFile& file) {
   for (const auto* entry : order) file.write(to_bytes(entry->second));
 }
 
-}  // namespace
-
 Tensors read_safetensors(const std::string& path, bool maps) {
-  InputFile file(path);
+  const InputFile file(path);
   std::uint64_t header_bytes = 0;
   file.read(0, sizeof(header_bytes), &header_bytes);
   if (file.read(0, sizeof(header_bytes)) == "version ") {

@@ -28,6 +28,12 @@ std::string_view part(std::string_view bytes, Number at, Number count) {
   return bytes.substr(at, count);
 }
 
+/// The archive may be a mapped file, so its parts are copied before they are looked at.
+std::string copied_part(std::string_view archive, Number at, Number count) {
+  std::string buffer;
+  return std::string(stable_bytes(part(archive, at, count), buffer));
+}
+
 Number number_at(std::string_view bytes, Number at, std::size_t width) {
   Number number = 0;
   std::memcpy(&number, part(bytes, at, width).data(), width);
@@ -89,21 +95,25 @@ std::array<Number, 3> place_of(std::string_view listing, std::string_view extra)
 void for_each_zip_entry(std::string_view archive,
                         const std::function<void(std::string, std::string_view)>& visit) {
   if (!archive.starts_with("PK")) fail("it is not an .npz file: it is no zip archive");
-  const std::size_t end = archive.rfind(end_mark);
-  if (end == std::string_view::npos || archive.size() - end < 22)
+  // The directory's end lies before a comment of up to 64 kB.
+  const std::size_t tail_bytes = std::min<std::size_t>(archive.size(), 65 << 10);
+  const std::string tail = copied_part(archive, archive.size() - tail_bytes, tail_bytes);
+  const std::size_t end = tail.rfind(end_mark);
+  if (end == std::string::npos || tail.size() - end < 22)
     fail("the file is truncated: its zip directory is missing");
-  Number entries = number_at(archive, end + 10, 2);
-  Number at = number_at(archive, end + 16, 4);
-  if (end >= 20 && archive.substr(end - 20).starts_with(locator_mark)) {
-    const std::string_view long_end = part(archive, number_at(archive, end - 12, 8), 56);
+  Number entries = number_at(tail, end + 10, 2);
+  Number at = number_at(tail, end + 16, 4);
+  if (end >= 20 && part(tail, end - 20, 4) == locator_mark) {
+    const std::string long_end = copied_part(archive, number_at(tail, end - 12, 8), 56);
     entries = number_at(long_end, 32, 8);
     at = number_at(long_end, 48, 8);
   }
   for (; entries > 0; --entries) {
-    const std::string_view listing = part(archive, at, 46);
+    const std::string listing = copied_part(archive, at, 46);
     if (!listing.starts_with(listing_mark)) fail("its zip directory is damaged");
-    const std::string name(part(archive, at + 46, number_at(listing, 28, 2)));
-    const std::string_view extra = part(archive, at + 46 + name.size(), number_at(listing, 30, 2));
+    const std::string name = copied_part(archive, at + 46, number_at(listing, 28, 2));
+    const std::string extra =
+        copied_part(archive, at + 46 + name.size(), number_at(listing, 30, 2));
     at += 46 + name.size() + extra.size() + number_at(listing, 32, 2);
     if (name.ends_with('/')) continue;
 
@@ -111,11 +121,12 @@ void for_each_zip_entry(std::string_view archive,
     const Number method = number_at(listing, 10, 2);
     if ((number_at(listing, 8, 2) & 1) != 0 || (method != 0 && method != deflate_method))
       fail("{} is encrypted, or compressed by another method than deflate", printable(name));
-    const std::string_view entry = part(archive, offset, 30);
-    if (part(archive, offset + 30, number_at(entry, 26, 2)) != name)
+    const std::string entry = copied_part(archive, offset, 30);
+    if (copied_part(archive, offset + 30, number_at(entry, 26, 2)) != name)
       fail("its zip directory is damaged: it lists {}, which is not there", printable(name));
-    const std::string_view packed =
-        part(archive, offset + 30 + name.size() + number_at(entry, 28, 2), packed_size);
+    std::string buffer;
+    const std::string_view packed = stable_bytes(
+        part(archive, offset + 30 + name.size() + number_at(entry, 28, 2), packed_size), buffer);
     if (method != 0) require_memory(checked_mul<Number>(size, 2));  // the text grows by doubling
     const std::string unpacked = method == 0 ? "" : through_zlib(packed, size, false);
     const std::string_view bytes = method == 0 ? packed : unpacked;
@@ -123,7 +134,7 @@ void for_each_zip_entry(std::string_view archive,
       fail("{} is damaged: its checksum does not match", printable(name));
     visit(name, bytes);
   }
-  if (part(archive, at, 4) == listing_mark)
+  if (copied_part(archive, at, 4) == listing_mark)
     fail("its zip directory is damaged: it has more entries than it says");
 }
 

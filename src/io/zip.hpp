@@ -8,7 +8,7 @@
 
 namespace gradcut::io {
 
-/// Each entry is unpacked, and checked against its checksum.
+/// Each entry is unpacked, and checked against its checksum. The archive may be a mapped file.
 void for_each_zip_entry(std::string_view archive,
                         const std::function<void(std::string name, std::string_view bytes)>& visit);
 

@@ -4,10 +4,6 @@
 
 namespace gradcut::training {
 
-bool is_named(const std::vector<std::string>& patterns, const std::string& name) {
-  return detail::fits_weight(patterns, name, {});
-}
-
 bool is_named(const Program& program, const std::vector<std::string>& patterns,
               const std::string& name) {
   return detail::fits_weight(patterns, name, detail::weight_paths(program, name));
@@ -34,7 +30,7 @@ Values trainable(const Program& program, const std::vector<std::string>& frozen)
 void freeze_named(Program& program, const std::vector<std::string>& patterns) {
   check_patterns(program, patterns);
   for (const Value& parameter : program.parameters()) {
-    if (is_named(patterns, parameter.name())) program.freeze(parameter.name());
+    if (is_named(program, patterns, parameter.name())) program.freeze(parameter.name());
   }
 }
 

@@ -16,9 +16,9 @@ template <class... Args>
   throw Error(fmt::format(text, std::forward<Args>(args)...));
 }
 
-/// Whether a pattern fits the name, or a module that encloses it. `*` stands for anything.
-bool is_named(const std::vector<std::string>& patterns, const std::string& name);
-/// The same for a parameter of a program, whose module paths count too.
+/// Whether a pattern fits a parameter's name, one of its module paths, or a module that encloses
+/// it.
+/// `*` stands for anything.
 bool is_named(const Program& program, const std::vector<std::string>& patterns,
               const std::string& name);
 /// A parameter or buffer for a message, as in `encoder.query.weight (onnx::MatMul_71)`.

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
+#include "gradcut/detail/files.hpp"
 #include "gradcut/random.hpp"
 #include "train/common.hpp"
 
@@ -22,7 +22,7 @@ class TensorDataset final : public Dataset {
       if (tensor.sizes()[0] != first.sizes()[0])
         refuse("the data's {} has {} rows, but its {} has {}", name, tensor.sizes()[0], first_name,
                first.sizes()[0]);
-      tensor = tensor.to(Device()).contiguous();
+      tensor = detail::contiguous_on_host(tensor);
     }
   }
 
@@ -38,9 +38,7 @@ class TensorDataset final : public Dataset {
       // Filling a new tensor with zeros first would take as long again.
       const std::shared_ptr<std::byte[]> memory =
           std::make_unique_for_overwrite<std::byte[]>(bytes * rows.size());
-      const auto* const table = static_cast<const std::byte*>(tensor.device_data());
-      for (std::size_t i = 0; i < rows.size(); ++i)
-        std::memcpy(memory.get() + i * bytes, table + rows[i] * bytes, bytes);
+      detail::gather_rows(tensor, rows, memory.get());
       Sizes sizes = tensor.sizes();
       sizes[0] = std::ssize(rows);
       batch[name] = Tensor::borrow(memory.get(), tensor.dtype(), sizes, {}, memory);

@@ -95,11 +95,11 @@ void explain(const Error& error, const Program& model, const StepOptions& step,
   for (std::size_t i = 0; i < found.size(); ++i) {
     const std::optional<double> element = non_finite_in(found[i]);
     if (!element) continue;
-    // Where forward has no infinity, the first one of backward is the cause, and the NaN its effect.
+    // Where forward has no infinity, the first one of backward is the cause, and the NaN its
+    // effect.
     const bool is_forward_finite = rerun.first_op(model, StopAt::non_finite).empty();
     rerun.report(
-        model,
-        fmt::format("the gradient of {} has {}", gradients.parameters[i].name(), *element),
+        model, fmt::format("the gradient of {} has {}", gradients.parameters[i].name(), *element),
         rerun.first_op(joint, is_forward_finite ? StopAt::non_finite : stop_for(*element)));
   }
   if (std::string_view(error.what()).find(check_module) == std::string_view::npos) throw error;
@@ -121,8 +121,7 @@ std::vector<std::string> finite_state(const Program& program,
 void require_still_finite(const Program& program, const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     if (const std::optional<double> element = non_finite_in(program.state(name)))
-      refuse("{} has overflowed to {}: lower the rate, or scale the data", name,
-             *element);
+      refuse("{} has overflowed to {}: lower the rate, or scale the data", name, *element);
   }
 }
 

@@ -10,9 +10,9 @@ namespace gradcut::training {
 /// `what` names the check among the program's outputs.
 void require_finite(Program& program, const Values& values, const std::string& what);
 
-/// Runs the model again on the host. If its loss or a gradient is not finite, it throws an error that
-/// names the op, and otherwise `error`. `draws` is the number that the failed call had in the random
-/// sequence.
+/// Runs the model again on the host. If its loss or a gradient is not finite, it throws an error
+/// that names the op, and otherwise `error`. `draws` is the number that the failed call had in the
+/// random sequence.
 [[noreturn]] void explain(const Error& error, const Program& model, const StepOptions& step,
                           const std::vector<Tensor>& inputs, const Options& options,
                           std::uint64_t draws);

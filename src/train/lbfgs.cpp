@@ -186,12 +186,12 @@ std::map<std::string, Tensor> LBFGSSolver::state() const {
     Vector all;
     for (const Vector& vector : vectors) all.insert(all.end(), vector.begin(), vector.end());
     return tensor(all).reshape(
-{std::ssize(vectors), std::ssize(vectors.empty() ? direction_ : vectors[0])});
+        {std::ssize(vectors), std::ssize(vectors.empty() ? direction_ : vectors[0])});
   };
   std::map<std::string, Tensor> all{{"optimiser.moves", rows(moves_)},
-          {"optimiser.changes", rows(changes_)},
-          {"optimiser.last", rows({direction_, gradient_})},
-          {"optimiser.length", scalar(length_)}};
+                                    {"optimiser.changes", rows(changes_)},
+                                    {"optimiser.last", rows({direction_, gradient_})},
+                                    {"optimiser.length", scalar(length_)}};
   if (!master_.empty()) all["optimiser.master"] = rows({master_});
   return all;
 }

@@ -1,8 +1,9 @@
 // Choosing a learning rate by a few steps at each of several.
 //
-// An optimiser's default suits fresh weights. Trained ones are easily overshot, and that shows within
-// a few steps: the losses are higher than at a smaller rate. A short trial favours a larger rate than
-// a whole run does, so where the default loses, the choice is one rung below the trial's best.
+// An optimiser's default suits fresh weights. Trained ones are easily overshot, and that shows
+// within a few steps: the losses are higher than at a smaller rate. A short trial favours a larger
+// rate than a whole run does, so where the default loses, the choice is one rung below the trial's
+// best.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -17,7 +18,8 @@ namespace {
 constexpr int most_trials = 10;
 constexpr std::int64_t least_steps = 8;
 constexpr std::int64_t most_steps = 32;
-/// A smaller rate must win by this share of the loss, or noise on a plateau would slow a fresh model.
+/// A smaller rate must win by this share of the loss, or noise on a plateau would slow a fresh
+/// model.
 constexpr double margin = 0.02;
 
 /// The rungs are 1, 0.3, 0.1, 0.03 and so on times the first, in the digits that a user would type.
@@ -30,7 +32,8 @@ double rate_at(double first, int rung) {
   return rate;
 }
 
-/// The mean loss of the first steps, on copies of all that they change. It is infinite if they fail.
+/// The mean loss of the first steps, on copies of all that they change. It is infinite if they
+/// fail.
 double try_rate(Program program, const Data& data, TrainOptions options, double rate,
                 std::int64_t steps) {
   Values changed = training::trainable(program, options.step.freeze);
@@ -47,7 +50,8 @@ double try_rate(Program program, const Data& data, TrainOptions options, double 
   std::int64_t past_steps = 0;
   options.callbacks = {[&](const Progress& progress) {
     if (progress.event == Progress::Event::step)
-      of_this_epoch = progress.training.at("loss") * static_cast<double>(progress.step - past_steps);
+      of_this_epoch =
+          progress.training.at("loss") * static_cast<double>(progress.step - past_steps);
     if (progress.event == Progress::Event::epoch) {
       of_past_epochs += std::exchange(of_this_epoch, 0);
       past_steps = progress.step;
@@ -84,7 +88,8 @@ RateChoice choose_rate(const Program& program, const Data& data, const TrainOpti
                      .prefetch = options.prefetch,
                      .options = options.options};
   trial.step.average.reset();
-  // Each rank tries alone, since a rank that fails cannot tell the others, but no more rows at once.
+  // Each rank tries alone, since a rank that fails cannot tell the others, but no more rows at
+  // once.
   Cluster* const cluster = options.cluster.get();
   if (cluster != nullptr && trial.batch % cluster->size() == 0) {
     trial.batch /= cluster->size();

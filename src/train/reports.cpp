@@ -22,7 +22,8 @@ std::vector<std::string> names_in(const Metrics& metrics) {
 std::string listed(const Metrics& metrics) {
   std::string text;
   for (const std::string& name : names_in(metrics))
-    text += fmt::format("{}{} {:.4g}", text.empty() ? "" : ", ", detail::escaped(name), metrics.at(name));
+    text += fmt::format("{}{} {:.4g}", text.empty() ? "" : ", ", detail::escaped(name),
+                        metrics.at(name));
   return text;
 }
 

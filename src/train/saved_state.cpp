@@ -105,7 +105,8 @@ void load_state(const Tensors& own, const Tensors& saved, const std::set<std::st
   for (const auto& [name, tensor] : own) {
     const auto found = saved.find(name);
     if (found != saved.end() && !fits(found->second, tensor, name))
-      refuse("its {} is {}, but the program's is {}", name, type_of(found->second), type_of(tensor));
+      refuse("its {} is {}, but the program's is {}", name, type_of(found->second),
+             type_of(tensor));
     if (found != saved.end() || is_optional(name)) continue;
     if (saved.contains(frozen_name(name))) refuse("{} was frozen then, but is trained now", name);
     refuse("it has no {}, so it is of another model or optimiser", name);

@@ -41,8 +41,8 @@ class FrozenWeights {
   std::map<std::string, Weight> weights_;
 };
 
-/// Copies each tensor from the one of its name in a checkpoint. It throws, and copies nothing, if the
-/// checkpoint lacks one, or has state that belongs neither here nor `elsewhere`.
+/// Copies each tensor from the one of its name in a checkpoint. It throws, and copies nothing, if
+/// the checkpoint lacks one, or has state that belongs neither here nor `elsewhere`.
 void load_state(const Tensors& own, const Tensors& saved, const std::set<std::string>& elsewhere);
 
 }  // namespace gradcut::training

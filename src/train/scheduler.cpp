@@ -45,8 +45,8 @@ bool higher_is_better(const std::string& metric) {
     return std::ranges::any_of(list, [&](const char* any) { return words.contains(any); });
   };
   return !has_any({"loss", "error", "err", "neg", "negative"}) &&
-         has_any({"accuracy", "acc", "top1", "top5", "f1", "auc", "auroc", "precision", "recall", "iou",
-                  "miou", "dice", "r2", "psnr", "ssim", "bleu", "ndcg", "mrr", "reward"});
+         has_any({"accuracy", "acc", "top1", "top5", "f1", "auc", "auroc", "precision", "recall",
+                  "iou", "miou", "dice", "r2", "psnr", "ssim", "bleu", "ndcg", "mrr", "reward"});
 }
 
 Scheduler::Scheduler(const Schedule& schedule, std::int64_t steps)

@@ -85,8 +85,8 @@ class ProgramStepper final : public Stepper {
     const Value loss = program.outputs()[0];
     require_finite(program, {loss}, "loss");
     const Value weight = is_weighted_ ? weight_of(program) : Value();
-    Gradients gradients = append_gradients(program, loss, options.step,
-                                           scale_ ? scale_->declare(program) : Value());
+    Gradients gradients =
+        append_gradients(program, loss, options.step, scale_ ? scale_->declare(program) : Value());
     for (std::size_t i = 0; i < gradients.values.size(); ++i) {
       trained_.push_back(gradients.parameters[i].name());
       gradients.values[i] = reshape(gradients.values[i], gradients.parameters[i].shape());
@@ -269,8 +269,9 @@ class ProgramStepper final : public Stepper {
     if (owners_.empty()) return holder.state(moment_name(moment, parameter));
     const int owner = owners_.at(parameter);
     const Tensor weight = model_.state(parameter);
-    Tensor tensor = owner == options_.cluster->rank() ? holder.state(moment_name(moment, parameter))
-                                                      : zeros(weight.sizes(), master_dtype(weight.dtype()));
+    Tensor tensor = owner == options_.cluster->rank()
+                        ? holder.state(moment_name(moment, parameter))
+                        : zeros(weight.sizes(), master_dtype(weight.dtype()));
     broadcast(*options_.cluster, tensor, owner);
     return tensor;
   }

@@ -262,7 +262,8 @@ class Run {
     at_.of_epoch = tally_.empty();
     const double metric =
         (validation_ != nullptr ? progress_.validation : progress_.training).at(options_.monitor);
-    const double less_is_better = options_.maximise.value_or(higher_is_better(options_.monitor)) ? -metric : metric;
+    const double less_is_better =
+        options_.maximise.value_or(higher_is_better(options_.monitor)) ? -metric : metric;
     scheduler_.observe(less_is_better);
     if (!(less_is_better < at_.best_metric)) return;
     at_.best_metric = less_is_better;

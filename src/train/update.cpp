@@ -238,7 +238,7 @@ class UpdateBuilder {
 }  // namespace
 
 Gradients append_gradients(Program& program, const Value& loss, const StepOptions& options,
- const Value& scale) {
+                           const Value& scale) {
   if (loss.rank() != 0) {
     refuse("the loss {} must be a scalar, not {}: take its mean or its sum", loss.name(),
            to_string(loss.type()));
@@ -267,7 +267,8 @@ void append_update(Program& program, Gradients gradients, const Optimiser& optim
   std::visit([&](const auto& kind) { builder.append(kind, owns); }, optimiser);
 }
 
-std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options, DType weight) {
+std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options,
+                                    DType weight) {
   std::vector<std::string> moments;
   if (const auto* sgd = std::get_if<SGD>(&optimiser)) {
     if (sgd->momentum != 0) moments = {"velocity"};

@@ -13,18 +13,18 @@ using onnx::make_node;
 onnx::Model network(const std::string& layer, const std::string& last, const std::string& output) {
   gc::Random random(0);
   onnx::Model model = onnx::make_model(
-      onnx::make_graph("g",
-                       {make_node("MatMul", {"x", "body.weight"}, {"h"}, {}, "/body/MatMul"),
-                        make_node("Tanh", {"h"}, {"features"}),
-                        make_node("MatMul", {"features", layer + ".weight"}, {"product"}, {},
-                                  "/" + layer + "/MatMul"),
-                        make_node("Add", {layer + ".bias", "product"}, {"z"}),
-                        make_node(last, {"z"}, {output})},
-                       {onnx::make_value_info("x", gc::f32, {"batch", 4})},
-                       {onnx::make_value_info(output, gc::f32, {"batch", 3})},
-                       {onnx::make_tensor("body.weight", random.normal({4, 6})),
-                        onnx::make_tensor(layer + ".weight", random.normal({6, 3})),
-                        onnx::make_tensor(layer + ".bias", random.normal({3}))}),
+      onnx::make_graph(
+          "g",
+          {make_node("MatMul", {"x", "body.weight"}, {"h"}, {}, "/body/MatMul"),
+           make_node("Tanh", {"h"}, {"features"}),
+           make_node("MatMul", {"features", layer + ".weight"}, {"product"}, {},
+                     "/" + layer + "/MatMul"),
+           make_node("Add", {layer + ".bias", "product"}, {"z"}), make_node(last, {"z"}, {output})},
+          {onnx::make_value_info("x", gc::f32, {"batch", 4})},
+          {onnx::make_value_info(output, gc::f32, {"batch", 3})},
+          {onnx::make_tensor("body.weight", random.normal({4, 6})),
+           onnx::make_tensor(layer + ".weight", random.normal({6, 3})),
+           onnx::make_tensor(layer + ".bias", random.normal({3}))}),
       {{"", 11}});
   model.metadata.push_back({"license", "MIT"});
   return model;
@@ -41,7 +41,8 @@ gc::Program with_head(onnx::Model model, const gc::HeadOptions& options, const g
   CHECK(std::ranges::is_permutation(names_of(result.parameters()), names_of(program.parameters())));
   CHECK(model.graph.initialisers.size() == result.parameters().size());
   CHECK(names_of(result.outputs()) == names_of(program.outputs()));
-  CHECK(distance(gc::Function(result).eval(inputs)[0], gc::Function(program).eval(inputs)[0]) < 1e-6);
+  CHECK(distance(gc::Function(result).eval(inputs)[0], gc::Function(program).eval(inputs)[0]) <
+        1e-6);
   return result;
 }
 
@@ -90,7 +91,8 @@ TEST_CASE("a head pools the tokens that are not masked, or an image, in any opse
   for (const std::int64_t opset : {9, 12, 13, 18, 21}) {
     const auto encoder = [&](const gc::Shape& shape, bool has_mask) {
       std::vector inputs{onnx::make_value_info("x", gc::f32, shape)};
-      if (has_mask) inputs.push_back(onnx::make_value_info("attention_mask", gc::i64, {"batch", "tokens"}));
+      if (has_mask)
+        inputs.push_back(onnx::make_value_info("attention_mask", gc::i64, {"batch", "tokens"}));
       return onnx::make_model(onnx::make_graph("g", {make_node("Identity", {"x"}, {"y"})}, inputs,
                                                {onnx::make_value_info("y", gc::f32, shape)}),
                               {{"", opset}});
@@ -102,10 +104,12 @@ TEST_CASE("a head pools the tokens that are not masked, or an image, in any opse
     };
     const gc::Tensor x = floats({1, 2, 9}, {1, 3, 1});
     const onnx::Model masked = encoder({"batch", "tokens", 1}, true);
-    CHECK(pooled(masked, {{"x", floats({1, 2, INFINITY}, {1, 3, 1})}, {"attention_mask", mask}}) == Numbers{1.5});
+    CHECK(pooled(masked, {{"x", floats({1, 2, INFINITY}, {1, 3, 1})}, {"attention_mask", mask}}) ==
+          Numbers{1.5});
     CHECK(pooled(masked, {{"x", x}, {"attention_mask", mask}}, false) == Numbers{1, 2, 9});
     CHECK(pooled(encoder({"batch", "tokens", 1}, false), {{"x", x}}) == Numbers{4});
-    CHECK(pooled(encoder({"batch", 1, "height", 1}, false), {{"x", x.reshape({1, 1, 3, 1})}}) == Numbers{4});
+    CHECK(pooled(encoder({"batch", 1, "height", 1}, false), {{"x", x.reshape({1, 1, 3, 1})}}) ==
+          Numbers{4});
   }
 }
 
@@ -125,7 +129,8 @@ TEST_CASE("a head replaces a last layer that is quantised, or is a convolution")
 
   const onnx::Model convolutional = onnx::make_model(
       onnx::make_graph("g",
-                       {make_node("Conv", {"x", "w"}, {"map"}), make_node("GlobalAveragePool", {"map"}, {"mean"}),
+                       {make_node("Conv", {"x", "w"}, {"map"}),
+                        make_node("GlobalAveragePool", {"map"}, {"mean"}),
                         make_node("Flatten", {"mean"}, {"scores"})},
                        {onnx::make_value_info("x", gc::f32, {"batch", 4, 2, 2})},
                        {onnx::make_value_info("scores", gc::f32, {"batch", 3})},

@@ -11,7 +11,8 @@ struct Files {
 
   /// Returns the lines that it said.
   std::string tune(gc::FineTuneOptions options, const std::string& model = "model.onnx",
-                   const std::string& output = "out.onnx", const std::string& data = "data.npz") const {
+                   const std::string& output = "out.onnx",
+                   const std::string& data = "data.npz") const {
     if (!options.loss) options.loss = "cross_entropy";
     std::string said;
     gc::fine_tune(folder / model, {folder / data}, folder / output, options,
@@ -38,7 +39,10 @@ TEST_CASE("the table has each option once") {
     CHECK(flags.insert(option.flag()).second);
     std::visit(
         [&](auto field) {
-          CHECK(fields.emplace(reinterpret_cast<const char*>(&(options.*field)), sizeof(options.*field)).second);
+          CHECK(
+              fields
+                  .emplace(reinterpret_cast<const char*>(&(options.*field)), sizeof(options.*field))
+                  .second);
         },
         option.field);
   }
@@ -59,8 +63,14 @@ TEST_CASE_FIXTURE(Files, "with no rate it says which it chose, and that rate giv
 }
 
 TEST_CASE_FIXTURE(Files, "resuming takes the options of the checkpoint, and refuses others") {
-  gc::FineTuneOptions options{.freeze = {"last.*"}, .lora = 2, .epochs = 4, .batch = 10, .seed = 3,
-                              .optimiser = "sgd", .rate = 0.3, .momentum = 0.5};
+  gc::FineTuneOptions options{.freeze = {"last.*"},
+                              .lora = 2,
+                              .epochs = 4,
+                              .batch = 10,
+                              .seed = 3,
+                              .optimiser = "sgd",
+                              .rate = 0.3,
+                              .momentum = 0.5};
   tune(options, "model.onnx", "straight.onnx");
   options.epochs = 2;
   options.checkpoint = folder / "run";
@@ -77,12 +87,17 @@ TEST_CASE_FIXTURE(Files, "resuming takes the options of the checkpoint, and refu
   refuses({.clip_norm = 1}, {"had no --clip-norm"});
   refuses({.schedule = "cosine"}, {"had --schedule constant"});
   refuses({.loss = "mse"}, {"had --loss cross_entropy"});
-  CHECK(contains(tune({.lora_alpha = 4, .epochs = 4, .checkpoint = folder / "run", .resume = true, .rate = 0.3}),
+  CHECK(contains(tune({.lora_alpha = 4,
+                       .epochs = 4,
+                       .checkpoint = folder / "run",
+                       .resume = true,
+                       .rate = 0.3}),
                  "resumes after step 14"));
   CHECK((folder.read("out.onnx") == folder.read("straight.onnx")));
 }
 
-TEST_CASE_FIXTURE(Files, "a checkpoint refuses another model, but takes the one that its run wrote") {
+TEST_CASE_FIXTURE(Files,
+                  "a checkpoint refuses another model, but takes the one that its run wrote") {
   gc::FineTuneOptions options{.checkpoint = folder / "run", .resume = true};
   tune(options, "model.onnx", "model.onnx");
   options.epochs = 2;
@@ -123,7 +138,8 @@ TEST_CASE_FIXTURE(Files, "the scale travels with the model, through JSON too") {
 TEST_CASE_FIXTURE(Files, "a new head trains though all is frozen, in a file of either kind") {
   gc::save(problem.model, folder / "model.json");
   for (const std::string kind : {".onnx", ".json"}) {
-    const std::string said = tune({.freeze = {"*"}, .head = 3, .epochs = 20, .rate = 0.05}, "model" + kind, "out" + kind);
+    const std::string said = tune({.freeze = {"*"}, .head = 3, .epochs = 20, .rate = 0.05},
+                                  "model" + kind, "out" + kind);
     CHECK_MESSAGE(contains(said, "replaces the last layer, last.weight"), said);
     const gc::Program tuned = gc::load(folder / ("out" + kind));
     CHECK_FALSE(tuned.has_value("last.weight"));
@@ -132,7 +148,8 @@ TEST_CASE_FIXTURE(Files, "a new head trains though all is frozen, in a file of e
   }
 }
 
-TEST_CASE_FIXTURE(Files, "labels for each token get a head for each token, and validation may be longer") {
+TEST_CASE_FIXTURE(Files,
+                  "labels for each token get a head for each token, and validation may be longer") {
   gc::Random random(0);
   gc::Program encoder;
   encoder.output("states", gc::gather(encoder.parameter("words", random.normal({4, 8})),
@@ -142,9 +159,13 @@ TEST_CASE_FIXTURE(Files, "labels for each token get a head for each token, and v
     const gc::Tensor ids = random.integers({16, tokens}, 0, 4);
     gc::save_tensors({{"ids", ids}, {"labels", ids}}, folder / (std::to_string(tokens) + ".npz"));
   }
-  const gc::History history = gc::fine_tune(
-      folder / "encoder.onnx", {folder / "5.npz"}, folder / "out.onnx",
-      {.loss = "cross_entropy", .head = 4, .epochs = 30, .validation = {folder / "7.npz"}, .rate = 0.05});
+  const gc::History history =
+      gc::fine_tune(folder / "encoder.onnx", {folder / "5.npz"}, folder / "out.onnx",
+                    {.loss = "cross_entropy",
+                     .head = 4,
+                     .epochs = 30,
+                     .validation = {folder / "7.npz"},
+                     .rate = 0.05});
   CHECK(history.records.back().validation.at("accuracy") == 1);
 }
 
@@ -154,9 +175,9 @@ TEST_CASE_FIXTURE(Files, "a finished run is written, though its checkpoint canno
     std::filesystem::remove(folder / "gone");
     return true;
   };
-  const gc::History history =
-      gc::fine_tune(folder / "model.onnx", {folder / "data.npz"}, folder / "out.onnx",
-                    {.loss = "cross_entropy", .checkpoint = folder / "gone/run"}, {.callbacks = {remove_folder}});
+  const gc::History history = gc::fine_tune(
+      folder / "model.onnx", {folder / "data.npz"}, folder / "out.onnx",
+      {.loss = "cross_entropy", .checkpoint = folder / "gone/run"}, {.callbacks = {remove_folder}});
   CHECK(contains(history.checkpoint_error, "cannot write"));
   CHECK(loss_of("out.onnx") < loss_of("model.onnx"));
 }

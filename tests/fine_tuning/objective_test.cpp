@@ -12,7 +12,8 @@ gc::Program model_of(const gc::Sizes& sizes, const Layer& last = std::identity()
   gc::Program model;
   gc::Shape shape = gc::to_shape(sizes);
   shape[0] = gc::Dim("batch");
-  model.output("y", last(model.input("x", gc::f32, shape) * model.parameter("weight", gc::scalar(1.0F))));
+  model.output(
+      "y", last(model.input("x", gc::f32, shape) * model.parameter("weight", gc::scalar(1.0F))));
   return model;
 }
 
@@ -65,7 +66,8 @@ TEST_CASE("a final sigmoid is left out for binary cross-entropy, behind any cast
            [](const gc::Value& z) { return gc::squeeze(gc::unsqueeze(gc::sigmoid(z), {1}), {1}); },
            [](const gc::Value& z) { return gc::transpose(gc::sigmoid(gc::transpose(z))); },
            [](const gc::Value& z) {
-             return gc::concat({gc::sigmoid(gc::slice(z, 1, 0, 1)), gc::slice(gc::sigmoid(z), 1, 1, 2)}, 1);
+             return gc::concat(
+                 {gc::sigmoid(gc::slice(z, 1, 0, 1)), gc::slice(gc::sigmoid(z), 1, 1, 2)}, 1);
            },
            [](const gc::Value& z) {
              return in_chunks(z, [](const gc::Value& chunk) { return gc::sigmoid(chunk); });
@@ -136,11 +138,12 @@ TEST_CASE("next_token obeys labels, and padding on either side changes nothing")
   CHECK(metrics_of(language_model(false), {{"input_ids", tokens}}, "next_token").at("loss") ==
         near((losses[0] + losses[1] + losses[2]) / 3));
 
-  const gc::Tensor padded = ints({0, 0, 1, 2, 3, 4, 6, 1, 2, 3, 4, 6, 1, 2, 3, 4, 5, 5}).reshape({3, 6});
-  const gc::Tensor mask = ints({0, 0, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 0}).reshape({3, 6});
-  const gc::Tensor labels = evaluate({padded}, [](const Values& in) {
-    return gc::where(in[0] == 2, -100, in[0]);
-  });
+  const gc::Tensor padded =
+      ints({0, 0, 1, 2, 3, 4, 6, 1, 2, 3, 4, 6, 1, 2, 3, 4, 5, 5}).reshape({3, 6});
+  const gc::Tensor mask =
+      ints({0, 0, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 1, 1, 1, 1, 0, 0}).reshape({3, 6});
+  const gc::Tensor labels =
+      evaluate({padded}, [](const Values& in) { return gc::where(in[0] == 2, -100, in[0]); });
   for (const bool takes_mask : {true, false}) {
     gc::Batch data{{"input_ids", padded}, {"attention_mask", mask}};
     CHECK(metrics_of(language_model(takes_mask), data, "next_token").at("loss") ==
@@ -153,8 +156,10 @@ TEST_CASE("next_token obeys labels, and padding on either side changes nothing")
 
 TEST_CASE("targets that are out of range are named before any call, with a hint") {
   const gc::Tensor x = gc::zeros({3, 3});
-  const auto refuses = [](const gc::Tensor& input, const gc::Tensor& labels, const std::string& loss,
-                          const Names& words) { check_error([&] { loss_of(input, labels, loss); }, words); };
+  const auto refuses = [](const gc::Tensor& input, const gc::Tensor& labels,
+                          const std::string& loss, const Names& words) {
+    check_error([&] { loss_of(input, labels, loss); }, words);
+  };
   refuses(x, ints({1, 2, 3}), "cross_entropy", {"from 1 to 3", "0 to 2", "subtract 1"});
   refuses(x, ints({0, 2, 7}), "cross_entropy", {"from 0 to 7", "--head"});
   refuses(x, ints({0, -1, 2}), "cross_entropy", {"must be -100"});
@@ -169,7 +174,8 @@ TEST_CASE("data is scaled before it is narrowed, and a scalar serves every row")
   gc::Program model;
   const gc::Value x = model.input("x", gc::f16, {"batch", 1});
   model.output("y", x * gc::cast(model.input("factor", gc::u8, {}), gc::f16));
-  gc::Batch data{{"x", floats({0x1p20F, 0x1p21F})}, {"factor", gc::scalar(300)}, {"labels", floats({0, 0})}};
+  gc::Batch data{
+      {"x", floats({0x1p20F, 0x1p21F})}, {"factor", gc::scalar(300)}, {"labels", floats({0, 0})}};
   const auto loss = [&] {
     const gc::Objective objective = gc::make_objective(
         model, gc::map_data(model, data, gc::TargetUse::required, {.scale = 0x1p-12}), {"mse"});

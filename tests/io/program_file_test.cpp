@@ -201,3 +201,39 @@ TEST_CASE("a block that claims more elements than its operand has is refused at 
   check_error([&] { gc::Function(program).run({floats({1, 2})}); },
               {"fused", "f32[1000000]", "f32[2]"});
 }
+
+TEST_CASE("metadata of any bytes is saved with a program") {
+  const TemporaryFolder folder;
+  gc::Program program;
+  program.output("y", -program.input("x", gc::f32, {1}));
+  gc::save(program, folder / "model.json");
+  CHECK_FALSE(contains(folder.read("model.json"), "metadata"));
+  program.set_metadata("licence", "CC0\n\"libre\" \xC3\xA9");
+  program.set_metadata("classes", std::string("caf\xE9\0", 5));
+  program.set_metadata("\xFF", "a key that is not UTF-8");
+  program.set_metadata("\\xff", "a key that looks the same");
+  gc::save(program, folder / "model.json");
+  CHECK(contains(folder.read("model.json"), R"("licence":"CC0\n)"));
+  CHECK(gc::load(folder / "model.json").metadata() == program.metadata());
+  for (const std::string digits : {"f", "0x", "-1"}) {
+    check_refused(
+        R"("version": 1)",
+        R"("version": 1, "metadata": {"a": {"key_hex": "61", "text_hex": ")" + digits + "\"}}",
+        {"text_hex", "hexadecimal"});
+  }
+  check_refused(R"("version": 1)", R"("version": 1, "metadata": {"a": 1})",
+                {"metadata a", "a string"});
+}
+
+TEST_CASE("a program whose weights are all constants, even in a block, can replace itself") {
+  const TemporaryFolder folder;
+  gc::Program program;
+  const gc::Value x = program.input("x", gc::f32, {20});
+  const gc::Value go = program.input("go", gc::boolean, {});
+  program.output("y",
+                 gc::cond(
+                     go, [&] { return x * program.constant(gc::Random(0).uniform({20}, 0, 1)); },
+                     [&] { return -x; }));
+  for (int i = 0; i < 2; ++i) gc::save(program, folder / "model.json");
+  CHECK(folder.files() == Names{"model.json", "model.safetensors"});
+}

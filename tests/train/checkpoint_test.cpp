@@ -7,7 +7,9 @@ namespace {
 
 using Event = gc::Progress::Event;
 
-gc::Program adapted(const Problem& problem) { return gc::add_lora(problem.objective(), {.rank = 2}); }
+gc::Program adapted(const Problem& problem) {
+  return gc::add_lora(problem.objective(), {.rank = 2});
+}
 
 }  // namespace
 
@@ -54,7 +56,8 @@ TEST_CASE("a frozen weight that the host changes during the run is kept") {
 TEST_CASE("a checkpoint refuses other data, other validation data and another optimiser") {
   const TemporaryFolder folder;
   const Problem problem(40);
-  gc::TrainOptions options{.validation = problem.data(), .checkpoint = folder / "run", .resume = true};
+  gc::TrainOptions options{
+      .validation = problem.data(), .checkpoint = folder / "run", .resume = true};
   gc::train(problem.objective(), problem.data(), options);
   const Problem other(40);
   gc::Tensor(other.tensors.at("x")).write<float>()[123] += 1;
@@ -75,10 +78,12 @@ TEST_CASE("16-bit weights resume to the same bits") {
     return gc::onnx::import_model(gc::onnx::read_model(folder / "model.onnx"), {.floats = gc::f16})
         .program;
   };
-  for (const gc::Optimiser& optimiser : {gc::Optimiser(gc::Adam{}), gc::Optimiser(gc::LBFGS{.iterations = 2})}) {
+  for (const gc::Optimiser& optimiser :
+       {gc::Optimiser(gc::Adam{}), gc::Optimiser(gc::LBFGS{.iterations = 2})}) {
     const gc::Program straight = halved();
     gc::train(straight, problem.data(), {.optimiser = optimiser, .epochs = 4});
-    gc::TrainOptions options{.optimiser = optimiser, .epochs = 2, .checkpoint = folder / "run", .resume = true};
+    gc::TrainOptions options{
+        .optimiser = optimiser, .epochs = 2, .checkpoint = folder / "run", .resume = true};
     gc::train(halved(), problem.data(), options);
     options.epochs = 4;
     const gc::Program resumed = halved();
@@ -100,8 +105,11 @@ TEST_CASE("a checkpoint is written by the clock or by steps, and at the end, but
       return std::filesystem::remove(folder / "run");
     };
     gc::train(problem.objective(), problem.data(),
-              {.epochs = 9, .checkpoint = folder / "run", .checkpoint_every = every,
-               .callbacks = {look}, .checkpoint_seconds = seconds});
+              {.epochs = 9,
+               .checkpoint = folder / "run",
+               .checkpoint_every = every,
+               .callbacks = {look},
+               .checkpoint_seconds = seconds});
     return steps;
   };
   CHECK(saved_steps(3600, {}) == gc::Ints{9});
@@ -117,7 +125,8 @@ TEST_CASE("a finished run ends with its best weights, though its checkpoint cann
   gc::train(expected, problem.data(), options);
 
   options.checkpoint = folder / "gone/run";
-  check_error([&] { gc::train(problem.objective(), problem.data(), options); }, {"folder is missing"});
+  check_error([&] { gc::train(problem.objective(), problem.data(), options); },
+              {"folder is missing"});
   std::filesystem::create_directory(folder / "gone");
   options.callbacks = {[&](const gc::Progress& progress) {
     if (progress.event == Event::step) std::filesystem::remove(folder / "gone");

@@ -1,4 +1,5 @@
-// 16-bit weights, gradients that are not finite, the direction of metrics, and the choice of a rate.
+// 16-bit weights, gradients that are not finite, the direction of metrics, and the choice of a
+// rate.
 #include <cmath>
 
 #include "support/training.hpp"
@@ -17,7 +18,8 @@ gc::Program slope_of(gc::DType dtype, double start = 1) {
 /// The gradient of the norm of a row of zeros is NaN, though its loss is finite.
 gc::Program norms() {
   gc::Program program;
-  const gc::Value h = program.input("x", gc::f32, {"batch", 2}) * program.parameter("w", floats({1, 1}));
+  const gc::Value h =
+      program.input("x", gc::f32, {"batch", 2}) * program.parameter("w", floats({1, 1}));
   program.output("loss", gc::mean(gc::sqrt(gc::sum(h * h, {1}))));
   return program;
 }
@@ -40,7 +42,8 @@ TEST_CASE("16-bit weights take the steps of float32 ones, however small each is"
       }
       CHECK(wide.state("w").item() < 0.995);
       CHECK(distance(narrow.state("optimiser.master.w"), wide.state("w")) < 1e-6);
-      CHECK(distance(narrow.state("optimiser.average.w"), wide.state("optimiser.average.w")) < 1e-6);
+      CHECK(distance(narrow.state("optimiser.average.w"), wide.state("optimiser.average.w")) <
+            1e-6);
       CHECK(same_bits(narrow.state("w"), wide.state("w").to(dtype)));
     }
   }
@@ -66,7 +69,9 @@ TEST_CASE("in train, a float16 gradient neither vanishes nor overflows, and no s
     for (const float slope : {0x1p-30F, 1.0F, 0x1p20F}) {
       const gc::Program program = slope_of(gc::f16);
       gc::train(program, gc::dataset({{"x", floats({slope, slope})}}),
-                {.optimiser = gc::SGD{.rate = 0.25 / slope}, .batch = 2 / accumulate, .accumulate = accumulate});
+                {.optimiser = gc::SGD{.rate = 0.25 / slope},
+                 .batch = 2 / accumulate,
+                 .accumulate = accumulate});
       CHECK(program.state("w").item() == 0.75);
     }
   }
@@ -75,8 +80,10 @@ TEST_CASE("in train, a float16 gradient neither vanishes nor overflows, and no s
 TEST_CASE("a gradient that is not finite stops train, names its op, and changes nothing") {
   const gc::Data rows = gc::dataset({{"x", floats({3, 4, 0, 0}, {2, 2})}});
   const TemporaryFolder folder;
-  for (gc::TrainOptions options : std::vector<gc::TrainOptions>{
-           {}, {.optimiser = gc::LBFGS{}}, {.step = {.clip_norm = 1}}, {.batch = 1, .accumulate = 2}}) {
+  for (gc::TrainOptions options : std::vector<gc::TrainOptions>{{},
+                                                                {.optimiser = gc::LBFGS{}},
+                                                                {.step = {.clip_norm = 1}},
+                                                                {.batch = 1, .accumulate = 2}}) {
     const gc::Program program = norms();
     options.checkpoint = folder / "run";
     check_error([&] { gc::train(program, rows, options); },
@@ -136,12 +143,13 @@ TEST_CASE("a trained model that the default rate would harm gets a smaller one")
   gc::Random random(0);
   const gc::Tensor x = random.normal({256, 64}, 10);
   const gc::Tensor right = random.normal({64}, 0.01);
-  const gc::Tensor y = evaluate({x, right}, [](const Values& in) { return gc::matmul(in[0], in[1]); });
+  const gc::Tensor y =
+      evaluate({x, right}, [](const Values& in) { return gc::matmul(in[0], in[1]); });
   const gc::Data rows = gc::dataset({{"x", x}, {"y", y}});
   const auto nearly_right = [&] {
     gc::Program program;
-    const gc::Value w = program.parameter(
-        "w", evaluate({right}, [](const Values& in) { return in[0] * 1.01; }));
+    const gc::Value w =
+        program.parameter("w", evaluate({right}, [](const Values& in) { return in[0] * 1.01; }));
     program.output("loss", gc::mse_loss(gc::matmul(program.input("x", gc::f32, {"batch", 64}), w),
                                         program.input("y", gc::f32, {"batch"})));
     return program;
@@ -155,7 +163,9 @@ TEST_CASE("a trained model that the default rate would harm gets a smaller one")
   CHECK(loss_after(gc::Adam{}) > first);
   CHECK(loss_after(gc::Adam{.rate = gc::choose_rate(nearly_right(), rows, {.epochs = 2}).rate}) <
         first / 2);
-  CHECK(loss_after(gc::SGD{
-            .rate = gc::choose_rate(nearly_right(), rows, {.optimiser = gc::SGD{}, .epochs = 2}).rate}) <
-        first / 2);
+  CHECK(
+      loss_after(gc::SGD{
+          .rate =
+              gc::choose_rate(nearly_right(), rows, {.optimiser = gc::SGD{}, .epochs = 2}).rate}) <
+      first / 2);
 }

@@ -201,14 +201,19 @@ struct Model {
   std::string unknown;
 };
 
-/// The file and its external data are mapped, so they must not be written over while the model
-/// lives; `write_model` replaces them safely. External data must lie within the model's folder.
+/// The model holds a private copy of the file and its external data, so no later change to them
+/// reaches it. External data must lie within the model's folder.
 Model read_model(const std::string& path);
+/// The same without the copy, for a model that is imported at once and not written back. Large
+/// tensors stay in the file: `to_tensor` and `write_model` read them there, and throw if it has
+/// changed. Reading their `raw` directly is not checked.
+Model map_model(const std::string& path);
 
 /// By default, tensors of 1 kB and more go into `<path>.data` if any came from external data, or if
 /// the model would pass protobuf's limit of 2 GB.
 enum class ExternalData : std::uint8_t { automatic, always, never };
-/// The file is the old one or the new one, and whole.
+/// The file and its data change as one. It refuses to replace a `<path>.data` that is not a part of
+/// the model at `path`, or that another model in the folder reads too.
 void write_model(const Model& model, const std::string& path,
                  ExternalData external = ExternalData::automatic);
 

@@ -30,6 +30,7 @@ sources += files(
   'weights/ties.cpp',
   'weights/values.cpp',
   'wire_census.cpp',
+  'wire_mapping.cpp',
   'wire_reader.cpp',
   'wire_writer.cpp',
 )

@@ -1,11 +1,16 @@
 // Models on the disk, with their external data.
 
+#include "io/onnx/model_files.hpp"
+
 #include <charconv>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "base/arithmetic.hpp"
 #include "base/storage.hpp"
+#include "gradcut/detail/files.hpp"
+#include "gradcut/onnx/make.hpp"
 #include "io/files.hpp"
 #include "io/onnx/tensors.hpp"
 #include "io/onnx/walk.hpp"
@@ -16,16 +21,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Bytes mapped(const std::string& path) {
-  io::InputFile file(path);
-  const std::shared_ptr<const char> memory = file.map();
+/// Whether the bytes of a file are copied, or stay in it.
+enum class Access : std::uint8_t { snapshot, map };
+
+Bytes contents(const io::InputFile& file, Access access) {
+  const std::shared_ptr<const char> memory = access == Access::map ? file.map() : file.snapshot();
   return {memory, {memory.get(), file.size()}};
 }
 
-/// Finds the data of one file's tensors, and maps each data file once.
+/// Data lie beside the model or, if that is a link and has none beside it, beside its target.
+fs::path locate(const fs::path& model, const fs::path& location) {
+  const fs::path beside = model.parent_path() / location;
+  std::error_code ignored;
+  if (fs::exists(beside, ignored)) return beside;
+  return fs::path(detail::real_path(model)).parent_path() / location;
+}
+
+/// Finds the data of one file's tensors, and opens each data file once.
 class ExternalFiles {
  public:
-  explicit ExternalFiles(const std::string& model_path) : model_(fs::absolute(model_path)) {}
+  ExternalFiles(const io::InputFile& model, Access access)
+      : source_(model), model_(fs::absolute(model.path())), access_(access) {}
 
   void resolve(StoredTensor& tensor) {
     if (tensor.external.empty()) return;
@@ -69,24 +85,32 @@ class ExternalFiles {
   }
 
   const Bytes& file(const std::string& location) {
-    if (const auto known = files_.find(location); known != files_.end()) return known->second;
     const fs::path relative = fs::path(location).lexically_normal();
     const auto refuse = [] { fail("external data must lie within the model's folder"); };
     if (location.empty() || location.find('\0') != std::string::npos || relative.is_absolute() ||
         *relative.begin() == "..")
       refuse();
+    if (const auto known = files_.find(location); known != files_.end()) return known->second;
     std::error_code error;
-    const fs::path real = fs::canonical(model_.parent_path() / relative, error);
+    const fs::path real = fs::canonical(locate(model_, relative), error);
     if (error) fail("{}; copy it beside the model", error.message());
     // Where the model is itself a link, as in a download cache, the folder that it points into
     // counts too.
     if (!lies_in(real, fs::canonical(model_.parent_path(), error)) &&
         !lies_in(real, fs::canonical(model_, error).parent_path()))
       refuse();
-    return files_[location] = mapped(real);
+    if (const auto known = files_.find(real); known != files_.end())
+      return files_[location] = known->second;
+    const io::InputFile data(real);
+    // A save replaces the model first, so if that is still there, these are its data.
+    source_.require_not_replaced();
+    return files_[location] = files_[real] = contents(data, access_);
   }
 
+  const io::InputFile& source_;
   fs::path model_;
+  Access access_;
+  /// By location, and by real path, since one file may go by many locations.
   std::map<std::string, Bytes> files_;
 };
 
@@ -96,7 +120,7 @@ std::size_t bytes_in(const StoredTensor& tensor) {
          sizeof(double) * (tensor.doubles.size() + tensor.int64s.size() + tensor.uint64s.size());
 }
 
-bool wants_external_data(const Model& model) {
+bool wants_external_data(const Model& model, const std::string& path) {
   constexpr std::size_t most_inline = INT32_MAX - (64 << 20);  // the graph needs room too
   std::size_t total = 0;
   bool was_external = false;
@@ -104,49 +128,110 @@ bool wants_external_data(const Model& model) {
     total += bytes_in(tensor);
     was_external |= !tensor.external.empty();
   });
-  return was_external || total > most_inline;
+  // A pipe or a device carries one file, so it gets the whole model if that fits.
+  return (was_external && !detail::is_stream(path)) || total > most_inline;
 }
 
-/// Writes the larger tensors to a file of their own, and leaves references in their place.
-void move_out(Model& model, const std::string& path, std::optional<io::OutputFile>& file) {
-  constexpr std::size_t least_bytes = 1024;
-  constexpr std::size_t page = 4096;
-  std::size_t offset = 0;
-  walk(model, [&](StoredTensor& tensor) {
-    if (bytes_in(tensor) < least_bytes || (!tensor.raw && !dtype_for(tensor.element))) return;
-    if (!file) file.emplace(path);
-    const std::string typed = tensor.raw ? "" : to_bytes(to_tensor(tensor));
-    const std::string_view bytes = tensor.raw ? tensor.raw->view : typed;
-    file->write(std::string(round_up(offset, page) - offset, '\0'));
-    offset = round_up(offset, page);
-    file->write(bytes);
-    tensor.external = {{"location", fs::path(path).filename()},
-                       {"offset", std::to_string(offset)},
-                       {"length", std::to_string(bytes.size())}};
-    offset += bytes.size();
-    clear_elements(tensor);
-  });
-}
+/// The larger tensors of a model, as they lie in its data file.
+class DataFile {
+ public:
+  /// Takes the elements out of the model, which must outlive this.
+  void take_from(Model& model) {
+    constexpr std::size_t least_bytes = 1024;
+    constexpr std::size_t page = 4096;
+    std::size_t end = 0;
+    walk(model, [&](StoredTensor& tensor) {
+      if (bytes_in(tensor) < least_bytes || (!tensor.raw && !dtype_for(tensor.element))) return;
+      const std::optional<Bytes> bytes =
+          tensor.raw ? tensor.raw : make_tensor("", to_tensor(tensor)).raw;
+      const Part& part =
+          parts_.emplace_back(Part{&tensor, bytes.value_or(Bytes()), round_up(end, page)});
+      end = part.offset + part.bytes.view.size();
+      clear_elements(tensor);
+    });
+  }
 
-}  // namespace
+  bool empty() const { return parts_.empty(); }
 
-Model read_model(const std::string& path) {
+  /// Has the model's tensors refer to the file at this path.
+  void refer_to(const fs::path& path) const {
+    for (const Part& part : parts_) {
+      part.tensor->external = {{"location", path.filename()},
+                               {"offset", std::to_string(part.offset)},
+                               {"length", std::to_string(part.bytes.view.size())}};
+    }
+  }
+
+  void write(io::OutputFile& file) const {
+    std::size_t end = 0;
+    std::string buffer;
+    for (const Part& part : parts_) {
+      file.write(std::string(part.offset - end, '\0'));
+      file.write(io::stable_bytes(part.bytes.view, buffer));
+      end = part.offset + part.bytes.view.size();
+    }
+  }
+
+ private:
+  struct Part {
+    StoredTensor* tensor;
+    Bytes bytes;
+    std::size_t offset;
+  };
+  std::vector<Part> parts_;
+};
+
+Model open_model(const std::string& path, Access access) {
   return io::reading(path, [&] {
-    Model model = parse_model(mapped(path));
+    const io::InputFile file(path);
+    Model model =
+        access == Access::map ? parse_mapped_model(file) : parse_model(contents(file, access));
     if (model.graph.outputs.empty() && model.graph.nodes.empty())
       fail("it is not an ONNX model, or is truncated: it has no graph");
     if (model.opsets.empty() && model.ir_version >= 3)
       fail("the file is truncated or damaged: it names no opset");
-    ExternalFiles files(path);
+    ExternalFiles files(file, access);
     walk(model, [&](StoredTensor& tensor) { files.resolve(tensor); });
     return model;
   });
 }
 
+template <class Message>
+std::vector<std::string> external_files(const Message& message, const std::string& path) {
+  std::set<std::string> locations;
+  walk(message, [&](const StoredTensor& tensor) {
+    for (const Property& property : tensor.external) {
+      if (property.key == "location") locations.insert(property.value);
+    }
+  });
+  std::vector<std::string> files;
+  files.reserve(locations.size());
+  for (const fs::path location : locations)
+    files.push_back(locate(path, location.lexically_normal()));
+  return files;
+}
+
+}  // namespace
+
+std::string data_path(const std::string& model_path) { return model_path + ".data"; }
+
+std::vector<std::string> data_files_of_model(const std::string& path) {
+  return external_files(parse_mapped_model(io::InputFile(path)), path);
+}
+
+std::vector<std::string> data_files_of_tensor(const std::string& path) {
+  return external_files(parse_tensor(contents(io::InputFile(path), Access::snapshot)), path);
+}
+
+Model read_model(const std::string& path) { return open_model(path, Access::snapshot); }
+
+Model map_model(const std::string& path) { return open_model(path, Access::map); }
+
 StoredTensor read_tensor(const std::string& path) {
   return io::reading(path, [&] {
-    StoredTensor tensor = parse_tensor(mapped(path));
-    ExternalFiles(path).resolve(tensor);
+    const io::InputFile file(path);
+    StoredTensor tensor = parse_tensor(contents(file, Access::snapshot));
+    ExternalFiles(file, Access::snapshot).resolve(tensor);
     return tensor;
   });
 }
@@ -160,24 +245,25 @@ void write_tensor(const StoredTensor& tensor, const std::string& path) {
 }
 
 void write_model(const Model& model, const std::string& path, ExternalData external) {
-  const bool has_data_file = external == ExternalData::automatic ? wants_external_data(model)
+  const bool has_data_file = external == ExternalData::automatic ? wants_external_data(model, path)
                                                                  : external == ExternalData::always;
   Model copy = model;
   walk(copy, [](StoredTensor& tensor) {
     if (tensor.raw) tensor.external.clear();
   });
-  std::optional<io::OutputFile> data;
-  if (has_data_file) move_out(copy, path + ".data", data);
-  // Both files are complete on the disk before either replaces an old one.
-  io::OutputFile file(path);
-  try {
-    file.write(serialise(copy));
-  } catch (const Error& error) {
-    fail("cannot save {}: {}", path, error.what());
-  }
-  file.finish();
-  if (data) data->commit();
-  file.commit();
+  DataFile data;
+  if (has_data_file) data.take_from(copy);
+  io::FilePair::WriteCompanion write_data;
+  if (!data.empty()) write_data = [&](io::OutputFile& file) { data.write(file); };
+  const auto bytes = [&](const std::string& companion) {
+    data.refer_to(companion);
+    try {
+      return serialise(copy);
+    } catch (const Error& error) {
+      fail("cannot save {}: {}", path, error.what());
+    }
+  };
+  io::FilePair(path, model_pair).save(bytes, write_data);
 }
 
 void strip_doc_strings(Model& model) {

@@ -7,6 +7,7 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/storage.hpp"
+#include "io/files.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -73,7 +74,8 @@ Tensor to_tensor(const StoredTensor& stored) try {
   const DType dtype = require_dtype(stored.element);
   const Sizes sizes(stored.dims);
   if (!stored.raw && !stored.external.empty()) fail("its external data have not been loaded");
-  return stored.raw ? from_bytes(stored.raw->view, dtype, sizes) : from_lists(stored, dtype, sizes);
+  return stored.raw ? io::copied_tensor(stored.raw->view, dtype, sizes)
+                    : from_lists(stored, dtype, sizes);
 } catch (const Error& error) {
   fail("the tensor{}: {}", stored.name.empty() ? "" : " " + printable(stored.name), error.what());
 }

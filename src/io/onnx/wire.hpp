@@ -2,12 +2,16 @@
 #pragma once
 
 #include "gradcut/onnx/model.hpp"
+#include "io/files.hpp"
 
 namespace gradcut::onnx {
 
 /// Raw tensor data stay where they lie. These do not look for external data.
 Model parse_model(const Bytes& bytes);
 StoredTensor parse_tensor(const Bytes& bytes);
+
+/// Leaves the data of large initialisers unread in the mapped file, and reads all else.
+Model parse_mapped_model(const io::InputFile& file);
 
 std::string serialise(const Model& model);
 std::string serialise(const StoredTensor& tensor);

@@ -3,6 +3,7 @@
 #include <protozero/pbf_writer.hpp>
 
 #include "base/fail.hpp"
+#include "io/files.hpp"
 #include "io/onnx/wire.hpp"
 #include "io/onnx/wire_fields.hpp"
 
@@ -53,7 +54,10 @@ class Writer {
     pbf_.add_bytes(number, bytes.data(), bytes.size());
   }
   void write(std::uint32_t number, const std::string& text) { write_bytes(number, text); }
-  void write(std::uint32_t number, const Bytes& bytes) { write_bytes(number, bytes.view); }
+  void write(std::uint32_t number, const Bytes& bytes) {
+    std::string buffer;
+    write_bytes(number, io::stable_bytes(bytes.view, buffer));
+  }
   void write(std::uint32_t number, float value) { pbf_.add_float(number, value); }
   void write(std::uint32_t number, double value) { pbf_.add_double(number, value); }
   template <class T>
