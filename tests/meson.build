@@ -171,6 +171,7 @@ doc_examples = custom_target(
     '../docs/calls.md',
     '../docs/control.md',
     '../docs/cuda.md',
+    '../docs/data.md',
     '../docs/dtypes.md',
     '../docs/fine_tuning.md',
     '../docs/inspecting.md',

@@ -48,10 +48,9 @@ DataSplit split_data(const Data& data, double validation_share, std::uint64_t se
 
 /// Reads `.npz`, `.safetensors`, `.npy` or IDX. The last two hold one tensor, whose name is empty.
 /// What lies in the file as it would in memory is mapped, and so may be larger than memory: that is
-/// safetensors, row-major little-endian `.npy`, and IDX of bytes that is not gzipped. The file must
-/// not be cut short while the tensors live. Writing to them does not change it.
-/// The arrays of an `.npz` that hold no numbers, such as texts, are left out; `load_data` reads
-/// texts.
+/// safetensors, row-major little-endian `.npy`, and IDX of bytes that is not gzipped. If the file
+/// changes, a `dataset` of them gives an error. Writing to them does not change it. The arrays of
+/// an `.npz` that hold no numbers, such as texts, are left out; `load_data` reads texts.
 Batch map_tensors(const std::string& path);
 
 /// The texts of a column's classes. A cell becomes the position of its text.

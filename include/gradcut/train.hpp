@@ -92,7 +92,7 @@ struct TrainOptions {
   /// The batches whose gradients make one step.
   std::int64_t accumulate = 1;
   bool shuffle = true;
-  /// Of the shuffling. `Options::seed` is that of dropout.
+  /// Of the shuffling, and of dropout unless `options` has a seed.
   std::uint64_t seed = 0;
   /// Reads the next batch during this one's call, on another thread, unless there may be just one.
   bool prefetch = true;

@@ -156,6 +156,76 @@ TEST_CASE_FIXTURE(Loaded, "a trainer learns, resumes to the same bits, and saves
   refused(gradcut_trainer_step(trainer, batch.data(), 2, nullptr), GRADCUT_BAD_INPUT, "[20,1]");
 }
 
+TEST_CASE("a trainer takes a final sigmoid off, and stops at a gradient that is not finite") {
+  const TemporaryFolder folder;
+  gc::Program program;
+  const gc::Value x = program.input("x", gc::f32, {"batch", 1});
+  program.output("p", gc::sigmoid(gc::sqrt(x * program.parameter("w", floats({1})))));
+  gc::save(program, folder / "model.onnx");
+  Handle<gradcut_model, gradcut_model_free> model;
+  CTrainer trainer;
+  ok(gradcut_model_load((folder / "model.onnx").c_str(), nullptr, model.fresh()));
+  ok(gradcut_trainer_create(model,
+                            R"({"loss": "binary_cross_entropy", "optimiser": "sgd", "rate": 1})",
+                            trainer.fresh()));
+  double loss = 0;
+  const auto step = [&](float input) {
+    const float label = 1;
+    CTensor rows;
+    CTensor labels;
+    ok(gradcut_tensor_copy(GRADCUT_F32, 2, gc::Sizes{1, 1}.begin(), &input, rows.fresh()));
+    ok(gradcut_tensor_copy(GRADCUT_F32, 2, gc::Sizes{1, 1}.begin(), &label, labels.fresh()));
+    const std::array<const gradcut_tensor*, 2> batch{rows, labels};
+    return gradcut_trainer_step(trainer, batch.data(), 2, &loss);
+  };
+  const auto weight = [&] {
+    CTensor tensor;
+    ok(gradcut_model_state(model, "w", tensor.fresh()));
+    return read(tensor).item();
+  };
+  refused(step(0), GRADCUT_BAD_INPUT, "the gradient of w has");
+  CHECK(contains(gradcut_last_error(), "sqrt"));
+  CHECK(weight() == 1);
+  ok(step(4));
+  CHECK(loss == doctest::Approx(std::log1p(std::exp(-2.0))));
+  CHECK(weight() == doctest::Approx(1 + 1 / (1 + std::exp(2.0))));
+}
+
+TEST_CASE("a whole job gives the file and the metrics that C++ does") {
+  const TemporaryFolder folder;
+  Problem(64).command(folder, {});
+  const std::string model = folder / "model.onnx";
+  const std::string data = folder / "data.npz";
+  const std::string output = folder / "c.onnx";
+  const char* const files = data.c_str();
+  std::string said;
+  CResults metrics;
+  ok(gradcut_fine_tune(
+      model.c_str(), &files, 1, output.c_str(),
+      R"({"loss": "cross_entropy", "lora": 2, "epochs": 2})",
+      [](const char* line, void* text) { *static_cast<std::string*>(text) += line; }, &said,
+      metrics.fresh()));
+  CHECK(contains(said, "wrote " + output));
+  CHECK(gradcut_results_count(metrics) == 2);
+  gc::fine_tune(model, {data}, folder / "own.onnx",
+                {.loss = "cross_entropy", .lora = 2, .epochs = 2});
+  CHECK(state_distance(gc::load(output), gc::load(folder / "own.onnx")) == 0);
+  CHECK(state_distance(gc::load(output), gc::load(model)) > 0);
+
+  ok(gradcut_evaluate_file(output.c_str(), &files, 1, R"({"loss": "cross_entropy"})",
+                           metrics.fresh()));
+  const gc::Metrics expected = gc::evaluate_file(output, {data}, {.loss = "cross_entropy"});
+  REQUIRE(gradcut_results_count(metrics) == expected.size());
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    CHECK(read(gradcut_results_tensor(metrics, i)).item() ==
+          doctest::Approx(expected.at(gradcut_results_name(metrics, i))));
+
+  const std::string onto_data = R"({"loss": "cross_entropy", "log": ")" + data + R"("})";
+  refused(gradcut_fine_tune(model.c_str(), &files, 1, output.c_str(), onto_data.c_str(), nullptr,
+                            nullptr, nullptr),
+          GRADCUT_BAD_INPUT, "is the data, and would be written over");
+}
+
 TEST_CASE("borrowed memory is shared, and released once") {
   std::array<float, 6> memory{1, 2, 3, 4, 5, 6};
   int released = 0;

@@ -312,5 +312,9 @@ def test_importing_it_needs_no_other_package():
 def test_the_example_of_the_docs_runs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     monkeypatch.chdir(tmp_path)
-    exec(page.split("```python")[1].split("```")[0], {})
+    first, second = (block.split("```")[0] for block in page.split("```python")[1:3])
+    names = {}
+    exec(first, names)
     assert gc.load("tuned.onnx").state("w").numpy().trace() > 1
+    exec(second, names)
+    assert names["metrics"]["loss"] < np.log(3)
