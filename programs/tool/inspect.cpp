@@ -91,7 +91,6 @@ void profile(const LookRequest& request, double seconds, const std::string& trac
 }
 
 void report(const LookRequest& request, double seconds, const std::string& output) {
-  refuse_to_replace(request.model.path, output);
   const std::string title = std::filesystem::path(request.model.path).filename();
   gc::save_file(gc::inspect::report(subject_of(request, true), title, seconds), output);
 }
