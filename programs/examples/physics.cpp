@@ -24,7 +24,7 @@ void run(const CommandLine& command) {
     const gc::Value t = gc::uniform({128, 1});
     return gc::mse_loss(acceleration(t) + 2 * velocity(t) + 17 * u(t), 0);
   });
-  const gc::Function step(gc::training_step(program, gc::Adam{.rate = 3e-3}));
+  const gc::Function step(gc::training_step(program, gc::Adam{.rate = 3e-3}), {.seed = 0});
   for (int done = 1, steps = command.number(0, 5000); done <= steps; ++done)
     show_progress("training", done, steps, step.run()[0].item());
 

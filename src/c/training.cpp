@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "base/fail.hpp"
+#include "base/storage.hpp"
 #include "c/boundary.hpp"
 #include "c/settings.hpp"
 #include "fine_tuning/options.hpp"
@@ -106,7 +107,13 @@ struct gradcut_trainer {
     const std::optional<Type> type =
         has_target ? std::optional(target_type(batch.back())) : std::nullopt;
     if (type != steps->target) {
-      auto next = std::make_unique<Steps>(model, settings, options, type);
+      std::unique_ptr<Steps> next;
+      try {
+        next = std::make_unique<Steps>(model, settings, options, type);
+      } catch (const Error& error) {
+        if (!has_target) throw;
+        fail("the target {} cannot be used: {}", type_text(batch.back()), error.what());
+      }
       next->stepper->set_state(steps->stepper->state());
       next->stepper->function().set_random_calls(steps->stepper->function().random_calls());
       steps = std::move(next);

@@ -5,6 +5,7 @@
 
 #include "base/dims.hpp"
 #include "base/fail.hpp"
+#include "fine_tuning/activation_pattern.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/blocks.hpp"
 
@@ -83,8 +84,11 @@ class Unwrapper {
   std::optional<Logits> operand_of(const Node& node, const Value& y, int depth) const {
     Graph& graph = Graph::of(y);
     Values operands = graph.handles(node.inputs);
-    if (is_softmax_ ? node.is("softmax") || node.is("log_softmax") : node.is("sigmoid"))
-      return Logits{operands[0], std::ssize(y.shape()) - 1};
+    if (const std::optional<Activation> found = activation_of(graph, node)) {
+      if (is_softmax_ == (found->kind == Activation::Kind::sigmoid)) return std::nullopt;
+      const Value x = graph.handle(found->operand);
+      return Logits{found->negates ? -x : x, found->axis};
+    }
     if (node.is("scan")) return within_loop(node, y, depth);
     if (is_softmax_ || !node.is("concat")) return std::nullopt;
     for (Value& part : operands) {

@@ -75,7 +75,9 @@ class Dataflow {
 
   std::optional<Producer> producer_of(const std::string& value) const {
     const Node* node = maker_of(value);
-    const std::optional<Kind> kind = node == nullptr ? std::nullopt : kind_of(*node);
+    if (node == nullptr) return std::nullopt;
+    if (std::optional<Producer> part = part_of_softmax(*node)) return part;
+    const std::optional<Kind> kind = kind_of(*node);
     if (!kind) return std::nullopt;
     Names operands = node->inputs;
     std::erase_if(operands, [&](const std::string& name) {
@@ -113,6 +115,27 @@ class Dataflow {
   const Node* maker_of(const std::string& value) const {
     const auto found = makers_.find(value);
     return found == makers_.end() ? nullptr : found->second;
+  }
+
+  /// The node that makes an operand of another, if it is one of these operators.
+  const Node* maker_of(const Node& node, std::size_t operand,
+                       std::initializer_list<std::string_view> ops) const {
+    const Node* maker = operand < node.inputs.size() ? maker_of(node.inputs[operand]) : nullptr;
+    return maker != nullptr && is_any(*maker, ops) && !maker->inputs.empty() ? maker : nullptr;
+  }
+
+  /// A softmax may be spelt out, with a shift by its maximum, and have its masked rows replaced.
+  std::optional<Producer> part_of_softmax(const Node& node) const {
+    if (node.op == "Where" && maker_of(node, 2, {"Softmax", "LogSoftmax"}) != nullptr)
+      return Producer{Kind::view, node.inputs[2]};
+    if (node.op == "Sub" && maker_of(node, 1, {"ReduceMax"}) != nullptr)
+      return Producer{Kind::adjustment, node.inputs[0]};
+    const Node* power = maker_of(node, 0, {"Exp"});
+    const Node* sum = maker_of(node, 1, {"ReduceSum"});
+    if (node.op != "Div" || power == nullptr || sum == nullptr ||
+        maker_of(*sum, 0, {"Exp"}) == nullptr)
+      return std::nullopt;
+    return Producer{Kind::softmax, power->inputs[0]};
   }
 
   /// The scale or the zero point of a DynamicQuantizeLinear, or a multiple of one.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/fail.hpp"
+#include "fine_tuning/activation_pattern.hpp"
 #include "fine_tuning/head_choice.hpp"
 #include "gradcut/functional.hpp"
 #include "ir/rewrite.hpp"
@@ -19,15 +20,12 @@ std::optional<Kind> kind_of(const ir::Node& node) {
   const auto is_any = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::count(names, node.op->name) > 0;
   };
-  if (node.is("softmax")) return Kind::softmax;
-  if (node.is("log_softmax")) return Kind::log_softmax;
-  if (node.is("sigmoid")) return Kind::sigmoid;
   if (node.is("matmul")) return Kind::linear;
   if (node.is("conv")) return Kind::convolution;
   if (is_any({"cast", "identity", "reshape", "reshape_like", "flatten", "unflatten", "squeeze",
               "unsqueeze", "permute"}))
     return Kind::view;
-  if (is_any({"add", "sub", "mul", "div", "relu", "sum", "slice", "gather"}))
+  if (is_any({"add", "sub", "mul", "div", "neg", "relu", "sum", "slice", "gather"}))
     return Kind::adjustment;
   return std::nullopt;
 }
@@ -48,7 +46,12 @@ std::vector<bool> from_data(const Graph& graph) {
 std::optional<Producer> producer_of(const Graph& graph, const std::vector<bool>& is_data,
                                     const std::string& value) {
   const ir::Node* node = graph.producer(graph.require(value));
-  const std::optional<Kind> kind = node == nullptr ? std::nullopt : kind_of(*node);
+  if (node == nullptr) return std::nullopt;
+  if (const std::optional<Activation> found = activation_of(graph, *node)) {
+    constexpr std::array kinds{Kind::softmax, Kind::log_softmax, Kind::sigmoid};
+    return Producer{kinds[static_cast<std::size_t>(found->kind)], graph.name(found->operand)};
+  }
+  const std::optional<Kind> kind = kind_of(*node);
   if (!kind) return std::nullopt;
   std::vector<ValueId> operands;
   for (std::size_t i = 0; i < node->inputs.size(); ++i) {

@@ -1,4 +1,5 @@
 sources += files(
+  'activation_pattern.cpp',
   'data_checks.cpp',
   'final_activation.cpp',
   'fine_tune.cpp',

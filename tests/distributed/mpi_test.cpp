@@ -1,4 +1,6 @@
 // `mpirun gradcut train`, on this machine.
+#include <cmath>
+
 #include "support/training.hpp"
 
 namespace {
@@ -33,12 +35,12 @@ TEST_CASE("2 and 4 ranks match one process, and only the first prints") {
 TEST_CASE("a rank that fails ends the job, with the last checkpoint whole") {
   const TemporaryFolder folder;
   Problem problem(40);
-  problem.tensors["labels"].write<std::int64_t>()[23] = 99;  // the second rank's, in the third step
+  problem.tensors["x"].write<float>()[23 * 5] = NAN;  // the second rank's, in the third step
   const Outcome outcome =
       on_ranks(2, problem.command(folder, {"--batch", "8", "--no-shuffle", "--checkpoint-every",
                                            "1", "--threads", "1"}));
   CHECK((outcome.status != 0 && outcome.status != 124));
-  CHECK(contains(outcome.err, "99"));
+  CHECK(contains(outcome.err, "at step 3"));
   CHECK(gc::load_checkpoint(folder / "out.onnx.checkpoint").at("training.step").item() >= 1);
   CHECK_FALSE(std::filesystem::exists(folder / "out.onnx"));
 }

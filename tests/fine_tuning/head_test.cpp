@@ -67,6 +67,18 @@ TEST_CASE("a head replaces the last layer of a classifier, which any one sign sh
   }
 }
 
+TEST_CASE("a softmax shows a classifier as our exporter writes it, and where it is spelt out") {
+  for (const bool is_spelt_out : {false, true}) {
+    gc::Program program = onnx::import_model(network("last", "Identity", "y")).program;
+    const gc::Value z = program.value("z");
+    const gc::Value powers = gc::exp(z - gc::max(z, {1}, true));
+    program.clear_outputs();
+    program.output("shares", is_spelt_out ? powers / gc::sum(powers, {1}, true) : gc::softmax(z));
+    CHECK(with_head(onnx::export_program(program), {.outputs = 5}).state("head.weight").sizes() ==
+          gc::Sizes{5, 6});
+  }
+}
+
 TEST_CASE("a head goes after any other model, and after the value that is asked for") {
   for (const char* layer : {"projection", "multi_head_attention"})
     CHECK(with_head(network(layer, "Identity", "y"), {.outputs = 5}).state("head.weight").sizes() ==

@@ -28,6 +28,14 @@ double loss_of(const gc::Tensor& x, const gc::Tensor& labels, const std::string&
   return metrics_of(model_of(x.sizes(), last), {{"x", x}, {"labels", labels}}, loss).at("loss");
 }
 
+/// The same for the model as it comes back from an ONNX file.
+double exported_loss_of(const gc::Tensor& x, const gc::Tensor& labels, const std::string& loss,
+                        const Layer& last) {
+  const gc::onnx::Model file = gc::onnx::export_program(model_of(x.sizes(), last));
+  return metrics_of(gc::onnx::import_model(file).program, {{"x", x}, {"labels", labels}}, loss)
+      .at("loss");
+}
+
 doctest::Approx near(double expected) { return doctest::Approx(expected).epsilon(1e-5).scale(0); }
 
 gc::Value in_chunks(const gc::Value& x, const Layer& body) {
@@ -62,6 +70,7 @@ TEST_CASE("a final sigmoid is left out for binary cross-entropy, behind any cast
   const double expected = (std::log1p(std::exp(-5)) + 40 + std::log1p(std::exp(2))) / 4;
   for (const Layer& last : std::vector<Layer>{
            std::identity(), [](const gc::Value& z) { return gc::sigmoid(z); },
+           [](const gc::Value& z) { return 1 / (1 + gc::exp(-z)); },
            [](const gc::Value& z) { return gc::cast(gc::cast(gc::sigmoid(z), gc::f16), gc::f32); },
            [](const gc::Value& z) { return gc::squeeze(gc::unsqueeze(gc::sigmoid(z), {1}), {1}); },
            [](const gc::Value& z) { return gc::transpose(gc::sigmoid(gc::transpose(z))); },
@@ -76,6 +85,7 @@ TEST_CASE("a final sigmoid is left out for binary cross-entropy, behind any cast
         metrics_of(model_of({2, 2}, last), {{"x", x}, {"labels", labels}}, "binary_cross_entropy");
     CHECK(metrics.at("loss") == near(expected));
     CHECK(metrics.at("accuracy") == 0.5);
+    CHECK(exported_loss_of(x, labels, "binary_cross_entropy", last) == near(expected));
   }
   CHECK(loss_of(floats({0}, {1, 1}), floats({1}), "mse",
                 [](const gc::Value& z) { return gc::sigmoid(z); }) == 0.25);
@@ -94,8 +104,15 @@ TEST_CASE("a final softmax is left out for cross-entropy, and its axis is that o
              plain, [&](const gc::Value& z) { return gc::log_softmax(z, axis); },
              [&](const gc::Value& z) { return gc::cast(plain(z), gc::f16); },
              [&](const gc::Value& z) { return gc::squeeze(gc::unsqueeze(plain(z), {1}), {1}); },
-             [&](const gc::Value& z) { return in_chunks(z, plain); }})
+             [&](const gc::Value& z) { return gc::exp(z) / gc::sum(gc::exp(z), {axis}, true); },
+             [&](const gc::Value& z) {
+               const gc::Value powers = gc::exp(z - gc::max(z, {axis}, true));
+               return powers / gc::sum(powers, {axis}, true);
+             },
+             [&](const gc::Value& z) { return in_chunks(z, plain); }}) {
       CHECK(loss_of(x, labels, "cross_entropy", last) == near(expected));
+      CHECK(exported_loss_of(x, labels, "cross_entropy", last) == near(expected));
+    }
   }
   check_error(
       [&] {

@@ -119,15 +119,21 @@ class Expected {
  private:
   /// A result may be what is left of terms that cancel, as a mean or the gradient of a bias before
   /// a softmax is. How far a rounding of the inputs moves it shows the size of those terms.
+  /// The reference sums in float64, where some terms cancel exactly, so the cpu device is asked
+  /// too.
   double terms_of(const std::string& name) {
-    while (nearby_.size() < 4)
-      nearby_.push_back(run_(nudged(random_, nearby_.size()), unoptimised()));
-    const std::vector<double> centre = results_.at(name).to_vector<double>();
+    constexpr std::size_t nudges = 4;
+    while (nearby_.size() < 2 * nudges)
+      nearby_.push_back(run_(nudged(random_, nearby_.size() % nudges),
+                             nearby_.size() < nudges ? unoptimised() : gc::Options()));
     double moved = 0;
-    for (const Named& other : nearby_) {
-      const std::vector<double> elements = other.at(name).to_vector<double>();
-      for (std::size_t i = 0; i < centre.size(); ++i)
-        moved = std::max(moved, std::abs(elements[i] - centre[i]));
+    for (std::size_t run = 0; run < nearby_.size(); ++run) {
+      // Each device is compared with itself, so that a fault of one cannot pass for rounding.
+      const Named& centre = run < nudges ? results_ : nearby_[nudges];
+      const std::vector<double> before = centre.at(name).to_vector<double>();
+      const std::vector<double> after = nearby_[run].at(name).to_vector<double>();
+      for (std::size_t i = 0; i < before.size(); ++i)
+        moved = std::max(moved, std::abs(after[i] - before[i]));
     }
     // The values of these programs stay near 1.
     return std::min(moved / std::numeric_limits<float>::epsilon(), 1.0);

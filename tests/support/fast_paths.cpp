@@ -4,7 +4,8 @@
 
 namespace {
 
-Tensors results_of(const Tensors& inputs, const Body& body, const gc::Options& options) {
+Tensors results_of(const Tensors& inputs, const Body& body, gc::Options options) {
+  options.seed = 0;
   auto [outputs, tape] = gc::Function(program_of(inputs, body), options).forward(inputs);
   const gc::Results gradients = tape.backward({gc::Random(3).normal(outputs[0].sizes())});
   Tensors all{outputs[0]};

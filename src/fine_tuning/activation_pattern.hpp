@@ -1,0 +1,24 @@
+// Finding a sigmoid or a softmax, as one op or as an exporter spells it out.
+#pragma once
+
+#include <optional>
+
+#include "ir/graph.hpp"
+
+namespace gradcut::fine_tuning {
+
+struct Activation {
+  enum class Kind : std::uint8_t { softmax, log_softmax, sigmoid };
+
+  Kind kind;
+  ir::ValueId operand;
+  /// Of a softmax.
+  std::int64_t axis = 0;
+  /// The sigmoid is that of minus the operand.
+  bool negates = false;
+};
+
+/// The activation whose result this node makes, if there is one.
+std::optional<Activation> activation_of(const ir::Graph& graph, const ir::Node& node);
+
+}  // namespace gradcut::fine_tuning
