@@ -49,9 +49,9 @@ vector_kernels = static_library(
   'vector_kernels',
   files(
     'backend/cpu/simd/gemm.cpp',
-    'backend/cpu/simd/lanes.cpp',
+    'backend/cpu/simd/elementwise.cpp',
     'backend/cpu/simd/rows.cpp',
-    'backend/cpu/simd/scores.cpp',
+    'backend/cpu/simd/attention.cpp',
     'backend/cpu/simd/winograd.cpp',
   ),
   kwargs: library_settings,

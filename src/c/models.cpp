@@ -4,14 +4,14 @@
 #include "c/settings.hpp"
 #include "gradcut/inspect.hpp"
 #include "gradcut/io.hpp"
-#include "io/files.hpp"
+#include "formats/files/files.hpp"
 
 using namespace gradcut;
 using namespace gradcut::c;
 
 namespace {
 
-bool is_onnx(const std::string& path) { return io::extension_of(path) == ".onnx"; }
+bool is_onnx(const std::string& path) { return formats::extension_of(path) == ".onnx"; }
 
 Tensor state_of(const gradcut_model* model, const char* name) {
   Tensor tensor = given(model, "the model")->program.state(given(name, "the name"));

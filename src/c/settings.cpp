@@ -2,18 +2,18 @@
 
 #include "base/fail.hpp"
 #include "fine_tuning/options.hpp"
-#include "io/json.hpp"
+#include "formats/json.hpp"
 
 namespace gradcut::c {
 namespace {
 
-using io::Json;
+using formats::Json;
 
 void convert(const Json& json, const std::string& key, FineTuneOptions::Flag& setting) {
-  setting = io::as_bool(json, key);
+  setting = formats::as_bool(json, key);
 }
 void convert(const Json& json, const std::string& key, FineTuneOptions::Text& setting) {
-  setting = io::as_string(json, key);
+  setting = formats::as_string(json, key);
 }
 void convert(const Json& json, const std::string& key, FineTuneOptions::Number& setting) {
   if (!json.is_number()) fail("{} must be a number", key);
@@ -21,19 +21,19 @@ void convert(const Json& json, const std::string& key, FineTuneOptions::Number& 
 }
 template <std::integral T>
 void convert(const Json& json, const std::string& key, std::optional<T>& setting) {
-  const std::int64_t number = io::as_integer(json, key);
+  const std::int64_t number = formats::as_integer(json, key);
   if (number < 0) fail("{} cannot be {}", key, number);
   setting = static_cast<T>(number);
 }
 /// An object from names to numbers stands for a list of NAME=NUMBER.
 void convert(const Json& json, const std::string& key, FineTuneOptions::List& setting) {
   if (!json.is_object()) {
-    for (const Json& item : io::as_array(json, key)) setting.push_back(io::as_string(item, key));
+    for (const Json& item : formats::as_array(json, key)) setting.push_back(formats::as_string(item, key));
     return;
   }
-  for (const auto& [name, item] : io::as_object(json, key)) {
+  for (const auto& [name, item] : formats::as_object(json, key)) {
     if (!item.is_number()) fail("{} must be a list, or go from names to numbers", key);
-    setting.push_back(name + '=' + io::dump_json(item));
+    setting.push_back(name + '=' + formats::dump_json(item));
   }
 }
 
@@ -41,16 +41,16 @@ void convert(const Json& json, const std::string& key, FineTuneOptions::List& se
 
 FineTuneOptions settings_of(const char* text, unsigned uses) try {
   const Json json =
-      io::as_object(io::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
+      formats::as_object(formats::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
   FineTuneOptions options;
   std::vector<std::string> known;
   for (const OptionInfo& option : option_table()) {
     if (uses != 0 && (option.uses & uses) == 0) continue;
     known.push_back(option.name);
-    if (const Json* found = io::optional_field(json, option.name))
+    if (const Json* found = formats::optional_field(json, option.name))
       std::visit([&](auto field) { convert(*found, option.name, options.*field); }, option.field);
   }
-  io::allow_fields(json, known);
+  formats::allow_fields(json, known);
   check_options(options);
   return options;
 } catch (const Error& error) {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "data/text.hpp"
-#include "io/files.hpp"
-#include "io/mapping.hpp"
+#include "formats/files/files.hpp"
+#include "formats/mapping.hpp"
 
 namespace gradcut {
 namespace data {
@@ -14,8 +14,8 @@ namespace {
 
 void add_array(Arrays& arrays, const std::string& name, std::string_view bytes,
                const std::shared_ptr<const char>& file) {
-  if (io::parse_npy_header(bytes).holds_numbers()) {
-    arrays.tensors[name] = io::parse_npy(bytes, file);
+  if (formats::parse_npy_header(bytes).holds_numbers()) {
+    arrays.tensors[name] = formats::parse_npy(bytes, file);
   } else {
     arrays.others.emplace(name, bytes);
   }
@@ -25,7 +25,7 @@ void add_array(Arrays& arrays, const std::string& name, std::string_view bytes,
 
 OtherArray::OtherArray(std::string_view npy_bytes)
     : bytes_(std::make_shared<const std::string>(npy_bytes)),
-      header_(io::parse_npy_header(*bytes_)) {
+      header_(formats::parse_npy_header(*bytes_)) {
   const std::string_view code = header_.code();
   if (!code.starts_with('U') && !code.starts_with('S')) return;
   std::uint32_t length = 0;
@@ -101,22 +101,22 @@ Tensor OtherArray::labels(const std::string& name, const std::string& encoding,
 }
 
 Arrays map_file(const std::string& path) {
-  const std::string extension = io::extension_of(path);
-  return io::reading(path, [&] {
+  const std::string extension = formats::extension_of(path);
+  return formats::reading(path, [&] {
     Arrays arrays;
     if (extension == ".npz") {
-      io::for_each_npz_array(path, [&](const std::string& name, std::string_view bytes) {
+      formats::for_each_npz_array(path, [&](const std::string& name, std::string_view bytes) {
         add_array(arrays, name, bytes, nullptr);
       });
     } else if (extension == ".npy") {
-      io::InputFile file(path);
+      formats::InputFile file(path);
       const std::shared_ptr<const char> mapping = file.map();
       add_array(arrays, "", {mapping.get(), file.size()}, mapping);
     } else if (extension == ".safetensors") {
-      arrays.tensors = io::read_safetensors(path, true);
+      arrays.tensors = formats::read_safetensors(path, true);
     } else {
       // The names of IDX files follow no rule.
-      arrays.tensors[""] = io::read_idx(path, true);
+      arrays.tensors[""] = formats::read_idx(path, true);
     }
     return arrays;
   });

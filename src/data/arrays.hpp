@@ -6,7 +6,7 @@
 
 #include "data/classes.hpp"
 #include "gradcut/data.hpp"
-#include "io/npy.hpp"
+#include "formats/npy.hpp"
 
 namespace gradcut::data {
 
@@ -36,7 +36,7 @@ class OtherArray {
   std::string text(std::size_t index, const std::string& name, const std::string& encoding) const;
 
   std::shared_ptr<const std::string> bytes_;
-  io::NpyArray header_;
+  formats::NpyArray header_;
   /// The bytes of one text, or 0 if the array is not text.
   std::size_t width_ = 0;
 };

@@ -10,7 +10,7 @@
 #include "data/cells.hpp"
 #include "data/classes.hpp"
 #include "data/csv_header.hpp"
-#include "io/files.hpp"
+#include "formats/files/files.hpp"
 
 namespace gradcut {
 namespace data {
@@ -274,7 +274,7 @@ std::vector<ColumnValues> CsvFile::read(const std::vector<ColumnRequest>& reques
 }  // namespace data
 
 Table load_csv(const std::string& path, const CsvOptions& options) {
-  return io::reading(path, [&] {
+  return formats::reading(path, [&] {
     const auto is_position = [](const std::string& name) {
       return data::number_in(name).has_value();
     };

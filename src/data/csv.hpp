@@ -5,7 +5,7 @@
 #include <functional>
 
 #include "data/csv_records.hpp"
-#include "data/csv_survey.hpp"
+#include "data/csv_statistics.hpp"
 #include "data/names.hpp"
 #include "data/text.hpp"
 #include "gradcut/data.hpp"
@@ -29,7 +29,7 @@ struct ColumnValues {
   Classes classes;
 };
 
-/// Its errors give the cause alone: `io::reading` adds the path.
+/// Its errors give the cause alone: `formats::reading` adds the path.
 class CsvFile {
  public:
   /// A first record that has all of the `expected` names is the header, whatever it looks like.

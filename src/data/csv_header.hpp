@@ -2,7 +2,7 @@
 #pragma once
 
 #include "data/csv_records.hpp"
-#include "data/csv_survey.hpp"
+#include "data/csv_statistics.hpp"
 
 namespace gradcut::data {
 

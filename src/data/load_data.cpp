@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "data/mapping.hpp"
-#include "io/files.hpp"
+#include "formats/files/files.hpp"
 
 namespace gradcut {
 namespace {
@@ -24,14 +24,14 @@ DataFile parse_argument(const std::string& argument) {
 }
 
 bool is_table(std::string path) {
-  if (io::extension_of(path) == ".gz") path.resize(path.size() - 3);
-  const std::string extension = io::extension_of(path);
+  if (formats::extension_of(path) == ".gz") path.resize(path.size() - 3);
+  const std::string extension = formats::extension_of(path);
   return extension == ".csv" || extension == ".tsv" || extension == ".tab" || extension == ".txt" ||
          extension == ".data";
 }
 
 void add_file(data::Arrays& all, const DataFile& file) {
-  if (const std::string extension = io::extension_of(file.path);
+  if (const std::string extension = formats::extension_of(file.path);
       extension == ".xlsx" || extension == ".xls" || extension == ".ods")
     fail("cannot read {}: it is a workbook: save the sheet as CSV", file.path);
   const data::Arrays own = data::map_file(file.path);

@@ -7,7 +7,7 @@
 #include "data/cells.hpp"
 #include "data/csv.hpp"
 #include "data/mapping.hpp"
-#include "io/files.hpp"
+#include "formats/files/files.hpp"
 
 namespace gradcut::data {
 namespace {
@@ -374,7 +374,7 @@ MappedData map_table(const Program& model, const std::string& path, TargetUse us
         "file with those names",
         path, listed(names));
   }
-  return io::reading(path,
+  return formats::reading(path,
                      [&] { return TableMapper(path, inputs[0], use, options, schema).read(); });
 }
 

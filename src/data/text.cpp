@@ -8,7 +8,7 @@
 
 #include "base/fail.hpp"
 #include "base/memory_limit.hpp"
-#include "io/files.hpp"
+#include "formats/files/files.hpp"
 
 namespace gradcut::data {
 namespace {
@@ -65,7 +65,7 @@ Converted convert(std::string_view bytes, const std::string& from, const char* t
 }
 
 Converted read_text(const std::string& path, const std::string& encoding) {
-  io::InputFile file(path);
+  formats::InputFile file(path);
   require_memory(2 * file.size());
   std::string bytes = file.read(0, file.size());
   if (bytes.starts_with("\x1F\x8B")) bytes = gunzip(bytes);

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 
 namespace gradcut::fine_tuning {
 namespace {
@@ -37,9 +37,9 @@ class Matcher {
     return id;
   }
   const Node* made_by(ValueId id, std::string_view op) const {
-    return passes::made_by(graph_, bare(id), op);
+    return ir::made_by(graph_, bare(id), op);
   }
-  bool is(ValueId id, double number) const { return passes::number_in(graph_, bare(id)) == number; }
+  bool is(ValueId id, double number) const { return ir::number_in(graph_, bare(id)) == number; }
 
   /// Our exporter replaces the NaNs of a row that is all minus infinity.
   std::optional<Activation> guarded_softmax(const Node& choice) const {

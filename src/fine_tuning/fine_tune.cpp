@@ -11,7 +11,7 @@
 #include "fine_tuning/resuming.hpp"
 #include "gradcut/detail/files.hpp"
 #include "gradcut/io.hpp"
-#include "io/files.hpp"
+#include "formats/files/files.hpp"
 
 namespace gradcut {
 namespace fine_tuning {
@@ -87,7 +87,7 @@ class Job {
 
   /// So that hours of training are not lost to a mistyped folder, nor an input to an output.
   void check_outputs() const {
-    if (!detail::is_onnx_path(output_) && io::extension_of(output_) != ".json")
+    if (!detail::is_onnx_path(output_) && formats::extension_of(output_) != ".json")
       fail("the output {} must end in .onnx or .json", output_);
     Names inputs;
     for (const Names* files : {&data_files_, &options_.validation})

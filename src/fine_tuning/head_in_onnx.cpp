@@ -6,8 +6,8 @@
 #include "base/fail.hpp"
 #include "fine_tuning/head_choice.hpp"
 #include "gradcut/onnx.hpp"
-#include "io/onnx/import/survey.hpp"
-#include "io/onnx/walk.hpp"
+#include "onnx/import/preflight.hpp"
+#include "onnx/model/walk.hpp"
 
 namespace gradcut {
 namespace fine_tuning {

@@ -5,7 +5,7 @@
 #include "gradcut/detail/weight_paths.hpp"
 #include "gradcut/io.hpp"
 #include "gradcut/onnx.hpp"
-#include "io/onnx/walk.hpp"
+#include "onnx/model/walk.hpp"
 #include "train/common.hpp"
 #include "train/saved_state.hpp"
 

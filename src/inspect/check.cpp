@@ -5,7 +5,7 @@
 #include "base/storage.hpp"
 #include "inspect/checks.hpp"
 #include "inspect/subject.hpp"
-#include "passes/specialise.hpp"
+#include "ir/modes.hpp"
 
 namespace gradcut::inspect {
 namespace {
@@ -38,7 +38,7 @@ Finding guarded(const Subject& subject, const std::vector<Tensor>& inputs) {
 Finding differenced(const Subject& subject, const std::vector<Tensor>& inputs) {
   if (!has_backward(subject)) return {"", Verdict::skipped, "this call has no backward half"};
   Program program = subject.program;
-  passes::choose_mode(ir::Graph::of(program), passes::Mode::training);
+  ir::choose_mode(ir::Graph::of(program), ir::Mode::training);
   Options options = on_the_host(subject.options);
   options.memory_budget.reset();  // float64 would not fit it
   return check_differences(Trial::of(std::move(program), inputs), options);

@@ -1,7 +1,7 @@
 // The two checks that compare numbers. Each leaves the name of its Finding to the caller.
 #pragma once
 
-#include "inspect/trial.hpp"
+#include "inspect/sample_run.hpp"
 
 namespace gradcut::inspect {
 

@@ -7,7 +7,7 @@
 namespace gradcut::inspect {
 namespace {
 
-using io::Json;
+using formats::Json;
 
 template <class Range, class ToJson>
 Json list_of(const Range& items, const ToJson& to_json) {
@@ -42,7 +42,7 @@ std::string to_json(const Summary& summary) {
               {"optimiser", bytes->optimiser}, {"arena", bytes->arena},
               {"batch", bytes->batch},         {"total", bytes->total()}};
   }
-  return io::show_json({{"inputs", list_of(summary.inputs, port)},
+  return formats::show_json({{"inputs", list_of(summary.inputs, port)},
                         {"outputs", list_of(summary.outputs, port)},
                         {"opsets", summary.opsets},
                         {"ops", summary.ops},
@@ -60,7 +60,7 @@ std::string to_json(const Explanation& explanation) {
     return Json{
         {"op", own.op}, {"result", own.result}, {"module", own.module}, {"purpose", own.purpose}};
   };
-  return io::show_json({{"name", explanation.name},
+  return formats::show_json({{"name", explanation.name},
                         {"type", explanation.type},
                         {"made_by", explanation.made_by},
                         {"fate", word_for(explanation.fate, fate_words)},
@@ -74,7 +74,7 @@ std::string to_json(const Explanation& explanation) {
 }
 
 std::string to_json(const std::vector<Finding>& findings) {
-  return io::show_json(list_of(findings, [](const Finding& own) {
+  return formats::show_json(list_of(findings, [](const Finding& own) {
     return Json{{"check", own.check},
                 {"verdict", word_for(own.verdict, verdict_words)},
                 {"detail", own.detail}};

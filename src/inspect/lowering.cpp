@@ -25,7 +25,7 @@ Program without_state(Program program) {
 
 Lowering::Lowering(const Subject& subject, const Observer& observer)
     : plans_(observed(subject.options, observer)),
-      executable_(runtime::compile(without_state(program_of_call(subject)), input_sizes(subject),
+      executable_(compiler::compile(without_state(program_of_call(subject)), input_sizes(subject),
                                    has_backward(subject), plans_.options, *plans_.backend)) {}
 
 std::vector<Tenant> tenants_of(const plan::Plan& plan) {

@@ -17,7 +17,7 @@ class Lowering {
 
  private:
   runtime::Plans plans_;
-  runtime::Executable executable_;
+  compiler::Executable executable_;
 };
 
 /// A buffer of the arena.

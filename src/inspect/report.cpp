@@ -3,7 +3,7 @@
 
 #include "base/dims.hpp"
 #include "base/fail.hpp"
-#include "inspect/folding.hpp"
+#include "inspect/module_tree.hpp"
 #include "inspect/json.hpp"
 #include "inspect/lowering.hpp"
 #include "inspect/page.hpp"
@@ -15,7 +15,7 @@
 namespace gradcut::inspect {
 namespace {
 
-using io::Json;
+using formats::Json;
 using ir::Graph;
 using ir::none;
 
@@ -103,7 +103,7 @@ Json view_json(const Folding::View& view) {
 /// With no `<` in it, no name can end the element that holds it.
 std::string embedded(const Json& json) {
   std::string text;
-  for (const char c : io::show_json(json)) text += c == '<' ? "\\u003c" : std::string(1, c);
+  for (const char c : formats::show_json(json)) text += c == '<' ? "\\u003c" : std::string(1, c);
   return text;
 }
 

@@ -6,7 +6,7 @@
 #include "base/fail.hpp"
 #include "base/names.hpp"
 #include "ir/blocks.hpp"
-#include "ir/excerpt.hpp"
+#include "ir/subgraph.hpp"
 
 namespace gradcut::inspect {
 namespace {

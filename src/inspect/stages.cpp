@@ -7,7 +7,7 @@
 #include "inspect/lowering.hpp"
 #include "inspect/selection.hpp"
 #include "inspect/views.hpp"
-#include "io/program_format.hpp"
+#include "formats/program_format.hpp"
 #include "ir/print.hpp"
 
 namespace gradcut::inspect {
@@ -26,7 +26,7 @@ Program with_state(Program program, const Program& original) {
 
 std::string dump(const Program& program, Format format) {
   if (format == Format::dot) return to_dot({&program, 1}, select({&program, 1}, {}));
-  return format == Format::json ? io::json_text(program) : to_string(program);
+  return format == Format::json ? formats::json_text(program) : to_string(program);
 }
 
 PassChange pass_change(const Subject& subject, Part list, const std::string& pass) {
@@ -70,7 +70,7 @@ std::string dump_plan(const Subject& subject, Format format, const Filter& filte
     if (node == ir::none) return filter.modules.empty() && filter.around.empty();
     return static_cast<bool>(marks[step.graph == &ir::Graph::of(plan.programs[0]) ? 0 : 1][node]);
   };
-  return format == Format::json ? io::show_json(plan_json(plan, chosen)) + '\n'
+  return format == Format::json ? formats::show_json(plan_json(plan, chosen)) + '\n'
                                 : to_string(plan, chosen);
 }
 

@@ -10,11 +10,12 @@
 #include "inspect/gradient_flow.hpp"
 #include "inspect/lowering.hpp"
 #include "inspect/views.hpp"
-#include "io/onnx/import/weights.hpp"
-#include "io/onnx/walk.hpp"
+#include "onnx/import/weights.hpp"
+#include "onnx/model/walk.hpp"
 #include "ir/blocks.hpp"
 #include "ir/cost.hpp"
 #include "passes/specialise.hpp"
+#include "ir/modes.hpp"
 
 namespace gradcut::inspect {
 namespace {
@@ -122,7 +123,7 @@ void add_program(Summary& summary, Subject subject) {
   add_ports(summary, subject.program);
   summary.assumed = assumed_dims(subject);
   Program training = subject.program;
-  passes::choose_mode(Graph::of(training), passes::Mode::training);
+  ir::choose_mode(Graph::of(training), ir::Mode::training);
   const bool trains = note_unreached(Graph::of(training), summary.state);
   for (const Value& input : subject.program.inputs()) {
     if (trains && has_backward(subject)) subject.program.freeze(input.name());

@@ -1,11 +1,11 @@
 // Seeing through the ops that only rearrange a value.
 #pragma once
 
-#include "passes/save_policy.hpp"
+#include "autodiff/save_policy.hpp"
 
 namespace gradcut::inspect {
 
-inline bool is_view(const ir::Node& node) { return passes::is_view_of_first(node); }
+inline bool is_view(const ir::Node& node) { return autodiff::is_view_of_first(node); }
 
 /// The value whose memory this one lies in.
 inline ir::ValueId base_of(const ir::Graph& graph, ir::ValueId id) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "ir/excerpt.hpp"
+#include "ir/subgraph.hpp"
 #include "ir/rewrite.hpp"
 
 namespace gradcut::ir {

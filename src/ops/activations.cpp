@@ -6,7 +6,7 @@
 
 #include "gradcut/functional.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "gradcut/functional.hpp"
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

@@ -4,7 +4,7 @@
 #include "base/dtypes.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/floored.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

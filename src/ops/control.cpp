@@ -1,4 +1,4 @@
-// The records of the ops that run blocks. Their gradients are in passes/control_gradient.cpp, and
+// The records of the ops that run blocks. Their gradients are in autodiff/control_gradient.cpp, and
 // runtime/control.cpp runs them.
 
 #include "ops/control.hpp"

@@ -4,7 +4,7 @@
 #include "gradcut/control.hpp"
 #include "ops/control.hpp"
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut::ops {
 

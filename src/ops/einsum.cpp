@@ -3,7 +3,7 @@
 #include <map>
 
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {

@@ -7,7 +7,7 @@
 #include "ops/positions.hpp"
 #include "ops/products.hpp"
 #include "ops/reduce.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

@@ -1,6 +1,6 @@
 // The batched matrix product.
 #include "ops/elementwise.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

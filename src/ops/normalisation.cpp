@@ -4,7 +4,7 @@
 #include <numeric>
 #include "gradcut/functional.hpp"
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 #include "ops/window.hpp"
 
 namespace gradcut {

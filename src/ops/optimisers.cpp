@@ -1,6 +1,6 @@
 // One update of one parameter. The settings are operands, so changing them rebuilds no plan.
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut::ops {
 namespace {

@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "ops/reduce.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

@@ -13,7 +13,7 @@
 #include "base/dtypes.hpp"
 #include "base/float_format.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

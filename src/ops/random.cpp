@@ -5,7 +5,7 @@
 #include "base/philox.hpp"
 #include "gradcut/functional.hpp"
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "ops/reduce.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

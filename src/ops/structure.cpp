@@ -5,7 +5,7 @@
 #include "base/elements.hpp"
 #include "base/storage.hpp"
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 #include "ops/weak_floats.hpp"
 
 namespace gradcut {

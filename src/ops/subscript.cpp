@@ -3,7 +3,7 @@
 // those were neighbours, and otherwise in front.
 
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {

@@ -3,7 +3,7 @@
 #include <numbers>
 
 #include "ops/elementwise.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {

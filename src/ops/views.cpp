@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "ops/define.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 #include "ops/slicing.hpp"
 
 namespace gradcut {

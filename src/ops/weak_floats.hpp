@@ -4,7 +4,7 @@
 // float64, and not converted, so that it has all of its digits.
 #pragma once
 
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut::ops {
 

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "gradcut/op_def.hpp"
-#include "ops/site.hpp"
+#include "ops/op_builder.hpp"
 
 namespace gradcut::ops {
 

@@ -10,7 +10,7 @@
 
 #include "base/dims.hpp"
 #include "ir/rewrite.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 
 namespace gradcut::passes {
 namespace {

@@ -7,7 +7,7 @@
 #include "gradcut/ops.hpp"
 #include "ir/rewrite.hpp"
 #include "passes/attention_pattern.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {

@@ -7,7 +7,7 @@
 #include "ir/cost.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/control.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {

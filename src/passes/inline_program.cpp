@@ -5,8 +5,8 @@
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
 #include "ir/blocks.hpp"
-#include "ops/site.hpp"
-#include "passes/specialise.hpp"
+#include "ops/op_builder.hpp"
+#include "ir/modes.hpp"
 
 namespace gradcut {
 namespace {
@@ -71,7 +71,7 @@ Values inline_program(const Program& program, const Values& inputs,
   if (graph.part != Part::plain) fail("only a plain program can be a part of another");
   if (const std::size_t wanted = copy.inputs().size(); wanted != inputs.size())
     fail("the inner program takes {}, not {}", counted(wanted, "input"), inputs.size());
-  if (!training) passes::choose_mode(graph, passes::Mode::eval);
+  if (!training) ir::choose_mode(graph, ir::Mode::eval);
 
   Adapter adapter{{}, into.builder, into.counters, into.counters.random_streams};
   Values operands;

@@ -7,7 +7,7 @@
 #include "gradcut/functional.hpp"
 #include "ir/blocks.hpp"
 #include "ir/rewrite.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {

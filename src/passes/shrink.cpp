@@ -4,7 +4,7 @@
 #include "base/dims.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/rewrite.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {

@@ -7,7 +7,7 @@
 #include "base/dtypes.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/rewrite.hpp"
-#include "passes/match.hpp"
+#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -39,7 +39,7 @@ class Simplifier {
   }
 
   const Node* made_by(const Node& node, std::size_t index, std::string_view op) const {
-    return passes::made_by(graph_, node.inputs[index], op);
+    return ir::made_by(graph_, node.inputs[index], op);
   }
 
   bool is_number(const Node& node, std::size_t index, double number) const {

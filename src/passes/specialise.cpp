@@ -164,24 +164,6 @@ void specialise_nodes(Graph& graph, const Bindings& bindings) {
 
 }  // namespace
 
-void choose_mode(Graph& graph, Mode mode) {
-  if (mode == Mode::eval) graph.updates.clear();
-  const auto has_modes = [](const Node& node) {
-    return ir::contains_node(node, [](const Node& any) { return any.is("by_mode"); });
-  };
-  if (std::ranges::any_of(graph.nodes, has_modes)) {
-    ir::rewrite(graph, [&](Node& node) {
-      if (node.is("by_mode")) return Values{graph.handle(node.inputs[mode == Mode::eval ? 1 : 0])};
-      if (has_modes(node))
-        ir::edit_blocks(node, [&](const std::string& /*name*/, Program& block) {
-          choose_mode(Graph::of(block), mode);
-        });
-      return Values{};
-    });
-  }
-  ir::remove_dead_nodes(graph);
-}
-
 void specialise(Graph& graph, std::span<const Sizes> sizes) {
   std::vector<ValueId> inputs;
   for (const Source& source : graph.sources) {

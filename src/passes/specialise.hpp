@@ -1,4 +1,4 @@
-// From a general program to the one for a mode and for the shapes of a call.
+// From a general program to the one for the shapes of a call.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,6 @@
 #include "ir/graph.hpp"
 
 namespace gradcut::passes {
-
-enum class Mode : std::uint8_t { training, eval };
-
-/// Resolves each `by_mode`, and in eval drops the updates.
-void choose_mode(ir::Graph& graph, Mode mode);
 
 /// Gives every value a static shape, and replaces placeholders. `sizes` has an entry for each input
 /// in order; a joint program's seeds may be left out, and then take their outputs' shapes.

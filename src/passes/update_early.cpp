@@ -8,7 +8,7 @@
 
 #include "ir/blocks.hpp"
 #include "ir/cost.hpp"
-#include "ir/faults.hpp"
+#include "ir/fallible.hpp"
 #include "ir/rewrite.hpp"
 #include "passes/standard.hpp"
 

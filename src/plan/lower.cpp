@@ -5,7 +5,7 @@
 
 #include "base/fail.hpp"
 #include "base/storage.hpp"
-#include "ir/faults.hpp"
+#include "ir/fallible.hpp"
 #include "plan/reuse.hpp"
 
 namespace gradcut::plan {

@@ -11,7 +11,7 @@
 #include <string>
 
 #include "gradcut/checked.hpp"
-#include "runtime/executable.hpp"
+#include "compile/executable.hpp"
 #include "runtime/guarded.hpp"
 
 namespace gradcut::runtime {

@@ -2,7 +2,7 @@
 // plan's buffers at the right memory, and interpret it.
 #pragma once
 
-#include "runtime/executable.hpp"
+#include "compile/executable.hpp"
 
 namespace gradcut::runtime {
 

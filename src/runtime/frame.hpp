@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/threads.hpp"
-#include "runtime/executable.hpp"
+#include "compile/executable.hpp"
 
 namespace gradcut::runtime {
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "gradcut/profile.hpp"
-#include "runtime/executable.hpp"
+#include "compile/executable.hpp"
 
 namespace gradcut::runtime {
 

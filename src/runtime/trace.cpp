@@ -6,7 +6,7 @@
 #include "gradcut/detail/module_support.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/graph.hpp"
-#include "passes/backprop.hpp"
+#include "autodiff/backprop.hpp"
 
 namespace gradcut::detail {
 namespace {
@@ -16,7 +16,7 @@ namespace {
 Values swept(const Value& y, const Values& variables, std::size_t first_op) {
   if (!is_float(y.dtype()))
     fail("grad needs a function that returns floats, not {}", to_string(y.type()));
-  return passes::backprop(ir::Graph::of(y), {y}, {ones_like(y)}, variables, first_op);
+  return autodiff::backprop(ir::Graph::of(y), {y}, {ones_like(y)}, variables, first_op);
 }
 
 }  // namespace

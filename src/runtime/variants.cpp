@@ -5,7 +5,7 @@
 #include "base/fail.hpp"
 #include "gradcut/autodiff.hpp"
 #include "ir/interface.hpp"
-#include "passes/specialise.hpp"
+#include "ir/modes.hpp"
 
 namespace gradcut::runtime {
 namespace {
@@ -30,7 +30,7 @@ void run_hooks(Program& program, const std::vector<Hooks::Hook>& hooks, std::str
 }
 
 Program derive(Program program, CallKind kind, const Hooks& hooks) {
-  const auto mode = kind == CallKind::eval ? passes::Mode::eval : passes::Mode::training;
+  const auto mode = kind == CallKind::eval ? ir::Mode::eval : ir::Mode::training;
   if (kind == CallKind::forward) {
     if (program.part() != Part::plain) {
       fail("forward needs a plain program: a joint one, or a half, is called with run");
@@ -40,10 +40,10 @@ Program derive(Program program, CallKind kind, const Hooks& hooks) {
     run_hooks(program, hooks.after_autodiff, "after_autodiff", false);
     return program;
   }
-  passes::choose_mode(Graph::of(program), mode);
+  ir::choose_mode(Graph::of(program), mode);
   if (kind == CallKind::eval && !hooks.after_eval.empty()) {
     run_hooks(program, hooks.after_eval, "after_eval", true);
-    passes::choose_mode(Graph::of(program), mode);
+    ir::choose_mode(Graph::of(program), mode);
   }
   return program;
 }

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "train/stepper.hpp"
-#include "train/tally.hpp"
+#include "train/metric_means.hpp"
 
 namespace gradcut::training {
 

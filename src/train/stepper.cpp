@@ -9,7 +9,7 @@
 #include "train/all_reduce.hpp"
 #include "train/common.hpp"
 #include "train/diagnosis.hpp"
-#include "train/tally.hpp"
+#include "train/metric_means.hpp"
 #include "train/update.hpp"
 
 namespace gradcut::training {

@@ -1,7 +1,7 @@
 // The commands that look into a model, and what all commands have in common.
 #include <algorithm>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "support/models.hpp"
 #include "support/programs.hpp"
 
@@ -32,9 +32,9 @@ struct Model {
     REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
     return outcome.out;
   }
-  gc::io::Json json(const std::string& command, Names more = {}) const {
+  gc::formats::Json json(const std::string& command, Names more = {}) const {
     more.emplace_back("--json");
-    return gc::io::parse_json(out(command, more));
+    return gc::formats::parse_json(out(command, more));
   }
 
   TemporaryFolder folder;
@@ -48,14 +48,14 @@ const Names commands{"run", "grad",  "convert", "train",  "eval",  "inspect",   
 }  // namespace
 
 TEST_CASE_FIXTURE(Model, "each command has its facts as JSON") {
-  const gc::io::Json summary = json("inspect", {"--dim", "batch=5"});
+  const gc::formats::Json summary = json("inspect", {"--dim", "batch=5"});
   CHECK(summary.at("modules").at(1).at("path") == "first");
   CHECK(summary.at("modules").at(1).at("parameters") == 180);
   CHECK(summary.at("memory").at("gradients") == 4 * 192);
   CHECK(json("inspect", {"--depth", "0"}).at("modules").size() == 1);
   CHECK(json("why", {"h", "--dim", "batch=5"}).at("bytes") == 120);
   CHECK(json("check").at(2).at("verdict") == "passed");
-  const gc::io::Json profile =
+  const gc::formats::Json profile =
       json("profile", {"--seconds", "0.01", "--trace", folder / "trace.json"});
   CHECK(profile.at("by_half").at(1).at("name") == "backward");
   CHECK(profile.at("by_module").at(1).at("seconds") > 0);

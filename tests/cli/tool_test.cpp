@@ -1,5 +1,5 @@
 // The programs, as a user runs them.
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "support/programs.hpp"
 
 namespace {
@@ -212,7 +212,7 @@ TEST_CASE("bench prints one line of JSON") {
         tool({"bench", workload, "--json", "--seconds", "0.01", "--threads", "2"});
     CHECK(outcome.status == 0);
     CHECK(std::ranges::count(outcome.out, '\n') == 1);
-    const gc::io::Json line = gc::io::parse_json(outcome.out);
+    const gc::formats::Json line = gc::formats::parse_json(outcome.out);
     CHECK(line.size() == 6);
     CHECK(line.at("workload") == workload);
     CHECK(line.at("threads") == 2);
@@ -238,7 +238,7 @@ TEST_CASE("bench takes a model with its dims, and profiles it") {
   CHECK(outcome.status == 0);
   CHECK(contains(outcome.out, "f32[7,5] = matmul\n"));
   CHECK(contains(outcome.out, "adam"));
-  CHECK_FALSE(gc::io::parse_json(folder.read("trace.json")).at("traceEvents").empty());
+  CHECK_FALSE(gc::formats::parse_json(folder.read("trace.json")).at("traceEvents").empty());
   CHECK(contains(tool({"bench", "mlp", "--dim", "width=3"}).err, "no dim width; it has batch"));
 }
 

@@ -6,16 +6,16 @@
 #include "base/dtypes.hpp"
 #include "fuzz/targets.hpp"
 #include "gradcut/gradcut.hpp"
-#include "io/json.hpp"
-#include "io/onnx/walk.hpp"
-#include "io/onnx/wire.hpp"
+#include "formats/json.hpp"
+#include "onnx/model/walk.hpp"
+#include "onnx/model/wire.hpp"
 
 namespace fuzz {
 namespace {
 
 namespace gc = gradcut;
 namespace onnx = gc::onnx;
-using gc::io::Json;
+using gc::formats::Json;
 
 class Mutator {
  public:
@@ -53,19 +53,19 @@ class Mutator {
 
   std::string program(const std::string& text) {
     const std::size_t end = std::min(text.find(weights_mark), text.size());
-    Json json = gc::io::parse_json(text.substr(0, end));
+    Json json = gc::formats::parse_json(text.substr(0, end));
     change(json);
     if (below(4) > 0) forget_shapes(json);
-    return gc::io::show_json(json) + text.substr(end);
+    return gc::formats::show_json(json) + text.substr(end);
   }
 
   std::string header(const std::string& text) {
     std::uint64_t length = 0;
     if (text.size() >= sizeof(length)) std::memcpy(&length, text.data(), sizeof(length));
     if (length == 0 || length > text.size() - sizeof(length)) return bytes(text);
-    Json json = gc::io::parse_json(text.substr(sizeof(length), length));
+    Json json = gc::formats::parse_json(text.substr(sizeof(length), length));
     change(json);
-    const std::string changed = gc::io::show_json(json);
+    const std::string changed = gc::formats::show_json(json);
     const std::uint64_t size = changed.size();
     return std::string(reinterpret_cast<const char*>(&size), sizeof(size)) + changed +
            text.substr(sizeof(length) + length);

@@ -1,7 +1,7 @@
 // Reading, writing, building and printing models.
 
 #include "base/dtypes.hpp"
-#include "io/onnx/wire.hpp"
+#include "onnx/model/wire.hpp"
 #include "support/models.hpp"
 
 namespace {

@@ -1,7 +1,7 @@
 // Preparing an imported model for training, and writing its weights back.
 
 #include <set>
-#include "io/onnx/wire.hpp"
+#include "onnx/model/wire.hpp"
 #include "support/models.hpp"
 
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backend/cpu/cpu.hpp"
-#include "runtime/executable.hpp"
+#include "compile/executable.hpp"
 #include "support/random_programs.hpp"
 #include "support/support.hpp"
 
@@ -94,8 +94,8 @@ TEST_CASE("no two live buffers overlap, and stages respect every dependency") {
     const std::vector sizes{random.inputs[0].sizes(), random.inputs[1].sizes()};
     const auto backend = gc::backend::cpu::make_backend(
         {"", static_cast<std::size_t>(threads), gc::backend::FastPaths({})});
-    const gc::runtime::Executable executable =
-        gc::runtime::compile(gc::append_backward(random.program), sizes, true, options, *backend);
+    const gc::compiler::Executable executable =
+        gc::compiler::compile(gc::append_backward(random.program), sizes, true, options, *backend);
     check_plan(executable.plan);
     shared_stages += executable.plan.steps.size() - executable.plan.stage_count();
   }

@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "support/support.hpp"
 
 TEST_CASE("a profile has each step's time and work, in both halves and in loops") {
@@ -27,7 +27,7 @@ TEST_CASE("a profile has each step's time and work, in both halves and in loops"
   CHECK((profile.peak_flops_per_second > 0 && profile.peak_bytes_per_second > 0));
   CHECK(contains(to_string(profile), "cumsum, 5 times"));
 
-  const gc::io::Json trace = gc::io::parse_json(chrome_trace(profile));
+  const gc::formats::Json trace = gc::formats::parse_json(chrome_trace(profile));
   CHECK(trace.at("traceEvents").size() == profile.events.size());
   CHECK(trace.at("traceEvents").back().at("cat") == "backward");
 }

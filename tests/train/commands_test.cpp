@@ -4,7 +4,7 @@
 #include <csignal>
 #include <thread>
 
-#include "io/json.hpp"
+#include "formats/json.hpp"
 #include "support/training.hpp"
 
 namespace {
@@ -13,7 +13,7 @@ double accuracy(const std::string& model, const std::string& data) {
   const Outcome outcome =
       run_program("gradcut", {"eval", model, "--data", data, "--loss", "cross_entropy", "--json"});
   REQUIRE_MESSAGE(outcome.status == 0, outcome.err);
-  return gc::io::parse_json(outcome.out).at("accuracy");
+  return gc::formats::parse_json(outcome.out).at("accuracy");
 }
 
 Outcome finished(const Names& command) {

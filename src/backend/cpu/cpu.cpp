@@ -4,7 +4,7 @@
 #include <array>
 #include <string_view>
 
-#include "backend/cpu/expression.hpp"
+#include "backend/cpu/elementwise/expression.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/peak.hpp"
 #include "base/dims.hpp"

@@ -2,7 +2,7 @@
 // product.
 #pragma once
 
-#include "backend/cuda/routine.hpp"
+#include "backend/cuda/kernel_source.hpp"
 
 namespace gradcut::backend::cuda {
 

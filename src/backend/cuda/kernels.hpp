@@ -1,7 +1,7 @@
 // The functions that write each family's scripts.
 #pragma once
 
-#include "backend/cuda/script.hpp"
+#include "backend/cuda/launch_sequence.hpp"
 
 namespace gradcut::backend::cuda {
 

@@ -1,0 +1,166 @@
+// The public derivatives, all built on one reverse sweep.
+#include "gradcut/autodiff.hpp"
+
+#include "base/dims.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/print.hpp"
+#include "ops/op_builder.hpp"
+#include "autodiff/backprop.hpp"
+#include "autodiff/variables.hpp"
+#include "ir/modes.hpp"
+
+namespace gradcut {
+namespace {
+
+using ir::Graph;
+using ir::Source;
+
+bool takes_seed(const Graph& graph, ir::ValueId output) {
+  const ir::Node* node = graph.producer(output);
+  while (node != nullptr && node->is("identity")) node = graph.producer(node->inputs[0]);
+  return is_float(graph.type(output).dtype) && (node == nullptr || !node->is("stop_gradient"));
+}
+
+void require_floats(std::string_view function, const Values& values) {
+  if (values.empty()) fail("{} needs at least one value on each side", function);
+  for (const Value& value : values) {
+    if (!is_float(value.dtype())) {
+      fail("{} needs floats, not {}", function, ops::describe(value));
+    }
+  }
+}
+
+void require_variables(std::string_view function, const Values& ys, const Values& xs) {
+  require_floats(function, ys);
+  require_floats(function, xs);
+  autodiff::require_variables(function, ys, xs);
+}
+
+/// `vjp`, for operands that have been checked.
+Values pulled_back(const Values& ys, const Values& xs, const Values& seeds) {
+  Values found = autodiff::backprop(Graph::of(xs[0]), ys, seeds, xs);
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (!found[i].defined()) found[i] = zeros_like(xs[i]);
+  }
+  return found;
+}
+
+/// Checks each vector against its value's type, and where the dims are symbolic, has the call do
+/// so.
+Values matched(std::string_view function, const Values& vectors, const Values& values) {
+  require_floats(function, values);
+  if (vectors.size() != values.size()) {
+    fail("{} got {} for {}", function, counted(vectors.size(), "vector"),
+         counted(values.size(), "value"));
+  }
+  Values checked;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (!maybe_equal(vectors[i].type(), values[i].type())) {
+      fail("{}: {} must have the type of {}", function, ops::describe(vectors[i]),
+           ops::describe(values[i]));
+    }
+    checked.push_back(broadcast_like(vectors[i], values[i]));
+  }
+  return checked;
+}
+
+}  // namespace
+
+Program append_backward(Program program) {
+  Graph& graph = Graph::of(program);
+  if (graph.part != Part::plain) {
+    fail(
+        "append_backward needs a plain program, not a {} one: for higher derivatives use "
+        "gradients()",
+        ir::word_for(graph.part, ir::part_names));
+  }
+  ir::choose_mode(graph, ir::Mode::training);
+  graph.part = Part::joint;
+
+  std::vector<Source> targets;
+  Values xs;
+  for (const auto role : {Source::Role::input, Source::Role::parameter}) {
+    for (const Source& source : graph.sources) {
+      if (source.role != role || source.frozen || !is_float(graph.type(source.value).dtype))
+        continue;
+      targets.push_back(source);
+      xs.push_back(graph.handle(source.value));
+    }
+  }
+  Values ys;
+  Values seeds;
+  for (const ir::Result& result : graph.results) {
+    if (!takes_seed(graph, result.value)) continue;
+    const std::string name = graph.name(result.value);
+    ys.push_back(graph.handle(result.value));
+    seeds.push_back(
+        graph.handle(graph.add_source(graph.free_name(name + ".seed"), graph.type(result.value),
+                                      {.role = Source::Role::seed, .of = name})));
+  }
+
+  graph.nodes.reserve(4 * graph.nodes.size());  // growing step by step costs page faults
+  graph.values.reserve(4 * graph.values.size());
+  const auto first_new = static_cast<ir::ValueId>(graph.values.size());
+  Values found = autodiff::backprop(graph, ys, seeds, xs);
+  ir::Origin last;
+  last.sweep = graph.counters.sweeps;
+  const ir::OriginScope origin(graph, std::make_shared<const ir::Origin>(last));
+  for (std::size_t i = 0; i < xs.size(); ++i) {
+    if (!found[i].defined() && targets[i].role == Source::Role::parameter) continue;
+    ir::ValueId id = graph.id(found[i].defined() ? found[i] : zeros_like(xs[i]));
+    const std::string name = xs[i].name() + ".grad";
+    if (id < first_new) id = graph.emit(ir::find_record("identity"), {id})[0];
+    if (graph.name(id) != name) id = graph.expose(id, graph.free_name(name));
+    graph.results.push_back({id, ir::Result::Role::gradient, xs[i].name()});
+  }
+  return program;
+}
+
+Values gradients(const Value& y, const Values& xs) {
+  require_variables("gradients", {y}, xs);
+  return autodiff::backprop(Graph::of(y), {y}, {ones_like(y)}, xs);
+}
+
+Value gradient(const Value& y, const Value& x) {
+  require_variables("gradient", {y}, {x});
+  return pulled_back({y}, {x}, {ones_like(y)})[0];
+}
+
+Values vjp(const Values& ys, const Values& xs, const Values& seeds) {
+  require_variables("vjp", ys, xs);
+  return pulled_back(ys, xs, matched("vjp", seeds, ys));
+}
+
+Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
+  // A vjp is linear in its seeds, so its own vjp for them is the jvp, whatever they hold.
+  require_variables("jvp", ys, xs);
+  const Values checked = matched("jvp", tangents, xs);
+  Values seeds;
+  // The identity keeps a scalar seed from being a constant, which folding could absorb.
+  for (const Value& y : ys) seeds.push_back(apply("identity", {zeros_like(y)})[0]);
+  const Values pulled = pulled_back(ys, xs, matched("jvp", seeds, ys));
+  return pulled_back(pulled, seeds, matched("jvp", checked, pulled));
+}
+
+Values hvp(const Value& y, const Values& xs, const Values& vectors) {
+  require_variables("hvp", {y}, xs);
+  const Values checked = matched("hvp", vectors, xs);
+  const Values slopes = pulled_back({y}, xs, {ones_like(y)});
+  return pulled_back(slopes, xs, matched("hvp", checked, slopes));
+}
+
+Value jacobian(const Value& y, const Value& x) {
+  require_variables("jacobian", {y}, {x});
+  if (!is_static(y.shape())) fail("jacobian needs static dims in {}", ops::describe(y));
+  const Value positions = iota_like(y);
+  Shape shape = y.shape();
+  for (const Dim& dim : x.shape()) shape.push_back(dim);
+  Values rows;
+  for (std::int64_t row = 0; row < element_count(y.shape()).size(); ++row) {
+    rows.push_back(pulled_back({y}, {x}, {cast(positions == row, y.dtype())})[0]);
+  }
+  if (rows.empty()) return broadcast(zeros_like(x), shape);
+  return reshape(stack(rows), shape);
+}
+
+}  // namespace gradcut

@@ -1,0 +1,281 @@
+// conv and conv_image. The first phase lays the weights out for the second. That is a matrix
+// product with the patches, or for depthwise convolution a sum of products along the channels. A
+// task takes each sum through its whole depth.
+
+#include "backend/cpu/conv/conv_problem.hpp"
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/simd/rows.hpp"
+#include "backend/cpu/subnormals.hpp"
+#include "base/arithmetic.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using Index = std::int64_t;
+
+class DepthwiseKernel final : public Kernel {
+ public:
+  DepthwiseKernel(ConvProblem problem, const StepView& step, const Machine& machine)
+      : problem_(std::move(problem)),
+        kernels_(row_kernels(machine.isa)),
+        flushes_(machine.paths.flush_subnormals) {
+    nanoseconds = problem_.products * (0.1 + 3 / static_cast<double>(problem_.groups));
+    workspace_bytes = problem_.tap_offsets.size() * problem_.groups * sizeof(float);
+    scratch_bytes = problem_.tap_offsets.size() * sizeof(RunPair);
+    tasks[1] = machine.tasks_for(nanoseconds);
+    packing = {1, false};
+    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
+    division.has_setup = true;
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    const Index channels = problem_.groups;
+    auto* const weights = reinterpret_cast<float*>(launch.workspace);
+    if (phase == 0) {
+      float* to = weights;
+      for (const Index offset : problem_.tap_offsets) {
+        for (Index c = 0; c < channels; ++c)
+          *to++ = static_cast<const float*>(launch.operands[1])[offset + c * problem_.group_stride];
+      }
+      return;
+    }
+    for (const Sweep& sweep : problem_.sweeps) {
+      const Share share(sweep.rows(), tasks[1], task);
+      run_rows(launch, sweep, share.begin, share.end);
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    for (const Sweep& sweep : problem_.sweeps)
+      run_rows(launch, sweep, begin * sweep.rows_in_image(), end * sweep.rows_in_image());
+  }
+
+ private:
+  void run_rows(const Launch& launch, const Sweep& sweep, Index begin, Index end) const {
+    const FlushSubnormals flush(flushes_);
+    const Index channels = problem_.groups;
+    const auto* const weights = reinterpret_cast<const float*>(launch.workspace);
+    auto* const pairs = reinterpret_cast<RunPair*>(launch.scratch);
+    sweep.for_each_row(begin, end, [&](Index /*row*/, const Sweep::Place& place) {
+      const float* const image =
+          static_cast<const float*>(launch.operands[0]) + sweep.first_position(place) * channels;
+      std::size_t count = 0;
+      for (const Sweep::Tap& tap : sweep.taps) {
+        if (const Index position = sweep.source_position(place, tap); position >= 0)
+          pairs[count++] = {image + position * channels, weights + tap.number * channels};
+      }
+      kernels_.sum_of_products(
+          {pairs, count}, channels,
+          static_cast<float*>(launch.operands[2]) + sweep.target_position(place) * channels, false);
+    });
+  }
+
+  ConvProblem problem_;
+  const RowKernels& kernels_;
+  bool flushes_;
+};
+
+/// A block of patches stays in L2 while the panels of weights, each of which fits in L1, go by.
+class ConvKernel final : public Kernel {
+ public:
+  ConvKernel(ConvProblem problem, const StepView& step, const Machine& machine)
+      : problem_(std::move(problem)),
+        gemm_(gemm_kernels(machine.isa)),
+        flushes_(machine.paths.flush_subnormals),
+        channels_(problem_.source_pixel / problem_.groups),
+        columns_(problem_.target_pixel / problem_.groups),
+        panels_(ceil_div(columns_, gemm_.tile_columns)),
+        depth_(std::clamp<Index>(
+            static_cast<Index>(machine.l1_bytes * 5 / 8 / sizeof(float)) / gemm_.tile_columns, 144,
+            384)) {
+    nanoseconds = problem_.products *
+                  (0.2 / static_cast<double>(gemm_.lanes) + 0.3 / static_cast<double>(columns_));
+    const auto workers = static_cast<Index>(machine.tasks_for(nanoseconds));
+    const auto budget = static_cast<Index>(machine.l2_bytes / 4 / sizeof(float));
+    block_rows_ = round_up(std::clamp<Index>(budget / depth_, 48, 192), gemm_.tile_rows);
+    column_blocks_ = ceil_div(panels_ * gemm_.tile_columns * block_rows_, budget);
+    Index row_blocks = 0;
+    for (const Sweep& sweep : problem_.sweeps)
+      row_blocks += ceil_div(sweep.rows(), block_rows_) * problem_.groups;
+    column_blocks_ = std::min(
+        panels_, std::max(column_blocks_, workers == 1 ? 1 : ceil_div(3 * workers, row_blocks)));
+
+    Index floats = 0;
+    for (const Sweep& sweep : problem_.sweeps) {
+      parts_.push_back(
+          {cut_patches(sweep, problem_.source_pixel, channels_, depth_), floats, blocks_});
+      floats += problem_.groups * panels_ * panel_size(sweep);
+      blocks_ += ceil_div(sweep.rows(), block_rows_) * problem_.groups * column_blocks_;
+    }
+    workspace_bytes = floats * sizeof(float);
+    widest_ = ceil_div(panels_, column_blocks_) * gemm_.tile_columns;
+    scratch_bytes = std::max(product_offset() + block_rows_ * widest_,
+                             std::ssize(problem_.tap_offsets) * gemm_.tile_columns) *
+                    sizeof(float);
+    tasks = {machine.tasks_for(static_cast<double>(floats), problem_.groups * panels_),
+             static_cast<std::size_t>(workers == 1 ? 1 : std::min(blocks_, 8 * workers))};
+    looks_ahead_ = workspace_bytes > machine.l2_bytes / 2;
+    packing = {1, false};
+    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
+    division.has_setup = true;
+    division.least = division.best =
+        ceil_div(looks_ahead_ ? block_rows_ : 1, problem_.sweeps[0].rows_in_image());
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    const Share share(phase == 0 ? problem_.groups * panels_ : blocks_, tasks[phase], task);
+    for (Index index = share.begin; index < share.end; ++index) {
+      if (phase == 0) {
+        pack(launch, index);
+        continue;
+      }
+      const auto part =
+          std::ranges::upper_bound(parts_, index, {}, &Part::first_block) - parts_.begin() - 1;
+      const Index block = index - parts_[part].first_block;
+      const Index row = block / columns_in_all() * block_rows_;
+      run_block(launch, part, block % columns_in_all(), row,
+                std::min(block_rows_, problem_.sweeps[part].rows() - row));
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    for (std::size_t part = 0; part < parts_.size(); ++part) {
+      const Index in_image = problem_.sweeps[part].rows_in_image();
+      const Index rows = (end - begin) * in_image;
+      const Index step = round_up(ceil_div(rows, ceil_div(rows, block_rows_)), gemm_.tile_rows);
+      for (Index done = 0; done < rows; done += step) {
+        for (Index block = 0; block < columns_in_all(); ++block)
+          run_block(launch, part, block, begin * in_image + done, std::min(step, rows - done));
+      }
+    }
+  }
+
+ private:
+  /// What goes with one sweep.
+  struct Part {
+    std::vector<Patches> patches;
+    Index first_weight;
+    Index first_block;
+  };
+
+  /// The blocks of columns of all groups.
+  Index columns_in_all() const { return problem_.groups * column_blocks_; }
+  Index panel_size(const Sweep& sweep) const {
+    return std::ssize(sweep.taps) * channels_ * gemm_.tile_columns;
+  }
+  /// The scratch holds the matrix product's own, then the patches, then a block of the product.
+  Index patches_offset() const {
+    return round_up<Index>(depth_ * (block_rows_ + gemm_.tile_columns), 16);
+  }
+  Index product_offset() const { return patches_offset() + depth_ * block_rows_; }
+
+  float* panel(const Launch& launch, std::size_t part, Index number) const {
+    return reinterpret_cast<float*>(launch.workspace) + parts_[part].first_weight +
+           number * panel_size(problem_.sweeps[part]);
+  }
+
+  /// Channel by channel, which reads PyTorch's layout in order.
+  void pack(const Launch& launch, Index number) const {
+    const Index first = number % panels_ * gemm_.tile_columns;
+    const Index columns = std::min(gemm_.tile_columns, columns_ - first);
+    const float* const weights = static_cast<const float*>(launch.operands[1]) +
+                                 number / panels_ * problem_.group_stride +
+                                 first * problem_.target_stride;
+    if (problem_.tap_offsets.size() == 1) {
+      for (std::size_t part = 0; part < parts_.size(); ++part) {
+        if (problem_.sweeps[part].taps.empty()) continue;
+        gemm_.pack({weights, problem_.source_stride, problem_.target_stride}, channels_, columns,
+                   panel(launch, part, number));
+      }
+      return;
+    }
+    auto* const taps = reinterpret_cast<float*>(launch.scratch);
+    const Index width = gemm_.tile_columns;
+    for (Index channel = 0; channel < channels_; ++channel) {
+      problem_.pack_taps(gemm_, weights + channel * problem_.source_stride, columns, taps);
+      for (std::size_t part = 0; part < parts_.size(); ++part) {
+        if (problem_.sweeps[part].taps.empty()) continue;
+        float* to = panel(launch, part, number) + channel * width;
+        for (const Sweep::Tap& tap : problem_.sweeps[part].taps) {
+          std::copy_n(taps + tap.number * width, width, to);
+          to += channels_ * width;
+        }
+      }
+    }
+  }
+
+  void run_block(const Launch& launch, std::size_t part, Index block, Index row, Index rows) const {
+    const FlushSubnormals flush(flushes_);
+    const Sweep& sweep = problem_.sweeps[part];
+    const Share panels(panels_, column_blocks_, block % column_blocks_);
+    const Index group = block / column_blocks_;
+    const Index column = panels.begin * gemm_.tile_columns;
+    const Index columns = std::min(panels.end * gemm_.tile_columns, columns_) - column;
+    auto* const scratch = reinterpret_cast<float*>(launch.scratch);
+    float* const target = static_cast<float*>(launch.operands[2]) + group * columns_ + column;
+    // The places of one sweep among several are not evenly spaced in the target.
+    const bool is_direct = parts_.size() == 1 && !sweep.taps.empty();
+    float* const product =
+        is_direct ? target + row * problem_.target_pixel : scratch + product_offset();
+    const Index stride = is_direct ? problem_.target_pixel : widest_;
+
+    if (sweep.taps.empty()) std::fill_n(product, rows * stride, 0.0F);
+    for (const Patches& patches : parts_[part].patches) {
+      const Index depth = patches.columns();
+      patches.gather(sweep, static_cast<const float*>(launch.operands[0]) + group * channels_, row,
+                     rows, scratch + patches_offset());
+      const float* const weights = panel(launch, part, group * panels_ + panels.begin) +
+                                   patches.first_column() * gemm_.tile_columns;
+      const bool is_last = &patches == &parts_[part].patches.back();
+      gemm_.multiply({{scratch + patches_offset(), depth, 1},
+                      {weights, gemm_.tile_columns, 1},
+                      product,
+                      stride,
+                      rows,
+                      columns,
+                      depth,
+                      depth,
+                      scratch,
+                      patches.first_column() > 0,
+                      panel_size(sweep),
+                      looks_ahead_,
+                      is_last ? nullptr : weights + depth * gemm_.tile_columns});
+    }
+    if (is_direct) return;
+    sweep.for_each_row(row, row + rows, [&](Index at, const Sweep::Place& place) {
+      std::copy_n(product + (at - row) * stride, columns,
+                  target + sweep.target_position(place) * problem_.target_pixel);
+    });
+  }
+
+  ConvProblem problem_;
+  const GemmKernels& gemm_;
+  bool flushes_;
+  bool looks_ahead_ = false;
+  /// Of one group: the source's channels, and the target's, also in panels.
+  Index channels_;
+  Index columns_;
+  Index panels_;
+  /// The most columns of the patches that are gathered at once.
+  Index depth_;
+  Index block_rows_ = 0;
+  Index column_blocks_ = 0;
+  Index widest_ = 0;
+  Index blocks_ = 0;
+  std::vector<Part> parts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_conv(const StepView& step, const Machine& machine) {
+  if (step.output().layout.sizes.count() == 0) return nullptr;
+  if (is_mostly_padding(conv_geometry(step), !step.node().is("conv"))) return nullptr;
+  if (std::unique_ptr<Kernel> winograd = make_winograd(step, machine)) return winograd;
+  ConvProblem problem(step);
+  if (problem.is_depthwise())
+    return std::make_unique<DepthwiseKernel>(std::move(problem), step, machine);
+  return std::make_unique<ConvKernel>(std::move(problem), step, machine);
+}
+
+}  // namespace gradcut::backend::cpu

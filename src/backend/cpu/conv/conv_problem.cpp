@@ -1,0 +1,47 @@
+#include "backend/cpu/conv/conv_problem.hpp"
+
+namespace gradcut::backend::cpu {
+
+ops::Geometry conv_geometry(const StepView& step) {
+  const bool is_forward = step.node().is("conv");
+  return {step.node().attributes, step.operand(is_forward ? 0 : 2).layout.sizes,
+          step.operand(is_forward ? 2 : 0).layout.sizes, step.operand(1).layout.sizes};
+}
+
+ConvProblem::ConvProblem(const StepView& step)
+    : source_pixel(step.operand(0).layout.sizes.back()),
+      target_pixel(step.output().layout.sizes.back()) {
+  const bool is_forward = step.node().is("conv");
+  const Sizes& image = step.operand(is_forward ? 0 : 2).layout.sizes;
+  const Layout& weights = step.operand(1).layout;
+  const ops::Geometry geometry = conv_geometry(step);
+  sweeps = is_forward ? std::vector{forward_sweep(geometry, image[0])}
+                      : backward_sweeps(geometry, image[0]);
+  groups = image.back() / weights.sizes[geometry.dims];
+  source_stride = weights.strides[geometry.dims];
+  target_stride = weights.strides.back();
+  group_stride = weights.sizes.back() / groups * target_stride;
+  if (!is_forward) std::swap(source_stride, target_stride);
+  const View view{nullptr, f32, weights.sizes, weights.strides};
+  for (Index tap = 0; tap < ops::Geometry::count(geometry.taps); ++tap) {
+    tap_offsets.push_back(geometry.offset(view, 0, tap));
+    are_taps_dense &= tap_offsets.back() == tap;
+  }
+  const auto per_tap = source_pixel / groups * target_pixel;
+  for (const Sweep& sweep : sweeps)
+    products += static_cast<double>(sweep.rows() * std::ssize(sweep.taps) * per_tap);
+}
+
+void ConvProblem::pack_taps(const GemmKernels& gemm, const float* first, Index columns,
+                            float* panel) const {
+  if (are_taps_dense) {
+    gemm.pack({first, 1, target_stride}, std::ssize(tap_offsets), columns, panel);
+    return;
+  }
+  for (const Index offset : tap_offsets) {
+    gemm.pack({first + offset, 0, target_stride}, 1, columns, panel);
+    panel += gemm.tile_columns;
+  }
+}
+
+}  // namespace gradcut::backend::cpu

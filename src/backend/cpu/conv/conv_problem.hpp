@@ -1,0 +1,36 @@
+// conv and conv_image, which both gather from a source through weights into a target.
+#pragma once
+
+#include "backend/backend.hpp"
+#include "backend/cpu/conv/im2col.hpp"
+#include "backend/cpu/simd/gemm.hpp"
+
+namespace gradcut::backend::cpu {
+
+/// The geometry of a step of conv or conv_image.
+ops::Geometry conv_geometry(const StepView& step);
+
+struct ConvProblem {
+  using Index = std::int64_t;
+
+  explicit ConvProblem(const StepView& step);
+
+  bool is_depthwise() const { return source_pixel == groups && target_pixel == groups; }
+  /// Writes a panel with a row for each tap, from the weights of one channel of the source and some
+  /// of the target.
+  void pack_taps(const GemmKernels& gemm, const float* first, Index columns, float* panel) const;
+
+  std::vector<Sweep> sweeps;
+  Index source_pixel;
+  Index target_pixel;
+  Index groups;
+  /// Through the weights.
+  std::vector<Index> tap_offsets;
+  bool are_taps_dense = true;
+  Index group_stride;
+  Index source_stride;
+  Index target_stride;
+  double products = 0;
+};
+
+}  // namespace gradcut::backend::cpu

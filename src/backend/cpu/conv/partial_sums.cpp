@@ -1,0 +1,62 @@
+#include "backend/cpu/conv/partial_sums.hpp"
+
+#include <algorithm>
+
+#include "backend/cpu/subnormals.hpp"
+#include "base/arithmetic.hpp"
+
+namespace gradcut::backend::cpu {
+
+using Index = std::int64_t;
+
+PartialSumsKernel::PartialSumsKernel(const StepView& step, const Machine& machine)
+    : sums_(row_kernels(machine.isa).folds[static_cast<std::size_t>(Fold::sum)]),
+      flushes_(machine.paths.flush_subnormals),
+      elements_(step.output().layout.sizes.count()) {}
+
+void PartialSumsKernel::divide(const StepView& step, const Machine& machine, Index blocks,
+                               Index rows_in_image, Index least_rows) {
+  // Enough for many threads, unless the partial results would then crowd the cache.
+  const Index images = step.operand(0).layout.sizes[0];
+  const Index wanted =
+      std::clamp<Index>(std::min(64 / blocks, (Index{1} << 20) / elements_), 1, 64);
+  blocks_ = blocks;
+  chunks_ = {images, rows_in_image, std::max(least_rows, ceil_div(images * rows_in_image, wanted))};
+  const std::size_t workers = machine.tasks_for(nanoseconds);
+  tasks[0] = workers == 1 ? 1 : std::min<std::size_t>(blocks_ * chunks_.count(), 8 * workers);
+  if (chunks_.count() == 1) return;
+  tasks[1] = machine.tasks_for(0.2 * static_cast<double>(chunks_.count() * elements_));
+  workspace_bytes = chunks_.count() * elements_ * sizeof(float);
+  division = by_leading_dims(step, images);
+  division.parts.back() = plan::Division::only_in_finish;
+  division.grain = chunks_.grain();
+  division.has_finish = true;
+}
+
+void PartialSumsKernel::run(const Launch& launch, std::size_t phase, std::size_t task) const {
+  const Share share(phase == 0 ? blocks_ * chunks_.count() : elements_, tasks[phase], task);
+  if (phase == 0) {
+    sum_blocks(launch, share.begin, share.end);
+    return;
+  }
+  auto* const out = static_cast<float*>(launch.operands[2]);
+  std::fill(out + share.begin, out + share.end, 0.0F);
+  sums_.across(reinterpret_cast<float*>(launch.workspace) + share.begin, chunks_.count(), elements_,
+               share.end - share.begin, out + share.begin);
+}
+
+void PartialSumsKernel::run_units(const Launch& launch, Index begin, Index end) const {
+  sum_blocks(launch, chunks_.first_of(begin) * blocks_, chunks_.first_of(end) * blocks_);
+}
+
+void PartialSumsKernel::sum_blocks(const Launch& launch, Index begin, Index end) const {
+  const FlushSubnormals flush(flushes_);
+  auto* const partials = chunks_.count() > 1 ? reinterpret_cast<float*>(launch.workspace)
+                                             : static_cast<float*>(launch.operands[2]);
+  for (Index unit = begin; unit < end; ++unit) {
+    sum_block(launch, unit % blocks_, chunks_.rows(unit / blocks_),
+              partials + unit / blocks_ * elements_);
+  }
+}
+
+}  // namespace gradcut::backend::cpu

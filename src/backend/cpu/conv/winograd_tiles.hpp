@@ -1,0 +1,58 @@
+// The target of a 3 x 3 convolution, cut into the square tiles of Winograd's method.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "backend/cpu/conv/im2col.hpp"
+#include "backend/cpu/simd/winograd.hpp"
+
+namespace gradcut::backend::cpu {
+
+class WinogradTiles {
+ public:
+  using Index = std::int64_t;
+
+  /// The size of tile that should be fastest, by the shapes alone; nothing if the plain method is.
+  static std::optional<WinogradTiles> choose(const Sweep& sweep, Index source_pixel,
+                                             Index target_pixel, const Machine& machine);
+
+  Index in_image() const { return down_ * across_; }
+  Index count() const { return images_ * in_image(); }
+  /// From the runs of one point to those of the next, for so many floats. The odd cache line keeps
+  /// them out of each other's sets.
+  static Index plane(Index floats) { return (floats + 31) / 32 * 32 + 16; }
+
+  /// A tile's pixels, row by row. Those that lie outside the image are `spare`.
+  std::array<const float*, 36> source_pixels(Index tile, const float* source,
+                                             const float* spare) const;
+  std::array<float*, 36> target_pixels(Index tile, float* target, float* spare) const;
+
+  const WinogradTransforms* transforms;
+  Index source_pixel;
+  Index target_pixel;
+  double nanoseconds = 0;
+
+ private:
+  WinogradTiles(const Sweep& sweep, const WinogradTransforms& chosen, Index source_channels,
+                Index target_channels, const Machine& machine);
+
+  /// Where the first tile begins in an image, and its sizes.
+  struct Frame {
+    Index top;
+    Index left;
+    Index height;
+    Index width;
+  };
+  template <class Float>
+  std::array<Float*, 36> pixels(Index tile, const Frame& frame, Index side, Index pixel,
+                                Float* first, Float* spare) const;
+
+  Index images_;
+  Index down_;
+  Index across_;
+  Frame source_;
+  Frame target_;
+};
+
+}  // namespace gradcut::backend::cpu

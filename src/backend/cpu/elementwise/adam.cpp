@@ -1,0 +1,58 @@
+// Adam in one pass over the weight, the gradient and both moments.
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/simd/rows.hpp"
+#include "backend/cpu/subnormals.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using Index = std::int64_t;
+
+class AdamKernel final : public RangeKernel {
+ public:
+  AdamKernel(const StepView& step, const Machine& machine)
+      : kernels_(row_kernels(machine.isa)),
+        flushes_(machine.paths.flush_subnormals),
+        inputs_(step.input_count()) {
+    const Index count = step.output().layout.sizes.count();
+    divide(machine, by_leading_dims(step, count), 0.5 * static_cast<double>(count));
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    const auto setting = [&](std::size_t i) {
+      return *static_cast<const double*>(launch.operands[i]);
+    };
+    const double step = setting(4);
+    const double beta1 = setting(6);
+    const double beta2 = setting(7);
+    const AdamFactors factors{static_cast<float>(beta1),
+                              static_cast<float>(1 - beta1),
+                              static_cast<float>(beta2),
+                              static_cast<float>(1 - beta2),
+                              static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step))),
+                              static_cast<float>(setting(8)),
+                              static_cast<float>(setting(5) / (1 - std::pow(beta1, step))),
+                              static_cast<float>(inputs_ > 9 ? 1 - setting(5) * setting(9) : 1)};
+    const auto at = [&](std::size_t i) { return static_cast<float*>(launch.operands[i]) + begin; };
+    const FlushSubnormals flush(flushes_);
+    kernels_.adam(factors, {at(0), at(1), at(2), at(3)},
+                  {at(inputs_), at(inputs_ + 1), at(inputs_ + 2)}, end - begin);
+  }
+
+ private:
+  const RowKernels& kernels_;
+  bool flushes_;
+  std::size_t inputs_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_adam(const StepView& step, const Machine& machine) {
+  return std::make_unique<AdamKernel>(step, machine);
+}
+
+}  // namespace gradcut::backend::cpu

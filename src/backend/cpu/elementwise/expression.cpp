@@ -1,0 +1,154 @@
+// Running an Expression.
+#include "backend/cpu/elementwise/expression.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace gradcut::backend::cpu {
+
+using Index = std::int64_t;
+
+/// Runs the instructions on one tile after another.
+class Expression::TileRun {
+ public:
+  TileRun(const Expression& expression, const Plane* planes, std::byte* scratch)
+      : code_(expression.code_),
+        kernels_(expression.kernels_),
+        planes_(planes),
+        registers_(reinterpret_cast<float*>(scratch)) {
+    const Index width = LaneCall::unrolled * kernels_.lanes;
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      if (!code_[i].is_uniform) continue;
+      float* const to = registers_ + expression.registers_ * tile_size + code_[i].reg * width;
+      kernels_.load(code_[i].dtype, {planes[code_[i].plane].data, 0, 0}, 1, width, to);
+      values_[i] = {to, 0, 0};
+    }
+  }
+
+  /// A tile whose columns are whole vectors keeps its rows. A narrower one becomes one long row.
+  /// The results for the first `skipped` columns are not stored.
+  void run(Index row, Index rows, Index column, Index columns, Index skipped) {
+    skipped_ = skipped;
+    row_ = row;
+    rows_ = rows;
+    column_ = column;
+    columns_ = columns;
+    is_flattened_ = columns < kernels_.lanes;
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      const Instruction& instruction = code_[i];
+      if (instruction.kind == Instruction::Kind::compute) {
+        values_[i] = compute(instruction);
+      } else if (instruction.kind == Instruction::Kind::store) {
+        store(instruction);
+      } else if (!instruction.is_uniform) {
+        values_[i] = load(instruction);
+      }
+    }
+  }
+
+ private:
+  float* register_of(const Instruction& instruction) const {
+    return registers_ + instruction.reg * tile_size;
+  }
+
+  std::byte* corner(const Instruction& instruction) const {
+    const Plane& plane = planes_[instruction.plane];
+    return plane.data +
+           (row_ * plane.row_stride + column_ * plane.column_stride) * instruction.element_bytes;
+  }
+
+  LaneInput compute(const Instruction& instruction) const {
+    LaneCall call;
+    call.rows = is_flattened_ ? 1 : rows_;
+    call.columns =
+        is_flattened_ ? (rows_ * columns_ + kernels_.lanes - 1) & -kernels_.lanes : columns_;
+    const bool is_direct = instruction.plane != unused && !is_flattened_ && skipped_ == 0;
+    call.out = is_direct ? reinterpret_cast<float*>(corner(instruction)) : register_of(instruction);
+    call.out_stride = is_direct ? planes_[instruction.plane].row_stride : columns_;
+    bool is_one_run = call.out_stride == columns_;
+    for (std::size_t k = 0; k < instruction.arity; ++k) {
+      call.in[k] = values_[instruction.in[k]];
+      is_one_run &= call.in[k].row_stride == call.in[k].step * columns_;
+    }
+    if (is_one_run) call.columns *= std::exchange(call.rows, 1);
+    instruction.op(call);
+    return {call.out, call.out_stride, 1};
+  }
+
+  LaneInput load(const Instruction& instruction) const {
+    const Plane& plane = planes_[instruction.plane];
+    const std::byte* const from = corner(instruction);
+    if (instruction.dtype == f32 && plane.column_stride == 1 && !is_flattened_) {
+      return {reinterpret_cast<const float*>(from), plane.row_stride, 1};
+    }
+    const bool rows_repeat = plane.row_stride == 0 || rows_ == 1;
+    const bool splats = plane.column_stride == 0 && (rows_repeat || !is_flattened_);
+    const Index rows = rows_repeat && (splats || !is_flattened_) ? 1 : rows_;
+    const Index widest_splat = LaneCall::unrolled * kernels_.lanes;
+    const Index width =
+        splats ? (rows == 1 ? widest_splat : std::min(widest_splat, columns_)) : columns_;
+    float* const to = register_of(instruction);
+    kernels_.load(instruction.dtype, {from, plane.row_stride, plane.column_stride}, rows, width,
+                  to);
+    return {to, rows == 1 ? 0 : width, splats ? 0 : 1};
+  }
+
+  void store(const Instruction& instruction) const {
+    const LaneInput& value = values_[instruction.in[0]];
+    std::byte* const to = corner(instruction);
+    if (reinterpret_cast<const std::byte*>(value.data) == to) return;
+    const Index stride = planes_[instruction.plane].row_stride;
+    if (skipped_ > 0 && instruction.dtype == f32) {
+      kernels_.store_ends(value, rows_, skipped_, reinterpret_cast<float*>(to), stride);
+      return;
+    }
+    if (skipped_ == 0 && stride == columns_ && value.row_stride == columns_) {
+      kernels_.store(instruction.dtype, value.data, rows_ * columns_, to);
+      return;
+    }
+    for (Index r = 0; r < rows_; ++r) {
+      kernels_.store(instruction.dtype, value.data + r * value.row_stride + skipped_,
+                     columns_ - skipped_, to + (r * stride + skipped_) * instruction.element_bytes);
+    }
+  }
+
+  const std::vector<Instruction>& code_;
+  const LaneKernels& kernels_;
+  const Plane* planes_;
+  float* registers_;
+  Index row_ = 0;
+  Index rows_ = 0;
+  Index column_ = 0;
+  Index columns_ = 0;
+  Index skipped_ = 0;
+  bool is_flattened_ = false;
+  /// An op takes two instructions at most, and a plane one.
+  std::array<LaneInput, 2 * most_ops + most_planes> values_;
+};
+
+void Expression::run(Index rows, Index columns, const Plane* planes, std::byte* scratch) const {
+  // A transposed operand is read in squares, so that each cache line is used whole.
+  const bool has_transposed = std::ranges::any_of(code_, [&](const Instruction& instruction) {
+    return instruction.kind == Instruction::Kind::load && rows > 1 &&
+           planes[instruction.plane].row_stride == 1 && planes[instruction.plane].column_stride > 1;
+  });
+  const Index widest = has_transposed ? 32 : tile_size;
+  const Index whole = columns & -kernels_.lanes;
+  TileRun tiles(*this, planes, scratch);
+  const auto sweep = [&](Index first, Index end, Index skipped) {
+    const Index width = std::min(end - first, widest);
+    const Index height = rows * width <= tile_size ? rows : tile_size / width;
+    for (Index row = 0; row < rows; row += height) {
+      for (Index column = first; column < end; column += width) {
+        tiles.run(row, std::min(height, rows - row), column, std::min(width, end - column),
+                  skipped);
+      }
+    }
+  };
+  if (whole > 0) sweep(0, whole, 0);
+  // The last vector of each row overlaps the one before, whose operands may be gone by now.
+  const Index last = std::max<Index>(columns - kernels_.lanes, 0);
+  if (whole < columns) sweep(last, columns, whole - last);
+}
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,232 @@
+// From the ops of a step to the instructions of an Expression.
+#include <algorithm>
+
+#include "backend/cpu/elementwise/expression.hpp"
+#include "base/dtypes.hpp"
+#include "base/fail.hpp"
+#include "ir/cost.hpp"
+#include "passes/standard.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+
+const Graph& body_of(const Node& fused) { return Graph::of(*fused.attributes.get<Block>("body")); }
+
+}  // namespace
+
+const Node* Expression::fused_matmul(const Node& node) {
+  if (!node.is("fused")) return nullptr;
+  const std::vector<Node>& nodes = body_of(node).nodes;
+  const auto found =
+      std::ranges::find_if(nodes, [](const Node& inner) { return inner.is("matmul"); });
+  return found == nodes.end() ? nullptr : &*found;
+}
+
+bool Expression::can_run(const Graph& graph, const Node& node) {
+  if (!node.is("fused")) return passes::is_fusible(graph, node);
+  // The fuse pass keeps to all of this, but a block can also come from a file or a user's pass.
+  const Graph& body = body_of(node);
+  if (node.inputs.size() + node.outputs.size() >= most_planes || body.nodes.size() > most_ops)
+    return false;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (body.type(body.sources[i].value) != graph.type(node.inputs[i])) return false;
+  }
+  const Node* matmul = fused_matmul(node);
+  const auto is_input = [&](ValueId id) { return body.values[id].source != ir::none; };
+  const auto fits = [&](const Node& inner) {
+    const Type& type = body.type(inner.outputs[0]);
+    if (type.shape != graph.type(node.outputs[0]).shape) return false;
+    return &inner == matmul ? type.dtype == f32 && std::ranges::all_of(inner.inputs, is_input)
+                            : passes::is_fusible(body, inner);
+  };
+  return std::ranges::all_of(body.nodes, fits) &&
+         std::ranges::none_of(body.results, is_input, &ir::Result::value);
+}
+
+class Expression::Compiler {
+ public:
+  Compiler(Expression& expression, const StepView& step, bool pairs)
+      : expression_(expression), code_(expression.code_), step_(step) {
+    const Node& node = step.node();
+    if (node.is("fused")) {
+      compile_block(body_of(node));
+    } else {
+      std::vector<std::uint16_t> inputs(node.inputs.size());
+      for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i] = load(i);
+      store(compute(step.graph(), node, inputs), step.input_count());
+    }
+    code_.insert(code_.end(), late_stores_.begin(), late_stores_.end());
+    if (pairs) pair_ops();
+    assign_registers();
+  }
+
+ private:
+  using Kind = Instruction::Kind;
+
+  std::uint16_t append(const Instruction& instruction) {
+    code_.push_back(instruction);
+    return static_cast<std::uint16_t>(code_.size() - 1);
+  }
+
+  Instruction transfer(Kind kind, std::size_t plane) const {
+    const DType dtype = plane < step_.operand_count() ? step_.operand(plane).dtype : f32;
+    return {.kind = kind,
+            .dtype = dtype,
+            .plane = static_cast<std::uint8_t>(plane),
+            .element_bytes = static_cast<std::uint8_t>(element_bytes(dtype))};
+  }
+
+  std::uint16_t load(std::size_t plane) {
+    expression_.nanoseconds_ += 0.1;
+    Instruction instruction = transfer(Kind::load, plane);
+    instruction.is_uniform =
+        plane < step_.operand_count() && step_.operand(plane).layout.sizes.count() == 1;
+    return append(instruction);
+  }
+
+  std::uint16_t call(std::string_view op, const std::vector<std::uint16_t>& inputs) {
+    Instruction instruction{.kind = Kind::compute,
+                            .arity = static_cast<std::uint8_t>(inputs.size()),
+                            .op = expression_.kernels_.find(op)};
+    if (instruction.op == nullptr) fail("the cpu back end has no instruction for {}", op);
+    std::ranges::copy(inputs, instruction.in.begin());
+    names_.resize(code_.size());
+    names_.emplace_back(op);
+    return append(instruction);
+  }
+
+  std::uint16_t compute(const Graph& graph, const Node& node,
+                        const std::vector<std::uint16_t>& inputs) {
+    const Type& type = graph.type(node.outputs[0]);
+    expression_.nanoseconds_ += 0.5 / static_cast<double>(expression_.kernels_.lanes) *
+                                ir::estimated_flops(graph, node) /
+                                std::max(ir::estimated_count(type.shape), 1.0);
+    if (node.is("cast") && type.dtype == boolean) return call("to_bool", inputs);
+    if (node.is("cast") && is_half(type.dtype)) return call("to_" + to_string(type.dtype), inputs);
+    const std::uint16_t result = call(node.is("cast") ? "copy" : node.op->name, inputs);
+    // Rounded after every op, as if it had been stored, so that fusing changes no bits.
+    return is_half(type.dtype) ? call("to_" + to_string(type.dtype), {result}) : result;
+  }
+
+  /// `is_last` says that no later instruction reads an input, which the output may lie over.
+  void store(std::uint16_t value, std::size_t plane, bool is_last = true) {
+    expression_.nanoseconds_ += 0.1;
+    Instruction instruction = transfer(Kind::store, plane);
+    instruction.arity = 1;
+    instruction.in[0] = value;
+    bool lies_over_input = false;
+    for (std::size_t i = 0; i < step_.input_count(); ++i) {
+      lies_over_input |= step_.operand(i).buffer == step_.operand(plane).buffer;
+    }
+    if (lies_over_input && !is_last) {
+      late_stores_.push_back(instruction);
+      return;
+    }
+    if (instruction.dtype == f32 && code_[value].kind == Kind::compute) {
+      code_[value].plane = instruction.plane;
+    }
+    append(instruction);
+  }
+
+  void compile_block(const Graph& body) {
+    constexpr std::uint16_t missing = 0xFFFF;
+    std::vector<std::uint16_t> made_by(body.values.size(), missing);
+    for (const Node& node : body.nodes) {
+      const ValueId output = node.outputs[0];
+      if (node.is("matmul")) {
+        made_by[output] = load(step_.operand_count());
+      } else {
+        std::vector<std::uint16_t> inputs;
+        for (const ValueId input : node.inputs) {
+          if (made_by[input] == missing) made_by[input] = load(body.values[input].source);
+          inputs.push_back(made_by[input]);
+        }
+        made_by[output] = compute(body, node, inputs);
+      }
+      for (std::size_t i = 0; i < body.results.size(); ++i) {
+        if (body.results[i].value != output) continue;
+        store(made_by[output], step_.input_count() + i, &node == &body.nodes.back());
+      }
+    }
+  }
+
+  /// An op whose result one other op alone reads is done within that, where there is an instruction
+  /// for the two. That spares a store and a load, and rounds as before.
+  void pair_ops() {
+    names_.resize(code_.size());
+    std::vector<int> readers(code_.size());
+    for (const Instruction& instruction : code_) {
+      for (std::size_t k = 0; k < instruction.arity; ++k) ++readers[instruction.in[k]];
+    }
+    std::vector<Instruction> paired;
+    std::vector<bool> is_absorbed(code_.size());
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      for (std::size_t k = 0; k < code_[i].arity && !names_[i].empty(); ++k) {
+        const std::uint16_t inner = code_[i].in[k];
+        if (names_[inner].empty() || readers[inner] != 1) continue;
+        const LaneOp both = expression_.kernels_.find(
+            fmt::format("{} {} {}", names_[inner], k == 0 ? "then" : "under", names_[i]));
+        if (both == nullptr || k > 1) continue;
+        Instruction merged = code_[i];
+        merged.op = both;
+        merged.in = code_[inner].in;
+        merged.arity = code_[inner].arity;
+        for (std::size_t other = 0; other < code_[i].arity; ++other) {
+          if (other != k) merged.in[merged.arity++] = code_[i].in[other];
+        }
+        code_[i] = merged;
+        names_[i].clear();
+        is_absorbed[inner] = true;
+      }
+    }
+    std::vector<std::uint16_t> moved_to(code_.size());
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      if (is_absorbed[i]) continue;
+      moved_to[i] = static_cast<std::uint16_t>(paired.size());
+      for (std::uint16_t& input : paired.emplace_back(code_[i]).in) input = moved_to[input];
+    }
+    code_ = std::move(paired);
+  }
+
+  /// A result never shares a register with its own operands: a broadcast one is read many times.
+  void assign_registers() {
+    std::vector<std::size_t> last_use(code_.size());
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      for (std::size_t k = 0; k < code_[i].arity; ++k) last_use[code_[i].in[k]] = i;
+    }
+    std::vector<std::size_t> busy_until;
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      if (code_[i].kind == Kind::store || code_[i].is_uniform) continue;
+      auto free = std::ranges::find_if(busy_until, [&](std::size_t until) { return until < i; });
+      if (free == busy_until.end()) free = busy_until.insert(free, 0);
+      *free = last_use[i];
+      code_[i].reg = static_cast<std::uint8_t>(free - busy_until.begin());
+    }
+    expression_.registers_ = busy_until.size();
+    for (Instruction& instruction : code_) {
+      if (instruction.is_uniform) instruction.reg = expression_.uniforms_++;
+    }
+  }
+
+  Expression& expression_;
+  std::vector<Instruction>& code_;
+  const StepView& step_;
+  std::vector<Instruction> late_stores_;
+  /// By instruction: its op, while it can still be paired.
+  std::vector<std::string> names_;
+};
+
+Expression::Expression(const StepView& step, const Machine& machine)
+    : kernels_(lane_kernels(machine.isa)) {
+  const Compiler compiler(*this, step, machine.paths.paired_ops);
+}
+
+bool Expression::uses(std::size_t plane) const {
+  return std::ranges::count(code_, plane, &Instruction::plane) > 0;
+}
+
+}  // namespace gradcut::backend::cpu

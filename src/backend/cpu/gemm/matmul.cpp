@@ -1,0 +1,254 @@
+// Dividing a matrix product into blocks. A block is computed through its whole depth, so the way
+// that blocks are cut, and with it the number of threads, has no effect on the bits. The ops fused
+// after the product run on each block while it is still in cache.
+//
+// A b that many rows go through is packed once, in a first phase. Then the rows are independent,
+// and can be part of a band. Otherwise each block packs its own columns as it goes.
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/gemm/matmul_problem.hpp"
+#include "backend/cpu/subnormals.hpp"
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using Index = std::int64_t;
+using Area = Product::Area;
+
+/// Whether a float32 value has been widened from bfloat16, as the operands of such a matmul are.
+bool was_bfloat16(const ir::Graph& graph, ir::ValueId id) {
+  const ir::Node* node = graph.producer(id);
+  while (node != nullptr && node->op->kind == ir::OpKind::view) {
+    id = node->inputs[0];
+    node = graph.producer(id);
+  }
+  if (node == nullptr) return false;
+  if (!node->is("fused")) return node->is("cast") && graph.type(node->inputs[0]).dtype == bf16;
+  const ir::Graph& body = ir::Graph::of(*node->attributes.get<Block>("body"));
+  return was_bfloat16(
+      body, body.results[std::ranges::find(node->outputs, id) - node->outputs.begin()].value);
+}
+
+class MatmulKernel final : public Kernel {
+ public:
+  MatmulKernel(Product product, const StepView& step, const Machine& machine)
+      : product_(std::move(product)),
+        gemm_(product_.gemm),
+        b_bytes_(static_cast<std::size_t>(column_tiles() * panel_size()) * sizeof(float)),
+        looks_ahead_(b_bytes_ > machine.l2_bytes / 2) {
+    nanoseconds = product_.nanoseconds;
+    choose_method(step, machine);
+    const std::size_t workers = machine.tasks_for(nanoseconds);
+    choose_blocks(machine, static_cast<Index>(workers));
+    tasks[method_ == Method::packed ? 1 : 0] =
+        workers == 1 ? 1 : std::min<std::size_t>(block_count(), 8 * workers);
+    if (method_ == Method::packed) {
+      packing = {product_.b, true};
+      workspace_bytes = b_bytes_;
+      tasks[0] = machine.tasks_for(static_cast<double>(b_bytes_) / 16, column_tiles());
+    }
+
+    const Index columns = ceil_div(column_tiles(), column_blocks_) * gemm_.tile_columns;
+    const auto bytes = [](Index floats) { return round_up(floats * sizeof(float), alignment); };
+    product_offset_ = bytes(product_.depth_step * (most_rows_ + columns));
+    // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
+    product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, padded_columns());
+    registers_offset_ =
+        product_offset_ + bytes(product_.epilogue ? most_rows_ * product_stride_ : 0);
+    scratch_bytes =
+        registers_offset_ + (product_.epilogue ? product_.epilogue->scratch_bytes() : 0);
+    divide_rows(step, machine);
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    if (method_ == Method::packed && phase == 0) {
+      const Area area = with_columns({}, tasks[0], task);
+      gemm_.pack(product_.b_of(launch, area), product_.depth, area.columns,
+                 panels(launch, area.column));
+      return;
+    }
+    const Share blocks(block_count(), tasks[phase], task);
+    for (Index index = blocks.begin; index < blocks.end; ++index) {
+      const Index within = index / column_blocks_;
+      const Share tiles(row_tiles(), row_blocks_, within % row_blocks_);
+      const Index row = tiles.begin * gemm_.tile_rows;
+      const Index rows = std::min(tiles.end * gemm_.tile_rows, product_.rows()) - row;
+      run_block(launch, with_columns({within / row_blocks_, row, rows, 0, 0}, column_blocks_,
+                                     index % column_blocks_));
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    while (begin < end) {
+      const Index row = begin % product_.rows();
+      const Index left = std::min(end - begin, product_.rows() - row);
+      const Index rows =
+          std::min(left, round_up(ceil_div(left, ceil_div(left, most_rows_)), gemm_.tile_rows));
+      for (Index block = 0; block < column_blocks_; ++block) {
+        run_block(launch,
+                  with_columns({begin / product_.rows(), row, rows, 0, 0}, column_blocks_, block));
+      }
+      begin += rows;
+    }
+  }
+
+ private:
+  enum class Method : std::uint8_t { blocks, packed, thin, bfloat16 };
+
+  Index row_tiles() const { return ceil_div(product_.rows(), gemm_.tile_rows); }
+  Index column_tiles() const { return ceil_div(product_.columns(), gemm_.tile_columns); }
+  Index padded_columns() const {
+    return product_.columns() < gemm_.lanes ? product_.columns()
+                                            : round_up(product_.columns(), gemm_.lanes);
+  }
+  Index panel_size() const { return product_.depth * gemm_.tile_columns; }
+  Index block_count() const { return product_.matrices() * row_blocks_ * column_blocks_; }
+  float* panels(const Launch& launch, Index column) const {
+    return reinterpret_cast<float*>(launch.workspace) + column * product_.depth;
+  }
+
+  Area with_columns(Area area, std::size_t parts, std::size_t part) const {
+    const Share tiles(column_tiles(), parts, part);
+    area.column = tiles.begin * gemm_.tile_columns;
+    area.columns = std::min(tiles.end * gemm_.tile_columns, product_.columns()) - area.column;
+    return area;
+  }
+
+  void choose_method(const StepView& step, const Machine& machine) {
+    // A dot product's lanes meet at its end, which costs about as much as 64 elements of it.
+    const Index depth = product_.depth;
+    const bool is_thin =
+        product_.rows() <= (depth >= 256 ? 8 : 4) ||
+        product_.columns() * (depth + 64) < round_up(product_.columns(), gemm_.lanes) * depth;
+    if (machine.paths.thin_products && is_thin && depth >= 4 * gemm_.lanes &&
+        product_.a_strides().column_stride == 1 && product_.b_strides().row_stride == 1) {
+      method_ = Method::thin;
+      return;
+    }
+    if (machine.has_bfloat16_products() &&
+        was_bfloat16(step.graph(), step.node().inputs[product_.a]) &&
+        was_bfloat16(step.graph(), step.node().inputs[product_.b])) {
+      method_ = Method::bfloat16;
+      return;
+    }
+    constexpr Index enough_rows = 192;
+    const Index reads = step.reads(product_.b);
+    const Index rows = product_.matrices() * product_.rows() * (reads > 2 ? reads : 1);
+    if (machine.paths.pack_once && product_.has_one_b() && rows >= enough_rows &&
+        (depth > shallow_depth || product_.b_strides().column_stride != 1) &&
+        b_bytes_ <= machine.l3_bytes / 2)
+      method_ = Method::packed;
+  }
+
+  /// Blocks are as large as L2 allows, since each fetches its operands anew, and then are cut
+  /// further so that the workers finish together.
+  void choose_blocks(const Machine& machine, Index workers) {
+    const auto budget = static_cast<Index>(machine.l2_bytes / 3 / sizeof(float));
+    const Index side = std::clamp<Index>(budget / product_.depth_step, 96, 384);
+    most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
+    const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
+    // Each block packs a transposed a for itself, and so should have many columns to use that on.
+    const bool is_wide = method_ == Method::packed && product_.a_strides().row_stride == 1;
+    const Index least_columns =
+        ceil_div(column_tiles(), ceil_div(is_wide ? 4 * side : side, gemm_.tile_columns));
+    // Fetching and packing an element costs about as much as this many multiplications.
+    const double column_cost = method_ == Method::packed ? 2 : 16;
+    double best = std::numeric_limits<double>::infinity();
+    for (Index r = least_rows; r <= std::min(row_tiles(), least_rows + workers - 1); ++r) {
+      for (Index c = least_columns; c <= std::min(column_tiles(), least_columns + workers - 1);
+           ++c) {
+        const auto rows = static_cast<double>(ceil_div(row_tiles(), r) * gemm_.tile_rows);
+        const auto columns = static_cast<double>(ceil_div(column_tiles(), c) * gemm_.tile_columns);
+        const auto rounds = static_cast<double>(ceil_div(product_.matrices() * r * c, workers));
+        const double cost = rounds * (rows * columns + 8 * rows + column_cost * columns);
+        if (cost >= best) continue;
+        best = cost;
+        row_blocks_ = r;
+        column_blocks_ = c;
+      }
+    }
+  }
+
+  void divide_rows(const StepView& step, const Machine& machine) {
+    const bool is_b_cheap = b_bytes_ <= machine.l1_bytes;
+    if (method_ != Method::packed && product_.has_one_b() && !is_b_cheap) return;
+    division.units = product_.matrices() * product_.rows();
+    division.has_setup = method_ == Method::packed;
+    division.least = b_bytes_ <= machine.l2_bytes ? gemm_.tile_rows : 8 * gemm_.tile_rows;
+    division.best = b_bytes_ <= machine.l2_bytes ? 10 * gemm_.tile_rows : most_rows_ * 3 / 4;
+    if (!product_.has_one_b()) division.least = division.best = product_.rows();
+
+    const Sizes& result = step.output().layout.sizes;
+    const auto parts = [&](std::size_t operand, Index rows, Index columns) {
+      Sizes sizes = result;
+      sizes[sizes.size() - 2] = rows;
+      sizes[sizes.size() - 1] = columns;
+      const Layout& layout = step.operand(operand).layout;
+      return parts_of(step, operand, sizes, broadcast_strides(layout.sizes, layout.strides, sizes));
+    };
+    const Index rows = result[result.size() - 2];
+    for (std::size_t i = 0; i < step.operand_count(); ++i) {
+      Index count = division.units;
+      if (i == product_.a) count = std::gcd(count, parts(i, rows, product_.depth));
+      if (i == product_.b)
+        count = std::gcd(std::gcd(count, division.units / rows),
+                         parts(i, product_.depth, result.back()));
+      if (i >= step.input_count() || product_.is_read_by_epilogue(i))
+        count = std::gcd(count, parts(i, rows, result.back()));
+      division.parts.push_back(count);
+    }
+  }
+
+  void run_block(const Launch& launch, const Area& area) const {
+    GemmBlock block = product_.block(launch, area);
+    block.scratch = reinterpret_cast<float*>(launch.scratch);
+    block.looks_ahead = looks_ahead_;
+    if (product_.epilogue) {
+      block.c = reinterpret_cast<float*>(launch.scratch + product_offset_);
+      block.c_stride = product_stride_;
+    }
+    if (method_ == Method::packed) {
+      block.b = {panels(launch, area.column), gemm_.tile_columns, 1};
+      block.panel_stride = panel_size();
+      // The panels and the scratch both have room for whole vectors.
+      if (product_.epilogue && area.column + area.columns == product_.columns())
+        block.columns = padded_columns() - area.column;
+      if (area.column + area.columns < product_.columns())
+        block.next_b = panels(launch, area.column + area.columns);
+    }
+    {
+      const FlushSubnormals flush(product_.flushes);
+      const auto plain = method_ == Method::thin ? gemm_.multiply_thin : gemm_.multiply;
+      (method_ == Method::bfloat16 ? gemm_.multiply_bfloat16 : plain)(block);
+    }
+    product_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
+  }
+
+  Product product_;
+  const GemmKernels& gemm_;
+  std::size_t b_bytes_;
+  bool looks_ahead_;
+  Method method_ = Method::blocks;
+  Index most_rows_ = 0;
+  Index row_blocks_ = 1;
+  Index column_blocks_ = 1;
+  std::size_t product_offset_ = 0;
+  Index product_stride_ = 0;
+  std::size_t registers_offset_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_matmul(const StepView& step, const Machine& machine) {
+  Product product(step, machine);
+  if (std::unique_ptr<Kernel> deep = make_deep_matmul(product, step, machine)) return deep;
+  return std::make_unique<MatmulKernel>(std::move(product), step, machine);
+}
+
+}  // namespace gradcut::backend::cpu

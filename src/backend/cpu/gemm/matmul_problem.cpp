@@ -1,0 +1,105 @@
+#include "backend/cpu/gemm/matmul_problem.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+bool are_zeros(std::span<const std::int64_t> strides) {
+  return std::ranges::all_of(strides, [](std::int64_t stride) { return stride == 0; });
+}
+
+}  // namespace
+
+Product::Product(const StepView& step, const Machine& machine)
+    : gemm(gemm_kernels(machine.isa)),
+      flushes(machine.paths.flush_subnormals),
+      planes_(step.operand_count()) {
+  if (const ir::Node* matmul = Expression::fused_matmul(step.node())) {
+    const ir::Graph& body = ir::Graph::of(*step.node().attributes.get<Block>("body"));
+    a = body.values[matmul->inputs[0]].source;
+    b = body.values[matmul->inputs[1]].source;
+    epilogue.emplace(step, machine);
+  }
+  lay_out(step);
+
+  const auto elements = static_cast<double>(matrices() * rows() * round_up(columns(), gemm.lanes));
+  nanoseconds = elements * static_cast<double>(depth) * 0.2 / static_cast<double>(gemm.lanes) +
+                0.15 * static_cast<double>(matrices() * depth * columns()) + 0.12 * elements;
+  if (epilogue) nanoseconds += elements * epilogue->nanoseconds_per_element();
+  const auto l1_depth =
+      static_cast<Index>(machine.l1_bytes / 2 / sizeof(float)) / gemm.tile_columns;
+  const Index runs = ceil_div(depth, std::clamp<Index>(l1_depth, 128, 384));
+  depth_step = round_up<Index>(ceil_div(depth, runs), 4);
+}
+
+/// The grid has the step's operands as the epilogue sees them, then a and b. Batches that share one
+/// b become more rows of one product.
+void Product::lay_out(const StepView& step) {
+  const Sizes& sizes = step.output().layout.sizes;
+  const std::size_t last = sizes.size() - 1;
+  std::vector<Sizes> strides;
+  grid_.operands.resize(planes_ + 2);
+  for (std::size_t i = 0; i < planes_ + 2; ++i) {
+    const plan::Slot& slot = step.operand(i < planes_ ? i : (i == planes_ ? a : b));
+    const bool is_used = i >= step.input_count() || is_read_by_epilogue(i);
+    Sizes own = is_used ? broadcast_strides(slot.layout.sizes, slot.layout.strides, sizes)
+                        : broadcast_strides({}, {}, sizes);
+    if (i == planes_) a_depth_stride_ = std::exchange(own[last], 0);
+    if (i == planes_ + 1) b_depth_stride_ = std::exchange(own[last - 1], 0);
+    grid_.operands[i].column_stride = own[last];
+    grid_.operands[i].element_bytes = static_cast<Index>(element_bytes(slot.dtype));
+    strides.push_back(without_axis(own, last));
+  }
+  Sizes leading = without_axis(sizes, last);
+  if (leading.back() == 1 && !are_zeros(strides.back())) {
+    // With one row in each product, a batch dim along which b changes must not become the rows.
+    grid_.outer = leading;
+    for (std::size_t i = 0; i < strides.size(); ++i)
+      grid_.operands[i].outer.assign(strides[i].begin(), strides[i].end());
+  } else {
+    grid_.set_rows(leading, std::move(strides));
+  }
+  grid_.columns = sizes[last];
+  depth = step.operand(a).layout.sizes.back();
+}
+
+bool Product::has_one_b() const { return are_zeros(grid_.operands[planes_ + 1].outer); }
+
+Matrix Product::b_of(const Launch& launch, const Area& area) const {
+  Matrix columns = b_strides();
+  columns.data = reinterpret_cast<float*>(
+      grid_.address(launch.operands[b], planes_ + 1, area.matrix, area.row, area.column));
+  return columns;
+}
+
+GemmBlock Product::block(const Launch& launch, const Area& area) const {
+  const auto corner = [&](std::size_t plane, std::size_t operand) {
+    return reinterpret_cast<float*>(
+        grid_.address(launch.operands[operand], plane, area.matrix, area.row, area.column));
+  };
+  GemmBlock block{a_strides(), b_of(launch, area), nullptr, 0, area.rows, area.columns,
+                  depth,       depth_step,         nullptr};
+  block.a.data = corner(planes_, a);
+  if (!epilogue) {
+    block.c = corner(2, 2);
+    block.c_stride = grid_.operands[2].row_stride;
+  }
+  return block;
+}
+
+void Product::finish(const Launch& launch, const Area& area, const float* product, Index stride,
+                     std::byte* registers) const {
+  if (!epilogue) return;
+  std::array<Plane, Expression::most_planes> planes;
+  for (std::size_t i = 0; i < planes_; ++i) {
+    planes[i] = {grid_.address(launch.operands[i], i, area.matrix, area.row, area.column),
+                 grid_.operands[i].row_stride, grid_.operands[i].column_stride};
+  }
+  planes[planes_] = {reinterpret_cast<std::byte*>(const_cast<float*>(product)), stride, 1};
+  epilogue->run(area.rows, area.columns, planes.data(), registers);
+}
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,70 @@
+// A matmul step as its kernels see it: a stack of products, and the ops that are fused after them.
+#pragma once
+
+#include <optional>
+
+#include "backend/cpu/elementwise/expression.hpp"
+#include "backend/cpu/grid.hpp"
+#include "backend/cpu/simd/gemm.hpp"
+
+namespace gradcut::backend::cpu {
+
+class Product {
+ public:
+  using Index = std::int64_t;
+
+  /// Some rows and columns of one product of the stack.
+  struct Area {
+    Index matrix;
+    Index row;
+    Index rows;
+    Index column;
+    Index columns;
+  };
+
+  Product(const StepView& step, const Machine& machine);
+
+  Index matrices() const { return grid_.outer.count(); }
+  Index rows() const { return grid_.rows; }
+  Index columns() const { return grid_.columns; }
+  /// Those of one product; `data` is null.
+  Matrix a_strides() const {
+    return {nullptr, grid_.operands[planes_].row_stride, a_depth_stride_};
+  }
+  Matrix b_strides() const {
+    return {nullptr, b_depth_stride_, grid_.operands[planes_ + 1].column_stride};
+  }
+  bool has_one_b() const;
+  bool is_read_by_epilogue(std::size_t operand) const {
+    return epilogue && epilogue->uses(operand);
+  }
+
+  /// The columns of b that an area needs. It looks at no other operand: a band's setup has none.
+  Matrix b_of(const Launch& launch, const Area& area) const;
+  /// An area through the whole depth, into the step's result. It has no scratch yet.
+  GemmBlock block(const Launch& launch, const Area& area) const;
+  /// Runs the epilogue on an area, whose product lies elsewhere.
+  void finish(const Launch& launch, const Area& area, const float* product, Index stride,
+              std::byte* registers) const;
+
+  const GemmKernels& gemm;
+  bool flushes;
+  /// The operands that are multiplied.
+  std::size_t a = 0;
+  std::size_t b = 1;
+  std::optional<Expression> epilogue;
+  Index depth = 0;
+  /// So that a panel of b takes half of L1.
+  Index depth_step = 0;
+  double nanoseconds = 0;
+
+ private:
+  void lay_out(const StepView& step);
+
+  std::size_t planes_;
+  Grid grid_;
+  Index a_depth_stride_ = 0;
+  Index b_depth_stride_ = 0;
+};
+
+}  // namespace gradcut::backend::cpu

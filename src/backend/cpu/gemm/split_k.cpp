@@ -1,0 +1,138 @@
+// The gradient of a small weight: a^T b, summed over many rows. There is too little of the result
+// to divide, so the depth is cut into chunks, which can be part of a band. A second phase adds
+// their products in order, and runs the epilogue.
+#include <algorithm>
+
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/gemm/matmul_problem.hpp"
+#include "backend/cpu/simd/rows.hpp"
+#include "backend/cpu/subnormals.hpp"
+#include "base/arithmetic.hpp"
+#include "base/memory.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using Index = std::int64_t;
+
+/// With these, adding the chunks takes a few hundredths of the time, and the result fits in L1.
+constexpr Index least_chunk = 128;
+constexpr Index most_chunks = 64;
+constexpr Index most_elements = 8192;
+
+class DeepMatmulKernel final : public Kernel {
+ public:
+  DeepMatmulKernel(Product product, const StepView& step, const Machine& machine)
+      : product_(std::move(product)),
+        sums_(row_kernels(machine.isa).folds[static_cast<std::size_t>(Fold::sum)]),
+        chunks_(product_.depth, 1, std::max(least_chunk, product_.depth / most_chunks)),
+        elements_(product_.rows() * product_.columns()),
+        // A few columns would leave most of each vector idle.
+        is_turned_(product_.columns() < std::min(product_.gemm.lanes, product_.rows())) {
+    nanoseconds = product_.nanoseconds;
+    workspace_bytes = chunks_.count() * elements_ * sizeof(float);
+    registers_offset_ = round_up(elements_ * sizeof(float), alignment);
+    const Index padding = product_.gemm.tile_rows + product_.gemm.tile_columns;
+    scratch_bytes = std::max(
+        registers_offset_ + (product_.epilogue ? product_.epilogue->scratch_bytes() : 0),
+        registers_offset_ +
+            least_chunk * (product_.rows() + product_.columns() + padding) * sizeof(float));
+    tasks = {machine.tasks_for(nanoseconds, chunks_.count()),
+             machine.tasks_for(0.25 * static_cast<double>(chunks_.count() * elements_),
+                               product_.rows())};
+
+    division = {product_.depth, chunks_.grain()};
+    division.has_finish = true;
+    division.parts.assign(step.operand_count(), plan::Division::only_in_finish);
+    const Matrix a = product_.a_strides();
+    const Matrix b = product_.b_strides();
+    division.parts[product_.a] = parts_of(step, product_.a, {product_.depth, product_.rows()},
+                                          {a.column_stride, a.row_stride});
+    division.parts[product_.b] = parts_of(step, product_.b, {product_.depth, product_.columns()},
+                                          {b.row_stride, b.column_stride});
+    if (product_.a == product_.b || product_.is_read_by_epilogue(product_.a) ||
+        product_.is_read_by_epilogue(product_.b))
+      division = {};
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    const Share share(phase == 0 ? chunks_.count() : product_.rows(), tasks[phase], task);
+    if (phase == 0) {
+      multiply(launch, share.begin, share.end);
+      return;
+    }
+    const Product::Area area{0, share.begin, share.end - share.begin, 0, product_.columns()};
+    auto* const total = product_.epilogue ? reinterpret_cast<float*>(launch.scratch)
+                                          : product_.block(launch, area).c;
+    std::fill_n(total, area.rows * area.columns, 0.0F);
+    sums_.across(reinterpret_cast<float*>(launch.workspace) + area.row * area.columns,
+                 chunks_.count(), elements_, area.rows * area.columns, total);
+    product_.finish(launch, area, total, area.columns, launch.scratch + registers_offset_);
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    multiply(launch, chunks_.first_of(begin), chunks_.first_of(end));
+  }
+
+ private:
+  void multiply(const Launch& launch, Index first_chunk, Index end_chunk) const {
+    const FlushSubnormals flush(product_.flushes);
+    const Index rows = product_.rows();
+    const Index columns = product_.columns();
+    const GemmBlock whole = product_.block(launch, {0, 0, rows, 0, columns});
+    const Matrix& a = whole.a;
+    const Matrix& b = whole.b;
+    auto* const turned = reinterpret_cast<float*>(launch.scratch);
+    auto* const scratch = reinterpret_cast<float*>(launch.scratch + registers_offset_);
+    for (Index chunk = first_chunk; chunk < end_chunk; ++chunk) {
+      const auto [first, end] = chunks_.rows(chunk);
+      float* const partial = reinterpret_cast<float*>(launch.workspace) + chunk * elements_;
+      if (!is_turned_) {
+        product_.gemm.multiply({{a.at(0, first), a.row_stride, a.column_stride},
+                                {b.at(first, 0), b.row_stride, b.column_stride},
+                                partial,
+                                columns,
+                                rows,
+                                columns,
+                                end - first,
+                                least_chunk,
+                                scratch});
+        continue;
+      }
+      product_.gemm.multiply({{b.at(first, 0), b.column_stride, b.row_stride},
+                              {a.at(0, first), a.column_stride, a.row_stride},
+                              turned,
+                              rows,
+                              columns,
+                              rows,
+                              end - first,
+                              least_chunk,
+                              scratch});
+      for (Index j = 0; j < columns; ++j) {
+        for (Index i = 0; i < rows; ++i) partial[i * columns + j] = turned[j * rows + i];
+      }
+    }
+  }
+
+  Product product_;
+  const FoldKernels& sums_;
+  Chunks chunks_;
+  Index elements_;
+  bool is_turned_;
+  std::size_t registers_offset_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_deep_matmul(const Product& product, const StepView& step,
+                                         const Machine& machine) {
+  const Sizes& a = step.operand(product.a).layout.sizes;
+  const bool is_a_transposed = step.operand(product.a).layout.strides[a.size() - 2] == 1;
+  if (!machine.paths.split_depth || step.output().layout.sizes.size() > 2 || !is_a_transposed ||
+      product.depth < 2 * least_chunk || product.rows() * product.columns() > most_elements)
+    return nullptr;
+  return std::make_unique<DeepMatmulKernel>(product, step, machine);
+}
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,301 @@
+// Reading and writing a table through indices. Each element of the result belongs to one task,
+// which goes through the indices in order, so the number of threads changes no bits.
+
+#include <cmath>
+#include <cstring>
+
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/grid.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/simd/rows.hpp"
+#include "backend/cpu/indexing/strided_copy.hpp"
+#include "base/arithmetic.hpp"
+#include "ops/positions.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using Index = std::int64_t;
+
+/// What the four kernels know of their table and indices.
+struct Lookup {
+  explicit Lookup(const StepView& step)
+      : axis(step.node().attributes.get<Index>("axis")),
+        table{nullptr, step.operand(0).dtype, step.operand(0).layout.sizes,
+              step.operand(0).layout.strides},
+        lines(table.sizes, axis),
+        index_dtype(step.operand(1).dtype),
+        index_count(step.operand(1).layout.sizes.count()) {}
+
+  View indices(const Launch& launch) const { return {launch.operands[1], index_dtype, {}, {}}; }
+  Index position(const View& given, Index offset) const {
+    return ops::position_at(given, offset, table, axis);
+  }
+
+  std::size_t axis;
+  View table;
+  Lines lines;
+  DType index_dtype;
+  Index index_count;
+};
+
+inline void copy_bytes(std::byte* to, const std::byte* from, Index bytes) {
+  if (bytes == sizeof(float)) {
+    std::memcpy(to, from, sizeof(float));
+  } else {
+    std::memcpy(to, from, bytes);
+  }
+}
+
+/// The table may be strided, so that a lookup never copies all of it.
+class GatherKernel final : public RangeKernel {
+ public:
+  GatherKernel(const StepView& step, const Machine& machine)
+      : lookup_(step), bytes_(static_cast<Index>(element_bytes(lookup_.table.dtype))) {
+    for (std::size_t d = 0; d < lookup_.table.sizes.size(); ++d) {
+      if (d == lookup_.axis) continue;
+      Layout& side = d < lookup_.axis ? outer_ : inner_;
+      side.sizes.push_back(lookup_.table.sizes[d]);
+      side.strides.push_back(lookup_.table.strides[d]);
+    }
+    is_dense_ = is_row_major(inner_.sizes, inner_.strides);
+    const Index slices = lookup_.lines.outer * lookup_.index_count;
+    // Through an outer dim it goes over the indices again and again.
+    plan::Division by_slices = by_leading_dims(step, slices, {0});
+    if (lookup_.lines.outer > 1) by_slices.parts[1] = 1;
+    divide(machine, std::move(by_slices),
+           static_cast<double>(slices) * (4 + 0.15 * static_cast<double>(lookup_.lines.inner)));
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    const View indices = lookup_.indices(launch);
+    const Index slice_bytes = lookup_.lines.inner * bytes_;
+    const Index step = lookup_.table.strides[lookup_.axis] * bytes_;
+    auto* to = static_cast<std::byte*>(launch.operands[2]) + begin * slice_bytes;
+    for (Index slice = begin; slice < end;) {
+      auto* const first =
+          static_cast<std::byte*>(launch.operands[0]) +
+          offset_at(outer_.sizes, outer_.strides, slice / lookup_.index_count) * bytes_;
+      for (Index i = slice % lookup_.index_count; i < lookup_.index_count && slice < end;
+           ++i, ++slice, to += slice_bytes) {
+        std::byte* const from = first + lookup_.position(indices, i) * step;
+        if (is_dense_) {
+          copy_bytes(to, from, slice_bytes);
+        } else {
+          const DType dtype = lookup_.table.dtype;
+          copy_elements({from, dtype, inner_.sizes, inner_.strides},
+                        {to, dtype, inner_.sizes, row_major_strides(inner_.sizes)});
+        }
+      }
+    }
+  }
+
+ private:
+  Lookup lookup_;
+  Index bytes_;
+  Layout outer_;
+  Layout inner_;
+  bool is_dense_;
+};
+
+/// For indices that have all of the table's other dims, in strips of the inner ones.
+class ElementKernel : public Kernel {
+ protected:
+  ElementKernel(const StepView& step, const Machine& machine, std::size_t phase)
+      : lookup(step),
+        phase_(phase),
+        picks_(step.operand(1).layout.sizes[lookup.axis]),
+        strips_(ceil_div(lookup.lines.inner, strip)) {
+    nanoseconds = 1.5 * static_cast<double>(lookup.index_count);
+    tasks[phase] = machine.tasks_for(nanoseconds, lookup.lines.outer * strips_);
+    if (const Index rows = first_dim_before(lookup.table.sizes, lookup.axis); rows > 1)
+      division = by_leading_dims(step, rows);
+  }
+
+  Share strips_of(std::size_t task) const {
+    return {lookup.lines.outer * strips_, tasks[phase_], task};
+  }
+  Index strips_in_unit() const { return lookup.lines.outer * strips_ / division.units; }
+
+  /// Calls `visit(offset in the table, offset among the indices)`.
+  template <class Visit>
+  void for_each_pick(const Launch& launch, Index first_strip, Index end_strip,
+                     const Visit& visit) const {
+    const View indices = lookup.indices(launch);
+    const auto [outer, length, inner] = lookup.lines;
+    const Index plain_limit = std::min<Index>(length, INT32_MAX);
+    for (Index unit = first_strip; unit < end_strip; ++unit) {
+      const Index first = unit % strips_ * strip;
+      const Index end = std::min(first + strip, inner);
+      const Index table = unit / strips_ * length * inner;
+      for (Index row = unit / strips_ * picks_, last = row + picks_; row < last; ++row) {
+        Index i = first;
+        // The winners of a pool come this way, and there are many.
+        for (const auto* const plain =
+                 static_cast<const std::uint32_t*>(indices.data) + row * inner;
+             indices.dtype == i32 && i < end && plain[i] < plain_limit; ++i)
+          visit(table + plain[i] * inner + i, row * inner + i);
+        for (; i < end; ++i)
+          visit(table + lookup.position(indices, row * inner + i) * inner + i, row * inner + i);
+      }
+    }
+  }
+
+  Lookup lookup;
+
+ private:
+  static constexpr Index strip = 256;
+  std::size_t phase_;
+  Index picks_;
+  Index strips_;
+};
+
+class TakeKernel final : public ElementKernel {
+ public:
+  TakeKernel(const StepView& step, const Machine& machine) : ElementKernel(step, machine, 0) {}
+
+  void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
+    take(launch, strips_of(task).begin, strips_of(task).end);
+  }
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    take(launch, begin * strips_in_unit(), end * strips_in_unit());
+  }
+
+ private:
+  void take(const Launch& launch, Index first_strip, Index end_strip) const {
+    const auto bytes = static_cast<Index>(element_bytes(lookup.table.dtype));
+    const auto* const table = static_cast<const std::byte*>(launch.operands[0]);
+    auto* const out = static_cast<std::byte*>(launch.operands[2]);
+    for_each_pick(launch, first_strip, end_strip, [&](Index from, Index to) {
+      copy_bytes(out + to * bytes, table + from * bytes, bytes);
+    });
+  }
+};
+
+class ScatterKernel final : public ElementKernel {
+ public:
+  ScatterKernel(const StepView& step, const Machine& machine)
+      : ElementKernel(step, machine, 1),
+        start_(f32, step.operand(0).layout, step.output().layout),
+        combine_(step.node().attributes.get<std::string>("combine")) {
+    tasks[0] = machine.tasks_for(start_.nanoseconds());
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    if (phase == 0) {
+      start_.run(launch.operands[0], launch.operands[3], tasks[0], task);
+    } else {
+      update(launch, strips_of(task).begin, strips_of(task).end);
+    }
+  }
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    start_.run_units(launch.operands[0], launch.operands[3], begin, end, division.units);
+    update(launch, begin * strips_in_unit(), end * strips_in_unit());
+  }
+
+ private:
+  void update(const Launch& launch, Index first_strip, Index end_strip) const {
+    const auto* const updates = static_cast<const float*>(launch.operands[2]);
+    auto* const out = static_cast<float*>(launch.operands[3]);
+    if (combine_ == "add") {
+      for_each_pick(launch, first_strip, end_strip,
+                    [&](Index to, Index from) { out[to] += updates[from]; });
+    } else if (combine_ == "multiply") {
+      for_each_pick(launch, first_strip, end_strip,
+                    [&](Index to, Index from) { out[to] *= updates[from]; });
+    } else if (combine_ != "replace") {
+      const float sign = combine_ == "max" ? 1 : -1;
+      for_each_pick(launch, first_strip, end_strip, [&](Index to, Index from) {
+        if (!(sign * updates[from] <= sign * out[to]) && !std::isnan(out[to]))
+          out[to] = updates[from];
+      });
+    } else {
+      for_each_pick(launch, first_strip, end_strip,
+                    [&](Index to, Index from) { out[to] = updates[from]; });
+    }
+  }
+
+  StridedCopy start_;
+  std::string_view combine_;
+};
+
+/// A task owns some slices of the table, and skips the indices of the others.
+class IndexAddKernel final : public Kernel {
+ public:
+  IndexAddKernel(const StepView& step, const Machine& machine)
+      : lookup_(step),
+        start_(f32, step.operand(0).layout, step.output().layout),
+        sums_(row_kernels(machine.isa).folds[static_cast<std::size_t>(Fold::sum)]) {
+    const auto [outer, length, inner] = lookup_.lines;
+    nanoseconds =
+        static_cast<double>(outer * lookup_.index_count) * (4 + 0.2 * static_cast<double>(inner));
+    tasks = {machine.tasks_for(start_.nanoseconds()),
+             machine.tasks_for(nanoseconds, outer * length)};
+    nanoseconds += start_.nanoseconds();
+    if (const Index rows = first_dim_before(lookup_.table.sizes, lookup_.axis + 1); rows > 1) {
+      division = by_leading_dims(step, rows, {1});
+      if (outer == 1) division.parts[2] = 1;
+      // Each range goes through all of the indices.
+      if (outer == 1) division.best = 32 * lookup_.index_count / inner + 1;
+    }
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    if (phase == 0) {
+      start_.run(launch.operands[0], launch.operands[3], tasks[0], task);
+      return;
+    }
+    const Share share(lookup_.lines.outer * lookup_.lines.length, tasks[1], task);
+    add(launch, share.begin, share.end);
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    start_.run_units(launch.operands[0], launch.operands[3], begin, end, division.units);
+    const Index slices = lookup_.lines.outer * lookup_.lines.length / division.units;
+    add(launch, begin * slices, end * slices);
+  }
+
+ private:
+  void add(const Launch& launch, Index first_slice, Index end_slice) const {
+    auto* const out = static_cast<float*>(launch.operands[3]);
+    const View indices = lookup_.indices(launch);
+    const auto [outer, length, inner] = lookup_.lines;
+    for (Index table = first_slice / length; table * length < end_slice; ++table) {
+      const float* update =
+          static_cast<const float*>(launch.operands[2]) + table * lookup_.index_count * inner;
+      for (Index i = 0; i < lookup_.index_count; ++i, update += inner) {
+        const Index slice = table * length + lookup_.position(indices, i);
+        if (slice < first_slice || slice >= end_slice) continue;
+        if (inner == 1) {
+          out[slice] += *update;
+        } else {
+          sums_.across(update, 1, 0, inner, out + slice * inner);
+        }
+      }
+    }
+  }
+
+  Lookup lookup_;
+  StridedCopy start_;
+  const FoldKernels& sums_;
+};
+
+bool indices_cover_table(const StepView& step) {
+  const auto axis = static_cast<std::size_t>(step.node().attributes.get<Index>("axis"));
+  return without_axis(step.operand(0).layout.sizes, axis) ==
+         without_axis(step.operand(1).layout.sizes, axis);
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_gather(const StepView& step, const Machine& machine) {
+  if (step.node().is("gather")) return std::make_unique<GatherKernel>(step, machine);
+  return indices_cover_table(step) ? std::make_unique<TakeKernel>(step, machine) : nullptr;
+}
+
+std::unique_ptr<Kernel> make_scatter(const StepView& step, const Machine& machine) {
+  if (step.node().is("index_add")) return std::make_unique<IndexAddKernel>(step, machine);
+  return indices_cover_table(step) ? std::make_unique<ScatterKernel>(step, machine) : nullptr;
+}
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,147 @@
+// The sums of many rows, and their moments, as for a bias's gradient and a batch norm. The first
+// phase takes each chunk of the rows, perhaps while a band is in cache, and the second combines
+// them.
+#include <algorithm>
+
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/simd/rows.hpp"
+#include "base/arithmetic.hpp"
+
+namespace gradcut::backend::cpu {
+namespace {
+
+using Index = std::int64_t;
+
+constexpr Index least_chunk = 64;
+constexpr Index most_chunks = 128;
+
+class ColumnsKernel final : public Kernel {
+ public:
+  ColumnsKernel(const StepView& step, const Machine& machine, std::size_t row_dims)
+      : kernels_(row_kernels(machine.isa)),
+        sums_(kernels_.folds[static_cast<std::size_t>(Fold::sum)]),
+        has_moments_(step.node().is("moments")),
+        width_(step.output().layout.sizes.count()),
+        rows_(step.operand(0).layout.sizes.count() / width_),
+        units_(first_dim_before(step.operand(0).layout.sizes, row_dims)),
+        chunks_(units_, rows_ / units_, std::max(least_chunk, rows_ / most_chunks)),
+        strips_(ceil_div(width_, strip)) {
+    const Index tables = has_moments_ ? 2 : 1;
+    nanoseconds = 0.07 * static_cast<double>(tables * rows_ * width_);
+    workspace_bytes = tables * chunks_.count() * width_ * sizeof(float);
+    tasks = {
+        machine.tasks_for(nanoseconds, chunks_.count() * strips_),
+        machine.tasks_for((has_moments_ ? 2 : 0.2) * static_cast<double>(chunks_.count() * width_),
+                          ceil_div(width_, line))};
+    division = by_leading_dims(step, units_);
+    std::fill(division.parts.begin() + 1, division.parts.end(), plan::Division::only_in_finish);
+    division.grain = chunks_.grain();
+    division.has_finish = true;
+  }
+
+  void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
+    const Share share(phase == 0 ? chunks_.count() * strips_ : ceil_div(width_, line), tasks[phase],
+                      task);
+    if (phase == 0) {
+      take(launch, share.begin, share.end);
+    } else {
+      combine(launch, share.begin * line, std::min(share.end * line, width_));
+    }
+  }
+
+  void run_units(const Launch& launch, Index begin, Index end) const override {
+    take(launch, chunks_.first_of(begin) * strips_, chunks_.first_of(end) * strips_);
+  }
+
+ private:
+  static constexpr Index strip = 256;
+  static constexpr Index line = 16;
+  /// Short enough for float32 to lose little.
+  static constexpr Index piece = 128;
+
+  /// The workspace has each chunk's sums, or its means and then its squared distances from those.
+  float* table(const Launch& launch, Index number, Index chunk) const {
+    return reinterpret_cast<float*>(launch.workspace) + (number * chunks_.count() + chunk) * width_;
+  }
+
+  void take(const Launch& launch, Index first_block, Index end_block) const {
+    for (Index block = first_block; block < end_block; ++block) {
+      const Share rows = chunks_.rows(block / strips_);
+      const Index column = block % strips_ * strip;
+      const Index columns = std::min(strip, width_ - column);
+      const float* const x = static_cast<const float*>(launch.operands[0]) + column;
+      float* const totals = table(launch, 0, block / strips_) + column;
+      std::fill_n(totals, columns, 0.0F);
+      for (Index row = rows.begin; row < rows.end; row += piece)
+        sums_.across(x + row * width_, std::min(piece, rows.end - row), width_, columns, totals);
+      if (!has_moments_) continue;
+      for (Index j = 0; j < columns; ++j) totals[j] /= static_cast<float>(rows.end - rows.begin);
+      float* const squares = table(launch, 1, block / strips_) + column;
+      std::fill_n(squares, columns, 0.0F);
+      for (Index row = rows.begin; row < rows.end; row += piece) {
+        kernels_.squares_across(x + row * width_, std::min(piece, rows.end - row), width_, columns,
+                                totals, squares);
+      }
+    }
+  }
+
+  void combine(const Launch& launch, Index first, Index end) const {
+    auto* const out = static_cast<float*>(launch.operands[1]);
+    if (!has_moments_) {
+      std::fill(out + first, out + end, 0.0F);
+      sums_.across(table(launch, 0, 0) + first, chunks_.count(), width_, end - first, out + first);
+      return;
+    }
+    for (Index column = first; column < end; column += line) {
+      const Index columns = std::min(line, end - column);
+      std::array<double, line> means{};
+      std::array<double, line> variances{};
+      const auto for_each_chunk = [&](const auto& visit) {
+        for (Index chunk = 0; chunk < chunks_.count(); ++chunk) {
+          const Share rows = chunks_.rows(chunk);
+          const float* const own = table(launch, 0, chunk) + column;
+          const float* const squares = table(launch, 1, chunk) + column;
+          for (Index j = 0; j < columns; ++j)
+            visit(j, static_cast<double>(rows.end - rows.begin), own[j], squares[j]);
+        }
+      };
+      for_each_chunk([&](Index j, double count, double mean, double) { means[j] += count * mean; });
+      for (double& mean : means) mean /= static_cast<double>(rows_);
+      for_each_chunk([&](Index j, double count, double mean, double squares) {
+        variances[j] += squares + count * (mean - means[j]) * (mean - means[j]);
+      });
+      for (Index j = 0; j < columns; ++j) {
+        out[column + j] = static_cast<float>(means[j]);
+        static_cast<float*>(launch.operands[2])[column + j] =
+            static_cast<float>(variances[j] / static_cast<double>(rows_));
+      }
+    }
+  }
+
+  const RowKernels& kernels_;
+  const FoldKernels& sums_;
+  bool has_moments_;
+  Index width_;
+  Index rows_;
+  Index units_;
+  Chunks chunks_;
+  Index strips_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_moments(const StepView& step, const Machine& machine) {
+  return std::make_unique<ColumnsKernel>(step, machine, step.operand(0).layout.sizes.size() - 1);
+}
+
+std::unique_ptr<Kernel> make_column_sums(const StepView& step, const Machine& machine) {
+  const Ints& axes = step.node().attributes.get<Ints>("axes");
+  const Index width = step.output().layout.sizes.count();
+  if (!step.node().is("sum") || axes.empty() || axes.back() + 1 != std::ssize(axes) || width == 1 ||
+      step.operand(0).layout.sizes.count() / width < 2 * least_chunk)
+    return nullptr;
+  return std::make_unique<ColumnsKernel>(step, machine, axes.size());
+}
+
+}  // namespace gradcut::backend::cpu

@@ -1,0 +1,114 @@
+#include "backend/cuda/kernel_source.hpp"
+
+#include <algorithm>
+
+#include "base/arithmetic.hpp"
+
+namespace gradcut::backend::cuda {
+namespace {
+
+/// Enough to fill any GPU many times over. Threads loop for what is beyond.
+constexpr std::int64_t most_blocks = 1 << 16;
+
+}  // namespace
+
+std::byte* Array::address(const Launch& launch) const {
+  std::byte* const first =
+      operand == workspace ? launch.workspace : static_cast<std::byte*>(launch.operands[operand]);
+  return first + layout.offset * static_cast<std::int64_t>(element_bytes(dtype));
+}
+
+Code coordinate_of(const Code& position, const Sizes& sizes, std::size_t axis) {
+  if (sizes.count() == 0 || sizes[axis] == 1) return "0";
+  const std::int64_t inner = row_major_strides(sizes)[axis];
+  if (inner * sizes[axis] < sizes.count())
+    return fmt::format("digit<{}, {}>({})", inner, sizes[axis], position);
+  return inner == 1 ? position : fmt::format("above<{}>({})", inner, position);
+}
+
+Code offset_of(const Code& position, const Sizes& sizes, const Sizes& strides) {
+  Sizes merged = sizes;
+  std::array steps{strides};
+  coalesce(merged, steps);
+  std::vector<Code> terms;
+  for (std::size_t axis = 0; axis < merged.size(); ++axis) {
+    const std::int64_t step = steps[0][axis];
+    if (step != 0)
+      terms.push_back(coordinate_of(position, merged, axis) +
+                      (step == 1 ? "" : fmt::format(" * {}", step)));
+  }
+  return terms.empty() ? "0" : join(terms, " + ");
+}
+
+Code Routine::pointer(const Array& array, const Code& type) {
+  const Extent extent = extent_of(array.sizes(), array.layout.strides);
+  reach(std::max({extent.end, -extent.begin, array.count()}));
+  const Code wanted = type.empty() ? stored_type(array.dtype) : type;
+  std::size_t at = 0;
+  const auto is_same = [&](const Array& other) {
+    return other.operand == array.operand && other.dtype == array.dtype &&
+           other.layout.offset == array.layout.offset;
+  };
+  while (at < arrays.size() && (!is_same(arrays[at]) || types_[at] != wanted)) ++at;
+  if (at == arrays.size()) {
+    arrays.push_back(array);
+    types_.push_back(wanted);
+  }
+  return fmt::format("p{}", at);
+}
+
+void Routine::store_bits(const Array& array, const Code& offset, const Code& bits) {
+  writes_state_ |= array.is_state;
+  line("{} = {};", element(array, offset), bits);
+}
+
+Code Routine::complain(Complaint text, const Code& found) {
+  complaint = std::move(text);
+  return fmt::format("complain(fault, complaint, {})", found);
+}
+
+void Routine::add_line(const Code& text) {
+  const auto opened =
+      static_cast<int>(std::ranges::count(text, '{') - std::ranges::count(text, '}'));
+  body_.append(2 * static_cast<std::size_t>(depth_ - (text.starts_with('}') ? 1 : 0)), ' ') +=
+      text + '\n';
+  depth_ += opened;
+}
+
+void Routine::set_grid(std::int64_t blocks, std::int64_t parts) {
+  grid = {static_cast<unsigned>(std::min(blocks, most_blocks)), static_cast<unsigned>(parts)};
+}
+
+void Routine::for_each(std::int64_t count, std::int64_t per_thread) {
+  reach(count);
+  set_grid(ceil_div(count, per_thread * block_threads));
+  line("for (I i = (I)(blockIdx.x * {} + threadIdx.x); i < {}; i += {}) {{", block_threads, count,
+       grid[0] * block_threads);
+}
+
+void Routine::for_each_row(std::int64_t rows, std::int64_t lanes) {
+  const std::int64_t rows_per_block = block_threads / lanes;
+  reach(rows);
+  set_grid(ceil_div(rows, rows_per_block));
+  line("const I lane = threadIdx.x % {};", lanes);
+  line("for (I row = (I)(blockIdx.x * {} + threadIdx.x / {}); row < {}; row += {}) {{",
+       rows_per_block, lanes, rows, grid[0] * rows_per_block);
+}
+
+Code Routine::text() const {
+  std::vector<Code> parameters;
+  parameters.reserve(arrays.size() + 1);
+  for (std::size_t at = 0; at < arrays.size(); ++at)
+    parameters.push_back(fmt::format("{}* p{}", types_[at], at));
+  if (uses_fault()) parameters.emplace_back("Fault* fault, u64 complaint");
+  // Half of the range is left for a loop's last step, and for places in the padding.
+  Code whole = fmt::format("({}) {{\n  typedef {} I;\n", join(parameters),
+                           reach_ < (1 << 30) ? "i32" : "i64");
+  if (writes_state_) whole += "  if (fault->complaint != 0) return;\n";
+  whole += body_;
+  for (auto depth = static_cast<std::size_t>(depth_); depth-- > 0;)
+    whole.append(2 * depth, ' ') += "}\n";
+  return whole;
+}
+
+}  // namespace gradcut::backend::cuda

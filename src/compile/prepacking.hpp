@@ -1,0 +1,39 @@
+// Laying a weight out for its kernel once, however many steps and turns use it.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "backend/backend.hpp"
+
+namespace gradcut::compiler {
+
+/// Gives steps their workspaces, in the order that they run.
+class Packings {
+ public:
+  /// In the body of a loop, the sources from `first_invariant` on are the same on every turn.
+  Packings(plan::Plan& plan, std::size_t first_invariant, bool shares);
+
+  /// For `StepView`.
+  std::span<const std::uint32_t> reads() const { return reads_; }
+  /// A kernel that can use an earlier step's packing loses its first phase.
+  void assign(std::size_t index, backend::Kernel& kernel);
+
+ private:
+  struct Packed {
+    plan::Slot slot;
+    plan::BufferId workspace;
+    std::size_t last_use;
+  };
+
+  bool is_invariant(plan::BufferId buffer) const;
+
+  plan::Plan& plan_;
+  std::size_t first_invariant_;
+  bool shares_;
+  std::vector<std::uint32_t> reads_;
+  /// By the buffer that they come from, until that is written.
+  std::multimap<plan::BufferId, Packed> packed_;
+};
+
+}  // namespace gradcut::compiler

@@ -1,0 +1,77 @@
+// Reading files that another process may change at any time.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/fail.hpp"
+#include "gradcut/tensor.hpp"
+#include "formats/files/descriptor.hpp"
+#include "formats/files/output_file.hpp"
+
+namespace gradcut::formats {
+
+/// A file as it was when it was opened. Its errors give the cause alone: `reading` adds the path.
+class InputFile {
+ public:
+  explicit InputFile(const std::string& path);
+
+  const std::string& path() const { return path_; }
+  std::size_t size() const { return static_cast<std::size_t>(opened_.st_size); }
+  int descriptor() const { return file_->get(); }
+
+  /// Throws if the file ends first, or has changed.
+  void read(std::size_t offset, std::size_t bytes, void* to) const;
+  std::string read(std::size_t offset, std::size_t bytes) const;
+
+  /// A private copy of the file, which no later change reaches. The copy of a large file is a
+  /// mapped temporary file if there is room for one, so that the system can page it out.
+  std::shared_ptr<const char> snapshot() const;
+  /// The file without a copy, unless it is small. Touching a mapping past the end of a truncated
+  /// file raises SIGBUS, so read it through `stable_bytes` or `copied_tensor`; only its first
+  /// 128 kB, where formats have their headers, are always safe. A write does not reach the file.
+  std::shared_ptr<const char> map() const;
+
+  /// Throws if the file's size or its time of modification has changed since it was opened.
+  void require_unchanged() const;
+  /// Throws if another file has taken its name since it was opened.
+  void require_not_replaced() const;
+
+ private:
+  std::string path_;
+  std::shared_ptr<const Descriptor> file_;
+  FileStatus opened_{};
+};
+
+/// Bytes that are safe to read: a copy in `buffer` if they lie in a mapped file, and else the same
+/// bytes. If that file has changed, the error names it.
+std::string_view stable_bytes(std::string_view bytes, std::string& buffer);
+/// `from_bytes`, with the same care for bytes in a mapped file.
+Tensor copied_tensor(std::string_view bytes, DType dtype, const Sizes& sizes);
+
+/// Whether elements lie in memory as they do in a file, and need no checking.
+bool is_verbatim(DType dtype);
+
+/// A tensor whose elements lie in a mapped file. Undefined if there is no file, or they have to be
+/// checked, unpacked or aligned first.
+Tensor mapped_tensor(const std::shared_ptr<const char>& file, const char* first, DType dtype,
+                     const Sizes& sizes);
+
+/// In lower case, with its dot.
+std::string extension_of(const std::string& path);
+
+/// Runs `read`, and puts the path before the message of any Error.
+template <class Read>
+auto reading(const std::string& path, const Read& read) {
+  try {
+    return read();
+  } catch (const Error& error) {
+    fail("cannot read {}: {}", path, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("cannot read {}: out of memory: what it holds does not fit", path);
+  }
+}
+
+}  // namespace gradcut::formats

@@ -1,0 +1,64 @@
+// Replacing a file without ever leaving it half written.
+#pragma once
+
+#include <cstdio>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "formats/files/descriptor.hpp"
+
+namespace gradcut::formats {
+
+/// Writes under a temporary name. Unless it is committed, the destination stays as it was. A link
+/// is followed, and a stream (`detail::is_stream`) is written to directly.
+class OutputFile {
+ public:
+  /// A file that is replaced keeps its permissions. A new one gets those of `like`, if that exists.
+  explicit OutputFile(std::string path, const std::string& like = "");
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+  ~OutputFile();
+
+  void write(std::string_view bytes);
+  /// Makes sure that all is on the disk, so that `commit` has only to rename.
+  void finish();
+  void commit();
+  /// Of the file that is being written.
+  FileStatus status() const;
+
+ private:
+  struct Close {
+    void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
+  };
+
+  Descriptor create_temporary(mode_t mode);
+  [[noreturn]] void refuse() const;
+
+  std::string path_;
+  /// The path with its links followed.
+  std::string target_;
+  /// Empty for a stream, and after the commit.
+  std::string temporary_;
+  /// It stays open, and so locked, until the temporary file has been renamed or removed.
+  std::unique_ptr<std::FILE, Close> file_;
+};
+
+/// The path with a suffix. A name that would be too long for a file system is shortened.
+std::string with_suffix(const std::string& path, std::string_view suffix);
+
+/// The names in a folder, up to a thousand, so that filling a folder does not take quadratic time.
+std::vector<std::string> first_names_in(const std::string& folder);
+
+/// Removes the temporary files that killed writers of this path have left, but no live writer's.
+void remove_leftovers(const std::string& path);
+
+/// Creates or opens a file, and waits for the only lock on it. The lock lasts until the descriptor
+/// is closed or the process ends. If it fails, `errno` has the cause.
+Descriptor open_locked(const std::string& path, int flags, mode_t mode);
+
+/// A file's name outlasts a power cut only once its folder is on the disk.
+void sync_folder_of(const std::string& path);
+
+}  // namespace gradcut::formats

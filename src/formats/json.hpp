@@ -1,0 +1,38 @@
+// Parsing JSON, and reading its fields with errors that say what was expected where.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include <nlohmann/json.hpp>
+
+#include "gradcut/sizes.hpp"
+
+namespace gradcut::formats {
+
+using Json = nlohmann::json;
+
+/// Refuses repeated keys and very deep nesting.
+Json parse_json(std::string_view text);
+/// On one line. Throws if a string is not UTF-8.
+std::string dump_json(const Json& json);
+bool is_utf8(const std::string& text);
+/// On one line of ASCII, for people and their tools. What is not UTF-8 becomes U+FFFD.
+std::string show_json(const Json& json);
+
+const Json& field(const Json& object, std::string_view key);
+/// Null if the object has no such field.
+const Json* optional_field(const Json& object, std::string_view key);
+/// Refuses a field that is not known, since it would otherwise be ignored without a word.
+void allow_fields(const Json& object, const std::vector<std::string>& known);
+
+/// `what` names the value in the error.
+const std::string& as_string(const Json& json, std::string_view what);
+std::int64_t as_integer(const Json& json, std::string_view what);
+bool as_bool(const Json& json, std::string_view what);
+const Json::array_t& as_array(const Json& json, std::string_view what);
+const Json::object_t& as_object(const Json& json, std::string_view what);
+Sizes as_sizes(const Json& json, std::string_view what);
+
+}  // namespace gradcut::formats

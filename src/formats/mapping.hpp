@@ -1,0 +1,19 @@
+// The readers that can leave their tensors in the file.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <string>
+
+#include "gradcut/tensor.hpp"
+
+namespace gradcut::formats {
+
+/// A smaller file is read into memory, where it is safe from any change and quicker to use.
+inline constexpr std::size_t least_mapped_bytes = 16 << 20;
+
+// Their errors give the cause alone.
+std::map<std::string, Tensor> read_safetensors(const std::string& path, bool maps);
+Tensor read_idx(const std::string& path, bool maps);
+
+}  // namespace gradcut::formats

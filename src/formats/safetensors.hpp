@@ -1,0 +1,14 @@
+// Writing safetensors into a file that the caller commits.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "gradcut/tensor.hpp"
+#include "formats/files/output_file.hpp"
+
+namespace gradcut::formats {
+
+void write_safetensors(const std::map<std::string, Tensor>& tensors, OutputFile& file);
+
+}  // namespace gradcut::formats

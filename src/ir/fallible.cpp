@@ -1,0 +1,57 @@
+#include "ir/fallible.hpp"
+
+#include <optional>
+#include <set>
+#include <tuple>
+
+#include "base/dims.hpp"
+
+namespace gradcut::ir {
+namespace {
+
+/// Indices, the length that they must lie below, and the label that is excused, if they are labels.
+using Check = std::tuple<ValueId, std::int64_t, std::optional<std::int64_t>>;
+
+std::optional<Check> check_of(const Graph& graph, const Node& node) {
+  const bool takes_labels = node.is("cross_entropy") || node.is("cross_entropy_gradient");
+  if (!takes_labels && !node.is("gather") && !node.is("index_add") && !node.is("scatter") &&
+      !node.is("take_along_axis"))
+    return std::nullopt;
+  const Shape& shape = graph.type(node.inputs[0]).shape;
+  const Dim& length =
+      takes_labels ? shape.back() : shape[node.attributes.get<std::int64_t>("axis")];
+  if (!length.is_static()) return std::nullopt;
+  ValueId indices = node.inputs[1];
+  for (const Node* view = graph.producer(indices); view != nullptr && view->is("reshape");
+       view = graph.producer(indices))
+    indices = view->inputs[0];
+  return Check(indices, length.size(),
+               takes_labels ? std::optional(node.attributes.get<std::int64_t>("ignore_label"))
+                            : std::nullopt);
+}
+
+/// Whether the indices are the winners of a pool over no more than so many positions.
+bool are_winners(const Graph& graph, const Check& check) {
+  const Node* pool = graph.producer(std::get<ValueId>(check));
+  if (pool == nullptr || !pool->is("max_pool") || pool->outputs[1] != std::get<ValueId>(check))
+    return false;
+  if (!is_static(graph.type(pool->inputs[0]).shape)) return false;
+  const Sizes image = to_sizes(graph.type(pool->inputs[0]).shape);
+  return image.count() <= image[0] * std::get<std::int64_t>(check) * image.back();
+}
+
+}  // namespace
+
+std::vector<bool> fallible_nodes(const Graph& graph) {
+  std::vector<bool> fallible(graph.nodes.size());
+  std::set<Check> passed;
+  for (std::size_t index = 0; index < graph.nodes.size(); ++index) {
+    const Node& node = graph.nodes[index];
+    if (!node.op->can_fail) continue;
+    const std::optional<Check> check = check_of(graph, node);
+    fallible[index] = !check || (!are_winners(graph, *check) && passed.insert(*check).second);
+  }
+  return fallible;
+}
+
+}  // namespace gradcut::ir

@@ -1,0 +1,79 @@
+// Reductions, and the ops that work on rows.
+
+#include <cmath>
+
+#include "onnx/export/translate.hpp"
+
+namespace gradcut::onnx::exporting {
+namespace {
+
+Term reduced(const char* op, const Term& x, const Ints& axes, bool keep_dims = true) {
+  return axes.empty() ? x
+                      : x.out->op(op, {x, x.out->ints(axes)}, {{"keepdims", keep_dims ? 1 : 0}});
+}
+
+Term reduction(const Step& step, const char* op) {
+  return reduced(op, step[0], step.get<Ints>("axes"), step.get<bool>("keep_dims"));
+}
+
+Terms sum_to_like(const Step& step) {
+  const Shape& from = step.graph.type(step.node.inputs[0]).shape;
+  const Shape& to = step.result().shape;
+  const std::int64_t added = std::ssize(from) - std::ssize(to);
+  Ints leading;
+  Ints ones;
+  Ints open;
+  for (std::int64_t axis = -added; axis < std::ssize(to); ++axis) {
+    if (axis < 0) {
+      leading.push_back(axis + added);
+    } else if (from[axis + added] != 1 && !surely_equal(from[axis + added], to[axis]) &&
+               maybe_equal(to[axis], 1)) {
+      (to[axis] == 1 ? ones : open).push_back(axis);
+    }
+  }
+  Term x = reduced("ReduceSum", reduced("ReduceSum", step[0], leading, false), ones);
+  // Only the call knows whether these were broadcast. The sum goes behind the elements, and a slice
+  // takes either.
+  for (const std::int64_t axis : open) {
+    const Dim wanted = step.shape(1)[axis];
+    const Dim start =
+        step.shape(0)[axis + added] * (1 - min_dim(max_dim(wanted - 1, 1 - wanted), 1));
+    x = cut(step.out.op("Concat", {x, reduced("ReduceSum", x, {axis})}, {{"axis", axis}}), axis,
+            start, start + wanted);
+  }
+  return {x};
+}
+
+/// For a row that is all minus infinity, ONNX gives NaN.
+Term of_rows(const char* op, const Term& x, double masked) {
+  return choose(equal(reduced("ReduceMax", x, {-1}), -HUGE_VAL), masked, elementwise(op, x));
+}
+
+Terms cross_entropy(const Step& step) {
+  const Term labels = with_axes("Unsqueeze", as(step[1], i64), {-1});
+  const Term is_ignored = equal(labels, step.out.dim(step.get<std::int64_t>("ignore_label")));
+  const Term picked = step.out.op(
+      "GatherElements",
+      {of_rows("LogSoftmax", step[0], -HUGE_VAL), choose(is_ignored, 0.0, labels)}, {{"axis", -1}});
+  return {with_axes("Squeeze", choose(is_ignored, 0.0, elementwise("Neg", picked)), {-1})};
+}
+
+}  // namespace
+
+void add_reductions(Translations& table) {
+  table["sum"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceSum")}; }};
+  table["prod"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceProd")}; }};
+  table["max"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceMax")}; }};
+  table["min"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceMin")}; }};
+  table["sum_to_like"] = {sum_to_like};
+  table["cumsum"] = {[](const Step& step) -> Terms {
+    return {step.out.op("CumSum", {step[0], step.out.dim(step.axis())},
+                        {{"reverse", step.get<bool>("reverse") ? 1 : 0}})};
+  }};
+  table["softmax"] = {[](const Step& step) -> Terms { return {of_rows("Softmax", step[0], 0)}; }};
+  table["log_softmax"] = {
+      [](const Step& step) -> Terms { return {of_rows("LogSoftmax", step[0], -HUGE_VAL)}; }};
+  table["cross_entropy"] = {cross_entropy};
+}
+
+}  // namespace gradcut::onnx::exporting

@@ -1,0 +1,138 @@
+// Constants, sizes, views, and ops that put a tensor together.
+
+#include <algorithm>
+
+#include "base/layout.hpp"
+#include "gradcut/index.hpp"
+#include "onnx/export/translate.hpp"
+
+namespace gradcut::onnx::exporting {
+namespace {
+
+Terms size(const Step& step) {
+  const Shape shape = step.shape(0);
+  Dim count = 1;
+  for (const std::int64_t axis : step.get<Ints>("axes")) count = count * shape[axis];
+  return {step.out.dim(count)};
+}
+
+Terms iota(const Step& step) {
+  const Shape shape = step.target();
+  const Term numbers = counting(step.out, element_count(shape));
+  return {shape.size() == 1 ? numbers : reshaped(numbers, shape)};
+}
+
+/// The dims from `first` up to `end`, replaced by others.
+Term with_dims(const Step& step, std::int64_t first, std::int64_t end, const Shape& dims) {
+  Shape shape = step.shape(0);
+  shape.insert(shape.erase(shape.begin() + first, shape.begin() + end), dims.begin(), dims.end());
+  return reshaped(step[0], shape);
+}
+
+Terms flatten_axes(const Step& step) {
+  const auto& axes = step.get<Ints>("axes");
+  const Shape shape = step.shape(0);
+  return {
+      with_dims(step, axes.front(), axes.back() + 1,
+                {element_count({shape.begin() + axes.front(), shape.begin() + axes.back() + 1})})};
+}
+
+/// The dims with a formula in place of a -1, which Reshape does not take beside a 0.
+Shape settled(Shape dims, const Dim& count) {
+  if (const auto free = std::ranges::find(dims, Dim(-1)); free != dims.end()) {
+    *free = 1;
+    *free = count / element_count(dims);
+  }
+  return dims;
+}
+
+/// The slice that the op's attributes give, of a value whose `axis` is as long as the first
+/// operand's.
+Term slice_of(const Step& step, const Term& x, std::int64_t axis) {
+  const auto& range = step.get<Shape>("range");
+  const auto stride = step.get<std::int64_t>("step");
+  if (stride > 0 || limits_of(range[0]).first >= -1)
+    return cut(x, axis, range[0], range[1], stride);
+  // Going backward from before the first element, Python takes nothing, but ONNX takes that
+  // element.
+  const Dim is_inside = min_dim(max_dim(range[0] + step.shape(0)[step.axis()] + 1, 0), 1);
+  return cut(x, axis, range[0], range[1] * is_inside, stride);
+}
+
+Terms slice_update(const Step& step) {
+  const std::int64_t axis = step.axis();
+  const auto& range = step.get<Shape>("range");
+  const Shape part = step.shape(1);
+  const Dim length = step.shape(0)[axis];
+  if (step.get<std::int64_t>("step") == 1 && is_static(range) && length.is_static()) {
+    const auto place = resolve_slice(length.size(), range[0].size(), range[1].size(), 1);
+    Terms pieces{step[1]};
+    if (place.first > 0) pieces.insert(pieces.begin(), cut(step[0], axis, 0, place.first));
+    if (place.first + place.count < length.size())
+      pieces.push_back(cut(step[0], axis, place.first + place.count, to_end));
+    return {step.out.op("Concat", pieces, {{"axis", axis}})};
+  }
+  Shape along(part.size(), 1);
+  along[axis] = part[axis];
+  const Term places =
+      expanded(reshaped(slice_of(step, counting(step.out, length), 0), along), part);
+  return {step.out.op("ScatterElements", {step[0], places, step[1]}, {{"axis", axis}})};
+}
+
+Terms part_like(const Step& step) {
+  const auto index = static_cast<std::size_t>(step.get<std::int64_t>("index"));
+  Dim start = 0;
+  for (std::size_t i = 1; i <= index; ++i) start = start + step.shape(i)[step.axis()];
+  return {cut(step[0], step.axis(), start, start + step.shape(index + 1)[step.axis()])};
+}
+
+}  // namespace
+
+void add_shapes(Translations& table) {
+  table["constant"] = {
+      [](const Step& step) -> Terms { return {step.out.constant(step.get<Tensor>("value"))}; }};
+  table["dim"] = {
+      [](const Step& step) -> Terms { return {step.out.dim(step.get<Shape>("shape")[0])}; }};
+  table["size"] = {size};
+  table["iota"] = table["iota_like"] = {iota};
+  table["identity"] = table["copy"] = {[](const Step& step) -> Terms { return {step[0]}; },
+                                       Translation::Takes::any};
+  table["reshape"] = table["reshape_like"] = {
+      [](const Step& step) -> Terms {
+        return {reshaped(step[0], settled(step.target(), element_count(step.shape(0))))};
+      },
+      Translation::Takes::storable};
+  table["broadcast"] = table["broadcast_like"] = {
+      [](const Step& step) -> Terms { return {expanded(step[0], step.target())}; },
+      Translation::Takes::storable};
+  table["permute"] = {[](const Step& step) -> Terms {
+                        return {step.out.transposed(step[0], step.get<Ints>("order"))};
+                      },
+                      Translation::Takes::storable};
+  table["flatten"] = {flatten_axes, Translation::Takes::storable};
+  table["unflatten"] = {
+      [](const Step& step) -> Terms {
+        return {with_dims(step, step.axis(), step.axis() + 1,
+                          settled(step.get<Shape>("dims"), step.shape(0)[step.axis()]))};
+      },
+      Translation::Takes::storable};
+  table["squeeze"] = {[](const Step& step) -> Terms {
+                        return {with_axes("Squeeze", step[0], step.get<Ints>("axes"))};
+                      },
+                      Translation::Takes::storable};
+  table["unsqueeze"] = {[](const Step& step) -> Terms {
+                          return {with_axes("Unsqueeze", step[0], step.get<Ints>("axes"))};
+                        },
+                        Translation::Takes::storable};
+  table["slice"] = {
+      [](const Step& step) -> Terms { return {slice_of(step, step[0], step.axis())}; },
+      Translation::Takes::storable};
+  table["slice_update"] = {slice_update, Translation::Takes::storable};
+  table["part_like"] = {part_like, Translation::Takes::storable};
+  table["concat"] = {[](const Step& step) -> Terms {
+                       return {step.out.op("Concat", step.operands, {{"axis", step.axis()}})};
+                     },
+                     Translation::Takes::storable};
+}
+
+}  // namespace gradcut::onnx::exporting

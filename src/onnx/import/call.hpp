@@ -1,0 +1,159 @@
+// One node, as the function that imports its operator sees it. Each file `ops_*.cpp` holds a family
+// of such functions. They throw plain sentences, to which the importer adds the node.
+#pragma once
+
+#include <functional>
+#include <set>
+
+#include "base/dims.hpp"
+#include "base/fail.hpp"
+#include "gradcut/functional.hpp"
+#include "gradcut/onnx.hpp"
+#include "onnx/import/batch.hpp"
+
+namespace gradcut::onnx {
+
+class Importer;
+struct Scope;
+
+/// What a name stands for: a tensor, or a sequence whose length is known.
+struct Entry {
+  Value value = {};
+  std::optional<Values> sequence = {};
+};
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+
+class Call {
+ public:
+  Call(Importer& importer, const Scope& scope, const Node& node, std::vector<Entry> inputs);
+
+  std::size_t size() const { return inputs_.size(); }
+  bool has(std::size_t input) const {
+    return input < size() && (inputs_[input].value.defined() || inputs_[input].sequence);
+  }
+  /// Throws if it is left out.
+  Value operator[](std::size_t input) const;
+  /// Undefined if it is left out.
+  Value optional(std::size_t input) const { return has(input) ? (*this)[input] : Value(); }
+  Values from(std::size_t first) const;
+  bool is_sequence(std::size_t input) const { return input < size() && inputs_[input].sequence; }
+  const Values& sequence(std::size_t input) const;
+  bool wants(std::size_t output) const {
+    return output < node.outputs.size() && !node.outputs[output].empty();
+  }
+
+  // Inputs that decide shapes, and so must be known now, as numbers or as symbolic dims.
+  Tensor known(const Value& value) const;
+  Shape dims(const Value& value) const;
+  Shape dims(std::size_t input) const { return dims((*this)[input]); }
+  Dim dim(std::size_t input) const;
+  Ints known_ints(std::size_t input) const;
+  std::int64_t known_int(std::size_t input) const;
+  std::vector<double> known_reals(std::size_t input) const;
+  /// The truth of a boolean, if it is the same in every call.
+  std::optional<bool> decided(const Value& truth) const;
+
+  // Attributes. Those without a fallback are required. One that nobody asks for is an error.
+  const Attribute* find(std::string_view name, Attribute::Kind kind) const;
+  bool has(std::string_view name) const;
+  std::int64_t integer(std::string_view name, std::optional<std::int64_t> fallback = {}) const;
+  bool flag(std::string_view name, bool fallback = false) const {
+    return integer(name, fallback) != 0;
+  }
+  double real(std::string_view name, double fallback) const;
+  Ints integers(std::string_view name, std::optional<Ints> fallback = {}) const;
+  std::vector<float> reals(std::string_view name) const;
+  std::string text(std::string_view name, std::optional<std::string> fallback = {}) const;
+  /// One of these words; by default the first.
+  std::string choice(std::string_view name, const std::vector<std::string>& words) const;
+  /// Counted from 0.
+  std::int64_t axis(std::string_view name, std::optional<std::int64_t> fallback,
+                    std::size_t rank) const;
+  DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
+  /// A list that was an attribute until opset `since`, and is an input from then on.
+  std::optional<Ints> list(std::string_view name, std::size_t input, std::int64_t since) const;
+  /// They make no difference here.
+  void ignore(std::initializer_list<std::string_view> names) const;
+  void refuse_unread_attributes() const;
+
+  const Graph& graph(std::string_view name) const;
+  /// Imports a subgraph on these inputs.
+  Values run(const Graph& graph, const Values& inputs) const;
+  /// A constant, with floats in the dtype that the options ask for.
+  Value constant(const Tensor& tensor) const;
+  const ImportOptions& options() const;
+  const Batch& batch() const;
+  /// Has narrow float inputs read as float32. Returns the dtype of the first input if it was one.
+  std::optional<DType> widen();
+
+  const Node& node;
+  const std::int64_t opset;
+  /// For an operator whose one output is a sequence.
+  std::optional<Values> sequence_output;
+
+ private:
+  template <class T>
+  T single(std::string_view name, Attribute::Kind kind, std::vector<T> Attribute::* list,
+           std::optional<T> fallback) const;
+
+  Importer& importer_;
+  const Scope& scope_;
+  std::vector<Entry> inputs_;
+  mutable std::set<std::string, std::less<>> read_;
+};
+
+/// Throws, with advice, unless the dim is a number.
+std::int64_t number_of(const Dim& dim);
+std::int64_t axis_in(std::int64_t axis, std::size_t rank);
+Ints all_axes(std::size_t rank);
+/// Moves one axis to another place.
+Value move_axis(const Value& x, std::int64_t from, std::int64_t to);
+/// A vector, made to broadcast along one axis of a value of that rank.
+Value along(const Value& vector, std::int64_t axis, std::size_t rank);
+/// Gives one dim a formula, which the call checks.
+Value with_dim(const Value& x, std::int64_t axis, const Dim& dim);
+/// The same with the length that Python's slice has.
+Value sliced(const Value& x, std::int64_t axis, const Dim& start, const Dim& stop,
+             std::int64_t step = 1);
+
+struct Operator {
+  enum Traits : std::uint8_t {
+    plain = 0,
+    /// It has no derivative, or one that is zero everywhere.
+    discrete = 1,
+    /// It is made of several ops, so 16-bit floats are computed in float32 and rounded once.
+    widens = 2,
+  };
+
+  std::string_view name;
+  std::size_t most_inputs;
+  std::function<Values(Call&)> import;
+  int traits = plain;
+  std::string_view limits = {};
+};
+inline constexpr std::size_t any_inputs = SIZE_MAX;
+
+using Operators = std::vector<Operator>;
+void add_elementwise(Operators& table);
+void add_activations(Operators& table);
+void add_creation(Operators& table);
+void add_shapes(Operators& table);
+void add_indexing(Operators& table);
+void add_reductions(Operators& table);
+void add_algebra(Operators& table);
+void add_windows(Operators& table);
+void add_normalisation(Operators& table);
+void add_sampling(Operators& table);
+void add_resize(Operators& table);
+void add_attention(Operators& table);
+void add_recurrence(Operators& table);
+void add_quantisation(Operators& table);
+void add_signals(Operators& table);
+void add_control(Operators& table);
+void add_sequences(Operators& table);
+
+/// Null if there is none.
+const Operator* find_operator(std::string_view name);
+
+}  // namespace gradcut::onnx

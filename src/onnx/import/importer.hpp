@@ -1,0 +1,66 @@
+// Turning the nodes of a graph, its subgraphs and its functions into the ops of one program.
+#pragma once
+
+#include <unordered_map>
+
+#include "onnx/import/call.hpp"
+#include "onnx/import/partial_evaluator.hpp"
+#include "onnx/import/preflight.hpp"
+
+namespace gradcut::onnx {
+
+/// The names of one graph, or of one call of a function.
+struct Scope {
+  /// Null if neither this scope nor one around it has the name.
+  const Entry* find(const std::string& name) const;
+  /// An attribute of one of its nodes, with a reference to the function's own resolved. Null if
+  /// none.
+  const Attribute* attribute(const Node& node, std::string_view name) const;
+
+  std::int64_t opset = 0;
+  const Scope* outer = nullptr;
+  std::unordered_map<std::string, Entry> entries = {};
+  /// Within a function: its attributes.
+  std::map<std::string, const Attribute*, std::less<>> arguments = {};
+  /// The module path of the node that it belongs to.
+  std::string module = {};
+};
+
+class Importer {
+ public:
+  Importer(const Model& model, const ImportOptions& given, Program& program);
+  Importer(const Importer&) = delete;
+  Importer& operator=(const Importer&) = delete;
+  ~Importer();
+
+  void run(const NodeList& nodes, Scope& scope);
+  /// For a block: its values do not take the names of the main graph's.
+  void run_inner(const NodeList& nodes, Scope& scope);
+  Values run_subgraph(const Graph& graph, const Scope& outer, const Values& inputs);
+  Value tensor_named(const Scope& scope, const std::string& name) const;
+
+  DType dtype(std::int32_t element_code) const;
+  Value constant(const Tensor& tensor) const;
+
+  const ImportOptions& options;
+  Knowledge knowledge;
+  Batch batch;
+  /// Advice for the errors of some nodes.
+  std::map<const Node*, std::string> hints;
+
+ private:
+  void run(const Node& node, Scope& scope);
+  std::vector<Entry> call_function(const LocalFunction& function, const Node& node,
+                                   const Scope& scope, const std::vector<Entry>& inputs);
+  std::vector<Entry> call_operator(const Node& node, const Scope& scope, std::vector<Entry> inputs);
+  void give_name(Value& value, const std::string& name) const;
+
+  const Model& model_;
+  ir::Graph& graph_;
+  /// Of the main graph, which inner values must not take.
+  std::set<std::string> top_names_;
+  std::size_t depth_ = 0;
+  std::size_t nodes_run_ = 0;
+};
+
+}  // namespace gradcut::onnx

@@ -1,0 +1,176 @@
+// Casts, quantising, and products of quantised tensors.
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/dtypes.hpp"
+#include "onnx/import/call.hpp"
+#include "onnx/import/window.hpp"
+#include "ops/quantisation.hpp"
+
+namespace gradcut::onnx {
+namespace {
+
+Value cast_to(const Call& call, Value x, DType to) {
+  const std::string rounding = call.choice("round_mode", {"up", "down", "nearest"});
+  CastOptions options{.saturate = call.flag("saturate", true)};
+  if (to == f8e8m0 && rounding != "nearest")
+    options.rounding = rounding == "up" ? Rounding::away_from_zero : Rounding::toward_zero;
+  // Until opset 24, the two formats without -0 took an infinity to NaN even with saturation.
+  if (call.opset < 24 && (to == f8e4m3fnuz || to == f8e5m2fnuz) && is_float(x.dtype()) &&
+      !is_byte_float(x.dtype()))
+    x = where(abs(x) == infinity, NAN, x);
+  // Out of range is undefined. ONNX's own cases wrap.
+  if (is_sub_byte_integer(to)) x = cast(x, i64);
+  if (is_float(to) && !is_byte_float(to)) return ops::quantised_as_float(x, to);
+  return cast(x, to, options);
+}
+
+/// A scale or a zero point for the whole tensor, for each position along an axis, or for each
+/// block.
+Value spread(const Call& call, const Value& parameter, const Value& x) {
+  const std::int64_t block = call.integer("block_size", 0);
+  call.ignore({"axis"});
+  if (block == 0 && parameter.rank() <= 1 && element_count(parameter.shape()) == 1)
+    return reshape(parameter, {});
+  const std::int64_t axis = call.axis("axis", 1, x.rank());
+  return block == 0 ? along(parameter, axis, x.rank())
+                    : gather(parameter, floor_div(arange_like(x, axis), block), axis);
+}
+
+Values quantise_linear(Call& call) {
+  const DType to = call.has(2) ? call[2].dtype() : call.dtype("output_dtype", u8);
+  call.ignore({"output_dtype"});
+  // Until opset 23 had the attribute, 16-bit floats were divided in float32.
+  const DType of_scale = call[1].dtype();
+  const bool is_widened =
+      !is_float(of_scale) || is_byte_float(of_scale) || (is_half(of_scale) && call.opset < 23);
+  const DType precision = call.dtype("precision", is_widened ? f32 : of_scale);
+  const Value x = cast(call[0], precision);
+  const Value scale = spread(call, cast(call[1], precision), x);
+  const Value zero = call.has(2) ? spread(call, cast(call[2], f32), x) : cast(0, f32);
+  if (call.flag("saturate", true) || !is_float(to)) return {quantise(x, to, scale, zero)};
+  return {cast(x / scale + zero, to, {.saturate = false})};
+}
+
+Values dequantise_linear(Call& call) {
+  const Value x = call[0];
+  const DType to =
+      call.dtype("output_dtype", is_byte_float(call[1].dtype()) ? f32 : call[1].dtype());
+  const DType wide = to == f64 ? f64 : f32;
+  return {cast(dequantise(x, spread(call, cast(call[1], wide), x),
+                          call.has(2) ? spread(call, cast(call[2], wide), x) : cast(0, wide)),
+               to)};
+}
+
+Values dynamic_quantise(Call& call) {
+  const Value x = call[0];
+  // The range is a constant to backward, and no element saturates by more than a rounding.
+  const Value fixed = stop_gradient(x);
+  const Value low = minimum(min(fixed), 0);
+  const Value span = maximum(max(fixed), 0) - low;
+  const Value scale = where(span == 0, 1, span / 255);
+  const Value zero = round(clamp(-low / scale, 0, 255));
+  return {ops::with_surrogate(quantise(x, u8, scale, zero), x / scale), scale, cast(zero, u8)};
+}
+
+/// Without its zero point, which is one number or goes along an axis.
+Value centred(const Value& x, const Value& zero, std::int64_t axis) {
+  const Value levels = ops::quantised_as_float(x, f32);
+  if (!zero.defined()) return levels;
+  return levels - cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
+}
+
+/// float32 holds the sum of so many products of 8-bit differences exactly, and has the fast
+/// kernels.
+constexpr std::int64_t exact_terms = 256;
+
+Value matmul_in_pieces(const Value& a, const Value& b) {
+  const std::int64_t depth_axis = b.rank() == 1 ? 0 : -2;
+  const std::int64_t depth = b.dim(depth_axis).is_static() ? b.dim(depth_axis).size() : 0;
+  if (depth == 0) return cast(matmul(cast(a, f64), b), i32);
+  Value total = cast(0, i32);
+  for (std::int64_t at = 0; at < depth; at += exact_terms)
+    total +=
+        cast(matmul(slice(a, -1, at, at + exact_terms), slice(b, depth_axis, at, at + exact_terms)),
+             i32);
+  return total;
+}
+
+Value conv_in_pieces(const Call& call, const Value& x, const Value& weights) {
+  const std::int64_t channels = number_of(weights.dim(1));
+  const std::int64_t step = exact_terms * channels /
+                            std::max<std::int64_t>(number_of(element_count(weights[0].shape())), 1);
+  if (step == 0) return cast(convolve(call, cast(x, f64), weights, {}), i32);
+  const Value groups = unflatten(x, 1, {-1, channels});
+  Value total = cast(0, i32);
+  for (std::int64_t at = 0; at < channels; at += step)
+    total += cast(convolve(call, flatten(slice(groups, 2, at, at + step), 1, 2),
+                           slice(weights, 1, at, at + step), {}),
+                  i32);
+  return total;
+}
+
+// These two give exact int32 sums, whose gradient is that of the same product of floats.
+Value exact_matmul(const Value& a, const Value& b) {
+  return ops::with_surrogate(matmul_in_pieces(a, b), matmul(a, b));
+}
+
+Value exact_conv(const Call& call, const Value& x, const Value& weights) {
+  return ops::with_surrogate(conv_in_pieces(call, x, weights), convolve(call, x, weights, {}));
+}
+
+/// Scales the sums of a product to the output's levels, in float32 as ONNX Runtime does.
+Value requantised(const Value& sums, const Value& factor, const Value& zero) {
+  return quantise(ops::quantised_as_float(sums, f32) * factor, zero.dtype(), 1, zero);
+}
+
+Values quantised_matmul(Call& call) {
+  const Value a = centred(call[0], call[2], -2);
+  const Value b = centred(call[3], call[5], -1);
+  const Value product =
+      is_float(call[0].dtype()) || is_float(call[3].dtype()) ? matmul(a, b) : exact_matmul(a, b);
+  const Value factor =
+      cast(call[1].rank() == 1 && a.rank() > 1 ? unsqueeze(call[1], {1}) : call[1], f32) *
+      cast(call[4], f32) / cast(call[6], f32);
+  return {requantised(product, factor, call[7])};
+}
+
+Values quantised_conv(Call& call) {
+  Value sums = exact_conv(call, centred(call[0], call[2], 1), centred(call[3], call[5], 0));
+  if (call.has(8)) sums += along(call[8], 1, sums.rank());
+  const Value factor = call[1] * along(flatten(call[4]), 1, sums.rank()) / call[6];
+  return {requantised(sums, factor, call[7])};
+}
+
+}  // namespace
+
+void add_quantisation(Operators& table) {
+  table.push_back({"Cast", 1,
+                   [](Call& call) -> Values { return {cast_to(call, call[0], call.dtype("to"))}; },
+                   Operator::plain, "no strings"});
+  table.push_back({"CastLike", 2,
+                   [](Call& call) -> Values { return {cast_to(call, call[0], call[1].dtype())}; }});
+  table.push_back({"BitCast", 1,
+                   [](Call& call) -> Values { return {bit_cast(call[0], call.dtype("to"))}; },
+                   Operator::discrete});
+  const auto rounding = [&](std::string_view name, std::size_t inputs, Values (*import)(Call&)) {
+    table.push_back({name, inputs, import, Operator::plain,
+                     "the gradient passes straight through the rounding"});
+  };
+  rounding("QuantizeLinear", 3, quantise_linear);
+  rounding("DynamicQuantizeLinear", 1, dynamic_quantise);
+  rounding("QLinearMatMul", 8, quantised_matmul);
+  rounding("QLinearConv", 9, quantised_conv);
+  rounding("MatMulInteger", 4, [](Call& call) -> Values {
+    return {exact_matmul(centred(call[0], call.optional(2), -2),
+                         centred(call[1], call.optional(3), -1))};
+  });
+  rounding("ConvInteger", 4, [](Call& call) -> Values {
+    return {exact_conv(call, centred(call[0], call.optional(2), 1),
+                       centred(call[1], call.optional(3), 0))};
+  });
+  table.push_back({"DequantizeLinear", 3, dequantise_linear});
+}
+
+}  // namespace gradcut::onnx

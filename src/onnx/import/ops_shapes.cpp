@@ -1,0 +1,211 @@
+// Operators that reshape, cut, join and pad.
+
+#include <algorithm>
+
+#include "onnx/import/call.hpp"
+
+namespace gradcut::onnx {
+namespace {
+
+Values reshape_to(Call& call) {
+  const Value x = call[0];
+  Shape target = call.dims(1);
+  const bool copies_zeros = !call.flag("allowzero");
+  for (std::int64_t axis = 0; axis < std::ssize(target); ++axis) {
+    if (copies_zeros && target[axis] == 0) target[axis] = x.dim(axis);
+  }
+  return {reshape(x, call.batch().in_target(x.shape(), target))};
+}
+
+Values flatten_at(Call& call) {
+  const Value x = call[0];
+  const std::int64_t given = call.integer("axis", 1);
+  const std::int64_t axis =
+      given == static_cast<std::int64_t>(x.rank()) ? given : axis_in(given, x.rank());
+  // With a dim of 1 at each end, neither side is empty.
+  return {flatten(flatten(unsqueeze(x, {0, -1}), axis + 1), 0, axis)};
+}
+
+Values squeeze_axes(Call& call) {
+  const Value x = call[0];
+  // An empty list counts as none.
+  if (const Ints axes = call.list("axes", 1, 13).value_or(Ints()); !axes.empty())
+    return {squeeze(x, axes)};
+  Ints ones = all_axes(x.rank());
+  std::erase_if(ones, [&](std::int64_t axis) { return number_of(x.dim(axis)) != 1; });
+  return {squeeze(x, ones)};
+}
+
+Values unsqueeze_axes(Call& call) {
+  if (const std::optional<Ints> axes = call.list("axes", 1, 13)) return {unsqueeze(call[0], *axes)};
+  fail("its axes are missing");
+}
+
+Values transpose_axes(Call& call) {
+  Ints reversed = all_axes(call[0].rank());
+  std::ranges::reverse(reversed);
+  return {permute(call[0], call.integers("perm", reversed))};
+}
+
+Values expand(Call& call) {
+  const Shape wanted = call.dims(1);
+  if (const std::optional<Shape> shape = broadcast_shapes(call[0].shape(), wanted))
+    return {broadcast(call[0], *shape)};
+  fail("cannot broadcast {} with {}", gradcut::to_string(call[0].type()),
+       gradcut::to_string(wanted));
+}
+
+Values tile(Call& call) {
+  Value x = call[0];
+  const Shape repeats = call.dims(1);
+  if (repeats.size() != x.rank())
+    fail("it has {} for {}", counted(repeats.size(), "repeat"), gradcut::to_string(x.type()));
+  for (std::int64_t axis = 0; axis < std::ssize(repeats); ++axis) {
+    if (repeats[axis] == 1) continue;
+    Shape shape = x.shape();
+    shape.insert(shape.begin() + axis, repeats[axis]);
+    x = flatten(broadcast(unsqueeze(x, {axis}), shape), axis, axis + 1);
+  }
+  return {x};
+}
+
+Values concatenate(Call& call) {
+  const Values parts = call.from(0);
+  const std::int64_t axis = call.axis("axis", {}, call[0].rank());
+  return {parts.size() == 1 ? parts[0] : concat(parts, axis)};
+}
+
+Values split_parts(Call& call) {
+  const Value x = call[0];
+  const std::int64_t axis = call.axis("axis", 0, x.rank());
+  const std::int64_t parts = call.integer("num_outputs", std::ssize(call.node.outputs));
+  if (parts != std::ssize(call.node.outputs))
+    fail("it has {} outputs, but num_outputs is {}", call.node.outputs.size(), parts);
+  if (call.has(1)) return split(x, call.dims(1), axis);
+  if (const Ints given = call.integers("split", Ints()); !given.empty())
+    return split(x, {given.begin(), given.end()}, axis);
+  if (call.opset < 18) return chunk(x, parts, axis);
+  Shape lengths(parts, (x.dim(axis) + (parts - 1)) / parts);
+  for (std::int64_t i = 0; i < parts && x.dim(axis).is_static(); ++i)
+    lengths[i] = max_dim(min_dim(lengths.back(), x.dim(axis) - lengths.back() * i), 0);
+  if (!x.dim(axis).is_static()) lengths.back() = x.dim(axis) - lengths[0] * (parts - 1);
+  return split(x, lengths, axis);
+}
+
+Shape dims_of(const Call& call, std::string_view name, std::size_t input, std::int64_t since) {
+  if (call.opset >= since) return call.dims(input);
+  const Ints numbers = call.integers(name);
+  return {numbers.begin(), numbers.end()};
+}
+
+Values slice_axes(Call& call) {
+  Value x = call[0];
+  const Shape starts = dims_of(call, "starts", 1, 10);
+  const Shape ends = dims_of(call, "ends", 2, 10);
+  const Ints axes = call.list("axes", 3, 10).value_or(all_axes(starts.size()));
+  const Ints steps = call.has(4) ? call.known_ints(4) : Ints(starts.size(), 1);
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
+    fail("its starts, ends, axes and steps differ in length");
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    // Going backward from before the first element, ONNX takes that element, and Python nothing.
+    const Dim first = 0 - x.dim(axes[i]);
+    const bool may_precede = steps[i] < 0 && limits_of(starts[i]).first < -1 && !first.is_unknown();
+    x = sliced(x, axes[i], may_precede ? max_dim(starts[i], first) : starts[i], ends[i], steps[i]);
+  }
+  return {x};
+}
+
+/// An amount whose sign is not known pads by its positive part and crops by its negative one.
+Value padded(const Value& x, std::int64_t axis, const Dim& before, const Dim& after, PadMode mode,
+             const Value& fill) {
+  const Dim length = x.dim(axis) + before + after;
+  const Dim start = max_dim(0 - before, 0);
+  const Dim cut = max_dim(0 - after, 0);
+  const auto cropped = [&](const Value& y) {
+    if (start == 0 && cut == 0) return y;
+    return with_dim(slice(y, axis, start, cut == 0 ? Dim(to_end) : y.dim(axis) - cut), axis,
+                    y.dim(axis) - start - cut);
+  };
+  const auto grown = [&](const Value& y) {
+    return pad(y, axis, max_dim(before, 0), max_dim(after, 0), mode, fill);
+  };
+  // A crop may reach into the other end's constant, but what is cropped is not mirrored.
+  return with_dim(mode == PadMode::constant ? cropped(grown(x)) : grown(cropped(x)), axis, length);
+}
+
+Values pad_axes(Call& call) {
+  Value x = call[0];
+  const std::vector<std::string> modes{"constant", "reflect", "edge", "wrap"};
+  const auto mode =
+      static_cast<PadMode>(std::ranges::find(modes, call.choice("mode", modes)) - modes.begin());
+  const Shape pads = dims_of(call, "pads", 1, 11);
+  const Value fill = call.has(2) && element_count(call[2].shape()) != 0
+                         ? reshape(call[2], {})
+                         : cast(cast(call.real("value", 0), f64), x.dtype());
+  const Ints axes = call.has(3) ? call.known_ints(3) : all_axes(x.rank());
+  if (pads.size() != 2 * axes.size())
+    fail("it has {} for {} axes", counted(pads.size(), "pad"), axes.size());
+  for (std::size_t i = 0; i < axes.size(); ++i)
+    x = padded(x, axes[i], pads[i], pads[axes.size() + i], mode, fill);
+  return {x};
+}
+
+Values centre_crop_pad(Call& call) {
+  Value x = call[0];
+  const Shape wanted = call.dims(1);
+  const Ints axes = call.integers("axes", all_axes(x.rank()));
+  if (wanted.size() != axes.size()) fail("its shape and its axes differ in length");
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Dim change = wanted[i] - x.dim(axes[i]);
+    const Dim before = max_dim(change, 0) / 2 - max_dim(0 - change, 0) / 2;
+    x = padded(x, axes[i], before, change - before, PadMode::constant, cast(false, x.dtype()));
+  }
+  return {x};
+}
+
+Values depth_to_space(Call& call) {
+  const std::int64_t block = call.integer("blocksize");
+  const bool is_depth_first = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const Value parts =
+      unflatten(call[0], 1, is_depth_first ? Shape{block, block, -1} : Shape{-1, block, block});
+  return {flatten(
+      flatten(permute(parts, is_depth_first ? Ints{0, 3, 4, 1, 5, 2} : Ints{0, 1, 4, 2, 5, 3}), 4,
+              5),
+      2, 3)};
+}
+
+Values space_to_depth(Call& call) {
+  const std::int64_t block = call.integer("blocksize");
+  const bool is_depth_first = call.choice("mode", {"DCR", "CRD"}) == "DCR";
+  const Value parts = unflatten(unflatten(call[0], 3, {-1, block}), 2, {-1, block});
+  return {flatten(permute(parts, is_depth_first ? Ints{0, 3, 5, 1, 2, 4} : Ints{0, 1, 3, 5, 2, 4}),
+                  1, 3)};
+}
+
+Values triangle(Call& call) {
+  const Value diagonal = call.has(1) ? reshape(call[1], {}) : cast(0, i64);
+  return {call.flag("upper", true) ? triu(call[0], diagonal) : tril(call[0], diagonal)};
+}
+
+}  // namespace
+
+void add_shapes(Operators& table) {
+  table.push_back({"Reshape", 2, reshape_to});
+  table.push_back({"Flatten", 1, flatten_at});
+  table.push_back({"Squeeze", 2, squeeze_axes});
+  table.push_back({"Unsqueeze", 2, unsqueeze_axes});
+  table.push_back({"Transpose", 1, transpose_axes});
+  table.push_back({"Expand", 2, expand});
+  table.push_back({"Tile", 2, tile});
+  table.push_back({"Concat", any_inputs, concatenate});
+  table.push_back({"Split", 2, split_parts});
+  table.push_back(
+      {"Slice", 5, slice_axes, Operator::plain, "its bounds must follow from shapes or examples"});
+  table.push_back({"Pad", 4, pad_axes});
+  table.push_back({"CenterCropPad", 2, centre_crop_pad});
+  table.push_back({"DepthToSpace", 1, depth_to_space});
+  table.push_back({"SpaceToDepth", 1, space_to_depth});
+  table.push_back({"Trilu", 2, triangle});
+}
+
+}  // namespace gradcut::onnx

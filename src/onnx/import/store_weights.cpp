@@ -1,0 +1,132 @@
+// Trained weights, written back into the model that they were imported from.
+
+#include <algorithm>
+
+#include "base/fail.hpp"
+#include "base/storage.hpp"
+#include "gradcut/onnx.hpp"
+#include "onnx/import/weights.hpp"
+#include "onnx/weights/merged_weights.hpp"
+#include "onnx/model/roles.hpp"
+#include "onnx/model/tensors.hpp"
+#include "onnx/model/walk.hpp"
+#include "ir/graph.hpp"
+
+namespace gradcut::onnx {
+namespace {
+
+/// What a program holds under an initialiser's name; undefined unless that is state, or tied to it.
+Tensor weight_named(const ir::Graph& graph, const std::string& name) {
+  ir::ValueId id = graph.find(name);
+  if (id == ir::none) return {};
+  std::vector<const ir::Node*> views;
+  for (const ir::Node* view = graph.producer(id); view != nullptr; view = graph.producer(id)) {
+    const bool is_transpose =
+        view->is("permute") && view->attributes.get<Ints>("order") == Ints{1, 0};
+    if (!is_transpose && !view->is("reshape") && !view->is("identity")) return {};
+    views.push_back(view);
+    id = view->inputs[0];
+  }
+  if (graph.values[id].source == ir::none) return {};
+  const ir::Source& source = graph.sources[graph.values[id].source];
+  if (!source.is_state() || !source.tensor.defined()) return {};
+  Tensor weight = source.tensor;
+  for (; !views.empty(); views.pop_back()) {
+    const ir::Node& view = *views.back();
+    weight = view.is("permute") ? weight.transpose()
+                                : weight.reshape(to_sizes(graph.type(view.outputs[0]).shape));
+  }
+  return weight;
+}
+
+/// In the dtype that the file has.
+Tensor fitted(const Tensor& weight, const Tensor& old, const std::string& name) {
+  if (weight.sizes() != old.sizes())
+    fail("cannot store {}: the program has {}, but the model {}", printable(name),
+         type_text(weight), type_text(old));
+  // One that has not changed keeps the digits that a narrower import lost.
+  return identical(old.to(weight.dtype()), weight) ? old : weight.to(old.dtype());
+}
+
+void add_initialiser(Model& model, const std::string& name, const Tensor& tensor) {
+  model.graph.initialisers.push_back(make_tensor(name, tensor));
+  if (model.ir_version < 4)
+    model.graph.inputs.push_back(make_value_info(name, tensor.dtype(), to_shape(tensor.sizes())));
+}
+
+/// Returns whether the program has a weight for any Constant node.
+bool store_in_constant_nodes(const ir::Graph& graph, Model& model) {
+  bool has_any = false;
+  for (Node& node : model.graph.nodes) {
+    const Tensor weight = node.op == "Constant" && !node.outputs.empty()
+                              ? weight_named(graph, node.outputs[0])
+                              : Tensor();
+    const std::optional<Tensor> old = weight.defined() ? floats_in(node) : std::nullopt;
+    if (!old) continue;
+    has_any = true;
+    const Tensor next = fitted(weight, *old, node.outputs[0]);
+    if (!identical(next, *old)) node.attributes = {make_attribute("value", next)};
+  }
+  return has_any;
+}
+
+}  // namespace
+
+void store_weights(const Program& program, Model& model) {
+  const ir::Graph& graph = ir::Graph::of(program);
+  const Separated apart = with_merged_weights_apart(model);
+  const bool is_apart = std::ranges::any_of(
+      apart.added, [&](const std::string& name) { return graph.find(name) != ir::none; });
+  const Model& before = is_apart ? apart.model : model;
+  Model edited = before;
+  std::map<std::string, Tensor> stored;
+  for (StoredTensor& initialiser : edited.graph.initialisers) {
+    const Tensor weight = weight_named(graph, initialiser.name);
+    if (!weight.defined()) continue;
+    const Tensor old = to_tensor(initialiser);
+    const Tensor next = stored[initialiser.name] = fitted(weight, old, initialiser.name);
+    if (identical(next, old)) continue;
+    clear_elements(initialiser);
+    initialiser.raw = make_tensor("", next).raw;
+  }
+  bool has_any = store_in_constant_nodes(graph, edited) || !stored.empty();
+  std::erase_if(edited.graph.sparse_initialisers, [&](const SparseTensor& sparse) {
+    const Tensor weight = weight_named(graph, sparse.values.name);
+    if (!weight.defined()) return false;
+    has_any = true;
+    const Tensor old = to_tensor(sparse);
+    const Tensor next = fitted(weight, old, sparse.values.name);
+    if (!identical(next, old)) add_initialiser(edited, sparse.values.name, next);
+    return !identical(next, old);
+  });
+
+  // An Identity of an initialiser stays only if it still gives what the program has for it.
+  std::map<std::string, const StoredTensor*> originals;
+  for (const StoredTensor& initialiser : before.graph.initialisers)
+    originals[initialiser.name] = &initialiser;
+  std::erase_if(edited.graph.nodes, [&](const Node& node) {
+    if (node.op != "Identity" || !is_standard(node.domain) || node.inputs.size() != 1 ||
+        node.outputs.size() != 1 || !originals.contains(node.inputs[0]))
+      return false;
+    const std::string& name = node.outputs[0];
+    const StoredTensor* original = originals[name] = originals[node.inputs[0]];
+    const Tensor old = to_tensor(*original);
+    const Tensor source = stored.contains(node.inputs[0]) ? stored[node.inputs[0]] : old;
+    const ir::ValueId id = graph.find(name);
+    const Tensor weight = weight_named(graph, name);
+    has_any |= weight.defined();
+    // One that was untied but not trained is a constant, which may have been folded away.
+    const bool follows_source =
+        id != ir::none && graph.producer(id) != nullptr && graph.producer(id)->is("identity");
+    const Tensor next = stored[name] =
+        weight.defined() ? fitted(weight, old, name) : (follows_source ? source : old);
+    if (!identical(next, source)) add_initialiser(edited, name, next);
+    return !identical(next, source);
+  });
+  if (!has_any)
+    fail("the program has no parameter or buffer with the name of an initialiser of the model");
+  store_metadata(program, edited.metadata);
+  model = std::move(edited);
+}
+
+}  // namespace gradcut::onnx

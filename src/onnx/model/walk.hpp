@@ -1,0 +1,33 @@
+// Visiting all parts of a model.
+#pragma once
+
+#include <type_traits>
+
+#include "onnx/model/wire_fields.hpp"
+
+namespace gradcut::onnx {
+
+/// Calls `visit` on a message and on each within it, however deep, if it takes that kind.
+template <class T, class Visit>
+void walk(T& part, const Visit& visit) {
+  if constexpr (requires { part.has_value(); }) {
+    if (part) walk(*part, visit);
+  } else if constexpr (requires { part.front().unknown; }) {
+    for (auto& item : part) walk(item, visit);
+  } else if constexpr (requires { part.unknown; } && !wire::Either<T, TypeInfo>) {
+    if constexpr (std::is_invocable_v<Visit, T&>) visit(part);
+    const auto each = [&](std::uint32_t /*number*/, auto& field, wire::Form form = {}) {
+      if (form != wire::Form::skipped) walk(field, visit);
+    };
+    wire::fields(part, each);
+  }
+}
+
+inline bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// A node without a name goes by its first output.
+inline std::string name_of(const Node& node) {
+  return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
+}
+
+}  // namespace gradcut::onnx

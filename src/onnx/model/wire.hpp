@@ -1,0 +1,23 @@
+// The protobuf encoding of ONNX's messages.
+#pragma once
+
+#include "gradcut/onnx/model.hpp"
+#include "formats/files/files.hpp"
+
+namespace gradcut::onnx {
+
+/// Raw tensor data stay where they lie. These do not look for external data.
+Model parse_model(const Bytes& bytes);
+StoredTensor parse_tensor(const Bytes& bytes);
+
+/// Leaves the data of large initialisers unread in the mapped file, and reads all else.
+Model parse_mapped_model(const formats::InputFile& file);
+
+std::string serialise(const Model& model);
+std::string serialise(const StoredTensor& tensor);
+
+/// These throw if the messages are too many or too deep, or would not fit in memory.
+void require_room_for_model(std::string_view bytes);
+void require_room_for_tensor(std::string_view bytes);
+
+}  // namespace gradcut::onnx
