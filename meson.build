@@ -14,8 +14,6 @@ add_project_arguments('-ffp-contract=off', language: 'cpp')
 if meson.get_compiler('cpp').get_id() == 'clang'
   # GCC 12's own stable_sort calls a function that it has deprecated, and Clang reports that.
   add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
-  # Templates that a precompiled header uses are instantiated once, not in every file.
-  add_project_arguments(meson.get_compiler('cpp').get_supported_arguments('-fpch-instantiate-templates'), language: 'cpp')
 endif
 
 fs = import('fs')
@@ -30,6 +28,9 @@ if is_wheel or get_option('python') != ''
   python = import('python').find_installation(get_option('python'), pure: false)
   package_dir = python.get_install_dir() / 'gradcut'
 endif
+
+# Each target that has these is compiled as one translation unit.
+as_one_unit = get_option('unity_build') ? ['unity=on', 'unity_size=1000'] : []
 
 subdir('src')
 if not meson.is_subproject()

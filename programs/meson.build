@@ -29,7 +29,7 @@ gradcut_tool = executable(
   link_with: workloads,
   include_directories: program_include,
   cpp_args: version_flag,
-  cpp_pch: 'tool/pch/common.hpp',
+  override_options: as_one_unit,
   dependencies: program_deps + [
     dependency('CLI11', include_type: 'system'),
     dependency('nlohmann_json', include_type: 'system'),

@@ -1,21 +1,23 @@
-sources = []
+# The sources of each translation unit, by its name.
+units = {}
 foreach folder : [
-  'backend',
   'base',
-  'c',
-  'data',
-  'inspect',
-  'io',
-  'io/onnx',
-  'io/onnx/import',
   'ir',
-  'nn',
   'ops',
+  'autodiff',
   'passes',
   'plan',
+  'backend',
+  'compile',
   'runtime',
+  'formats',
+  'onnx',
+  'data',
+  'inspect',
+  'nn',
   'train',
   'fine_tuning',
+  'c',
 ]
   subdir(folder)
 endforeach
@@ -23,6 +25,7 @@ endforeach
 # protozero is headers alone, and has no pkg-config file.
 meson.get_compiler('cpp').has_header('protozero/pbf_reader.hpp', required: true)
 subdir('backend/cuda')
+units += {'backend_cuda': cuda_sources}
 library_deps = [
   cuda_dep,
   fmt_dep,
@@ -44,28 +47,27 @@ library_settings = {
   'gnu_symbol_visibility': 'inlineshidden',
 }
 
-# These stand apart because GCC cannot switch instruction sets at -O0 after a precompiled header.
-vector_kernels = static_library(
-  'vector_kernels',
+# Highway includes each of these once for each instruction set, so each is a unit of its own.
+microkernels = static_library(
+  'microkernels',
   files(
-    'backend/cpu/simd/gemm.cpp',
-    'backend/cpu/simd/elementwise.cpp',
-    'backend/cpu/simd/rows.cpp',
     'backend/cpu/simd/attention.cpp',
+    'backend/cpu/simd/elementwise.cpp',
+    'backend/cpu/simd/float32.cpp',
+    'backend/cpu/simd/gemm.cpp',
+    'backend/cpu/simd/rows.cpp',
     'backend/cpu/simd/winograd.cpp',
   ),
+  build_by_default: false,
   kwargs: library_settings,
 )
+objects = [microkernels.extract_all_objects(recursive: false)]
+foreach name, sources : units
+  unit = static_library(name, sources, override_options: as_one_unit, build_by_default: false, kwargs: library_settings)
+  objects += unit.extract_all_objects(recursive: false)
+endforeach
 
-gradcut_library = static_library(
-  'gradcut',
-  sources + cuda_sources,
-  objects: vector_kernels.extract_all_objects(recursive: false),
-  # It saves a third of the time. clang-tidy goes without, and so finds a missing include.
-  cpp_pch: 'base/pch/standard.hpp',
-  install: is_whole,
-  kwargs: library_settings,
-)
+gradcut_library = static_library('gradcut', objects: objects, install: is_whole, kwargs: library_settings)
 
 # Structs of options may grow in a minor version, so each has a soname of its own.
 abi_version = '.'.join(meson.project_version().split('.')[0], meson.project_version().split('.')[1])

@@ -1,5 +1,5 @@
 # Tests are compiled without optimisation: the time goes into the library.
-quick_build = ['optimization=0']
+quick_build = ['optimization=0'] + as_one_unit
 # doctest is one header, and Debian's package has no pkg-config file for it.
 meson.get_compiler('cpp').has_header('doctest/doctest.h', required: true)
 test_deps = [gradcut_dep, fmt_dep, threads_dep]
@@ -22,7 +22,7 @@ support = static_library(
   ),
   include_directories: test_include,
   dependencies: test_deps,
-  override_options: get_option('optimization') == '0' ? [] : ['optimization=1'],
+  override_options: as_one_unit + (get_option('optimization') == '0' ? [] : ['optimization=1']),
 )
 test_main = static_library(
   'test_main',
@@ -31,85 +31,31 @@ test_main = static_library(
   override_options: quick_build,
 )
 
-# Each file is a test of its own, in the suite that its folder names.
-test_files = [
-  'backend/cpu',
-  'backend/fast_paths',
-  'base/dim',
-  'base/tensor',
-  'c/api',
-  'cli/examples',
-  'cli/inspect',
-  'cli/limits',
-  'cli/models',
-  'cli/tool',
-  'distributed/ranks',
-  'docs/reference',
-  'fine_tuning/head',
-  'fine_tuning/job',
-  'fine_tuning/objective',
-  'frontend/control',
-  'frontend/hooks',
-  'frontend/modules',
-  'frontend/number_formats',
-  'frontend/operators',
-  'frontend/surprises',
-  'frontend/trace',
-  'inspect/check',
-  'inspect/explain',
-  'io/changing',
-  'io/locale',
-  'io/numpy',
-  'io/program_file',
-  'io/replacing',
-  'io/tensor_files',
-  'ir/program',
-  'onnx/composites',
-  'onnx/export',
-  'onnx/files',
-  'onnx/import',
-  'onnx/training',
-  'onnx/weights',
-  'ops/table',
-  'ops/values',
-  'passes/attention',
-  'passes/autocast',
-  'passes/gradients',
-  'passes/manager',
-  'passes/random_programs',
-  'passes/regrouping',
-  'passes/split',
-  'plan/arena',
-  'plan/bands',
-  'release/files',
-  'runtime/absent_seeds',
-  'runtime/call_boundary',
-  'runtime/checked',
-  'runtime/custom_op',
-  'runtime/ending_early',
-  'runtime/guest',
-  'runtime/hooks',
-  'runtime/profile',
-  'runtime/scopes',
-  'runtime/shared_state',
-  'runtime/threads',
-  'train/checkpoint',
-  'train/commands',
-  'train/data',
-  'train/loop',
-  'train/mapping',
-  'train/numerics',
-  'train/optimisers',
-  'train/step_options',
-]
-
-# These replace the allocator, and so does each sanitizer.
-if get_option('b_sanitize') == 'none'
-  test_files += ['runtime/allocation', 'runtime/allocation_failure']
-endif
-
+# The folders mirror those of the source. Each is a suite, and each of its files is a test.
+suites = {
+  'autodiff': ['absent_seeds', 'gradients', 'split'],
+  'backend': ['cpu', 'fast_paths'],
+  'base': ['dim', 'tensor'],
+  'c': ['api'],
+  'cli': ['examples', 'inspect', 'limits', 'models', 'tool'],
+  'data': ['mapping', 'tables'],
+  'distributed': ['ranks'],
+  'docs': ['reference'],
+  'fine_tuning': ['head', 'job', 'objective'],
+  'formats': ['changing', 'locale', 'numpy', 'program_file', 'replacing', 'tensor_files'],
+  'inspect': ['check', 'explain'],
+  'ir': ['program'],
+  'nn': ['hooks', 'modules'],
+  'onnx': ['composites', 'export', 'files', 'import', 'training', 'weights'],
+  'ops': ['control', 'number_formats', 'operators', 'table', 'values'],
+  'passes': ['attention', 'autocast', 'manager', 'random_programs', 'regrouping'],
+  'plan': ['arena', 'bands'],
+  'release': ['files'],
+  'runtime': ['call_boundary', 'checked', 'custom_op', 'ending_early', 'guest', 'hooks', 'profile', 'scopes', 'shared_state', 'surprises', 'threads', 'trace'],
+  'train': ['checkpoint', 'commands', 'loop', 'numerics', 'optimisers', 'step_options'],
+}
 if mpi_dep.found()
-  test_files += 'distributed/mpi'
+  suites += {'distributed': suites['distributed'] + 'mpi'}
 endif
 
 test_env = {
@@ -119,50 +65,49 @@ test_env = {
 programs_of_suite = {
   'cli': [gradcut_tool] + examples,
   'distributed': [gradcut_tool] + mpi_modules,
+  'data': [gradcut_tool],
   'train': [gradcut_tool],
 }
-# The files are compiled as one target, so that they can share a precompiled header.
-test_sources = []
-foreach file : test_files
-  test_sources += file + '_test.cpp'
-endforeach
-test_objects = static_library(
-  'cases',
-  test_sources,
-  cpp_pch: 'support/pch/common.hpp',
-  include_directories: test_include,
-  dependencies: test_deps,
-  override_options: quick_build,
-  build_by_default: false,
-)
+test_settings = {
+  'include_directories': test_include,
+  'dependencies': test_deps + [dependency('tbb', include_type: 'system')],
+  'link_with': [support, test_main],
+  'override_options': quick_build,
+}
+# A suite is one program, which runs the cases of one file in each process.
 test_programs = {}
-foreach file : test_files
-  suite = file.split('/')[0]
-  name = file.split('/')[1]
-  test_programs += {
-    file: executable(
-      suite + '_' + name,
-      objects: test_objects.extract_objects(file + '_test.cpp'),
-      dependencies: test_deps + (name == 'guest' ? [dependency('tbb')] : []),
-      link_with: [support, test_main],
-    ),
-  }
-  test(
-    name,
-    test_programs[file],
-    suite: suite,
-    env: test_env,
-    depends: programs_of_suite.get(suite, []),
-    timeout: 1800,
-  )
+foreach suite, names : suites
+  sources = []
+  foreach name : names
+    sources += suite / name + '_test.cpp'
+  endforeach
+  test_programs += {suite: executable(suite + '_tests', sources, kwargs: test_settings)}
+  foreach name : names
+    test(
+      name,
+      test_programs[suite],
+      args: '--source-file=*/@0@_test.cpp'.format(name),
+      suite: suite,
+      env: test_env,
+      depends: programs_of_suite.get(suite, []),
+      timeout: 1800,
+    )
+  endforeach
 endforeach
+
+# These replace the allocator, and so does each sanitizer.
+if get_option('b_sanitize') == 'none'
+  foreach name : ['allocation', 'allocation_failure']
+    test(name, executable(name + '_test', 'runtime' / name + '_test.cpp', kwargs: test_settings), suite: 'runtime', timeout: 1800)
+  endforeach
+endif
 
 subdir('fuzz')
 subdir('release')
 
 # The sanitizers cannot follow the stand-in's fibres.
 if has_cuda and get_option('b_sanitize') == 'none'
-  subdir('cuda')
+  subdir('backend/cuda')
 endif
 
 doc_examples = custom_target(
@@ -251,9 +196,9 @@ executable(
 test(
   'truth',
   find_program('python3'),
-  args: [files('frontend/truth_test.py'), meson.project_source_root() / 'include']
+  args: [files('ops/truth_test.py'), meson.project_source_root() / 'include']
   + meson.get_compiler('cpp').cmd_array(),
-  suite: 'frontend',
+  suite: 'ops',
   timeout: 300,
 )
 

@@ -18,7 +18,7 @@ Value cond(const Operand& predicate, const std::function<Value()>& if_true,
 
 /// Of `while_loop`.
 struct WhileOptions {
-  /// The loop ends after so many turns, whatever its condition says.
+  /// The loop ends after so many iterations, whatever its condition says.
   std::optional<std::int64_t> limit = {};
 };
 /// `carry = body(carry)` for as long as `condition(carry)` holds. The types must stay as they are.
@@ -28,7 +28,7 @@ Values while_loop(const Values& initial, const std::function<Value(const Values&
                   const WhileOptions& options = {},
                   std::source_location where = std::source_location::current());
 
-/// What one turn of a `scan` returns, and what the whole does.
+/// What one iteration of a `scan` returns, and what the whole does.
 struct Scanned {
   Values carry;
   Values outputs = {};
@@ -37,11 +37,11 @@ struct Scanned {
 struct ScanOptions {
   /// Goes from the last item to the first. The outputs stay in the order of the items.
   bool reverse = false;
-  /// The number of turns, where there is no sequence to give it.
+  /// The number of iterations, where there is no sequence to give it.
   std::optional<Dim> length = {};
 };
-/// One turn for each position along the first dim of the sequences. It returns the last carry, and
-/// each output of `body` stacked along a new first dim.
+/// One iteration for each position along the first dim of the sequences. It returns the last carry,
+/// and each output of `body` stacked along a new first dim.
 Scanned scan(const Values& initial, const Values& sequences,
              const std::function<Scanned(const Values& carry, const Values& items)>& body,
              const ScanOptions& options = {},

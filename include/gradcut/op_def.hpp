@@ -77,7 +77,7 @@ struct Schema {
 struct OpDef {
   static constexpr std::size_t any_number = std::numeric_limits<std::size_t>::max();
 
-  std::string name;
+  std::string name = {};
   std::string summary = {};
   std::size_t min_operands = 1;
   /// At least `min_operands` is implied. A list of operands has `any_number`.

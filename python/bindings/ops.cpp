@@ -1,5 +1,6 @@
 // The functions of ops.hpp.
 #include "common.hpp"
+#include "gradcut/detail/math_functions.hpp"
 
 namespace bindings {
 namespace {
@@ -15,17 +16,7 @@ void bind_elementwise(nb::module_& module) {
                                                                {"floor", gc::floor},
                                                                {"ceil", gc::ceil},
                                                                {"round", gc::round},
-                                                               {"exp", gc::exp},
-                                                               {"log", gc::log},
-                                                               {"expm1", gc::expm1},
-                                                               {"log1p", gc::log1p},
-                                                               {"sqrt", gc::sqrt},
-                                                               {"tanh", gc::tanh},
                                                                {"sigmoid", gc::sigmoid},
-                                                               {"sin", gc::sin},
-                                                               {"cos", gc::cos},
-                                                               {"atan", gc::atan},
-                                                               {"erf", gc::erf},
                                                                {"silu", gc::silu},
                                                                {"mish", gc::mish},
                                                                {"selu", gc::selu},
@@ -42,6 +33,9 @@ void bind_elementwise(nb::module_& module) {
                                                                {"bernoulli", gc::bernoulli}};
   for (const auto& [name, op] : unary)
     module.def(name.c_str(), [apply = op](const Value& x) { return apply(x); }, "x"_a);
+  for (const std::string& name : gc::detail::math_function_names())
+    module.def(
+        name.c_str(), [name](const Value& x) { return gc::detail::math_function(name, x); }, "x"_a);
   const std::map<std::string, Value (*)(const Operand&, const Operand&)> binary{
       {"pow", gc::pow},
       {"maximum", gc::maximum},

@@ -9,7 +9,7 @@ core = python.extension_module(
   dependencies: [gradcut_shared_dep, nanobind_dep],
   link_with: nanobind_library,
   link_args: beside_flags,
-  override_options: ['optimization=s'],
+  override_options: ['optimization=s'] + as_one_unit,
   install: is_wheel,
   install_dir: package_dir,
   install_rpath: '$ORIGIN',

@@ -10,11 +10,14 @@ LAYERS = [
     "base",
     "ir",
     "ops",
+    "autodiff",
     "passes",
     "plan",
     "backend",
+    "compile",
     "runtime",
-    "io",
+    "formats",
+    "onnx",
     "data",
     "inspect",
     "nn",
@@ -24,6 +27,8 @@ LAYERS = [
 ]
 # These, and the programs, are built on the public headers alone.
 PUBLIC_ONLY = {"nn", "train"}
+# They may still name ops and attributes by the typed constants, which need nothing private.
+TYPED_OPS = {"ir/builtin_ops.hpp", "ir/typed_attributes.hpp"}
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
 
 
@@ -40,7 +45,7 @@ def fault(path: Path, included: str) -> str | None:
         return f"{folder} is not among the layers in {Path(__file__).name}"
     if target[0] not in LAYERS or (top == "src" and target[0] == folder != "backend"):
         return None
-    if top in {"programs", "python"} or folder in PUBLIC_ONLY:
+    if top in {"programs", "python"} or (folder in PUBLIC_ONLY and included not in TYPED_OPS):
         return "it is built on the public headers alone"
     if LAYERS.index(target[0]) > LAYERS.index(folder):
         return f"{target[0]} comes after {folder}"

@@ -26,7 +26,8 @@ def main() -> int:
                 good = int(cases[1])
             passed += good
             # A crash, or a sanitizer's report at exit, fails a program without failing a case.
-            failed += max(bad, test["result"] != "OK")
+            # So does a filter that selects no case.
+            failed += max(bad, test["result"] != "OK" or good == 0)
     print(f"{passed} passed, {failed} failed")
     return 0 if passed > 0 and failed == 0 else 1
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 
 #include <map>
-#include "base/dims.hpp"
-#include "gradcut/ops.hpp"
-#include "ir/blocks.hpp"
-#include "ops/op_builder.hpp"
 #include "autodiff/control_gradient.hpp"
 #include "autodiff/slice_gradients.hpp"
 #include "autodiff/zero_seeds.hpp"
+#include "base/dims.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/blocks.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::autodiff {
 namespace {
@@ -95,7 +95,7 @@ class Sweep {
     if (node.op->stops_gradient) return wanted;
     for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] = is_active(node.inputs[i]);
     for (const std::size_t i : node.schema().shape_only) wanted[i] = false;
-    if (node.is("by_mode")) {
+    if (node.is(op::by_mode)) {
       met_modes_ |= wanted[0] || wanted[1];
       wanted[1 - settings_.branch] = false;
     }
@@ -157,10 +157,10 @@ class Sweep {
         Value& seed = call.seeds.emplace_back(has_gradient(output) ? finish(output) : Value());
         if (seed.defined() || !needs_zeros || !is_float(graph_.type(output).dtype)) continue;
         // The identity keeps the rule from folding the zeros into constants of its own.
-        zeros.push_back(seed = apply("identity", {zeros_like(graph_.handle(output))})[0]);
+        zeros.push_back(seed = ops::emit(op::identity, {zeros_like(graph_.handle(output))}));
       }
       const std::size_t first_node = graph_.nodes.size();
-      if (node.is("slice")) {
+      if (node.is(op::slice)) {
         state(node.inputs[0]).has_slices = true;
         slices_[node.inputs[0]].push_back({call.attributes, call.seeds[0]});
       } else {
@@ -195,15 +195,16 @@ class Sweep {
 
   /// The hook after a piece leaves its seeds for the one before the piece.
   Values through_hook(const Node& node, GradientCall call) {
-    Values& linked = hook_seeds_[call.attributes.get<std::int64_t>("link")];
-    if (!call.attributes.get<bool>("follows")) return linked = node.op->gradient(call);
+    Values& linked = hook_seeds_[attr::get<attr::GradientHook>(call.attributes).link];
+    if (!attr::get<attr::GradientHook>(call.attributes).follows)
+      return linked = node.op->gradient(call);
     call.seeds.insert(call.seeds.end(), linked.begin(), linked.end());
     linked.clear();
     return node.op->gradient(call);
   }
 
   Values apply_rule(const Node& node, const GradientCall& call) {
-    if (node.is("gradient_hook")) return through_hook(node, call);
+    if (node.is(op::gradient_hook)) return through_hook(node, call);
     if (node.op->gradient) {
       Values parts = node.op->gradient(call);
       if (node.op->custom && parts.size() != call.inputs.size()) {
@@ -222,7 +223,7 @@ class Sweep {
     Values xs;
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (!call.wanted[i]) continue;
-      xs.push_back(operands[i] = ops::Site("identity", operands[i]).emit({operands[i]}));
+      xs.push_back(operands[i] = ops::emit(op::identity, {operands[i]}));
     }
     const Values outputs = node.op->decompose(operands, call.attributes);
     const Values found = Sweep(graph_, inner, xs).run(outputs, call.seeds);

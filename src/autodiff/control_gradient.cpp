@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "autodiff/save_policy.hpp"
 #include "base/fail.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/rewrite.hpp"
+#include "ops/call_site.hpp"
 #include "ops/control.hpp"
-#include "autodiff/save_policy.hpp"
 
 namespace gradcut::autodiff {
 namespace {
@@ -19,7 +20,7 @@ using ops::joined;
 using Flags = std::vector<bool>;
 
 /// A value of its own, so that an operand which is given twice is not counted twice.
-Value fresh(const Value& value) { return apply("identity", {value})[0]; }
+Value fresh(const Value& value) { return ops::emit(op::identity, {value}); }
 
 Value or_zeros(const Value& gradient, const Value& like) {
   return gradient.defined() ? gradient : zeros_like(like);
@@ -56,18 +57,18 @@ Values branch_gradient(Graph& graph, const GradientCall& call, const InnerSweep&
       found[i] = or_zeros(found[i], call.inputs[targets[i]]);
     return builder.finish({}, found);
   };
-  const auto [first, first_captured] = build("then");
-  const auto [second, second_captured] = build("else");
-  const Values found =
-      ops::emit_trimmed(graph, "cond", joined({{call.inputs[0]}, first_captured, second_captured}),
-                        {{"then", first}, {"else", second}});
+  const auto [first, first_captured] = build(attr::then_block);
+  const auto [second, second_captured] = build(attr::else_block);
+  const Values found = ops::emit_trimmed(
+      graph, op::cond, joined({{call.inputs[0]}, first_captured, second_captured}),
+      {.else_branch = second, .then_branch = first});
   Values gradients(ids.size());
   for (std::size_t i = 0; i < targets.size(); ++i) gradients[targets[i]] = found[i];
   return gradients;
 }
 
 /// Which of a loop's inputs and results lie on a path from a wanted operand to a seed, over any
-/// number of turns. A zero seed on any other could meet an infinite derivative, and give NaN.
+/// number of iterations. A zero seed on any other could meet an infinite derivative, and give NaN.
 class LoopPaths {
  public:
   LoopPaths(const ops::Loop& loop, const GradientCall& call)
@@ -90,7 +91,7 @@ class LoopPaths {
 
   bool has_input(std::size_t i) const { return active_[input(i)] && reached_[input(i)]; }
   bool has_result(std::size_t i) const { return active_[result(i)] && reached_[result(i)]; }
-  /// With no turns, a carry's seed goes straight to its first value.
+  /// With no iterations, a carry's seed goes straight to its first value.
   bool has_carry(std::size_t i) const { return active_[input(i)] && reached_[result(i)]; }
 
  private:
@@ -117,8 +118,8 @@ class LoopPaths {
   bool grew_ = true;
 };
 
-/// Makes a loop return some of its body's values for each turn, unless it does already.
-Values save_turns(Graph& graph, std::size_t index, const std::vector<ValueId>& saved) {
+/// Makes a loop return some of its body's values for each iteration, unless it does already.
+Values save_iterations(Graph& graph, std::size_t index, const std::vector<ValueId>& saved) {
   Node& node = graph.nodes[index];
   const auto carries = static_cast<std::ptrdiff_t>(ops::Loop(node.attributes).carries);
   std::vector<std::size_t> places;
@@ -127,12 +128,12 @@ Values save_turns(Graph& graph, std::size_t index, const std::vector<ValueId>& s
     for (const ValueId id : saved) {
       const auto is_it = [&](const ir::Result& result) {
         const Node* producer = body.producer(result.value);
-        return producer != nullptr && producer->is("identity") && producer->inputs[0] == id;
+        return producer != nullptr && producer->is(op::identity) && producer->inputs[0] == id;
       };
       places.push_back(std::find_if(body.results.begin() + carries, body.results.end(), is_it) -
                        body.results.begin());
       if (places.back() == body.results.size())
-        body.results.push_back({body.emit(ir::find_record("identity"), {id})[0]});
+        body.results.push_back({body.emit(op::identity, {id})[0]});
     }
   });
   const std::vector<Type> types = graph.infer(node);
@@ -148,14 +149,14 @@ Values save_turns(Graph& graph, std::size_t index, const std::vector<ValueId>& s
 }
 
 /// Backward is a loop too. It carries the gradients of the carries and the sums for the captures,
-/// takes the saved values and the seeds of each turn, and gives the gradients of the items.
+/// takes the saved values and the seeds of each iteration, and gives the gradients of the items.
 class LoopGradient {
  public:
   LoopGradient(Graph& graph, std::size_t index, const GradientCall& call)
       : graph_(graph),
         index_(index),
         call_(call),
-        is_while_(graph.nodes[index].is("while")),
+        is_while_(graph.nodes[index].is(op::while_loop)),
         loop_(call.attributes),
         body_(loop_.body),
         paths_(loop_, call) {
@@ -177,21 +178,31 @@ class LoopGradient {
     const auto [saved, saved_items] = choose_saved(builder, results);
     const auto [block, captured] = builder.finish(joined({carry, saved_items, items_}), results);
 
-    const Values sequences = joined({save_turns(graph_, index_, saved), sequences_});
-    Attributes attributes{
-        {"body", block}, {"carries", std::ssize(initial)}, {"sequences", std::ssize(sequences)}};
-    if (!is_while_) {
-      attributes.set("length", call_.attributes.get<Shape>("length"));
-      attributes.set("reverse", !call_.attributes.get<bool>("reverse"));
-    }
-    const Values found = ops::emit_trimmed(graph_, is_while_ ? "unwind" : "scan",
-                                           joined({initial, sequences, captured}), attributes);
+    const Values sequences = joined({save_iterations(graph_, index_, saved), sequences_});
+    const Values found = emit_loop(block, initial, sequences, captured);
     Values gradients(call_.inputs.size());
     for (std::size_t i = 0; i < found.size(); ++i) gradients[target(i)] = found[i];
     return gradients;
   }
 
  private:
+  Values emit_loop(const Block& body, const Values& initial, const Values& sequences,
+                   const Values& captured) const {
+    const Values operands = joined({initial, sequences, captured});
+    if (is_while_) {
+      return ops::emit_trimmed(
+          graph_, op::unwind, operands,
+          {.body = body, .carries = std::ssize(initial), .sequences = std::ssize(sequences)});
+    }
+    const auto forward = attr::get<attr::Scan>(call_.attributes);
+    return ops::emit_trimmed(graph_, op::scan, operands,
+                             {.body = body,
+                              .carries = std::ssize(initial),
+                              .length = forward.length,
+                              .reverse = !forward.reverse,
+                              .sequences = std::ssize(sequences)});
+  }
+
   /// The operand whose gradient is the backward loop's `output`.
   std::size_t target(std::size_t output) const {
     return output < carried_.size() ? carried_[output] : stacked_[output - carried_.size()];
@@ -243,7 +254,7 @@ class LoopGradient {
     return found;
   }
 
-  /// By value of the body: whether it differs from turn to turn.
+  /// By value of the body: whether it differs from iteration to iteration.
   Flags varying() const {
     Flags varies(body_.values.size());
     for (std::size_t i = 0; !loop_.is_capture(i); ++i) varies[body_.sources[i].value] = true;
@@ -257,7 +268,8 @@ class LoopGradient {
   }
 
   /// The values of the body that backward reads and that are saved for it, with the parameters that
-  /// take their places. Views, what is the same in each turn, and recompute regions are made again.
+  /// take their places. Views, what is the same in each iteration, and recompute regions are made
+  /// again.
   std::pair<std::vector<ValueId>, Values> choose_saved(BlockBuilder& builder,
                                                        const Values& results) {
     const Flags varies = varying();
@@ -289,7 +301,7 @@ class LoopGradient {
       items.push_back(builder.parameter(body_.type(id)));
       builder.replace(copy_[id], graph_.id(items.back()));
     }
-    // A while always saves its condition, which gives the number of turns.
+    // A while always saves its condition, which gives the number of iterations.
     const Flags needed = ir::ancestors(graph_, graph_.ids(results));
     for (std::size_t i = loop_.carries; i-- > 0;) {
       const ValueId id = body_.sources[i].value;
@@ -322,12 +334,12 @@ class LoopGradient {
 Values control_gradient(Graph& graph, std::size_t index, const GradientCall& call,
                         const InnerSweep& sweep) {
   const Node& node = graph.nodes[index];
-  if (node.is("unwind")) {
+  if (node.is(op::unwind)) {
     fail("{}: a while loop has first derivatives only: for higher ones and for jvp, use scan",
          ir::describe(node));
   }
-  return node.is("cond") ? branch_gradient(graph, call, sweep)
-                         : LoopGradient(graph, index, call).run(sweep);
+  return node.is(op::cond) ? branch_gradient(graph, call, sweep)
+                           : LoopGradient(graph, index, call).run(sweep);
 }
 
 }  // namespace gradcut::autodiff

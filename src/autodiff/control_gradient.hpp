@@ -12,7 +12,7 @@ namespace gradcut::autodiff {
 using InnerSweep = std::function<Values(const Values& ys, const Values& seeds, const Values& xs)>;
 
 /// The gradients of the node at `index`. A loop gets further outputs: what backward needs of each
-/// turn. A branch is run again instead.
+/// iteration. A branch is run again instead.
 Values control_gradient(ir::Graph& graph, std::size_t index, const GradientCall& call,
                         const InnerSweep& sweep);
 

@@ -4,8 +4,8 @@
 #include "base/dims.hpp"
 #include "gradcut/autodiff.hpp"
 #include "gradcut/ops.hpp"
+#include "ops/call_site.hpp"
 #include "ops/control.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {
@@ -14,7 +14,7 @@ using ir::Graph;
 using ir::ValueId;
 
 /// A float that the piece read behind the rule's back would silently get no gradient.
-void refuse_captures(const ops::Site& site, std::size_t first_node, const Values& inputs,
+void refuse_captures(const ops::CallSite& site, std::size_t first_node, const Values& inputs,
                      const Values& outputs) {
   const Graph& graph = site.graph();
   const std::vector<ValueId> declared = graph.ids(inputs);
@@ -66,7 +66,7 @@ ir::BlockBuilder::Finished hook_block(
       return join(list, ", ",
                   [](const Value& v) { return v.defined() ? to_string(v.type()) : "nothing"; });
     };
-    ops::Site("with_hooks", values, where)
+    ops::CallSite("with_hooks", values, where)
         .refuse("a backward hook must return ({}), not ({})", types(own), types(edited));
   }
   return builder.finish(ops::joined({own, others}), edited);
@@ -76,12 +76,12 @@ ir::BlockBuilder::Finished hook_block(
 void attach_hook(Values& values, const ir::BlockBuilder::Finished& hook, std::int64_t link,
                  const std::source_location& where) {
   const Values floats = floats_of(values);
-  const Values passed = apply("gradient_hook", ops::joined({floats, hook.captured}),
-                              {{"backward", hook.block},
-                               {"follows", false},
-                               {"link", link},
-                               {"outputs", std::ssize(floats)}},
-                              where);
+  const Values passed = ops::CallSite(op::gradient_hook, floats, where)
+                            .emit_all(op::gradient_hook, ops::joined({floats, hook.captured}),
+                                      {.backward = hook.block,
+                                       .follows = false,
+                                       .link = link,
+                                       .outputs = std::ssize(floats)});
   auto next = passed.begin();
   for (Value& value : values) {
     if (value.defined() && is_float(value.dtype())) value = *next++;
@@ -95,21 +95,25 @@ void follow(Graph& graph, const Values& passed, const Values& outputs, const Gra
   const auto [block, captured] = hook_block(passed, outputs, where, hooks.after);
   for (const ValueId id : graph.ids(captured)) {
     if (graph.values[id].node != ir::none && graph.values[id].node >= index) {
-      ops::Site("with_hooks", passed, where)
+      ops::CallSite("with_hooks", passed, where)
           .refuse("a backward hook reads {}, which is made after its inputs",
                   printable(graph.name(id)));
     }
     graph.nodes[index].inputs.push_back(id);
   }
-  graph.nodes[index].attributes.set("backward", block);
-  graph.nodes[index].attributes.set("follows", true);
+  ir::Node& node = graph.nodes[index];
+  const auto before = node.get<attr::GradientHook>();
+  attr::set(
+      node.attributes,
+      attr::GradientHook{
+          .backward = block, .follows = true, .link = before.link, .outputs = before.outputs});
 }
 
 }  // namespace
 
 Values with_hooks(const Values& inputs, const std::function<Values(const Values&)>& forward,
                   const GradientHooks& hooks, std::source_location where) {
-  Graph& graph = ops::Site("with_hooks", inputs, where).graph();
+  Graph& graph = ops::CallSite("with_hooks", inputs, where).graph();
   const std::int64_t link = graph.counters.random_streams++;
   const auto unchanged = [](const Values& seeds, const Values& /*linked*/) { return seeds; };
   Values passed = inputs;
@@ -136,7 +140,7 @@ Values with_gradient(const Values& inputs, const std::function<Values(const Valu
   const std::size_t first_node = graph.nodes.size();
   Values operands = forward(inputs);
   const auto outputs = static_cast<std::int64_t>(operands.size());
-  const ops::Site site("with_gradient", inputs, where);
+  const ops::CallSite site("with_gradient", inputs, where);
   refuse_captures(site, first_node, inputs, operands);
 
   auto block = std::make_shared<Program>();
@@ -159,8 +163,8 @@ Values with_gradient(const Values& inputs, const std::function<Values(const Valu
   graph.counters.random_streams = Graph::of(*block).counters.random_streams;
 
   operands.insert(operands.end(), inputs.begin(), inputs.end());
-  return site.emit_all("custom_gradient", operands,
-                       {{"backward", Block(std::move(block))}, {"outputs", outputs}});
+  return site.emit_all(op::custom_gradient, operands,
+                       {.backward = Block(std::move(block)), .outputs = outputs});
 }
 
 }  // namespace gradcut

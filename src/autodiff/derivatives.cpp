@@ -1,13 +1,14 @@
 // The public derivatives, all built on one reverse sweep.
 #include "gradcut/autodiff.hpp"
 
-#include "base/dims.hpp"
-#include "gradcut/ops.hpp"
-#include "ir/print.hpp"
-#include "ops/op_builder.hpp"
 #include "autodiff/backprop.hpp"
 #include "autodiff/variables.hpp"
+#include "base/dims.hpp"
+#include "gradcut/ops.hpp"
+#include "ir/match.hpp"
 #include "ir/modes.hpp"
+#include "ir/print.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut {
 namespace {
@@ -16,9 +17,9 @@ using ir::Graph;
 using ir::Source;
 
 bool takes_seed(const Graph& graph, ir::ValueId output) {
-  const ir::Node* node = graph.producer(output);
-  while (node != nullptr && node->is("identity")) node = graph.producer(node->inputs[0]);
-  return is_float(graph.type(output).dtype) && (node == nullptr || !node->is("stop_gradient"));
+  const ir::ValueId source = ir::skip_ops(graph, output, op::identity);
+  return is_float(graph.type(output).dtype) &&
+         ir::made_by(graph, source, op::stop_gradient) == nullptr;
 }
 
 void require_floats(std::string_view function, const Values& values) {
@@ -109,7 +110,7 @@ Program append_backward(Program program) {
     if (!found[i].defined() && targets[i].role == Source::Role::parameter) continue;
     ir::ValueId id = graph.id(found[i].defined() ? found[i] : zeros_like(xs[i]));
     const std::string name = xs[i].name() + ".grad";
-    if (id < first_new) id = graph.emit(ir::find_record("identity"), {id})[0];
+    if (id < first_new) id = graph.emit(op::identity, {id})[0];
     if (graph.name(id) != name) id = graph.expose(id, graph.free_name(name));
     graph.results.push_back({id, ir::Result::Role::gradient, xs[i].name()});
   }
@@ -137,7 +138,7 @@ Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
   const Values checked = matched("jvp", tangents, xs);
   Values seeds;
   // The identity keeps a scalar seed from being a constant, which folding could absorb.
-  for (const Value& y : ys) seeds.push_back(apply("identity", {zeros_like(y)})[0]);
+  for (const Value& y : ys) seeds.push_back(ops::emit(op::identity, {zeros_like(y)}));
   const Values pulled = pulled_back(ys, xs, matched("jvp", seeds, ys));
   return pulled_back(pulled, seeds, matched("jvp", checked, pulled));
 }

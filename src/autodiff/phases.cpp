@@ -51,7 +51,7 @@ Cut::Cut(const Graph& graph, const std::vector<Phase>& phases, const Saveable& s
   }
   for (std::size_t index = graph.nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
-    const bool has_shape = phases[index] == Phase::forward && !node.is("constant");
+    const bool has_shape = phases[index] == Phase::forward && !node.is(op::constant);
     const auto must_compute = [&](ValueId id) {
       return crosses[id] ? !saveable[id] : shape_crosses[id] && !has_shape;
     };

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include <array>
-#include "ir/cost.hpp"
 #include "autodiff/max_flow.hpp"
+#include "ir/cost.hpp"
 
 namespace gradcut::autodiff {
 namespace {
@@ -26,8 +26,8 @@ void apply_marks(const Graph& graph, const std::vector<Phase>& phases, Saveable&
     for (const ValueId output : node.outputs) {
       const Keep keep = graph.values[output].keep;
       if (keep != Keep::automatic) saveable[output] = keep == Keep::save;
-      if (node.is("constant") || phases[index] == Phase::backward) saveable[output] = false;
-      if (node.is("random_key")) saveable[output] = true;
+      if (node.is(op::constant) || phases[index] == Phase::backward) saveable[output] = false;
+      if (node.is(op::random_key)) saveable[output] = true;
     }
   }
   for (const ir::Result& result : graph.results) {
@@ -130,12 +130,11 @@ class CutProblem {
 }  // namespace
 
 bool is_view_of_first(const Node& node) {
-  constexpr std::array others{"sum_to_like",   "uniform_like",    "custom_gradient",
-                              "gradient_hook", "conv_image_like", "conv_weights_like",
-                              "conv_transpose"};
+  const bool computes =
+      node.is(op::sum_to_like, op::uniform_like, op::custom_gradient, op::gradient_hook,
+              op::conv_image_like, op::conv_weights_like, op::conv_transpose);
   return node.op->kind == ir::OpKind::view ||
-         (node.op->kind == ir::OpKind::placeholder &&
-          std::ranges::count(others, node.op->name) == 0 && node.reads(0));
+         (node.op->kind == ir::OpKind::placeholder && !computes && node.reads(0));
 }
 
 void drop_region_interiors(const Graph& graph, const std::vector<Phase>& phases,

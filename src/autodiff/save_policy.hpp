@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "gradcut/split.hpp"
 #include "autodiff/phases.hpp"
+#include "gradcut/split.hpp"
 
 namespace gradcut::autodiff {
 

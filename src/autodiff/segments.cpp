@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ir/cost.hpp"
 #include "autodiff/save_policy.hpp"
+#include "ir/cost.hpp"
 
 namespace gradcut::autodiff {
 
 using ir::Node;
 using ir::ValueId;
 
-SegmentLadder::SegmentLadder(const ir::Graph& graph, const std::vector<Phase>& phases,
-                             Saveable base)
+RecomputeSearch::RecomputeSearch(const ir::Graph& graph, const std::vector<Phase>& phases,
+                                 Saveable base)
     : graph_(graph),
       phases_(phases),
       base_(std::move(base)),
@@ -44,7 +44,7 @@ SegmentLadder::SegmentLadder(const ir::Graph& graph, const std::vector<Phase>& p
   target_ = saved_after_[0];
 }
 
-std::optional<Saveable> SegmentLadder::next() {
+std::optional<Saveable> RecomputeSearch::next() {
   constexpr double rung = 0.95;
   while (target_ >= 1) {
     target_ *= rung;
@@ -58,7 +58,7 @@ std::optional<Saveable> SegmentLadder::next() {
   return std::nullopt;
 }
 
-std::optional<std::vector<std::uint32_t>> SegmentLadder::segments(double target) const {
+std::optional<std::vector<std::uint32_t>> RecomputeSearch::segments(double target) const {
   std::vector<std::uint32_t> regions(phases_.size());
   std::uint32_t count = 0;
   double room = target;
@@ -72,7 +72,7 @@ std::optional<std::vector<std::uint32_t>> SegmentLadder::segments(double target)
   return regions;
 }
 
-std::size_t SegmentLadder::segment_end(std::size_t start, double room) const {
+std::size_t RecomputeSearch::segment_end(std::size_t start, double room) const {
   std::size_t end = start;
   const auto inside = [&](std::size_t until) { return saved_after_[start] - saved_after_[until]; };
   while (end < phases_.size() && inside(end + 1) <= room) {
@@ -87,7 +87,7 @@ std::size_t SegmentLadder::segment_end(std::size_t start, double room) const {
   return best;
 }
 
-double SegmentLadder::escaping_bytes(std::size_t start, std::size_t end) const {
+double RecomputeSearch::escaping_bytes(std::size_t start, std::size_t end) const {
   double bytes = 0;
   for (std::size_t index = start; index < end; ++index) {
     const Node& node = graph_.nodes[index];

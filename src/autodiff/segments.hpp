@@ -3,7 +3,7 @@
 // A minimum cut alone cannot bound the peak: what it recomputes may all be alive at once in
 // backward. So the forward ops are cut into segments, each recomputed as a whole when backward gets
 // there and freed before the next. Early segments can be longer, since fewer boundaries are still
-// held when their turn comes, and the last ops are not recomputed at all.
+// held when their iteration comes, and the last ops are not recomputed at all.
 #pragma once
 
 #include <optional>
@@ -13,10 +13,10 @@
 
 namespace gradcut::autodiff {
 
-class SegmentLadder {
+class RecomputeSearch {
  public:
   /// `base` is the choice that is being improved on.
-  SegmentLadder(const ir::Graph& graph, const std::vector<Phase>& phases, Saveable base);
+  RecomputeSearch(const ir::Graph& graph, const std::vector<Phase>& phases, Saveable base);
 
   /// The next choice, which aims at a lower peak; nothing after the last. The choices do not depend
   /// on the budget, so the least budget that an error reports can always be met.

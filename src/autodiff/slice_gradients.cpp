@@ -19,10 +19,10 @@ struct Run {
 
 /// Nothing unless the slice is a run of neighbours at a known place.
 std::optional<Run> run_of(const Value& whole, const SliceGradient& slice) {
-  const auto axis = slice.attributes.get<std::int64_t>("axis");
-  const auto& range = slice.attributes.get<Shape>("range");
+  const auto axis = attr::get<attr::Axis>(slice.attributes).axis;
+  const auto& range = attr::get<attr::Slice>(slice.attributes).range;
   if (!whole.dim(axis).is_static() || !is_static(range) ||
-      slice.attributes.get<std::int64_t>("step") != 1)
+      attr::get<attr::Slice>(slice.attributes).step != 1)
     return std::nullopt;
   const SliceRange found =
       resolve_slice(whole.dim(axis).size(), range[0].size(), range[1].size(), 1);
@@ -30,7 +30,7 @@ std::optional<Run> run_of(const Value& whole, const SliceGradient& slice) {
 }
 
 Value alone(const Value& whole, const SliceGradient& slice) {
-  return ir::find_record("slice").gradient(
+  return ir::record_of(op::slice).gradient(
       {{whole}, {}, {slice.seed}, slice.attributes, {true}})[0];
 }
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <numeric>
 
+#include "autodiff/save_policy.hpp"
 #include "base/dims.hpp"
 #include "base/fail.hpp"
-#include "ir/subgraph.hpp"
 #include "ir/print.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/subgraph.hpp"
 #include "ops/control.hpp"
-#include "autodiff/save_policy.hpp"
 
 namespace gradcut {
 namespace autodiff {
@@ -186,7 +186,7 @@ class Splitter {
     const auto prepare = [&](const std::vector<ValueId>& operands) {
       for (const std::uint32_t index : recomputer.needed_by(operands, joint_)) {
         const Node& node = joint_.nodes[index];
-        const bool repeats = phases_[index] == Phase::forward && !node.is("constant");
+        const bool repeats = phases_[index] == Phase::forward && !node.is(op::constant);
         backward_.add(repeats ? marked_as_repeat(node) : node);
       }
     };
@@ -205,8 +205,8 @@ class Splitter {
   const Graph& joint_;
   const std::vector<Phase>& phases_;
   Cut cut_;
-  ir::Excerpt forward_;
-  ir::Excerpt backward_;
+  ir::Subgraph forward_;
+  ir::Subgraph backward_;
   /// The results of the forward half.
   std::vector<Result> returned_;
   std::vector<bool> is_output_;
@@ -239,7 +239,7 @@ Program rematerialise(const Program& program, const std::vector<Phase>& phases,
       continue;
     }
     for (const std::uint32_t earlier : recomputer.needed_by(node.inputs, graph)) {
-      if (graph.nodes[earlier].is("constant")) continue;
+      if (graph.nodes[earlier].is(op::constant)) continue;
       Node repeat = marked_as_repeat(reading_repeats(graph.nodes[earlier]));
       for (ValueId& output : repeat.outputs) {
         const ValueId original = output;

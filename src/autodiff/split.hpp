@@ -1,8 +1,8 @@
 // Carrying out a choice of saved values.
 #pragma once
 
-#include "gradcut/split.hpp"
 #include "autodiff/phases.hpp"
+#include "gradcut/split.hpp"
 
 namespace gradcut::autodiff {
 

@@ -6,7 +6,7 @@
 
 #include "gradcut/index.hpp"
 #include "ir/rewrite.hpp"
-#include "ops/op_builder.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::autodiff {
 namespace {
@@ -17,8 +17,8 @@ using ir::ValueId;
 
 /// Whether an op only picks or rearranges the elements of its first operand.
 bool is_selection(const Node& node) {
-  return node.op->kind == ir::OpKind::view || node.is("gather") || node.is("flatten") ||
-         node.is("unflatten") || node.is("squeeze") || node.is("unsqueeze");
+  return node.op->kind == ir::OpKind::view ||
+         node.is(op::gather, op::flatten, op::unflatten, op::squeeze, op::unsqueeze);
 }
 
 /// The positions from `first` to before `last` along an axis. Negative ones count from the end.
@@ -30,17 +30,16 @@ struct Span {
 
 /// What a slice, or a gather by one constant index, takes of its operand, if that is known.
 std::optional<Span> span_of(const Graph& graph, const Node& node) {
-  if (!node.is("slice") && !node.is("gather")) return std::nullopt;
-  Span span{node.attributes.get<std::int64_t>("axis"), 0, 0};
-  if (node.is("gather")) {
+  if (!node.is(op::slice, op::gather)) return std::nullopt;
+  Span span{node.get<attr::Axis>().axis, 0, 0};
+  if (node.is(op::gather)) {
     const std::optional<double> index = ops::constant_number(graph.handle(node.inputs[1]));
     if (!index) return std::nullopt;
     span.first = static_cast<std::int64_t>(*index);
     span.last = span.first == -1 ? to_end : span.first + 1;
   } else {
-    const auto& range = node.attributes.get<Shape>("range");
-    if (!range[0].is_static() || !range[1].is_static() ||
-        node.attributes.get<std::int64_t>("step") < 0)
+    const auto& range = node.get<attr::Slice>().range;
+    if (!range[0].is_static() || !range[1].is_static() || node.get<attr::Slice>().step < 0)
       return std::nullopt;
     span.first = range[0].size();
     span.last = range[1].size();
@@ -76,7 +75,7 @@ ValueId source_read_otherwise(const Graph& graph, const std::vector<ValueId>& ys
   const std::vector<bool> needed = ir::ancestors(graph, ys);
   // An identity is a copy that was made in order to be told apart from its operand.
   for (const Node* link = later.data();
-       link != nullptr && is_selection(*link) && !link->is("identity");
+       link != nullptr && is_selection(*link) && !link->is(op::identity);
        link = graph.producer(link->inputs[0])) {
     const ValueId source = link->inputs[0];
     if (std::ranges::count(ys, source) > 0) return source;

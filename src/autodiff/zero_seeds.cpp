@@ -51,19 +51,16 @@ struct Flows {
 /// Outside a loop there is one entry.
 using Iterations = std::vector<Flows>;
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, node.op->name) > 0;
-}
-
 /// Whether the op only moves and adds the elements of its float operands.
 bool is_additive(const Node& node) {
   return node.op->kind == ir::OpKind::view ||
-         is_any(node, {"add", "broadcast_like", "cast", "concat", "copy", "cumsum", "gather",
-                       "identity", "index_add", "neg", "part_like", "reshape_like", "slice_update",
-                       "sub", "sum", "sum_to_like", "take_along_axis", "where"});
+         node.is(op::add, op::broadcast_like, op::cast, op::concat, op::copy, op::cumsum,
+                 op::gather, op::identity, op::index_add, op::neg, op::part_like, op::reshape_like,
+                 op::slice_update, op::sub, op::sum, op::sum_to_like, op::take_along_axis,
+                 op::where);
 }
 
-bool has_own_analysis(const Node& node) { return is_any(node, {"cond", "scan", "unwind"}); }
+bool has_own_analysis(const Node& node) { return node.is(op::cond, op::scan, op::unwind); }
 
 bool holds_zeros(const Tensor& tensor) {
   if (!is_float(tensor.dtype()) || !tensor.is_contiguous()) return false;
@@ -75,7 +72,7 @@ bool holds_zeros(const Tensor& tensor) {
 bool is_users_rule(const std::string& gradient_of) {
   const std::string op = gradient_of.substr(0, gradient_of.find(' '));
   const bool is_custom_op = op.find('.') != std::string::npos;  // only their names have a dot
-  return is_custom_op || op == "custom_gradient" || op == "gradient_hook";
+  return is_custom_op || op == op::custom_gradient.name || op == op::gradient_hook.name;
 }
 
 class Analysis {
@@ -95,10 +92,10 @@ class Analysis {
   }
 
   /// The flows within one of the blocks that a node runs.
-  Iterations of_block(const Node& node, const std::string& name, const Flows& outer) {
+  Iterations of_block(const Node& node, std::string_view name, const Flows& outer) {
     const Graph& block = ir::block_of(node.attributes, name);
     const std::size_t first = ops::first_block_operand(node.attributes, name);
-    const std::size_t carries = node.is("cond") ? 0 : ops::Loop(node.attributes).carries;
+    const std::size_t carries = node.is(op::cond) ? 0 : ops::Loop(node.attributes).carries;
     Flows given;
     for (std::size_t i = 0; i < block.sources.size(); ++i) {
       const Flow flow = outer[node.inputs[first + i]];
@@ -135,7 +132,7 @@ class Analysis {
   }
 
   void through_blocks(const Node& node, Flows& flows) {
-    const auto results_of = [&](const std::string& name) {
+    const auto results_of = [&](std::string_view name) {
       const Flows inner = std::move(of_block(node, name, flows).back());
       const Graph& block = ir::block_of(node.attributes, name);
       std::vector<Flow> found;
@@ -143,10 +140,11 @@ class Analysis {
       for (const ir::Result& result : block.results) found.push_back(inner[result.value]);
       return found;
     };
-    const std::vector<Flow> first = results_of(node.is("cond") ? "then" : "body");
-    std::vector<Flow> second = node.is("cond") ? results_of("else") : first;
+    const std::vector<Flow> first =
+        results_of(node.is(op::cond) ? attr::then_block : attr::body_block);
+    std::vector<Flow> second = node.is(op::cond) ? results_of(attr::else_block) : first;
     // A loop that does not iterate returns its first carries.
-    for (std::size_t i = 0; !node.is("cond") && i < ops::Loop(node.attributes).carries; ++i)
+    for (std::size_t i = 0; !node.is(op::cond) && i < ops::Loop(node.attributes).carries; ++i)
       second[i] = flows[node.inputs[i]];
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
       const Flow flow = either(first[i], second[i]);
@@ -166,14 +164,14 @@ class Analysis {
       all_floats_are_zero &= counts_as_zero(flow) || !is_float(graph.type(node.inputs[i]).dtype);
     }
     // The `add` that accumulates a rule's result has the rule's origin too.
-    if (most == Flow::live && !node.is("add")) note_seed(*node.origin);
+    if (most == Flow::live && !node.is(op::add)) note_seed(*node.origin);
     if (most == Flow::live || most == Flow::none) return most;
     const bool gives_floats = is_float(graph.type(node.outputs[0]).dtype);
     if (is_additive(node) && gives_floats && all_floats_are_zero) return most;
     if (most == Flow::constant_zero) return Flow::none;
     if (is_additive(node)) return Flow::live;
     const bool is_product =
-        is_any(node, {"matmul", "mul"}) || (node.is("div") && is_absent(flows[node.inputs[0]]));
+        node.is(op::matmul, op::mul) || (node.is(op::div) && is_absent(flows[node.inputs[0]]));
     // A user's rule that has no seed at all contributes nothing, whatever it computes.
     const std::string& rule = node.origin->gradient_of;
     const bool is_trusted = !rule.empty() && !seeded_rules_.contains(rule);
@@ -227,7 +225,7 @@ class Pruner {
     for (ir::Result& result : graph_.results) {
       const Node* maker = graph_.producer(result.value);
       const ir::OriginScope origin(graph_, maker != nullptr ? maker->origin : no_origin_);
-      result.value = graph_.emit(ir::find_record("identity"), {operand(result.value, 0)})[0];
+      result.value = graph_.emit(op::identity, {operand(result.value, 0)})[0];
     }
     ir::remove_dead_nodes(graph_);
     return true;
@@ -280,12 +278,11 @@ class Pruner {
     const ir::OriginScope origin(graph_, node.origin);
     const std::size_t idle = idle_iterations(node);
     for (ValueId& input : node.inputs) input = operand(input, idle);
-    const auto carries = has_counter ? node.attributes.get<std::int64_t>("carries") : 0;
+    const auto carries = has_counter ? node.get<attr::Carries>().carries : 0;
     if (has_counter) {
-      const Attributes zero{{"value", zeros({}, i64)}};
       node.inputs.insert(node.inputs.begin() + carries,
-                         graph_.emit(ir::find_record("constant"), {}, zero)[0]);
-      node.attributes.set("carries", carries + 1);
+                         graph_.emit(op::constant, {}, {.value = zeros({}, i64)})[0]);
+      attr::set(node.attributes, attr::Carries{carries + 1});
     }
     std::vector<ValueId> outputs = graph_.emit(*node.op, node.inputs, std::move(node.attributes));
     if (has_counter) outputs.erase(outputs.begin() + carries);

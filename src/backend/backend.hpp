@@ -1,6 +1,7 @@
 // A back end turns planned steps into kernels. It knows of no other back end.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <functional>
@@ -8,6 +9,7 @@
 #include <optional>
 #include <span>
 
+#include "base/dims.hpp"
 #include "base/queue.hpp"
 #include "plan/plan.hpp"
 
@@ -39,7 +41,7 @@ class Kernel {
   /// The tasks of one phase may run at the same time, and all end before the next phase begins.
   virtual void run(const Launch& launch, std::size_t phase, std::size_t task) const = 0;
 
-  /// Does some units of its `division`. With its setup and finish, all of them do what `run` does.
+  /// Does some units of its `partition`. With its setup and finish, all of them do what `run` does.
   virtual void run_units(const Launch& /*launch*/, std::int64_t /*begin*/,
                          std::int64_t /*end*/) const {}
 
@@ -48,7 +50,7 @@ class Kernel {
   std::size_t scratch_bytes = 0;
   /// An estimate for all of its tasks on one thread.
   double nanoseconds = 0;
-  plan::Division division;
+  plan::Partition partition;
 
   /// Its first phase only lays one operand out anew, in the workspace, which the second only reads.
   struct Packing {
@@ -99,6 +101,21 @@ class StepView {
   std::span<const std::uint32_t> reads_;
 };
 
+/// The dtypes of a node's operands and then of its results, for `Backend::supports`.
+inline std::vector<DType> dtypes_of(const ir::Graph& graph, const ir::Node& node) {
+  std::vector<DType> dtypes;
+  dtypes.reserve(node.inputs.size() + node.outputs.size());
+  for (const ir::ValueId id : node.inputs) dtypes.push_back(graph.type(id).dtype);
+  for (const ir::ValueId id : node.outputs) dtypes.push_back(graph.type(id).dtype);
+  return dtypes;
+}
+
+/// Such a node is left to its plain kernel or its decomposition, so no fast kernel need handle it.
+inline bool has_empty_operand(const ir::Graph& graph, const ir::Node& node) {
+  return std::ranges::any_of(node.inputs,
+                             [&](ir::ValueId id) { return byte_count(graph.type(id)) == 0; });
+}
+
 class Backend {
  public:
   Backend() = default;
@@ -106,10 +123,9 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// For an op that has only a decomposition: whether `prepare` has a kernel for it all the same.
-  virtual bool has_kernel(const ir::Graph& graph, const ir::Node& node) const = 0;
-  /// Whether the op should get 16-bit float operands as float32.
-  virtual bool wants_float32(const ir::Node& node) const = 0;
+  /// Whether it has a kernel for the op with these dtypes, which are those of the operands and then
+  /// those of the results. The compiler widens or decomposes what it does not support.
+  virtual bool supports(const ir::OpRecord& op, std::span<const DType> dtypes) const = 0;
   /// Asked about operands that are not contiguous.
   virtual bool needs_contiguous(const ir::Graph& graph, const ir::Node& node,
                                 std::size_t operand) const = 0;

@@ -43,9 +43,9 @@ class Spinner {
 };
 
 /// A worker's tasks that nobody has claimed, in a cache line of their own.
-class alignas(64) Desk {
+class alignas(64) TaskQueue {
  public:
-  void deal(std::uint64_t first, std::uint64_t end) {
+  void assign(std::uint64_t first, std::uint64_t end) {
     range_.store(end << 32 | first, std::memory_order_release);
   }
 
@@ -61,7 +61,7 @@ class alignas(64) Desk {
     return std::nullopt;
   }
 
-  std::atomic<bool> is_manned = false;
+  std::atomic<bool> has_worker = false;
 
  private:
   std::atomic<std::uint64_t> range_ = 0;
@@ -69,7 +69,7 @@ class alignas(64) Desk {
 
 class SpinningTeam final : public Team {
  public:
-  SpinningTeam(std::span<Desk> desks, bool spins) : desks_(desks), spins_(spins) {}
+  SpinningTeam(std::span<TaskQueue> queues, bool spins) : queues_(queues), spins_(spins) {}
   SpinningTeam(const SpinningTeam&) = delete;
   SpinningTeam& operator=(const SpinningTeam&) = delete;
   ~SpinningTeam() {
@@ -78,16 +78,16 @@ class SpinningTeam final : public Team {
   }
 
   void run(std::size_t tasks, Callback<std::size_t, std::size_t> run) override {
-    const std::size_t workers = std::min(tasks, desks_.size());
+    const std::size_t workers = std::min(tasks, queues_.size());
     for (std::size_t worker = 1; worker < workers; ++worker) {
-      if (desks_[worker].is_manned.load(std::memory_order_acquire)) continue;
-      desks_[worker].is_manned = true;
+      if (queues_[worker].has_worker.load(std::memory_order_acquire)) continue;
+      queues_[worker].has_worker = true;
       helpers_.run([this, worker] { help(worker); });
     }
     job_ = &run;
     unfinished_.store(tasks, std::memory_order_relaxed);
     for (std::size_t worker = workers; worker-- > 0;)
-      desks_[worker].deal(tasks * worker / workers, tasks * (worker + 1) / workers);
+      queues_[worker].assign(tasks * worker / workers, tasks * (worker + 1) / workers);
     jobs_.fetch_add(1, std::memory_order_release);
 
     work(0);
@@ -101,7 +101,7 @@ class SpinningTeam final : public Team {
   void help(std::size_t worker) {
     const DefaultFloatState usual;
     for (std::uint64_t seen = 0; await_job(seen);) work(worker);
-    desks_[worker].is_manned.store(false, std::memory_order_release);
+    queues_[worker].has_worker.store(false, std::memory_order_release);
   }
 
   /// False if none comes soon, when the host or a custom op may have a use for the thread.
@@ -121,10 +121,10 @@ class SpinningTeam final : public Team {
 
   /// A task that is claimed and unfinished keeps its job alive, so a late helper does no harm.
   void work(std::size_t worker) {
-    for (std::size_t i = 0; i < desks_.size(); ++i) {
+    for (std::size_t i = 0; i < queues_.size(); ++i) {
       std::size_t done = 0;
-      for (Desk& desk = desks_[(worker + i) % desks_.size()]; const auto task = desk.claim(i == 0);
-           ++done) {
+      for (TaskQueue& queue = queues_[(worker + i) % queues_.size()];
+           const auto task = queue.claim(i == 0); ++done) {
         try {
           (*job_)(worker, *task);
         } catch (...) {
@@ -138,7 +138,7 @@ class SpinningTeam final : public Team {
     }
   }
 
-  std::span<Desk> desks_;
+  std::span<TaskQueue> queues_;
   bool spins_;
   tbb::task_group helpers_;
   std::mutex failure_mutex_;
@@ -152,11 +152,11 @@ class SpinningTeam final : public Team {
 
 template <std::size_t Most>
 void gather_up_to(std::size_t workers, bool spins, Callback<Team&> use) {
-  std::array<Desk, Most> desks;
+  std::array<TaskQueue, Most> queues;
   // Isolated, since a thread that waits for its helpers holds its Function's lock, and must not
   // pick up another call of it from the host's own tasks.
   tbb::this_task_arena::isolate([&] {
-    SpinningTeam team({desks.data(), std::min(workers, Most)}, spins);
+    SpinningTeam team({queues.data(), std::min(workers, Most)}, spins);
     use(team);
   });
 }
@@ -169,7 +169,7 @@ std::size_t available_threads() {
 }
 
 void Team::gather(std::size_t workers, bool spins, Callback<Team&> use) {
-  // The desks are on the stack, since a warm call allocates nothing.
+  // The queues are on the stack, since a warm call allocates nothing.
   (workers <= 16 ? gather_up_to<16> : gather_up_to<256>)(workers, spins, use);
 }
 

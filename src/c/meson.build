@@ -1,9 +1,11 @@
-sources += files(
-  'boundary.cpp',
-  'functions.cpp',
-  'models.cpp',
-  'real_time.cpp',
-  'settings.cpp',
-  'tensors.cpp',
-  'training.cpp',
-)
+units += {
+  'c': files(
+    'boundary.cpp',
+    'functions.cpp',
+    'models.cpp',
+    'real_time.cpp',
+    'settings.cpp',
+    'tensors.cpp',
+    'training.cpp',
+  ),
+}

@@ -2,9 +2,9 @@
 #include "base/storage.hpp"
 #include "c/boundary.hpp"
 #include "c/settings.hpp"
+#include "formats/files/files.hpp"
 #include "gradcut/inspect.hpp"
 #include "gradcut/io.hpp"
-#include "formats/files/files.hpp"
 
 using namespace gradcut;
 using namespace gradcut::c;

@@ -28,7 +28,8 @@ void convert(const Json& json, const std::string& key, std::optional<T>& setting
 /// An object from names to numbers stands for a list of NAME=NUMBER.
 void convert(const Json& json, const std::string& key, FineTuneOptions::List& setting) {
   if (!json.is_object()) {
-    for (const Json& item : formats::as_array(json, key)) setting.push_back(formats::as_string(item, key));
+    for (const Json& item : formats::as_array(json, key))
+      setting.push_back(formats::as_string(item, key));
     return;
   }
   for (const auto& [name, item] : formats::as_object(json, key)) {
@@ -40,8 +41,8 @@ void convert(const Json& json, const std::string& key, FineTuneOptions::List& se
 }  // namespace
 
 FineTuneOptions settings_of(const char* text, unsigned uses) try {
-  const Json json =
-      formats::as_object(formats::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
+  const Json json = formats::as_object(
+      formats::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
   FineTuneOptions options;
   std::vector<std::string> known;
   for (const OptionInfo& option : option_table()) {

@@ -1,4 +1,6 @@
 // The pipeline that runs once for each signature: specialise, simplify, split, fuse, plan, prepare.
+#include "compile/compile.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <ranges>
@@ -8,27 +10,26 @@
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
 #include "ops/control.hpp"
-#include "passes/precision.hpp"
+
 #include "autodiff/save_policy.hpp"
 #include "autodiff/segments.hpp"
-#include "passes/specialise.hpp"
 #include "autodiff/split.hpp"
 #include "autodiff/zero_seeds.hpp"
+#include "passes/specialise.hpp"
 #include "plan/arena.hpp"
 #include "plan/lower.hpp"
 #include "plan/schedule.hpp"
-#include "runtime/control.hpp"
-#include "compile/executable.hpp"
-#include "runtime/host_kernel.hpp"
+
+#include "compile/legalise.hpp"
 #include "compile/prepacking.hpp"
 
 namespace gradcut::compiler {
 namespace {
 
-using ir::Graph;
-using ir::Node;
 using autodiff::Phase;
 using autodiff::Saveable;
+using ir::Graph;
+using ir::Node;
 
 void collect_kernels(const Executable& executable, std::vector<backend::Kernel*>& kernels) {
   for (const Executable::Step& step : executable.steps) kernels.push_back(step.kernel.get());
@@ -74,16 +75,18 @@ Executable::Operand locate(const plan::Plan& plan, const plan::Slot& slot,
 
 class Compiler {
  public:
-  Compiler(bool splits, const Options& options, const backend::Backend& backend)
+  Compiler(bool splits, const Options& options, const Target& target)
       : splits_(splits),
         options_(options),
-        backend_(backend),
+        target_(target),
+        backend_(target.backend),
+        joint_passes_(without_unsupported_fusions(options.passes.joint, backend_)),
         paths_(options.without),
-        has_bands_(paths_.bands && !options.checked && backend.cache_bytes() > 0) {}
+        has_bands_(paths_.bands && !options.checked && backend_.cache_bytes() > 0) {}
 
   Executable run(Program program, std::span<const Sizes> sizes) {
     passes::specialise(Graph::of(program), sizes);
-    program = options_.passes.joint.run(std::move(program), observer(Part::joint));
+    program = joint_passes_.run(std::move(program), observer(Part::joint));
     const Graph& graph = Graph::of(program);
     std::vector<Phase> phases = autodiff::find_phases(graph);
     // A joint program that runs whole has nothing to gain from a choice of what to save.
@@ -131,10 +134,10 @@ class Compiler {
   /// mostly save memory, but all buffers that outlive a band are held until the last band ends.
   void fit_budget(const Program& program, const std::vector<Phase>& phases, Saveable& saveable,
                   std::size_t budget) {
-    autodiff::SegmentLadder ladder(Graph::of(program), phases, saveable);
+    autodiff::RecomputeSearch search(Graph::of(program), phases, saveable);
     const bool may_band = has_bands_;
     std::size_t least = std::numeric_limits<std::size_t>::max();
-    for (std::optional<Saveable> choice = saveable; choice; choice = ladder.next()) {
+    for (std::optional<Saveable> choice = saveable; choice; choice = search.next()) {
       for (const bool bands : {true, false}) {
         if (bands && !may_band) continue;
         has_bands_ = bands;
@@ -150,21 +153,12 @@ class Compiler {
         budget, least);
   }
 
-  /// Leaves only ops that the back end, or a plain kernel, can run.
-  void legalise(Program& program) const {
-    Graph& graph = Graph::of(program);
-    passes::widen_halves(graph, [&](const Node& node) { return backend_.wants_float32(node); });
-    passes::decompose(graph, [&](const Node& node) {
-      return !node.op->kernel && !backend_.has_kernel(graph, node);
-    });
-  }
-
   Program finished(Program program, Part part, bool is_observed) const {
-    legalise(program);
+    legalise(Graph::of(program), backend_);
     const PassList& list =
         part == Part::backward ? options_.passes.backward : options_.passes.forward;
     program = list.run(std::move(program), is_observed ? observer(part) : PassList::Observer());
-    legalise(program);
+    legalise(Graph::of(program), backend_);
     return program;
   }
 
@@ -213,9 +207,9 @@ class Compiler {
       const Block* block = std::get_if<Block>(&entry.second);
       if (block == nullptr) continue;
       std::vector<Program> programs;
-      programs.push_back(options_.passes.joint.run(**block));
+      programs.push_back(joint_passes_.run(**block));
       std::size_t first_invariant = ir::none;
-      if (!step.node->is("cond")) {
+      if (!step.node->is(op::cond)) {
         const ops::Loop loop(step.node->attributes);
         first_invariant = loop.carries + loop.sequences;
       }
@@ -225,19 +219,19 @@ class Compiler {
         fail("{}: a block must take its random key as an input", ir::describe(*step.node));
       executable.workers = std::max(executable.workers, nested->workers);
       executable.scratch_bytes = std::max(executable.scratch_bytes, nested->scratch_bytes);
-      executable.can_be_recorded &= nested->can_be_recorded && step.node->is("scan");
+      executable.can_be_recorded &= nested->can_be_recorded && step.node->is(op::scan);
       executable.blocks.push_back({std::move(nested), &step});
     }
   }
 
   std::unique_ptr<backend::Kernel> kernel_for(Executable& executable, const plan::Step& step,
-                                              const Packings& packings) const {
+                                              const Prepacker& prepacker) const {
     if (step.node->op->kind == ir::OpKind::control) {
       const std::size_t first_block = executable.blocks.size();
       add_blocks(executable, step);
-      return make_control(executable, step, first_block);
+      return target_.make_control(executable, step, first_block);
     }
-    const backend::StepView view(executable.plan, step, packings.reads());
+    const backend::StepView view(executable.plan, step, prepacker.reads());
     std::unique_ptr<backend::Kernel> kernel = backend_.prepare(view);
     if (kernel != nullptr) return kernel;
     if (executable.queue == nullptr) return backend::reference::prepare(view);
@@ -246,20 +240,20 @@ class Compiler {
            ir::describe(*step.node), to_string(options_.device));
     }
     executable.can_be_recorded = false;
-    return make_host_kernel(view, executable.queue);
+    return target_.make_host_kernel(view, executable.queue);
   }
 
   void prepare(Executable& executable, std::size_t first_invariant) const {
     plan::Plan& plan = executable.plan;
     std::vector<std::unique_ptr<backend::Kernel>> kernels;
     kernels.reserve(plan.steps.size());
-    Packings packings(plan, first_invariant, paths_.pack_once && !options_.checked);
+    Prepacker prepacker(plan, first_invariant, paths_.pack_once && !options_.checked);
     for (plan::Step& step : plan.steps) {
-      backend::Kernel& kernel = *kernels.emplace_back(kernel_for(executable, step, packings));
-      packings.assign(kernels.size() - 1, kernel);
+      backend::Kernel& kernel = *kernels.emplace_back(kernel_for(executable, step, prepacker));
+      prepacker.assign(kernels.size() - 1, kernel);
       step.nanoseconds = kernel.nanoseconds;
       step.tasks = std::ranges::max(kernel.tasks);
-      step.division = kernel.division;
+      step.partition = kernel.partition;
     }
     // Steps that share a stage hold their buffers at the same time, which a budget cannot spare.
     const bool may_share = !options_.memory_budget && !options_.checked;
@@ -297,7 +291,9 @@ class Compiler {
 
   bool splits_;
   const Options& options_;
+  const Target& target_;
   const backend::Backend& backend_;
+  PassList joint_passes_;
   backend::FastPaths paths_;
   bool has_bands_;
 };
@@ -305,12 +301,12 @@ class Compiler {
 }  // namespace
 
 Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
-                   const Options& options, const backend::Backend& backend) {
-  return Compiler(splits, options, backend).run(std::move(program), sizes);
+                   const Options& options, const Target& target) {
+  return Compiler(splits, options, target).run(std::move(program), sizes);
 }
 
 Executable compile_partial_backward(const Executable& whole, const std::vector<bool>& is_seeded,
-                                    const Options& options, const backend::Backend& backend) {
+                                    const Options& options, const Target& target) {
   const plan::Plan& plan = whole.plan;
   const Program& half = whole.backward.value();
   std::vector<ir::ValueId> absent;
@@ -318,7 +314,7 @@ Executable compile_partial_backward(const Executable& whole, const std::vector<b
     if (!is_seeded[plan.seeds[i].output])
       absent.push_back(Graph::of(half).sources[plan.saved.size() + i].value);
   }
-  Executable partial = Compiler(false, options, backend).run_partial(half, absent);
+  Executable partial = Compiler(false, options, target).run_partial(half, absent);
 
   // The tape keeps only what the whole plan reads, and a user's pass could make the two differ.
   std::vector<bool> is_kept(plan.buffers.size());

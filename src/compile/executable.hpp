@@ -61,15 +61,4 @@ struct Executable {
   bool can_be_recorded = true;
 };
 
-/// Specialises a program for the sizes of its inputs, and takes it through the passes to kernels.
-/// If `splits`, the program is a joint one and the sizes leave out its seeds.
-/// `options.threads` must not be 0.
-Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
-                   const Options& options, const backend::Backend& backend);
-
-/// Plans the backward half of `whole` for seeds on some of its outputs. The plan's sources are the
-/// values of `whole.plan.saved` and then the seeds, and its outputs are the gradients.
-Executable compile_partial_backward(const Executable& whole, const std::vector<bool>& is_seeded,
-                                    const Options& options, const backend::Backend& backend);
-
 }  // namespace gradcut::compiler

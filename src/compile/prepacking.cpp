@@ -7,25 +7,25 @@ namespace {
 
 /// A packing that waited longer for its next use would cost more in memory than it saves.
 constexpr std::size_t longest_wait = 64;
-constexpr std::uint32_t assumed_turns = 16;
+constexpr std::uint32_t assumed_iterations = 16;
 
 }  // namespace
 
-Packings::Packings(plan::Plan& plan, std::size_t first_invariant, bool shares)
+Prepacker::Prepacker(plan::Plan& plan, std::size_t first_invariant, bool shares)
     : plan_(plan), first_invariant_(first_invariant), shares_(shares), reads_(plan.slots.size()) {
   for (const plan::Step& step : plan.steps) {
     for (const plan::SlotId slot : step.inputs)
-      reads_[slot] += is_invariant(plan.slots[slot].buffer) ? assumed_turns : 1;
+      reads_[slot] += is_invariant(plan.slots[slot].buffer) ? assumed_iterations : 1;
   }
   if (!shares) reads_.clear();
 }
 
-bool Packings::is_invariant(plan::BufferId buffer) const {
+bool Prepacker::is_invariant(plan::BufferId buffer) const {
   return buffer >= first_invariant_ &&
          buffer < plan_.sources.size();  // they have the first buffers
 }
 
-void Packings::assign(std::size_t index, backend::Kernel& kernel) {
+void Prepacker::assign(std::size_t index, backend::Kernel& kernel) {
   plan::Step& step = plan_.steps[index];
   if (index == plan_.first_backward_step) packed_.clear();
   const auto allocate = [&] {

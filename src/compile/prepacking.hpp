@@ -1,4 +1,4 @@
-// Laying a weight out for its kernel once, however many steps and turns use it.
+// Laying a weight out for its kernel once, however many steps and iterations use it.
 #pragma once
 
 #include <map>
@@ -9,10 +9,10 @@
 namespace gradcut::compiler {
 
 /// Gives steps their workspaces, in the order that they run.
-class Packings {
+class Prepacker {
  public:
-  /// In the body of a loop, the sources from `first_invariant` on are the same on every turn.
-  Packings(plan::Plan& plan, std::size_t first_invariant, bool shares);
+  /// In the body of a loop, the sources from `first_invariant` on are the same on every iteration.
+  Prepacker(plan::Plan& plan, std::size_t first_invariant, bool shares);
 
   /// For `StepView`.
   std::span<const std::uint32_t> reads() const { return reads_; }

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "data/classes.hpp"
-#include "gradcut/data.hpp"
 #include "formats/npy.hpp"
+#include "gradcut/data.hpp"
 
 namespace gradcut::data {
 

@@ -104,7 +104,7 @@ CsvFile::CsvFile(const std::string& path, const CsvOptions& options, const Names
   if (!has_header_) {
     ++rows_;
     for (std::size_t i = 0; i < shape_.width; ++i) {
-      ColumnSurvey& survey = surveys_[i];
+      ColumnStatistics& survey = surveys_[i];
       // This cell comes before those that have been counted.
       const bool counts_rows =
           survey.counts_rows && number_in(first_.cells[i]) == survey.origin - 1;
@@ -123,7 +123,7 @@ void CsvFile::survey_rows() {
     if (!reader.next(first_)) fail("it has no table");
     if (!is_title(first_, shape_.width)) break;
   }
-  require_memory(2 * shape_.width * sizeof(ColumnSurvey));
+  require_memory(2 * shape_.width * sizeof(ColumnStatistics));
   surveys_.resize(shape_.width);
   std::size_t totals = 0;
   std::size_t total_row = 0;
@@ -199,7 +199,7 @@ char CsvFile::decimal_mark(const std::vector<ColumnRequest>& requests) const {
     if (!request.classes)
       columns.insert(columns.end(), request.columns.begin(), request.columns.end());
   }
-  std::vector<const ColumnSurvey*> surveys;
+  std::vector<const ColumnStatistics*> surveys;
   for (const std::size_t column : columns) surveys.push_back(&survey(column));
   const auto [mark, doubtful] =
       find_decimal_mark(surveys, shape_.delimiter == ',' && shape_.width > 1);

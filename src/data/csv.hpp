@@ -39,7 +39,7 @@ class CsvFile {
   std::size_t rows() const { return rows_; }
   /// Of all columns but those that are empty and unnamed, and pandas' index.
   const Names& names() const { return names_; }
-  const ColumnSurvey& survey(std::size_t column) const { return surveys_[places_[column]]; }
+  const ColumnStatistics& survey(std::size_t column) const { return surveys_[places_[column]]; }
   /// Whether this is a first column that the header leaves unnamed, as it does the labels of rows.
   bool is_row_label(std::size_t column) const;
 
@@ -68,7 +68,7 @@ class CsvFile {
   std::size_t rows_ = 0;
   std::size_t last_row_ = 0;
   /// One for each cell of a record.
-  std::vector<ColumnSurvey> surveys_;
+  std::vector<ColumnStatistics> surveys_;
   Names names_;
   /// For each name, the position of its cell in a record.
   std::vector<std::size_t> places_;

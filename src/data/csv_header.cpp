@@ -29,7 +29,7 @@ std::size_t rising_run(const std::vector<double>& numbers) {
 }
 
 /// Where every column is text, only the texts that come again tell a header from data.
-void require_header_of_texts(const CsvRecord& first, const std::vector<ColumnSurvey>& below) {
+void require_header_of_texts(const CsvRecord& first, const std::vector<ColumnStatistics>& below) {
   bool has_classes = false;
   for (std::size_t i = 0; i < below.size(); ++i) {
     if (!below[i].is_text() || first.cells[i].empty()) continue;
@@ -43,14 +43,14 @@ void require_header_of_texts(const CsvRecord& first, const std::vector<ColumnSur
 
 /// A record with numbers above all the columns of numbers may still be a header, of column numbers,
 /// years or wavelengths.
-void require_data(const CsvRecord& first, const std::vector<ColumnSurvey>& below) {
+void require_data(const CsvRecord& first, const std::vector<ColumnStatistics>& below) {
   std::vector<double> numbers;
   bool has_fractions = false;
   bool has_lone_text = false;
   bool has_class = false;
   bool all_count_rows = true;
   for (std::size_t i = 0; i < below.size(); ++i) {
-    const ColumnSurvey& column = below[i];
+    const ColumnStatistics& column = below[i];
     const std::string_view cell = first.cells[i];
     if (cell.empty()) continue;
     if (!column.is_text()) {
@@ -79,7 +79,7 @@ void require_data(const CsvRecord& first, const std::vector<ColumnSurvey>& below
 
 }  // namespace
 
-bool is_header(const CsvRecord& first, const std::vector<ColumnSurvey>& below) {
+bool is_header(const CsvRecord& first, const std::vector<ColumnStatistics>& below) {
   std::size_t texts = 0;
   std::size_t numbers = 0;
   for (std::size_t i = 0; i < below.size(); ++i) {

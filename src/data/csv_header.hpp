@@ -7,6 +7,6 @@
 namespace gradcut::data {
 
 /// `below` surveys the columns under `first`. It throws where the record could be either.
-bool is_header(const CsvRecord& first, const std::vector<ColumnSurvey>& below);
+bool is_header(const CsvRecord& first, const std::vector<ColumnStatistics>& below);
 
 }  // namespace gradcut::data

@@ -21,7 +21,7 @@ void count_mark(MarkCount& count, std::string_view cell, std::size_t at, std::si
 
 }  // namespace
 
-void ColumnSurvey::add(std::string_view cell, std::size_t row) {
+void ColumnStatistics::add(std::string_view cell, std::size_t row) {
   const std::optional<double> number = number_in(cell);
   if (cells == 0) origin = number.value_or(0);
   counts_rows &= number == origin + static_cast<double>(cells);
@@ -44,18 +44,18 @@ void ColumnSurvey::add(std::string_view cell, std::size_t row) {
   }
 }
 
-DecimalMark find_decimal_mark(const std::vector<const ColumnSurvey*>& columns,
+DecimalMark find_decimal_mark(const std::vector<const ColumnStatistics*>& columns,
                               bool is_comma_separated) {
   std::size_t points = 0;
   std::size_t commas = 0;
-  for (const ColumnSurvey* column : columns) {
+  for (const ColumnStatistics* column : columns) {
     points += column->points.decimal;
     commas += column->commas.decimal;
   }
   // The mark that more cells have wins, so that the odd one out is reported.
   if (points + commas > 0) return {commas > points ? ',' : '.'};
   for (std::size_t i = 0; i < columns.size(); ++i) {
-    const ColumnSurvey& column = *columns[i];
+    const ColumnStatistics& column = *columns[i];
     if (column.commas.doubtful > 0) return {',', i};
     // Files that are separated by commas have decimal points, but no format of decimals writes both
     // 980 and 147.000.

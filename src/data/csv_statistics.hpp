@@ -20,7 +20,7 @@ struct MarkCount {
   bool has_trailing_zero = false;
 };
 
-struct ColumnSurvey {
+struct ColumnStatistics {
   void add(std::string_view cell, std::size_t row);
 
   bool is_empty() const { return numbers + truths + texts == 0; }
@@ -55,7 +55,7 @@ struct DecimalMark {
   /// If no cell shows that the mark is decimal, the position of a column in which that matters.
   std::optional<std::size_t> doubtful_column = {};
 };
-DecimalMark find_decimal_mark(const std::vector<const ColumnSurvey*>& columns,
+DecimalMark find_decimal_mark(const std::vector<const ColumnStatistics*>& columns,
                               bool is_comma_separated);
 
 }  // namespace gradcut::data

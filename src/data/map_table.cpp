@@ -284,7 +284,7 @@ class TableMapper {
   }
 
   bool counts_rows(std::size_t column) const {
-    const ColumnSurvey& survey = file_.survey(column);
+    const ColumnStatistics& survey = file_.survey(column);
     return survey.counts_rows && file_.rows() >= many_rows &&
            (survey.origin == 0 || survey.origin == 1);
   }
@@ -313,7 +313,7 @@ class TableMapper {
     guessed_features_ = true;
     Columns likely = features_;
     std::erase_if(likely, [&](std::size_t column) {
-      const ColumnSurvey& survey = file_.survey(column);
+      const ColumnStatistics& survey = file_.survey(column);
       // Beside a target that was guessed, any of these might be the true one.
       const bool is_no_feature = survey.is_text() || survey.is_empty() || is_other_target(column);
       return is_id(column) || may_be_id(column) || (column == 0 && counts_rows(column)) ||
@@ -341,7 +341,7 @@ class TableMapper {
   }
 
   void require_numbers(std::size_t column, std::string_view way_out) const {
-    if (const ColumnSurvey& survey = file_.survey(column); survey.is_text())
+    if (const ColumnStatistics& survey = file_.survey(column); survey.is_text())
       fail("the column {} holds text, such as {}: {}", printable(name(column)),
            printable(survey.first_text), way_out);
   }
@@ -374,8 +374,8 @@ MappedData map_table(const Program& model, const std::string& path, TargetUse us
         "file with those names",
         path, listed(names));
   }
-  return formats::reading(path,
-                     [&] { return TableMapper(path, inputs[0], use, options, schema).read(); });
+  return formats::reading(
+      path, [&] { return TableMapper(path, inputs[0], use, options, schema).read(); });
 }
 
 }  // namespace gradcut::data

@@ -1,15 +1,17 @@
-sources += files(
-  'arrays.cpp',
-  'cells.cpp',
-  'classes.cpp',
-  'csv.cpp',
-  'csv_header.cpp',
-  'csv_records.cpp',
-  'csv_survey.cpp',
-  'load_data.cpp',
-  'map_arrays.cpp',
-  'map_table.cpp',
-  'names.cpp',
-  'schema.cpp',
-  'text.cpp',
-)
+units += {
+  'data': files(
+    'arrays.cpp',
+    'cells.cpp',
+    'classes.cpp',
+    'csv.cpp',
+    'csv_header.cpp',
+    'csv_records.cpp',
+    'csv_statistics.cpp',
+    'load_data.cpp',
+    'map_arrays.cpp',
+    'map_table.cpp',
+    'names.cpp',
+    'schema.cpp',
+    'text.cpp',
+  ),
+}

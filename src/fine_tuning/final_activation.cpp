@@ -8,6 +8,7 @@
 #include "fine_tuning/activation_pattern.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/blocks.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::fine_tuning {
 namespace {
@@ -17,26 +18,25 @@ using ir::Node;
 
 /// These ops move or pick the elements of their first operand, and compute nothing.
 bool is_view(const Node& node) {
-  constexpr std::array<std::string_view, 13> views{
-      "identity",  "copy",    "reshape",   "reshape_like",   "flatten", "unflatten", "squeeze",
-      "unsqueeze", "permute", "broadcast", "broadcast_like", "slice",   "gather"};
-  return std::ranges::count(views, node.op->name) > 0;
+  return node.is(op::identity, op::copy, op::reshape, op::reshape_like, op::flatten, op::unflatten,
+                 op::squeeze, op::unsqueeze, op::permute, op::broadcast, op::broadcast_like,
+                 op::slice, op::gather);
 }
 
 /// The axis of a view's result that holds all of one axis of its operand, and nothing else.
 std::optional<std::int64_t> follow_axis(const Node& view, const Shape& from, const Shape& to,
                                         std::int64_t axis) {
-  if (view.is("permute")) {
-    const Ints& order = view.attributes.get<Ints>("order");
+  if (view.is(op::permute)) {
+    const Ints& order = view.get<attr::Permute>().order;
     return std::ranges::find(order, axis) - order.begin();
   }
   const std::int64_t added = std::ssize(to) - std::ssize(from);
-  if (view.is("slice") || view.is("gather")) {
-    const auto picked = view.attributes.get<std::int64_t>("axis");
+  if (view.is(op::slice, op::gather)) {
+    const auto picked = view.get<attr::Axis>().axis;
     if (picked == axis && from != to) return std::nullopt;
     return axis < picked ? axis : axis + added;
   }
-  if (view.is("broadcast") || view.is("broadcast_like")) return axis + added;
+  if (view.is(op::broadcast, op::broadcast_like)) return axis + added;
   const Dim inner = element_count({from.begin() + axis + 1, from.end()});
   for (std::int64_t place = std::ssize(to) - 1; place >= 0; --place) {
     if (to[place] == from[axis] && element_count({to.begin() + place + 1, to.end()}) == inner)
@@ -57,7 +57,7 @@ class Unwrapper {
     std::optional<Logits> logits;
     while (const Node* producer = is_float(y.dtype()) ? graph.producer(graph.id(y)) : nullptr) {
       const Node node = *producer;
-      if (!node.is("cast") && !is_view(node)) {
+      if (!node.is(op::cast) && !is_view(node)) {
         if (depth < deepest) logits = operand_of(node, y, depth + 1);
         break;
       }
@@ -89,29 +89,28 @@ class Unwrapper {
       const Value x = graph.handle(found->operand);
       return Logits{found->negates ? -x : x, found->axis};
     }
-    if (node.is("scan")) return within_loop(node, y, depth);
-    if (is_softmax_ || !node.is("concat")) return std::nullopt;
+    if (node.is(op::scan)) return within_loop(node, y, depth);
+    if (is_softmax_ || !node.is(op::concat)) return std::nullopt;
     for (Value& part : operands) {
       const std::optional<Logits> own = unwrap(part, depth);
       if (!own) return std::nullopt;
       part = cast(own->value, y.dtype() == f64 ? f64 : f32);
     }
-    return Logits{gradcut::apply("concat", operands, node.attributes)[0], 0};
+    return Logits{ops::emit(op::concat, operands, node.get<attr::Axis>()), 0};
   }
 
   /// A model whose batch size was baked in may run as a loop over chunks.
   std::optional<Logits> within_loop(const Node& node, const Value& y, int depth) const {
     Graph& graph = Graph::of(y);
     const auto index = std::ranges::find(node.outputs, graph.id(y)) - node.outputs.begin();
-    const auto* carries = std::get_if<std::int64_t>(node.attributes.find("carries"));
-    if (carries != nullptr && index < *carries) return std::nullopt;
-    auto body = std::make_shared<Program>(*node.attributes.get<Block>("body"));
+    if (index < node.get<attr::Scan>().carries) return std::nullopt;
+    auto body = std::make_shared<Program>(*node.get<attr::Body>().body);
     const std::optional<Logits> inner = unwrap(body->outputs()[index], depth);
     if (!inner) return std::nullopt;
     Graph::of(*body).results[index].value = Graph::of(*body).id(inner->value);
     Attributes attributes = node.attributes;
-    attributes.set("body", Block(std::move(body)));
-    return Logits{gradcut::apply("scan", graph.handles(node.inputs), attributes)[index],
+    attr::set(attributes, attr::Body{std::move(body)});
+    return Logits{gradcut::apply(node.op->name, graph.handles(node.inputs), attributes)[index],
                   inner->axis + 1};
   }
 

@@ -9,9 +9,9 @@
 #include "fine_tuning/options.hpp"
 #include "fine_tuning/plan_text.hpp"
 #include "fine_tuning/resuming.hpp"
+#include "formats/files/files.hpp"
 #include "gradcut/detail/files.hpp"
 #include "gradcut/io.hpp"
-#include "formats/files/files.hpp"
 
 namespace gradcut {
 namespace fine_tuning {

@@ -17,15 +17,13 @@ using ir::ValueId;
 using Kind = Producer::Kind;
 
 std::optional<Kind> kind_of(const ir::Node& node) {
-  const auto is_any = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, node.op->name) > 0;
-  };
-  if (node.is("matmul")) return Kind::linear;
-  if (node.is("conv")) return Kind::convolution;
-  if (is_any({"cast", "identity", "reshape", "reshape_like", "flatten", "unflatten", "squeeze",
-              "unsqueeze", "permute"}))
+  if (node.is(op::matmul)) return Kind::linear;
+  if (node.is(op::conv)) return Kind::convolution;
+  if (node.is(op::cast, op::identity, op::reshape, op::reshape_like, op::flatten, op::unflatten,
+              op::squeeze, op::unsqueeze, op::permute))
     return Kind::view;
-  if (is_any({"add", "sub", "mul", "div", "neg", "relu", "sum", "slice", "gather"}))
+  if (node.is(op::add, op::sub, op::mul, op::div, op::neg, op::relu, op::sum, op::slice,
+              op::gather))
     return Kind::adjustment;
   return std::nullopt;
 }
@@ -66,7 +64,7 @@ std::optional<Producer> producer_of(const Graph& graph, const std::vector<bool>&
   };
   // A convolution takes its channels last, from a transpose.
   const ir::Node* transpose = graph.producer(operands[0]);
-  if (kind == Kind::convolution && (transpose == nullptr || !transpose->is("permute")))
+  if (kind == Kind::convolution && (transpose == nullptr || !transpose->is(op::permute)))
     return std::nullopt;
   return Producer{*kind, graph.name(kind == Kind::convolution ? transpose->inputs[0] : operands[0]),
                   node->origin->module, graph.name(before_views(node->inputs[1]))};

@@ -1,11 +1,11 @@
 // The readers and writers that choose a format by the end of the path.
 
-#include "gradcut/io.hpp"
-#include "gradcut/onnx.hpp"
 #include "formats/files/files.hpp"
 #include "formats/npy.hpp"
 #include "formats/program_format.hpp"
 #include "formats/zip.hpp"
+#include "gradcut/io.hpp"
+#include "gradcut/onnx.hpp"
 
 namespace gradcut {
 namespace {
@@ -87,8 +87,9 @@ void save_tensors(const std::map<std::string, Tensor>& tensors, const std::strin
 }
 
 std::map<std::string, Tensor> load_tensors(const std::string& path) {
-  return is_first(path, ".npz", ".safetensors") ? formats::reading(path, [&] { return read_npz(path); })
-                                                : load_safetensors(path);
+  return is_first(path, ".npz", ".safetensors")
+             ? formats::reading(path, [&] { return read_npz(path); })
+             : load_safetensors(path);
 }
 
 }  // namespace gradcut

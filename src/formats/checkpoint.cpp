@@ -3,9 +3,9 @@
 #include <zlib.h>
 
 #include "base/storage.hpp"
-#include "gradcut/io.hpp"
 #include "formats/files/files.hpp"
 #include "formats/mapping.hpp"
+#include "gradcut/io.hpp"
 
 namespace gradcut {
 namespace {

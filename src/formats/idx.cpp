@@ -7,9 +7,9 @@
 #include <array>
 
 #include "base/storage.hpp"
-#include "gradcut/io.hpp"
 #include "formats/files/files.hpp"
 #include "formats/mapping.hpp"
+#include "gradcut/io.hpp"
 
 namespace gradcut {
 namespace {

@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "gradcut/program.hpp"
-#include "gradcut/type.hpp"
 #include "formats/files/file_pair.hpp"
 #include "formats/json.hpp"
+#include "gradcut/program.hpp"
+#include "gradcut/type.hpp"
 
 namespace gradcut::formats {
 

@@ -5,10 +5,10 @@
 #include "base/dims.hpp"
 #include "base/dtypes.hpp"
 #include "base/storage.hpp"
-#include "gradcut/io.hpp"
 #include "formats/files/files.hpp"
 #include "formats/op_order.hpp"
 #include "formats/program_format.hpp"
+#include "gradcut/io.hpp"
 #include "ir/attributes.hpp"
 #include "ir/print.hpp"
 

@@ -1,10 +1,10 @@
 #include "base/elements.hpp"
 #include "base/fail.hpp"
 #include "base/storage.hpp"
-#include "gradcut/io.hpp"
 #include "formats/files/file_pair.hpp"
 #include "formats/program_format.hpp"
 #include "formats/safetensors.hpp"
+#include "gradcut/io.hpp"
 #include "ir/attributes.hpp"
 #include "ir/print.hpp"
 

@@ -6,10 +6,10 @@
 
 #include "base/dtypes.hpp"
 #include "base/storage.hpp"
-#include "gradcut/io.hpp"
 #include "formats/files/files.hpp"
 #include "formats/json.hpp"
 #include "formats/mapping.hpp"
+#include "gradcut/io.hpp"
 
 namespace gradcut {
 namespace formats {

@@ -4,8 +4,8 @@
 #include <map>
 #include <string>
 
-#include "gradcut/tensor.hpp"
 #include "formats/files/output_file.hpp"
+#include "gradcut/tensor.hpp"
 
 namespace gradcut::formats {
 

@@ -44,12 +44,12 @@ double rounding_of(const Graph& graph) {
 
 class Comparison {
  public:
-  Comparison(const Trial& trial, Tensors expected, Device other, double least_tolerance,
+  Comparison(const SampleRun& sample, Tensors expected, Device other, double least_tolerance,
              double least_nudge = 0)
-      : trial_(trial),
+      : trial_(sample),
         expected_(std::move(expected)),
         other_(other),
-        rounding_(rounding_of(Graph::of(trial.program))),
+        rounding_(rounding_of(Graph::of(sample.program))),
         tolerance_(std::max(std::min(100 * rounding_, 0.03), least_tolerance)),
         nudge_(std::max(rounding_, least_nudge)) {}
 
@@ -73,7 +73,7 @@ class Comparison {
  private:
   const Tensors& nudged() {
     if (!nudged_.empty()) return nudged_;
-    Trial near = trial_;
+    SampleRun near = trial_;
     Random random(4);
     for (Tensor& input : near.inputs) {
       if (!is_float(input.dtype())) continue;
@@ -89,7 +89,7 @@ class Comparison {
     return nudged_ = near.run(plain_options(other_));
   }
 
-  const Trial& trial_;
+  const SampleRun& trial_;
   Tensors expected_;
   Device other_;
   double rounding_;
@@ -119,17 +119,17 @@ std::string culprit(Comparison& whole, const Options& options) {
 
 }  // namespace
 
-Finding check_agreement(const Trial& trial, const Options& options, Device other) {
+Finding check_agreement(const SampleRun& sample, const Options& options, Device other) {
   const std::string devices =
       fmt::format("{} against {}", to_string(options.device), to_string(other));
-  const Recording recording(trial, other);
+  const Recording recording(sample, other);
   Options bare = options;
   bare.passes = Passes::none();
   bare.memory_budget.reset();
   std::size_t ops = 0;
   double worst = 0;
-  for (const ir::Node& node : Graph::of(trial.program).nodes) {
-    const std::optional<Trial> alone = recording.alone(node);
+  for (const ir::Node& node : Graph::of(sample.program).nodes) {
+    const std::optional<SampleRun> alone = recording.alone(node);
     if (!alone) continue;
     Comparison own(*alone, recording.results_of(node), other, 0);
     if (const std::string objection = own.objection(bare); !objection.empty())
@@ -142,7 +142,7 @@ Finding check_agreement(const Trial& trial, const Options& options, Device other
   // One ReLU that rounds to the other side changes every gradient before it a little. The nudge
   // is well above the error of any one op, so that it turns some ReLUs too.
   constexpr double whole_tolerance = 0.01;
-  Comparison whole(trial, recording.outputs(), other, whole_tolerance, std::min(10 * worst, 0.01));
+  Comparison whole(sample, recording.outputs(), other, whole_tolerance, std::min(10 * worst, 0.01));
   Options same_draws = options;
   same_draws.seed = 0;
   if (const std::string objection = whole.objection(same_draws); !objection.empty())

@@ -22,7 +22,7 @@ Finding verified(const Subject& subject, const std::vector<Tensor>& inputs) {
   verify(subject.program);
   const Program program = program_of_call(subject);
   verify(program);
-  verify(Trial::of(program, inputs).program);
+  verify(SampleRun::of(program, inputs).program);
   return {"", Verdict::passed,
           has_backward(subject) ? "the program and its backward ops are well formed"
                                 : "the program is well formed"};
@@ -41,7 +41,7 @@ Finding differenced(const Subject& subject, const std::vector<Tensor>& inputs) {
   ir::choose_mode(ir::Graph::of(program), ir::Mode::training);
   Options options = on_the_host(subject.options);
   options.memory_budget.reset();  // float64 would not fit it
-  return check_differences(Trial::of(std::move(program), inputs), options);
+  return check_differences(SampleRun::of(std::move(program), inputs), options);
 }
 
 }  // namespace
@@ -60,7 +60,8 @@ std::vector<Finding> check(const Subject& subject, const CheckOptions& checks) {
     Options options = subject.options;
     options.hooks = {};  // the program has been through them
     options.memory_budget.reset();
-    return check_agreement(Trial::of(program_of_call(subject), inputs), options, checks.against);
+    return check_agreement(SampleRun::of(program_of_call(subject), inputs), options,
+                           checks.against);
   };
   const std::vector<std::function<Finding()>> all{
       [&] { return verified(subject, inputs); }, [&] { return guarded(subject, inputs); },

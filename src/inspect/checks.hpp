@@ -6,8 +6,8 @@
 namespace gradcut::inspect {
 
 /// The gradients of a forward program against finite differences.
-Finding check_differences(const Trial& trial, const Options& options);
+Finding check_differences(const SampleRun& sample, const Options& options);
 /// The results of a program under these options against those of another device.
-Finding check_agreement(const Trial& trial, const Options& options, Device other);
+Finding check_agreement(const SampleRun& sample, const Options& options, Device other);
 
 }  // namespace gradcut::inspect

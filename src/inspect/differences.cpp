@@ -39,23 +39,23 @@ void widen(Graph& graph) {
         node.attributes.set(name, Block(std::make_shared<const Program>(std::move(inner))));
       }
     }
-    if (!node.is("uniform")) return Values();
+    if (!node.is(op::uniform)) return Values();
     return Values{cast(graph.handle(graph.emit(*node.op, node.inputs, node.attributes)[0]), f64)};
   });
 }
 
 /// In float64, unless one of its ops cannot be.
-Trial precise(const Trial& trial) {
+SampleRun precise(const SampleRun& sample) {
   const auto is_custom = [](const Node& node) {
     return ir::contains_node(node, [](const Node& any) { return any.op->custom; });
   };
-  if (std::ranges::any_of(Graph::of(trial.program).nodes, is_custom)) return trial;
-  Trial wide = trial;
+  if (std::ranges::any_of(Graph::of(sample.program).nodes, is_custom)) return sample;
+  SampleRun wide = sample;
   try {
     widen(Graph::of(wide.program));
     verify(wide.program);
   } catch (const Error&) {
-    return trial;
+    return sample;
   }
   for (Tensor& input : wide.inputs) input = input.to(widened(input.dtype()));
   return wide;
@@ -64,10 +64,10 @@ Trial precise(const Trial& trial) {
 /// Its gradient is not the slope of what it computes, on purpose.
 bool bends_gradient(const Graph& graph, const Node& node) {
   const bool rounds =
-      (node.is("cast") || node.is("narrow")) && is_byte_float(graph.type(node.outputs[0]).dtype);
+      node.is(op::cast, op::narrow) && is_byte_float(graph.type(node.outputs[0]).dtype);
   return rounds || ir::contains_node(node, [](const Node& any) {
-           return any.is("stop_gradient") || any.is("straight_through") ||
-                  any.is("custom_gradient") || any.is("gradient_hook");
+           return any.is(op::stop_gradient, op::straight_through, op::custom_gradient,
+                         op::gradient_hook);
          });
 }
 
@@ -84,16 +84,16 @@ struct Slopes {
 
 class Probe {
  public:
-  Probe(const Trial& trial, const Options& options, double wide_step)
-      : trial_(trial), function_(trial.program, options) {
-    const Graph& graph = Graph::of(trial.program);
+  Probe(const SampleRun& sample, const Options& options, double wide_step)
+      : trial_(sample), function_(sample.program, options) {
+    const Graph& graph = Graph::of(sample.program);
     for (const ir::ValueInfo& value : graph.values) {
       if (value.type.dtype == f32) rounding_ = std::max(rounding_, 1e-7);
       if (is_half(value.type.dtype)) rounding_ = 4e-3;
     }
     step_ = rounding_ < 1e-10 ? wide_step : std::cbrt(rounding_) / 2;
-    for (std::size_t i = 0; i < trial.inputs.size(); ++i) {
-      const Tensor& input = trial.inputs[i];
+    for (std::size_t i = 0; i < sample.inputs.size(); ++i) {
+      const Tensor& input = sample.inputs[i];
       const bool varies =
           !graph.sources[i].frozen && is_float(input.dtype()) && !is_byte_float(input.dtype());
       std::array<Numbers, 2> moved{input.to_vector<double>(), input.to_vector<double>()};
@@ -174,7 +174,7 @@ class Probe {
     return tensor(weights).reshape(centre.sizes()).to(centre.dtype());
   }
 
-  const Trial& trial_;
+  const SampleRun& trial_;
   Function function_;
   Random random_{3};
   double rounding_ = 2e-16;
@@ -184,10 +184,10 @@ class Probe {
 
 /// Few of a large network's ReLUs may change sides, so the step is short. The rounding of a long
 /// sum can drown that, and so there is a second try.
-Slopes slopes_of(const Trial& trial, const Options& options) {
-  const Slopes first = Probe(trial, options, 1e-8).slopes();
+Slopes slopes_of(const SampleRun& sample, const Options& options) {
+  const Slopes first = Probe(sample, options, 1e-8).slopes();
   if (first.agree()) return first;
-  const Slopes second = Probe(trial, options, 1e-6).slopes();
+  const Slopes second = Probe(sample, options, 1e-6).slopes();
   return second.agree() && second.kinked <= first.kinked ? second : first;
 }
 
@@ -198,8 +198,8 @@ std::string figures(const Slopes& slopes) {
 
 }  // namespace
 
-Finding check_differences(const Trial& trial, const Options& options) {
-  const Trial wide = precise(trial);
+Finding check_differences(const SampleRun& sample, const Options& options) {
+  const SampleRun wide = precise(sample);
   const Slopes whole = slopes_of(wide, options);
   if (whole.smooth + whole.kinked == 0)
     return {"", Verdict::skipped, "no output has a finite element with a gradient"};
@@ -209,7 +209,7 @@ Finding check_differences(const Trial& trial, const Options& options) {
   const Recording recording(wide, Device());
   std::string excuse;
   for (const Node& node : graph.nodes) {
-    const std::optional<Trial> alone = recording.alone(node);
+    const std::optional<SampleRun> alone = recording.alone(node);
     if (!alone) continue;
     if (bends_gradient(graph, node)) {
       if (excuse.empty()) excuse = ir::describe(node) + " has another gradient than its slope";

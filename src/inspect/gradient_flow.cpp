@@ -6,14 +6,13 @@ namespace gradcut::inspect {
 namespace {
 
 bool is_staircase(const ir::Node& node) {
-  return node.is("floor") || node.is("ceil") || node.is("round") || node.is("sign") ||
-         node.is("floor_div");
+  return node.is(op::floor, op::ceil, op::round, op::sign, op::floor_div);
 }
 
 bool passes_gradient(const ir::Graph& graph, const ir::Node& node, std::size_t operand,
                      ir::ValueId output) {
   return !node.op->stops_gradient && !is_staircase(node) && node.reads(operand) &&
-         !(node.is("straight_through") && operand == 0) && is_float(graph.type(output).dtype);
+         !(node.is(op::straight_through) && operand == 0) && is_float(graph.type(output).dtype);
 }
 
 }  // namespace

@@ -108,16 +108,14 @@ class Inputs {
     };
     for (std::size_t index = graph_.nodes.size(); index-- > 0;) {
       const ir::Node& node = graph_.nodes[index];
-      if (node.is("gather") || node.is("take_along_axis") || node.is("scatter") ||
-          node.is("index_add")) {
-        limit(node.inputs[1],
-              graph_.handle(node.inputs[0]).dim(node.attributes.get<std::int64_t>("axis")));
-      } else if (node.is("cross_entropy")) {
+      if (node.is(op::gather, op::take_along_axis, op::scatter, op::index_add)) {
+        limit(node.inputs[1], graph_.handle(node.inputs[0]).dim(node.get<attr::Axis>().axis));
+      } else if (node.is(op::cross_entropy)) {
         limit(node.inputs[1], graph_.type(node.inputs[0]).shape.back());
-      } else if (node.is("log") || node.is("sqrt") || node.is("log1p") || node.is("pow")) {
+      } else if (node.is(op::log, op::sqrt, op::log1p, op::pow)) {
         uses[node.inputs[0]].must_be_positive = true;
-      } else if (is_view(node) || node.is("cast") || node.is("where")) {
-        const ir::ValueId operand = node.is("where") ? node.inputs[2] : node.inputs[0];
+      } else if (is_view(node) || node.is(op::cast, op::where)) {
+        const ir::ValueId operand = node.is(op::where) ? node.inputs[2] : node.inputs[0];
         if (const auto size = uses[node.outputs[0]].limit) limit(operand, *size);
         uses[operand].must_be_positive |= uses[node.outputs[0]].must_be_positive;
       }

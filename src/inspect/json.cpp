@@ -43,16 +43,16 @@ std::string to_json(const Summary& summary) {
               {"batch", bytes->batch},         {"total", bytes->total()}};
   }
   return formats::show_json({{"inputs", list_of(summary.inputs, port)},
-                        {"outputs", list_of(summary.outputs, port)},
-                        {"opsets", summary.opsets},
-                        {"ops", summary.ops},
-                        {"modules", list_of(summary.modules, module)},
-                        {"state", list_of(summary.state, state)},
-                        {"cannot_run", or_null(summary.cannot_run)},
-                        {"cannot_differentiate", or_null(summary.cannot_differentiate)},
-                        {"notes", summary.notes},
-                        {"assumed", summary.assumed},
-                        {"memory", memory}});
+                             {"outputs", list_of(summary.outputs, port)},
+                             {"opsets", summary.opsets},
+                             {"ops", summary.ops},
+                             {"modules", list_of(summary.modules, module)},
+                             {"state", list_of(summary.state, state)},
+                             {"cannot_run", or_null(summary.cannot_run)},
+                             {"cannot_differentiate", or_null(summary.cannot_differentiate)},
+                             {"notes", summary.notes},
+                             {"assumed", summary.assumed},
+                             {"memory", memory}});
 }
 
 std::string to_json(const Explanation& explanation) {
@@ -61,16 +61,16 @@ std::string to_json(const Explanation& explanation) {
         {"op", own.op}, {"result", own.result}, {"module", own.module}, {"purpose", own.purpose}};
   };
   return formats::show_json({{"name", explanation.name},
-                        {"type", explanation.type},
-                        {"made_by", explanation.made_by},
-                        {"fate", word_for(explanation.fate, fate_words)},
-                        {"stands_as", or_null(explanation.stands_as)},
-                        {"removed_by", or_null(explanation.removed_by)},
-                        {"readers", list_of(explanation.readers, reader)},
-                        {"bytes", explanation.bytes},
-                        {"flops", explanation.flops},
-                        {"arena_bytes", explanation.arena_bytes},
-                        {"no_gradient", or_null(explanation.no_gradient)}});
+                             {"type", explanation.type},
+                             {"made_by", explanation.made_by},
+                             {"fate", word_for(explanation.fate, fate_words)},
+                             {"stands_as", or_null(explanation.stands_as)},
+                             {"removed_by", or_null(explanation.removed_by)},
+                             {"readers", list_of(explanation.readers, reader)},
+                             {"bytes", explanation.bytes},
+                             {"flops", explanation.flops},
+                             {"arena_bytes", explanation.arena_bytes},
+                             {"no_gradient", or_null(explanation.no_gradient)}});
 }
 
 std::string to_json(const std::vector<Finding>& findings) {
@@ -97,7 +97,7 @@ Json plan_json(const plan::Plan& plan, const std::function<bool(const plan::Step
                        {"recomputed", step.node->origin->recomputed}});
     }
   }
-  const auto buffer = [](const Tenant& own) {
+  const auto buffer = [](const ArenaBuffer& own) {
     return Json{{"name", own.name},
                 {"kind", own.kind},
                 {"module", own.module},
@@ -111,7 +111,7 @@ Json plan_json(const plan::Plan& plan, const std::function<bool(const plan::Step
           {"stages", plan.stage_count()},
           {"first_backward_stage", plan.first_backward_stage},
           {"steps", steps},
-          {"buffers", list_of(tenants_of(plan), buffer)}};
+          {"buffers", list_of(arena_buffers(plan), buffer)}};
 }
 
 }  // namespace gradcut::inspect

@@ -7,6 +7,7 @@
 namespace gradcut::inspect {
 
 /// The arena, its buffers, and the chosen steps in the order that they run.
-formats::Json plan_json(const plan::Plan& plan, const std::function<bool(const plan::Step&)>& chosen);
+formats::Json plan_json(const plan::Plan& plan,
+                        const std::function<bool(const plan::Step&)>& chosen);
 
 }  // namespace gradcut::inspect

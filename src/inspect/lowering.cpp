@@ -26,10 +26,10 @@ Program without_state(Program program) {
 Lowering::Lowering(const Subject& subject, const Observer& observer)
     : plans_(observed(subject.options, observer)),
       executable_(compiler::compile(without_state(program_of_call(subject)), input_sizes(subject),
-                                   has_backward(subject), plans_.options, *plans_.backend)) {}
+                                    has_backward(subject), plans_.options, plans_.target())) {}
 
-std::vector<Tenant> tenants_of(const plan::Plan& plan) {
-  std::vector<Tenant> tenants;
+std::vector<ArenaBuffer> arena_buffers(const plan::Plan& plan) {
+  std::vector<ArenaBuffer> arena_entries;
   std::vector<bool> is_listed(plan.buffers.size());
   const auto list = [&](plan::BufferId id, const plan::Step& step, std::size_t output,
                         bool is_workspace) {
@@ -39,8 +39,8 @@ std::vector<Tenant> tenants_of(const plan::Plan& plan) {
     is_listed[id] = true;
     const char* const early = buffer.last_stage >= plan.first_backward_stage ? "saved" : "forward";
     const char* const half = buffer.first_stage >= plan.first_backward_stage ? "backward" : early;
-    tenants.push_back({step.graph->name(step.node->outputs[output]),
-                       is_workspace ? "workspace" : half, step.node->origin->module, buffer});
+    arena_entries.push_back({step.graph->name(step.node->outputs[output]),
+                             is_workspace ? "workspace" : half, step.node->origin->module, buffer});
   };
   for (std::size_t stage = 0; stage < plan.stage_count(); ++stage) {
     for (std::size_t at = plan.stage_starts[stage]; at < plan.stage_starts[stage + 1]; ++at) {
@@ -51,7 +51,7 @@ std::vector<Tenant> tenants_of(const plan::Plan& plan) {
       list(plan.bands[stage].memory, step, 0, true);
     }
   }
-  return tenants;
+  return arena_entries;
 }
 
 }  // namespace gradcut::inspect

@@ -21,7 +21,7 @@ class Lowering {
 };
 
 /// A buffer of the arena.
-struct Tenant {
+struct ArenaBuffer {
   /// The first value that lies in it, or the step that works in it.
   std::string name;
   /// `saved` across the cut, `forward`, `backward` or `workspace`.
@@ -29,6 +29,6 @@ struct Tenant {
   std::string module;
   plan::Buffer buffer;
 };
-std::vector<Tenant> tenants_of(const plan::Plan& plan);
+std::vector<ArenaBuffer> arena_buffers(const plan::Plan& plan);
 
 }  // namespace gradcut::inspect

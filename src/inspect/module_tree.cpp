@@ -19,7 +19,7 @@ constexpr std::size_t most_ports = 4;
 
 }  // namespace
 
-Folding::Folding(const std::vector<Program>& halves) : items{{"model"}}, halves_(halves) {
+ModuleTree::ModuleTree(const std::vector<Program>& halves) : items{{"model"}}, halves_(halves) {
   std::map<std::string, Id> modules{{"", 0}};
   for (std::size_t half = 0; half < halves.size(); ++half) {
     const Graph& graph = Graph::of(halves[half]);
@@ -56,7 +56,7 @@ Folding::Folding(const std::vector<Program>& halves) : items{{"model"}}, halves_
   lay_out(pictures);
 }
 
-Folding::Id Folding::add(Item item) {
+ModuleTree::Id ModuleTree::add(Item item) {
   const auto id = static_cast<Id>(items.size());
   items[item.parent].children.push_back(id);
   items.push_back(std::move(item));
@@ -64,7 +64,7 @@ Folding::Id Folding::add(Item item) {
 }
 
 /// A crowded module gets parts, each with a stretch of forward and the like stretch of backward.
-void Folding::divide(Id module) {
+void ModuleTree::divide(Id module) {
   std::array<std::vector<Id>, 2> order;
   for (const std::size_t half : {0, 1}) {
     std::ranges::copy_if(items[module].children, std::back_inserter(order[half]),
@@ -94,7 +94,7 @@ void Folding::divide(Id module) {
   }
 }
 
-void Folding::connect(std::size_t half) {
+void ModuleTree::connect(std::size_t half) {
   const Graph& graph = Graph::of(halves_[half]);
   const auto maker = [&](ir::ValueId id) {
     return graph.values[id].node == none ? none : item_of[half][graph.values[id].node];
@@ -118,7 +118,7 @@ void Folding::connect(std::size_t half) {
 }
 
 /// An arrow in the module that holds both ends, and to or from a port in each module on the way.
-void Folding::link(std::size_t half, Id from, Id to, ir::ValueId value) {
+void ModuleTree::link(std::size_t half, Id from, Id to, ir::ValueId value) {
   const auto lineage = [&](Id id) {
     std::vector<Id> chain;
     for (; id != none && id != 0; id = items[id].parent) chain.push_back(id);
@@ -156,7 +156,7 @@ void Folding::link(std::size_t half, Id from, Id to, ir::ValueId value) {
   for (const Id id : down) arrow(items[id].parent, {in, value}, {item, id});
 }
 
-std::size_t Folding::box(Id module, std::size_t half, Member member) {
+std::size_t ModuleTree::box(Id module, std::size_t half, Member member) {
   View& view = views[module][half];
   const auto place = [&] {
     return static_cast<std::size_t>(std::ranges::find(view.members, member) - view.members.begin());

@@ -10,7 +10,7 @@
 
 namespace gradcut::inspect {
 
-class Folding {
+class ModuleTree {
  public:
   using Id = std::uint32_t;
 
@@ -47,7 +47,7 @@ class Folding {
   };
 
   /// They must outlive it.
-  explicit Folding(const std::vector<Program>& halves);
+  explicit ModuleTree(const std::vector<Program>& halves);
 
   /// The first is the root.
   std::vector<Item> items;

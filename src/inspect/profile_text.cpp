@@ -5,8 +5,8 @@
 
 #include "base/fail.hpp"
 #include "base/names.hpp"
-#include "gradcut/profile.hpp"
 #include "formats/json.hpp"
+#include "gradcut/profile.hpp"
 
 namespace gradcut {
 namespace {
@@ -91,9 +91,9 @@ std::string to_string(const Profile& profile) {
 
 std::string to_json(const Profile& profile) {
   formats::Json json{{"seconds", profile.seconds},
-                {"peak_flops_per_second", profile.peak_flops_per_second},
-                {"peak_bytes_per_second", profile.peak_bytes_per_second},
-                {"steps", formats::Json::array()}};
+                     {"peak_flops_per_second", profile.peak_flops_per_second},
+                     {"peak_bytes_per_second", profile.peak_bytes_per_second},
+                     {"steps", formats::Json::array()}};
   for (const StepProfile& step : profile.steps) {
     json["steps"].push_back(with_figures({{"op", step.op},
                                           {"value", step.value},

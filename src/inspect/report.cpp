@@ -3,9 +3,9 @@
 
 #include "base/dims.hpp"
 #include "base/fail.hpp"
-#include "inspect/module_tree.hpp"
 #include "inspect/json.hpp"
 #include "inspect/lowering.hpp"
+#include "inspect/module_tree.hpp"
 #include "inspect/page.hpp"
 #include "inspect/selection.hpp"
 #include "inspect/views.hpp"
@@ -22,7 +22,7 @@ using ir::none;
 Json index_or_null(std::uint32_t id) { return id == none ? Json() : Json(id); }
 
 /// By their ids, for one half. A view gives just the value that it lies in.
-Json values_json(const std::vector<Program>& halves, std::size_t half, const Folding& folding) {
+Json values_json(const std::vector<Program>& halves, std::size_t half, const ModuleTree& tree) {
   const Graph& graph = Graph::of(halves[half]);
   const Graph& forward = Graph::of(halves[0]);
   Json values = Json::object();
@@ -34,7 +34,7 @@ Json values_json(const std::vector<Program>& halves, std::size_t half, const Fol
                                                 {"bytes", byte_count(info.type)},
                                                 {"base", base_of(graph, id)}};
     if (info.node != none) {
-      value["maker"] = index_or_null(folding.item_of[half][info.node]);
+      value["maker"] = index_or_null(tree.item_of[half][info.node]);
       if (graph.nodes[info.node].op->kind == ir::OpKind::given) value["role"] = "constant";
       continue;
     }
@@ -51,7 +51,7 @@ Json values_json(const std::vector<Program>& halves, std::size_t half, const Fol
   return values;
 }
 
-Json items_json(const std::vector<Program>& halves, const Folding& folding,
+Json items_json(const std::vector<Program>& halves, const ModuleTree& tree,
                 const Profile& profile) {
   // Recomputing gives a value of each half the same name, and forward's comes first.
   std::array<std::map<std::string, double>, 2> seconds;
@@ -61,7 +61,7 @@ Json items_json(const std::vector<Program>& halves, const Folding& folding,
     seconds[is_first ? 0 : 1][step.value] += step.seconds;
   }
   Json items = Json::array();
-  for (const Folding::Item& item : folding.items) {
+  for (const ModuleTree::Item& item : tree.items) {
     Json& json = items.emplace_back(
         Json{{"title", item.title}, {"parent", index_or_null(item.parent)}, {"path", item.path}});
     if (item.node == nullptr) continue;
@@ -81,7 +81,7 @@ Json items_json(const std::vector<Program>& halves, const Folding& folding,
   return items;
 }
 
-Json view_json(const Folding::View& view) {
+Json view_json(const ModuleTree::View& view) {
   constexpr std::array kinds{"item", "in", "out"};
   Json json{{"width", std::lround(view.picture.width)},
             {"height", std::lround(view.picture.height)},
@@ -112,11 +112,11 @@ std::string embedded(const Json& json) {
 std::string report(const Subject& subject, const std::string& title, double seconds) {
   const Lowering lowering(subject);
   const std::vector<Program>& halves = lowering.plan().programs;
-  const Folding folding(halves);
+  const ModuleTree tree(halves);
   const Profile timed = profile(subject, seconds);
   Json facts{{"title", title},
              {"device", to_string(subject.options.device)},
-             {"items", items_json(halves, folding, timed)},
+             {"items", items_json(halves, tree, timed)},
              {"plan", plan_json(lowering.plan(), [](const plan::Step& /*step*/) { return false; })},
              {"profile", Json::parse(to_json(timed))},
              {"inputs", Json::array()},
@@ -131,8 +131,8 @@ std::string report(const Subject& subject, const std::string& title, double seco
       facts["parameters"] = facts["parameters"].get<std::int64_t>() + port.sizes.count();
   }
   for (std::size_t half = 0; half < halves.size(); ++half)
-    facts["values"].push_back(values_json(halves, half, folding));
-  for (const auto& [module, views] : folding.views)
+    facts["values"].push_back(values_json(halves, half, tree));
+  for (const auto& [module, views] : tree.views)
     facts["views"][std::to_string(module)] =
         Json::array({view_json(views[0]), view_json(views[1])});
   for (const BudgetPoint& point : budget_curve(subject, seconds))

@@ -12,7 +12,7 @@ namespace gradcut::inspect {
 
 using ir::Graph;
 
-Trial Trial::of(Program program, const std::vector<Tensor>& inputs) {
+SampleRun SampleRun::of(Program program, const std::vector<Tensor>& inputs) {
   Graph& graph = Graph::of(program);
   graph.updates.clear();
   std::vector<Sizes> sizes;
@@ -41,7 +41,7 @@ Trial Trial::of(Program program, const std::vector<Tensor>& inputs) {
   return {std::move(program), std::move(all)};
 }
 
-std::vector<Tensor> Trial::run(const Options& options) const {
+std::vector<Tensor> SampleRun::run(const Options& options) const {
   Options seeded = options;
   if (seeded.seed == automatic_seed) seeded.seed = 0;  // so that all runs draw the same numbers
   const Function function(program, seeded);
@@ -50,9 +50,9 @@ std::vector<Tensor> Trial::run(const Options& options) const {
   return {results.begin(), results.end()};
 }
 
-Recording::Recording(const Trial& trial, Device device)
-    : graph_(Graph::of(trial.program)), values_(graph_.values.size()) {
-  Trial all = trial;
+Recording::Recording(const SampleRun& sample, Device device)
+    : graph_(Graph::of(sample.program)), values_(graph_.values.size()) {
+  SampleRun all = sample;
   std::vector<ir::Result>& results = Graph::of(all.program).results;
   results.clear();
   for (const ir::Node& node : graph_.nodes) {
@@ -64,7 +64,7 @@ Recording::Recording(const Trial& trial, Device device)
   for (std::size_t i = 0; i < results.size(); ++i)
     values_[results[i].value] = tensors[i].to(Device());
   for (std::size_t i = 0; i < graph_.sources.size(); ++i)
-    values_[graph_.sources[i].value] = trial.inputs[i];
+    values_[graph_.sources[i].value] = sample.inputs[i];
 }
 
 std::vector<Tensor> Recording::outputs() const {
@@ -81,17 +81,17 @@ std::vector<Tensor> Recording::results_of(const ir::Node& node) const {
   return tensors;
 }
 
-std::optional<Trial> Recording::alone(const ir::Node& node) const {
+std::optional<SampleRun> Recording::alone(const ir::Node& node) const {
   const auto is_missing = [&](ir::ValueId id) { return !values_[id].defined(); };
   if (node.op->kind == ir::OpKind::given || std::ranges::any_of(node.inputs, is_missing) ||
       std::ranges::any_of(node.outputs, is_missing))
     return std::nullopt;
-  Trial trial;
-  Graph& own = Graph::of(trial.program);
+  SampleRun sample;
+  Graph& own = Graph::of(sample.program);
   own.counters = graph_.counters;
   ir::Node copy = node;
   for (ir::ValueId& input : copy.inputs) {
-    trial.inputs.push_back(values_[input]);
+    sample.inputs.push_back(values_[input]);
     // A constant is not varied: it may be an exponent that must stay whole.
     input = own.add_source(own.free_name(graph_.name(input)), graph_.type(input),
                            {.frozen = graph_.constant(input) != nullptr});
@@ -101,7 +101,7 @@ std::optional<Trial> Recording::alone(const ir::Node& node) const {
     own.results.push_back({output});
   }
   own.append(std::move(copy));
-  return trial;
+  return sample;
 }
 
 Options plain_options(Device device) {

@@ -7,10 +7,10 @@
 namespace gradcut::inspect {
 
 /// It has static shapes, no state and no updates: its parameters are inputs like any other.
-struct Trial {
+struct SampleRun {
   /// `program` is in its mode already. A joint program's seeds are made up, if `inputs` leaves them
   /// out.
-  static Trial of(Program program, const std::vector<Tensor>& inputs);
+  static SampleRun of(Program program, const std::vector<Tensor>& inputs);
 
   /// Every run draws the same random numbers.
   std::vector<Tensor> run(const Options& options) const;
@@ -19,15 +19,15 @@ struct Trial {
   std::vector<Tensor> inputs;
 };
 
-/// Every value of one run of a Trial.
+/// Every value of one run of a SampleRun.
 class Recording {
  public:
-  /// It runs no passes. The trial must outlive it.
-  Recording(const Trial& trial, Device device);
+  /// It runs no passes. The sample must outlive it.
+  Recording(const SampleRun& sample, Device device);
 
   std::vector<Tensor> outputs() const;
   /// An op on the operands that it had. Nothing for one that cannot run alone, or computes nothing.
-  std::optional<Trial> alone(const ir::Node& node) const;
+  std::optional<SampleRun> alone(const ir::Node& node) const;
   std::vector<Tensor> results_of(const ir::Node& node) const;
 
  private:

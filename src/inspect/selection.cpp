@@ -85,8 +85,8 @@ void keep_modules(std::span<const Program> programs, const Filter& filter, Marks
 }  // namespace
 
 std::span<const Node> fused_nodes(const Node& node) {
-  if (!node.is("fused")) return {};
-  return ir::block_of(node.attributes, "body").nodes;
+  if (!node.is(op::fused)) return {};
+  return ir::block_of(node.attributes, attr::body_block).nodes;
 }
 
 std::vector<std::string> names_made_by(const Graph& graph, const Node& node) {
@@ -94,7 +94,8 @@ std::vector<std::string> names_made_by(const Graph& graph, const Node& node) {
   names.reserve(node.outputs.size());
   for (const ir::ValueId output : node.outputs) names.push_back(graph.name(output));
   for (const Node& inner : fused_nodes(node)) {
-    const std::string& name = ir::block_of(node.attributes, "body").name(inner.outputs[0]);
+    const std::string& name =
+        ir::block_of(node.attributes, attr::body_block).name(inner.outputs[0]);
     if (std::ranges::count(names, name) == 0) names.push_back(name);
   }
   return names;
@@ -123,7 +124,7 @@ Program excerpt(const Program& program, const Filter& filter) {
   for (const ir::Result& result : graph.results) leaves[result.value] = true;
   for (const ir::Update& update : graph.updates) leaves[update.next] = true;
 
-  ir::Excerpt part(graph, Part::plain);
+  ir::Subgraph part(graph, Part::plain);
   for (const ir::Source& source : graph.sources) {
     if (is_read[source.value])
       part.add(source.is_state() ? source
@@ -131,7 +132,7 @@ Program excerpt(const Program& program, const Filter& filter) {
   }
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     const Node& node = graph.nodes[i];
-    if (chosen[i] || (node.is("constant") && is_read[node.outputs[0]])) part.add(node);
+    if (chosen[i] || (node.is(op::constant) && is_read[node.outputs[0]])) part.add(node);
     for (const ir::ValueId output : node.outputs) {
       if (chosen[i] && (leaves[output] || !is_read[output])) part.add(ir::Result{output});
       if (is_read[output] && !part.has(output)) part.add(ir::Source{output});

@@ -2,12 +2,12 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
+#include "formats/program_format.hpp"
 #include "inspect/dot.hpp"
 #include "inspect/json.hpp"
 #include "inspect/lowering.hpp"
 #include "inspect/selection.hpp"
 #include "inspect/views.hpp"
-#include "formats/program_format.hpp"
 #include "ir/print.hpp"
 
 namespace gradcut::inspect {

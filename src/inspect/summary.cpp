@@ -10,12 +10,12 @@
 #include "inspect/gradient_flow.hpp"
 #include "inspect/lowering.hpp"
 #include "inspect/views.hpp"
-#include "onnx/import/weights.hpp"
-#include "onnx/model/walk.hpp"
 #include "ir/blocks.hpp"
 #include "ir/cost.hpp"
-#include "passes/specialise.hpp"
 #include "ir/modes.hpp"
+#include "onnx/import/weights.hpp"
+#include "onnx/model/walk.hpp"
+#include "passes/specialise.hpp"
 
 namespace gradcut::inspect {
 namespace {
@@ -66,7 +66,7 @@ std::vector<Summary::Module> modules_of(const Graph& graph, bool has_sizes) {
   }
   ModuleTotals totals;
   for (const ir::Node& node : graph.nodes) {
-    if (is_view(node) || node.is("constant")) continue;
+    if (is_view(node) || node.is(op::constant)) continue;
     std::int64_t parameters = 0;
     for (const ir::ValueId input : node.inputs)
       parameters += std::exchange(unclaimed[base_of(graph, input)], 0);

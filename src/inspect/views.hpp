@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autodiff/save_policy.hpp"
+#include "ir/match.hpp"
 
 namespace gradcut::inspect {
 
@@ -9,15 +10,7 @@ inline bool is_view(const ir::Node& node) { return autodiff::is_view_of_first(no
 
 /// The value whose memory this one lies in.
 inline ir::ValueId base_of(const ir::Graph& graph, ir::ValueId id) {
-  while (graph.producer(id) != nullptr && is_view(*graph.producer(id)))
-    id = graph.producer(id)->inputs[0];
-  return id;
-}
-
-/// Like `Graph::find`, but `none` for a value that a pass has removed too.
-inline ir::ValueId find_defined(const ir::Graph& graph, const std::string& name) {
-  const ir::ValueId id = graph.find(name);
-  return id != ir::none && graph.is_defined(id) ? id : ir::none;
+  return ir::skip_nodes(graph, id, is_view);
 }
 
 }  // namespace gradcut::inspect

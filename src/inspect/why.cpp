@@ -71,7 +71,7 @@ class Trail {
         is_alike &= i == place || graph.name(now->inputs[i]) == old.name(reader.inputs[i]) ||
                     find_defined(graph, old.name(reader.inputs[i])) == none;
       // Merged views and casts read what lay before it, which is not the same value.
-      const bool looks_through = is_view(reader) || reader.is("cast");
+      const bool looks_through = is_view(reader) || reader.is(op::cast);
       if (is_alike && !looks_through) return now->inputs[place];
     }
     return none;

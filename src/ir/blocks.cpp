@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "ir/subgraph.hpp"
 #include "ir/rewrite.hpp"
+#include "ir/subgraph.hpp"
 
 namespace gradcut::ir {
 namespace {
@@ -93,7 +93,7 @@ Value BlockBuilder::parameter(const Type& type) {
   // Until the block is cut out, a node with no operands stands in for the input.
   const ValueId id =
       graph_.add_value(graph_.free_name(fmt::format("in_{}", graph_.values.size())), type);
-  graph_.append({&find_record("stop_gradient"), {}, {id}, {}, std::make_shared<const Origin>()});
+  graph_.append({&record_of(op::stop_gradient), {}, {id}, {}, std::make_shared<const Origin>()});
   return graph_.handle(id);
 }
 
@@ -112,7 +112,7 @@ void BlockBuilder::replace(ValueId from, ValueId to) {
 Value BlockBuilder::key_parameter() {
   Value key;
   for (std::size_t index = first_node_; index < graph_.nodes.size(); ++index) {
-    if (!graph_.nodes[index].is("random_key")) continue;
+    if (!graph_.nodes[index].is(op::random_key)) continue;
     const ValueId old = graph_.nodes[index].outputs[0];
     if (!key.defined()) key = parameter(Type(graph_.type(old)));
     replace(old, graph_.id(key));
@@ -140,11 +140,11 @@ BlockBuilder::Finished BlockBuilder::finish(const Values& parameters, const Valu
   std::vector<ValueId> returned = graph_.ids(results);
   for (ValueId& id : returned) {
     graph_.require_defined(id);
-    id = graph_.emit(find_record("identity"), {id})[0];
+    id = graph_.emit(op::identity, {id})[0];
   }
   const std::vector<bool> needed = ancestors(graph_, returned);
 
-  Excerpt block(graph_, Part::plain);
+  Subgraph block(graph_, Part::plain);
   for (const ValueId id : graph_.ids(parameters)) block.add(Source{id});
   std::vector<ValueId> captured;
   std::vector<std::size_t> keys;
@@ -158,7 +158,7 @@ BlockBuilder::Finished BlockBuilder::finish(const Values& parameters, const Valu
   for (std::size_t index = first_node_; index < needed.size(); ++index) {
     const Node& node = graph_.nodes[index];
     // The key stays outside, so that a branch that is run again draws the same numbers.
-    if (!needed[index] || block.has(node.outputs[0]) || node.is("random_key")) continue;
+    if (!needed[index] || block.has(node.outputs[0]) || node.is(op::random_key)) continue;
     std::ranges::for_each(node.inputs, capture);
     block.add(node);
   }
@@ -168,7 +168,7 @@ BlockBuilder::Finished BlockBuilder::finish(const Values& parameters, const Valu
 
   graph_.truncate(first_node_);
   is_finished_ = true;
-  for (const std::size_t i : keys) captured[i] = graph_.emit(find_record("random_key"), {})[0];
+  for (const std::size_t i : keys) captured[i] = graph_.emit(op::random_key, {})[0];
   return {std::move(program), graph_.handles(captured)};
 }
 

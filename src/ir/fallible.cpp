@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "base/dims.hpp"
+#include "ir/match.hpp"
 
 namespace gradcut::ir {
 namespace {
@@ -13,27 +14,22 @@ namespace {
 using Check = std::tuple<ValueId, std::int64_t, std::optional<std::int64_t>>;
 
 std::optional<Check> check_of(const Graph& graph, const Node& node) {
-  const bool takes_labels = node.is("cross_entropy") || node.is("cross_entropy_gradient");
-  if (!takes_labels && !node.is("gather") && !node.is("index_add") && !node.is("scatter") &&
-      !node.is("take_along_axis"))
+  const bool takes_labels = node.is(op::cross_entropy, op::cross_entropy_gradient);
+  if (!takes_labels && !node.is(op::gather, op::index_add, op::scatter, op::take_along_axis))
     return std::nullopt;
   const Shape& shape = graph.type(node.inputs[0]).shape;
-  const Dim& length =
-      takes_labels ? shape.back() : shape[node.attributes.get<std::int64_t>("axis")];
+  const Dim& length = takes_labels ? shape.back() : shape[node.get<attr::Axis>().axis];
   if (!length.is_static()) return std::nullopt;
-  ValueId indices = node.inputs[1];
-  for (const Node* view = graph.producer(indices); view != nullptr && view->is("reshape");
-       view = graph.producer(indices))
-    indices = view->inputs[0];
-  return Check(indices, length.size(),
-               takes_labels ? std::optional(node.attributes.get<std::int64_t>("ignore_label"))
-                            : std::nullopt);
+  const ValueId indices = skip_ops(graph, node.inputs[1], op::reshape);
+  return Check(
+      indices, length.size(),
+      takes_labels ? std::optional(node.get<attr::CrossEntropy>().ignore_label) : std::nullopt);
 }
 
 /// Whether the indices are the winners of a pool over no more than so many positions.
 bool are_winners(const Graph& graph, const Check& check) {
   const Node* pool = graph.producer(std::get<ValueId>(check));
-  if (pool == nullptr || !pool->is("max_pool") || pool->outputs[1] != std::get<ValueId>(check))
+  if (pool == nullptr || !pool->is(op::max_pool) || pool->outputs[1] != std::get<ValueId>(check))
     return false;
   if (!is_static(graph.type(pool->inputs[0]).shape)) return false;
   const Sizes image = to_sizes(graph.type(pool->inputs[0]).shape);

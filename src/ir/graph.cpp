@@ -37,6 +37,7 @@ void check_form(const Node& node) {
   for (const std::string& name : op.attributes) {
     if (node.attributes.find(name) == nullptr) fail("the attribute {} is missing", name);
   }
+  if (op.check_attributes != nullptr) op.check_attributes(node.attributes);
 }
 
 void check_schema(const Graph& graph, const Node& node, const std::vector<Type>& outputs) {
@@ -137,7 +138,7 @@ void Graph::require_defined(ValueId id) const {
 
 const Tensor* Graph::constant(ValueId id) const {
   const Node* node = producer(id);
-  return node != nullptr && node->is("constant") ? &node->attributes.get<Tensor>("value") : nullptr;
+  return node != nullptr && node->is(op::constant) ? &node->get<attr::Constant>().value : nullptr;
 }
 
 ValueId Graph::holder_of(const std::string& name) const {
@@ -261,7 +262,7 @@ ValueId Graph::expose(ValueId id, const std::string& name) {
   if (const ValueId holder = find(name); holder != none && holder != id && values[holder].named) {
     fail("the program already has a value named {}", printable(name));
   }
-  if (values[id].named && values[id].name != name) id = emit(find_record("identity"), {id})[0];
+  if (values[id].named && values[id].name != name) id = emit(op::identity, {id})[0];
   rename(id, name);
   return id;
 }

@@ -44,7 +44,16 @@ struct Node {
   Attributes attributes;
   std::shared_ptr<const Origin> origin;
 
-  bool is(std::string_view name) const { return op->name == name; }
+  /// Whether its op is any of these.
+  template <class... Ops>
+  bool is(const Ops&... ops) const {
+    return ((op->id == ops) || ...);
+  }
+  /// Its attributes, as one of the structs of `ir/op_attributes.hpp`.
+  template <class Struct>
+  Struct get() const {
+    return attr::get<Struct>(attributes);
+  }
   Schema schema() const { return op->schema ? op->schema(attributes, inputs.size()) : Schema{}; }
   /// Whether the op reads an operand's elements, and not its shape alone.
   bool reads(std::size_t operand) const;
@@ -206,8 +215,15 @@ class Graph : public std::enable_shared_from_this<Graph> {
   /// Adds a node whose outputs exist already.
   void append(Node node);
   /// Adds a node, with new outputs of the types that its rule gives.
-  std::vector<ValueId> emit(const OpRecord& op, std::vector<ValueId> inputs,
-                            Attributes attributes = {});
+  std::vector<ValueId> emit(const OpRecord& op, std::vector<ValueId> inputs, Attributes attributes);
+  std::vector<ValueId> emit(const BuiltinOp<>& op, std::vector<ValueId> inputs) {
+    return emit(record_of(op), std::move(inputs), {});
+  }
+  template <class Struct>
+  std::vector<ValueId> emit(const BuiltinOp<Struct>& op, std::vector<ValueId> inputs,
+                            const std::type_identity_t<Struct>& attributes) {
+    return emit(record_of(op), std::move(inputs), attr::store(attributes));
+  }
   /// The types of a node's outputs by its rule. An error says which op and where.
   std::vector<Type> infer(const Node& node) const;
   /// Takes back the nodes from `first` on. Their values are no longer defined.

@@ -10,11 +10,12 @@ namespace gradcut::ir {
 void choose_mode(Graph& graph, Mode mode) {
   if (mode == Mode::eval) graph.updates.clear();
   const auto has_modes = [](const Node& node) {
-    return contains_node(node, [](const Node& any) { return any.is("by_mode"); });
+    return contains_node(node, [](const Node& any) { return any.is(op::by_mode); });
   };
   if (std::ranges::any_of(graph.nodes, has_modes)) {
     rewrite(graph, [&](Node& node) {
-      if (node.is("by_mode")) return Values{graph.handle(node.inputs[mode == Mode::eval ? 1 : 0])};
+      if (node.is(op::by_mode))
+        return Values{graph.handle(node.inputs[mode == Mode::eval ? 1 : 0])};
       if (has_modes(node))
         edit_blocks(node, [&](const std::string& /*name*/, Program& block) {
           choose_mode(Graph::of(block), mode);

@@ -8,6 +8,7 @@
 
 #include "base/layout.hpp"
 #include "gradcut/op_def.hpp"
+#include "ir/builtin_ops.hpp"
 
 namespace gradcut::ir {
 
@@ -44,12 +45,28 @@ struct OpTraits {
   /// Its kernel can refuse the values that it is given.
   bool can_fail = false;
   bool custom = false;
+  /// For an op that ends in `_like`: the op that has the result's shape as an attribute instead.
+  OpId shaped_form = {};
+
+  // These let every back end and the exporter handle an elementwise op that they have no entry for.
+
+  /// The op on numbers. An op with one operand ignores the second.
+  double (*scalar)(double, double) = nullptr;
+  /// The function of C's math library that computes it.
+  std::string_view c_function = {};
+  /// The ONNX operator that computes it.
+  std::string_view onnx_operator = {};
 };
 
-struct OpRecord : OpDef, OpTraits {};
+struct OpRecord : OpDef, OpTraits {
+  OpId id = {};
+  /// Throws unless each attribute is of the kind that the op's struct has. Null for a custom op.
+  void (*check_attributes)(const Attributes&) = nullptr;
+};
 
-/// The ops that the IR itself emits are found through this. It throws for an unknown name.
+/// Finds an op by a name from a file or a user. Throws if there is no such op.
 const OpRecord& find_record(std::string_view name);
+inline const OpRecord& record_of(OpId id) { return find_record(id.name()); }
 
 /// An attribute that any op may carry: for each output, the operand to write it over, or -1.
 /// It is a hint, which the planner follows where that is safe.

@@ -117,7 +117,7 @@ Value Program::buffer(const std::string& name, const Tensor& initial) {
 
 Value Program::constant(const Tensor& tensor) {
   Graph& graph = Graph::of(*this);
-  return graph.handle(graph.emit(ir::find_record("constant"), {}, {{"value", tensor.clone()}})[0]);
+  return graph.handle(graph.emit(op::constant, {}, {.value = tensor.clone()})[0]);
 }
 
 void Program::output(const std::string& name, const Value& value) {

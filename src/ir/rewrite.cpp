@@ -92,7 +92,7 @@ class Rewriter {
       graph_.swap_names(old, replacement);
       if (result != none) graph_.results[result].value = replacement;
     } else if (result != none) {
-      graph_.append({&find_record("identity"), {replacement}, {old}, {}, graph_.builder.origin});
+      graph_.append({&record_of(op::identity), {replacement}, {old}, {}, graph_.builder.origin});
     }
   }
 

@@ -9,9 +9,9 @@
 namespace gradcut::ir {
 
 /// Its functions take the ids of `whole`. Values keep their names.
-class Excerpt {
+class Subgraph {
  public:
-  Excerpt(const Graph& whole, Part part)
+  Subgraph(const Graph& whole, Part part)
       : whole_(whole), graph_(Graph::of(program_)), own_(whole.values.size(), none) {
     graph_.part = part;
     graph_.bounds = whole.bounds;

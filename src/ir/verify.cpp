@@ -18,7 +18,7 @@ class Verifier {
       try {
         check_node(graph_.nodes[index]);
       } catch (const Error& error) {
-        fail("{}\n{}", error.what(), surroundings(index));
+        fail("{}\n{}", error.what(), context(index));
       }
     }
     check_results();
@@ -28,7 +28,7 @@ class Verifier {
  private:
   std::string name(ValueId id) const { return printable(graph_.name(id)); }
 
-  std::string surroundings(std::size_t fault) const {
+  std::string context(std::size_t fault) const {
     constexpr std::size_t context = 2;
     std::vector<std::string> lines;
     const std::size_t end = std::min(fault + context + 1, graph_.nodes.size());

@@ -1,15 +1,17 @@
-sources += files(
-  'activations.cpp',
-  'attention.cpp',
-  'call.cpp',
-  'containers.cpp',
-  'hooks.cpp',
-  'layers.cpp',
-  'module.cpp',
-  'naming.cpp',
-  'norms.cpp',
-  'parameter.cpp',
-  'program_module.cpp',
-  'recurrent.cpp',
-  'state_dict.cpp',
-)
+units += {
+  'nn': files(
+    'activations.cpp',
+    'attention.cpp',
+    'call.cpp',
+    'containers.cpp',
+    'hooks.cpp',
+    'layers.cpp',
+    'module.cpp',
+    'naming.cpp',
+    'norms.cpp',
+    'parameter.cpp',
+    'program_module.cpp',
+    'recurrent.cpp',
+    'state_dict.cpp',
+  ),
+}

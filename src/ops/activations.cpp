@@ -5,8 +5,8 @@
 #include <variant>
 
 #include "gradcut/functional.hpp"
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {
@@ -20,7 +20,7 @@ Value density(const Value& x) { return exp(x * x * -0.5) * peak_density; }
 
 template <class Formula>
 Value activation(std::string_view op, const Operand& x, const Formula& formula) {
-  const ops::Site site(op, x);
+  const ops::CallSite site(op, x);
   return formula(site.real(x));
 }
 
@@ -35,20 +35,18 @@ void ops::define_activations(OpList& ops) {
   // With its own kernel it is quicker to repeat than to write to main memory and read back.
   constexpr double flops = 7;
   add_elementwise<Accepts::floats>(
-      ops,
-      {.name = "gelu",
-       .summary = "x times the normal distribution function of x.",
+      ops, op::gelu,
+      {.summary = "x times the normal distribution function of x.",
        .operands = 1,
        .flops = flops,
        .gradient = [](const GradientCall& call) -> Values {
-         return {call.seeds[0] * Site("gelu_slope", call.seeds[0]).emit(call.inputs)};
+         return {call.seeds[0] * emit(op::gelu_slope, call.inputs)};
        },
        .decompose = [](const Values& in,
                        const Attributes&) { return Values{in[0] * below(in[0])}; }},
       [](double x) { return x * 0.5 * std::erfc(-x * root_half); });
-  add_elementwise<Accepts::floats>(ops,
-                                   {.name = "gelu_slope",
-                                    .summary = "The derivative of gelu.",
+  add_elementwise<Accepts::floats>(ops, op::gelu_slope,
+                                   {.summary = "The derivative of gelu.",
                                     .operands = 1,
                                     .flops = flops,
                                     .gradient = [](const GradientCall& call) -> Values {
@@ -67,7 +65,7 @@ void ops::define_activations(OpList& ops) {
 
 Value linear(const Operand& x, const Value& weight, const Value& bias) {
   const Operand second(weight);
-  const ops::Site site("linear", {&x, &second});
+  const ops::CallSite site("linear", {&x, &second});
   const Value value = site.value(x);
   if (weight.rank() != 2 || value.rank() == 0 || !maybe_equal(value.dim(-1), weight.dim(1))) {
     site.refuse("the last dim of {} must be the second of the matrix {}", ops::describe(value),
@@ -78,9 +76,9 @@ Value linear(const Operand& x, const Value& weight, const Value& bias) {
 }
 
 Value gelu(const Operand& x, GeluForm form) {
-  const ops::Site site("gelu", x);
+  const ops::CallSite site("gelu", x);
   const Value v = site.real(x);
-  if (form == GeluForm::erf) return site.emit({v});
+  if (form == GeluForm::erf) return site.emit(op::gelu, {v});
   // tanh is flat long before the limit, and a square that overflowed would make the gradient NaN.
   const Value square = v * v;
   return v *

@@ -6,8 +6,8 @@
 #include <limits>
 
 #include "gradcut/functional.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -15,7 +15,7 @@ namespace {
 
 template <bool IsGradient>
 Types attention_type(const OpSignature& in) {
-  const AttentionForm form(in.attributes(), IsGradient);
+  const AttentionForm form(attr::get<attr::Attention>(in.attributes()), IsGradient);
   if (in.size() != form.end) fail("its attributes call for {}", counted(form.end, "operand"));
   require_dtype(in, 0, Accepts::floats);
   for (std::size_t i = 0; i < in.size(); ++i) {
@@ -41,7 +41,7 @@ Types attention_type(const OpSignature& in) {
 
 template <bool IsGradient>
 Values decompose_attention(const Values& in, const Attributes& attributes) {
-  const AttentionForm form(attributes, IsGradient);
+  const AttentionForm form(attr::get<attr::Attention>(attributes), IsGradient);
   const auto turned = [](const Value& x) { return transpose(x, 1, 2); };
   const auto kept = [&](const Value& x, double otherwise) {
     return form.keep ? where(in[*form.keep], x, otherwise) : x;
@@ -62,12 +62,12 @@ Values decompose_attention(const Values& in, const Attributes& attributes) {
 }
 
 template <bool IsGradient>
-void add_attention(OpList& ops, const std::string& name, const std::string& summary) {
-  ops.add({.name = name,
-           .summary = summary,
+void add_attention(OpList& ops, const ir::BuiltinOp<attr::Attention>& op,
+                   const std::string& summary) {
+  ops.add(op,
+          {.summary = summary,
            .min_operands = IsGradient ? 4 : 3,
            .max_operands = IsGradient ? 7 : 6,
-           .attributes = {"bias", "clears_nans", "factor", "fill", "keep", "scale"},
            .type = attention_type<IsGradient>,
            .cost =
                [](const OpSignature& in) {
@@ -81,22 +81,22 @@ void add_attention(OpList& ops, const std::string& name, const std::string& summ
 
 }  // namespace
 
-AttentionForm::AttentionForm(const Attributes& attributes, bool is_gradient)
-    : scale(attributes.get<double>("scale")),
-      fill(attributes.get<double>("fill")),
-      clears_nans(attributes.get<bool>("clears_nans")),
+AttentionForm::AttentionForm(const attr::Attention& attributes, bool is_gradient)
+    : scale(attributes.scale),
+      fill(attributes.fill),
+      clears_nans(attributes.clears_nans),
       first_mask(is_gradient ? 4 : 3),
       end(first_mask) {
-  if (attributes.get<bool>("keep")) keep = end++;
-  if (attributes.get<bool>("bias")) bias = end++;
-  if (attributes.get<bool>("factor")) factor = end++;
+  if (attributes.keep) keep = end++;
+  if (attributes.bias) bias = end++;
+  if (attributes.factor) factor = end++;
 }
 
 void define_attention(OpList& ops) {
-  add_attention<false>(ops, "attention",
+  add_attention<false>(ops, op::attention,
                        "Scaled dot-product attention with its masks; positions come before heads.");
   add_attention<true>(
-      ops, "attention_gradient",
+      ops, op::attention_gradient,
       "The gradients of attention's queries, keys and values, from those and the seed.");
 }
 
@@ -105,7 +105,7 @@ void define_attention(OpList& ops) {
 namespace {
 
 /// Repeats each head of the keys or values for its group of queries.
-Value with_heads_of(const ops::Site& site, const Value& x, const Value& query) {
+Value with_heads_of(const ops::CallSite& site, const Value& x, const Value& query) {
   if (x.rank() < 4 || query.rank() < 4) return x;
   const Dim own = x.dim(-3);
   const Dim wanted = query.dim(-3);
@@ -121,7 +121,7 @@ Value with_heads_of(const ops::Site& site, const Value& x, const Value& query) {
 
 Value attention(const Operand& query, const Value& key, const Value& value,
                 const AttentionOptions& options) {
-  const ops::Site site("attention", query);
+  const ops::CallSite site("attention", query);
   const Value q = site.real(query);
   constexpr double hidden = -std::numeric_limits<double>::infinity();
   Value scores = matmul(q, transpose(with_heads_of(site, key, q)));
@@ -143,7 +143,7 @@ Value attention(const Operand& query, const Value& key, const Value& value,
 }
 
 Value rotary(const Operand& x, const RotaryOptions& options) {
-  const ops::Site site("rotary", x);
+  const ops::CallSite site("rotary", x);
   const Value value = site.real(x);
   if (value.rank() < 2 || !maybe_equal(value.dim(-1) / 2 * 2, value.dim(-1)))
     site.refuse("{} must be [..., positions, an even width]", ops::describe(value));

@@ -9,11 +9,12 @@
 #include <optional>
 
 #include "gradcut/op_def.hpp"
+#include "ir/op_attributes.hpp"
 
 namespace gradcut::ops {
 
 struct AttentionForm {
-  AttentionForm(const Attributes& attributes, bool is_gradient);
+  AttentionForm(const attr::Attention& attributes, bool is_gradient);
 
   double scale;
   double fill;

@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "base/dtypes.hpp"
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/floored.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -19,7 +19,7 @@ struct Binary {
 using Partial = Value (*)(const Binary&);
 
 /// A gradient rule from one function for each operand, of which only the wanted ones run.
-decltype(OpDef::gradient) rule(Partial for_a, Partial for_b) {
+decltype(OpDef::gradient) binary_rule(Partial for_a, Partial for_b) {
   return [=](const GradientCall& call) -> Values {
     const Binary op{call.seeds[0], call.inputs[0], call.inputs[1], call.outputs[0]};
     return {call.wanted[0] ? for_a(op) : Value(), call.wanted[1] ? for_b(op) : Value()};
@@ -59,75 +59,80 @@ T power(T base, T exponent) {
 }
 
 void define_arithmetic(OpList& ops) {
-  using In = const Binary&;
   constexpr Accepts numbers = Accepts::numbers;
-  add_elementwise<numbers>(ops, {"add", "a + b.", 2, 1, rule(seed, seed)},
+  add_elementwise<numbers>(ops, op::add, {"a + b.", 2, 1, binary_rule(seed, seed)},
                            [](auto a, auto b) { return wrapping(a) + wrapping(b); });
-  add_elementwise<numbers>(ops, {"sub", "a - b.", 2, 1, rule(seed, [](In op) { return -op.g; })},
-                           [](auto a, auto b) { return wrapping(a) - wrapping(b); });
   add_elementwise<numbers>(
-      ops,
-      {"mul", "a * b.", 2, 1,
-       rule([](In op) { return op.g * op.b; }, [](In op) { return op.g * op.a; })},
-      [](auto a, auto b) { return wrapping(a) * wrapping(b); });
+      ops, op::sub, {"a - b.", 2, 1, binary_rule(seed, [](const Binary& op) { return -op.g; })},
+      [](auto a, auto b) { return wrapping(a) - wrapping(b); });
+  add_elementwise<numbers>(ops, op::mul,
+                           {"a * b.", 2, 1,
+                            binary_rule([](const Binary& op) { return op.g * op.b; },
+                                        [](const Binary& op) { return op.g * op.a; })},
+                           [](auto a, auto b) { return wrapping(a) * wrapping(b); });
   add_elementwise<Accepts::floats>(
-      ops,
-      {"div", "a / b.", 2, 4,
-       rule([](In op) { return op.g / op.b; }, [](In op) { return -(op.g / op.b * op.y); })},
+      ops, op::div,
+      {"a / b.", 2, 4,
+       binary_rule([](const Binary& op) { return op.g / op.b; },
+                   [](const Binary& op) { return -(op.g / op.b * op.y); })},
       [](double a, double b) { return a / b; });
-  add_elementwise<numbers>(ops,
-                           {"floor_div", "a / b, rounded down.", 2, 20, zero_gradient, false, true},
+  add_elementwise<numbers>(ops, op::floor_div,
+                           {"a / b, rounded down.", 2, 20, zero_gradient, false, true},
                            [](auto a, auto b) { return floored_quotient(a, b); });
   add_elementwise<numbers>(
-      ops,
-      {"mod", "The remainder of floor_div, with the sign of b.", 2, 20,
-       rule(seed, [](In op) { return -(op.g * floor_div(op.a, op.b)); }), false, true},
+      ops, op::mod,
+      {"The remainder of floor_div, with the sign of b.", 2, 20,
+       binary_rule(seed, [](const Binary& op) { return -(op.g * floor_div(op.a, op.b)); }), false,
+       true},
       [](auto a, auto b) { return floored_remainder(a, b); });
   add_elementwise<numbers>(
-      ops, {"pow", "a to the power b.", 2, 40, rule(power_by_base, power_by_exponent), false, true},
+      ops, op::pow,
+      {"a to the power b.", 2, 40, binary_rule(power_by_base, power_by_exponent), false, true},
       [](auto a, auto b) { return power(a, b); });
-  add_elementwise<Accepts::all>(ops,
-                                {"maximum", "The larger; NaN if either is.", 2, 1,
-                                 rule([](In op) { return share(op.g, op.a, op.b); },
-                                      [](In op) { return share(op.g, op.b, op.a); })},
-                                [](auto a, auto b) { return a > b || std::isnan(a) ? a : b; });
-  add_elementwise<Accepts::all>(ops,
-                                {"minimum", "The smaller; NaN if either is.", 2, 1,
-                                 rule([](In op) { return share(op.g, op.b, op.a); },
-                                      [](In op) { return share(op.g, op.a, op.b); })},
-                                [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; });
+  add_elementwise<Accepts::all>(
+      ops, op::maximum,
+      {"The larger; NaN if either is.", 2, 1,
+       binary_rule([](const Binary& op) { return share(op.g, op.a, op.b); },
+                   [](const Binary& op) { return share(op.g, op.b, op.a); })},
+      [](auto a, auto b) { return a > b || std::isnan(a) ? a : b; });
+  add_elementwise<Accepts::all>(
+      ops, op::minimum,
+      {"The smaller; NaN if either is.", 2, 1,
+       binary_rule([](const Binary& op) { return share(op.g, op.b, op.a); },
+                   [](const Binary& op) { return share(op.g, op.a, op.b); })},
+      [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; });
 }
 
 void define_bits(OpList& ops) {
   constexpr Accepts bits = Accepts::bits;
-  add_elementwise<bits>(ops, {"and", "Bitwise or logical and.", 2, 1},
+  add_elementwise<bits>(ops, op::bit_and, {"Bitwise or logical and.", 2, 1},
                         [](auto a, auto b) { return a & b; });
-  add_elementwise<bits>(ops, {"or", "Bitwise or logical or.", 2, 1},
+  add_elementwise<bits>(ops, op::bit_or, {"Bitwise or logical or.", 2, 1},
                         [](auto a, auto b) { return a | b; });
-  add_elementwise<bits>(ops, {"xor", "Bitwise or logical exclusive or.", 2, 1},
+  add_elementwise<bits>(ops, op::bit_xor, {"Bitwise or logical exclusive or.", 2, 1},
                         [](auto a, auto b) { return a ^ b; });
   add_elementwise<Accepts::integers>(
-      ops, {"shift_left", "a << b. A negative or oversized b shifts all bits out.", 2, 1},
+      ops, op::shift_left, {"a << b. A negative or oversized b shifts all bits out.", 2, 1},
       [](auto a, auto b) { return wrapping(b) < 64 ? wrapping(a) << b : 0; });
   add_elementwise<Accepts::integers>(
-      ops, {"shift_right", "a >> b, keeping the sign. A negative b counts as oversized.", 2, 1},
+      ops, op::shift_right, {"a >> b, keeping the sign. A negative b counts as oversized.", 2, 1},
       [](auto a, auto b) { return wrapping(b) < 64 ? a >> b : a >> 63 >> 1; });
 }
 
 void define_comparisons(OpList& ops) {
-  const auto add = [&](const char* name, const char* summary, auto compare) {
-    add_elementwise<Accepts::all>(ops, {name, summary, 2, 1, {}, true}, compare);
+  const auto add = [&](const ir::BuiltinOp<>& op, const char* summary, auto compare) {
+    add_elementwise<Accepts::all>(ops, op, {summary, 2, 1, {}, true}, compare);
   };
-  add("equal", "a == b.", [](auto a, auto b) { return a == b; });
-  add("not_equal", "a != b.", [](auto a, auto b) { return a != b; });
-  add("less", "a < b.", [](auto a, auto b) { return a < b; });
-  add("less_equal", "a <= b.", [](auto a, auto b) { return a <= b; });
+  add(op::equal, "a == b.", [](auto a, auto b) { return a == b; });
+  add(op::not_equal, "a != b.", [](auto a, auto b) { return a != b; });
+  add(op::less, "a < b.", [](auto a, auto b) { return a < b; });
+  add(op::less_equal, "a <= b.", [](auto a, auto b) { return a <= b; });
 }
 
-Value binary(std::string_view op, const Operand& a, const Operand& b) {
-  const Site site(op, {&a, &b});
+Value binary(const ir::BuiltinOp<>& op, const Operand& a, const Operand& b) {
+  const CallSite site(op, {&a, &b});
   const DType dtype = site.common_dtype(a, b);
-  return site.emit({site.value(a, dtype), site.value(b, dtype)});
+  return site.emit(op, {site.value(a, dtype), site.value(b, dtype)});
 }
 
 /// Rebinds `target`. The line is taken from the right side, since the left is a plain Value.
@@ -145,36 +150,36 @@ void define_binary(OpList& ops) {
 
 }  // namespace ops
 
-Value operator+(const Operand& a, const Operand& b) { return ops::binary("add", a, b); }
-Value operator-(const Operand& a, const Operand& b) { return ops::binary("sub", a, b); }
-Value operator*(const Operand& a, const Operand& b) { return ops::binary("mul", a, b); }
-Value operator%(const Operand& a, const Operand& b) { return ops::binary("mod", a, b); }
-Value floor_div(const Operand& a, const Operand& b) { return ops::binary("floor_div", a, b); }
-Value maximum(const Operand& a, const Operand& b) { return ops::binary("maximum", a, b); }
-Value minimum(const Operand& a, const Operand& b) { return ops::binary("minimum", a, b); }
+Value operator+(const Operand& a, const Operand& b) { return ops::binary(op::add, a, b); }
+Value operator-(const Operand& a, const Operand& b) { return ops::binary(op::sub, a, b); }
+Value operator*(const Operand& a, const Operand& b) { return ops::binary(op::mul, a, b); }
+Value operator%(const Operand& a, const Operand& b) { return ops::binary(op::mod, a, b); }
+Value floor_div(const Operand& a, const Operand& b) { return ops::binary(op::floor_div, a, b); }
+Value maximum(const Operand& a, const Operand& b) { return ops::binary(op::maximum, a, b); }
+Value minimum(const Operand& a, const Operand& b) { return ops::binary(op::minimum, a, b); }
 
 std::pair<Value, Value> divmod(const Operand& a, const Operand& b) {
   return {floor_div(a, b), a % b};
 }
 Value pow(const Operand& base, const Operand& exponent) {
-  return ops::binary("pow", base, exponent);
+  return ops::binary(op::pow, base, exponent);
 }
 
 Value operator/(const Operand& a, const Operand& b) {
-  const ops::Site site("div", {&a, &b});
+  const ops::CallSite site("div", {&a, &b});
   const DType common = site.common_dtype(a, b);
   const DType dtype = is_float(common) ? common : site.default_float();
-  return site.emit({site.value(a, dtype), site.value(b, dtype)});
+  return site.emit(op::div, {site.value(a, dtype), site.value(b, dtype)});
 }
 
-Value operator&(const Operand& a, const Operand& b) { return ops::binary("and", a, b); }
-Value operator|(const Operand& a, const Operand& b) { return ops::binary("or", a, b); }
-Value operator^(const Operand& a, const Operand& b) { return ops::binary("xor", a, b); }
-Value operator<<(const Operand& a, const Operand& b) { return ops::binary("shift_left", a, b); }
-Value operator>>(const Operand& a, const Operand& b) { return ops::binary("shift_right", a, b); }
+Value operator&(const Operand& a, const Operand& b) { return ops::binary(op::bit_and, a, b); }
+Value operator|(const Operand& a, const Operand& b) { return ops::binary(op::bit_or, a, b); }
+Value operator^(const Operand& a, const Operand& b) { return ops::binary(op::bit_xor, a, b); }
+Value operator<<(const Operand& a, const Operand& b) { return ops::binary(op::shift_left, a, b); }
+Value operator>>(const Operand& a, const Operand& b) { return ops::binary(op::shift_right, a, b); }
 
 Value operator~(const Operand& x) {
-  const ops::Site site("operator~", x);
+  const ops::CallSite site("operator~", x);
   const Value value = site.value(x);
   if (is_float(value.dtype())) {
     site.refuse("it needs integers or booleans, not {}: use cast()", ops::describe(value));
@@ -182,10 +187,10 @@ Value operator~(const Operand& x) {
   return value ^ site.constant(scalar<std::int64_t>(-1).to(value.dtype()));
 }
 
-Value operator==(const Operand& a, const Operand& b) { return ops::binary("equal", a, b); }
-Value operator!=(const Operand& a, const Operand& b) { return ops::binary("not_equal", a, b); }
-Value operator<(const Operand& a, const Operand& b) { return ops::binary("less", a, b); }
-Value operator<=(const Operand& a, const Operand& b) { return ops::binary("less_equal", a, b); }
+Value operator==(const Operand& a, const Operand& b) { return ops::binary(op::equal, a, b); }
+Value operator!=(const Operand& a, const Operand& b) { return ops::binary(op::not_equal, a, b); }
+Value operator<(const Operand& a, const Operand& b) { return ops::binary(op::less, a, b); }
+Value operator<=(const Operand& a, const Operand& b) { return ops::binary(op::less_equal, a, b); }
 Value operator>(const Operand& a, const Operand& b) { return b < a; }
 Value operator>=(const Operand& a, const Operand& b) { return b <= a; }
 

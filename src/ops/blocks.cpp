@@ -20,7 +20,7 @@ void require_block_input(const Graph& body, std::size_t input, const OpSignature
 }
 
 Types fused_type(const OpSignature& in) {
-  const Graph& body = ir::checked_block(in, "body");
+  const Graph& body = ir::checked_block(in, attr::body_block);
   if (body.sources.size() != in.size()) {
     fail("its block takes {}, not {}", counted(body.sources.size(), "input"), in.size());
   }
@@ -31,14 +31,14 @@ Types fused_type(const OpSignature& in) {
 }
 
 double fused_cost(const OpSignature& in) {
-  const Graph& body = ir::block_of(in.attributes(), "body");
+  const Graph& body = ir::block_of(in.attributes(), attr::body_block);
   double flops = 0;
   for (const ir::Node& node : body.nodes) flops += ir::estimated_flops(body, node);
   return flops;
 }
 
 bool fused_overwrites(const Attributes& attributes, std::size_t /*output*/, std::size_t operand) {
-  const Graph& body = ir::block_of(attributes, "body");
+  const Graph& body = ir::block_of(attributes, attr::body_block);
   return std::ranges::all_of(body.nodes, [&](const ir::Node& node) {
     return node.op->kind == OpKind::elementwise ||
            std::ranges::count(node.inputs, body.sources[operand].value) == 0;
@@ -48,11 +48,11 @@ bool fused_overwrites(const Attributes& attributes, std::size_t /*output*/, std:
 // custom_gradient has a piece's outputs and then its inputs as operands. Its block takes those
 // operands and then the seeds, and returns a gradient for each input.
 std::size_t piece_outputs(const Attributes& attributes) {
-  return static_cast<std::size_t>(attributes.get<std::int64_t>("outputs"));
+  return static_cast<std::size_t>(attr::get<attr::CustomGradient>(attributes).outputs);
 }
 
 Types custom_gradient_type(const OpSignature& in) {
-  const Graph& body = ir::checked_block(in, "backward");
+  const Graph& body = ir::checked_block(in, attr::backward_block);
   const std::size_t outputs = piece_outputs(in.attributes());
   if (outputs > in.size() || body.sources.size() != in.size() + outputs ||
       body.results.size() != in.size() - outputs) {
@@ -74,8 +74,8 @@ Values custom_gradient_rule(const GradientCall& call) {
   for (std::size_t i = 0; i < call.seeds.size(); ++i) {
     operands.push_back(call.seeds[i].defined() ? call.seeds[i] : zeros_like(call.outputs[i]));
   }
-  Values gradients =
-      ir::inline_block(ir::block_of(call.attributes, "backward"), Graph::of(operands[0]), operands);
+  Values gradients = ir::inline_block(ir::block_of(call.attributes, attr::backward_block),
+                                      Graph::of(operands[0]), operands);
   gradients.insert(gradients.begin(), call.outputs.size(), Value());
   return gradients;
 }
@@ -90,10 +90,10 @@ Values leading_operands(Values operands, const Attributes& attributes) {
 // same `link` gave, and then the captured values.
 
 Types gradient_hook_type(const OpSignature& in) {
-  const Graph& body = ir::checked_block(in, "backward");
+  const Graph& body = ir::checked_block(in, attr::backward_block);
   const std::size_t outputs = piece_outputs(in.attributes());
-  in.attributes().get<std::int64_t>("link");
-  const bool follows = in.attributes().get<bool>("follows");
+
+  const bool follows = attr::get<attr::GradientHook>(in.attributes()).follows;
   if (outputs > in.size() || body.results.size() != outputs || body.sources.size() < in.size() ||
       (!follows && body.sources.size() > in.size())) {
     fail("its block does not fit {} of which {} are passed on", counted(in.size(), "operand"),
@@ -109,7 +109,7 @@ Types gradient_hook_type(const OpSignature& in) {
 
 /// The sweep appends the linked seeds to its own.
 Values gradient_hook_rule(const GradientCall& call) {
-  const Graph& body = ir::block_of(call.attributes, "backward");
+  const Graph& body = ir::block_of(call.attributes, attr::backward_block);
   Values operands = call.seeds;
   operands.insert(operands.end(), call.inputs.begin() + std::ssize(call.outputs),
                   call.inputs.end());
@@ -121,30 +121,27 @@ Values gradient_hook_rule(const GradientCall& call) {
 }  // namespace
 
 void define_blocks(OpList& ops) {
-  ops.add({.name = "fused",
-           .summary = "Elementwise ops, perhaps after a matmul, that run as one kernel.",
+  ops.add(op::fused,
+          {.summary = "Elementwise ops, perhaps after a matmul, that run as one kernel.",
            .max_operands = OpDef::any_number,
-           .attributes = {"body"},
            .type = fused_type,
            .cost = fused_cost},
           {.decompose =
                [](const Values& operands, const Attributes& attributes) {
-                 return ir::inline_block(ir::block_of(attributes, "body"), Graph::of(operands[0]),
-                                         operands);
+                 return ir::inline_block(ir::block_of(attributes, attr::body_block),
+                                         Graph::of(operands[0]), operands);
                },
            .overwrites = fused_overwrites});
-  ops.add({.name = "custom_gradient",
-           .summary = "The outputs of a piece of a program, with a block that gives its gradient.",
+  ops.add(op::custom_gradient,
+          {.summary = "The outputs of a piece of a program, with a block that gives its gradient.",
            .max_operands = OpDef::any_number,
-           .attributes = {"backward", "outputs"},
            .type = custom_gradient_type,
            .gradient = custom_gradient_rule,
            .cost = per_element(0)},
           {.kind = OpKind::placeholder, .decompose = leading_operands});
-  ops.add({.name = "gradient_hook",
-           .summary = "Its first operands, whose gradients pass through a block.",
+  ops.add(op::gradient_hook,
+          {.summary = "Its first operands, whose gradients pass through a block.",
            .max_operands = OpDef::any_number,
-           .attributes = {"backward", "follows", "link", "outputs"},
            .type = gradient_hook_type,
            .gradient = gradient_hook_rule,
            .cost = per_element(0)},

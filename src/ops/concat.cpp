@@ -3,8 +3,8 @@
 
 #include "base/dtypes.hpp"
 #include "base/elements.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 #include "ops/slicing.hpp"
 
 namespace gradcut {
@@ -46,8 +46,8 @@ void concat_kernel(KernelCall& call) {
 }
 
 Values concat_gradient(const GradientCall& call) {
-  const auto axis = call.attributes.get<std::int64_t>("axis");
-  const Site site("part_like", call.seeds[0]);
+  const auto axis = attr::get<attr::Axis>(call.attributes).axis;
+
   Values operands = call.inputs;
   operands.insert(operands.begin(), call.seeds[0]);
   Values gradients(call.inputs.size());
@@ -57,7 +57,7 @@ Values concat_gradient(const GradientCall& call) {
     if (call.wanted[i]) {
       gradients[i] = start.is_static() && stop.is_static()
                          ? slice(call.seeds[0], axis, start, stop)
-                         : site.emit(operands, {{"axis", axis}, {"index", i}});
+                         : emit(op::part_like, operands, {.axis = axis, .index = i});
     }
     start = stop;
   }
@@ -66,7 +66,7 @@ Values concat_gradient(const GradientCall& call) {
 
 Types part_type(const OpSignature& in) {
   checked_axis(in);
-  const auto index = in.attributes().get<std::int64_t>("index");
+  const auto index = attr::get<attr::Part>(in.attributes()).index;
   if (index < 0 || static_cast<std::size_t>(index) + 1 >= in.size()) {
     fail("there is no part {} among {}", index, in.size() - 1);
   }
@@ -74,8 +74,7 @@ Types part_type(const OpSignature& in) {
 }
 
 Values decompose_part(const Values& operands, const Attributes& attributes) {
-  const auto axis = attributes.get<std::int64_t>("axis");
-  const auto index = attributes.get<std::int64_t>("index");
+  const auto [axis, index] = attr::get<attr::Part>(attributes);
   Dim start = 0;
   for (std::int64_t i = 0; i < index; ++i) start = start + operands[i + 1].dim(axis);
   return {slice(operands[0], axis, start, start + operands[index + 1].dim(axis))};
@@ -84,8 +83,8 @@ Values decompose_part(const Values& operands, const Attributes& attributes) {
 Values part_gradient(const GradientCall& call) {
   Values parts;
   for (std::size_t i = 1; i < call.inputs.size(); ++i) parts.push_back(zeros_like(call.inputs[i]));
-  parts[call.attributes.get<std::int64_t>("index")] = call.seeds[0];
-  return {concat(parts, call.attributes.get<std::int64_t>("axis"))};
+  parts[attr::get<attr::Part>(call.attributes).index] = call.seeds[0];
+  return {concat(parts, attr::get<attr::Axis>(call.attributes).axis)};
 }
 
 Types slice_update_type(const OpSignature& in) {
@@ -106,35 +105,31 @@ void slice_update_kernel(KernelCall& call) {
 
 Values slice_update_gradient(const GradientCall& call) {
   const Value& g = call.seeds[0];
-  const Site site("slice_update", g);
-  return {call.wanted[0] ? site.emit({g, zeros_like(call.inputs[1])}, call.attributes) : Value(),
-          call.wanted[1] ? site.emit("slice", {g}, call.attributes) : Value()};
+  const auto slice = attr::get<attr::Slice>(call.attributes);
+  return {call.wanted[0] ? emit(op::slice_update, {g, zeros_like(call.inputs[1])}, slice) : Value(),
+          call.wanted[1] ? emit(op::slice, {g}, slice) : Value()};
 }
 
 }  // namespace
 
-void define_assembly(OpList& ops) {
-  ops.add({.name = "concat",
-           .summary = "Joins the operands along an axis.",
-           .max_operands = OpDef::any_number,
-           .attributes = {"axis"},
-           .type = concat_type,
-           .kernel = concat_kernel,
-           .gradient = concat_gradient});
-  ops.add({.name = "part_like",
-           .summary = "The slice of a concat that came from one of the other operands.",
+void define_concat(OpList& ops) {
+  ops.add(op::concat, {.summary = "Joins the operands along an axis.",
+                       .max_operands = OpDef::any_number,
+                       .type = concat_type,
+                       .kernel = concat_kernel,
+                       .gradient = concat_gradient});
+  ops.add(op::part_like,
+          {.summary = "The slice of a concat that came from one of the other operands.",
            .min_operands = 2,
            .max_operands = OpDef::any_number,
-           .attributes = {"axis", "index"},
            .type = part_type,
            .gradient = part_gradient,
            .schema = shape_only_from(1),
            .cost = per_element(0)},
           {.kind = OpKind::placeholder, .decompose = decompose_part});
-  ops.add({.name = "slice_update",
-           .summary = "The first operand with a slice of it replaced by the second.",
+  ops.add(op::slice_update,
+          {.summary = "The first operand with a slice of it replaced by the second.",
            .min_operands = 2,
-           .attributes = {"axis", "range", "step"},
            .type = slice_update_type,
            .kernel = slice_update_kernel,
            .gradient = slice_update_gradient});
@@ -143,16 +138,16 @@ void define_assembly(OpList& ops) {
 }  // namespace ops
 
 Value concat(const std::vector<Value>& parts, std::int64_t axis, std::source_location where) {
-  const ops::Site site("concat", parts, where);
+  const ops::CallSite site("concat", parts, where);
   DType dtype = parts[0].dtype();
   for (const Value& part : parts) dtype = promote(dtype, part.dtype());
   std::vector<Value> operands = parts;
   for (Value& part : operands) part = cast(part, dtype);
-  return site.emit(operands, {{"axis", site.axis(axis, parts[0].rank())}});
+  return site.emit(op::concat, operands, {.axis = site.axis(axis, parts[0].rank())});
 }
 
 Value stack(const std::vector<Value>& parts, std::int64_t axis, std::source_location where) {
-  const ops::Site site("stack", parts, where);
+  const ops::CallSite site("stack", parts, where);
   std::vector<Value> operands = parts;
   for (Value& part : operands) part = unsqueeze(part, {axis});
   return concat(operands, axis);

@@ -10,9 +10,13 @@ namespace {
 
 using ir::Graph;
 
-std::size_t count_of(const Attributes& attributes, std::string_view name) {
-  const auto* count = std::get_if<std::int64_t>(attributes.find(name));
-  return count == nullptr ? 0 : static_cast<std::size_t>(*count);
+std::size_t carry_count(const Attributes& attributes) {
+  return attr::has<attr::Carries>(attributes) ? attr::get<attr::Carries>(attributes).carries : 0;
+}
+
+std::size_t sequence_count(const Attributes& attributes) {
+  return attr::has<attr::Sequences>(attributes) ? attr::get<attr::Sequences>(attributes).sequences
+                                                : 0;
 }
 
 void require_truth(const OpSignature& in) {
@@ -45,8 +49,8 @@ void require_inputs(const OpSignature& in, const Graph& block, std::size_t first
 
 Types cond_type(const OpSignature& in) {
   require_truth(in);
-  const Graph& first = ir::checked_block(in, "then");
-  const Graph& second = ir::checked_block(in, "else");
+  const Graph& first = ir::checked_block(in, attr::then_block);
+  const Graph& second = ir::checked_block(in, attr::else_block);
   if (1 + first.sources.size() + second.sources.size() != in.size())
     fail("its blocks do not take {}", counted(in.size() - 1, "operand"));
   require_inputs(in, first, 1);
@@ -71,7 +75,7 @@ Types cond_type(const OpSignature& in) {
 
 /// The carries, then the further outputs under a first dim of `length`.
 Types loop_type(const OpSignature& in, const Dim& length) {
-  ir::checked_block(in, "body");
+  ir::checked_block(in, attr::body_block);
   const Loop loop(in.attributes());
   const Graph& body = loop.body;
   if (body.sources.size() != in.size() || loop.carries > in.size() ||
@@ -86,7 +90,7 @@ Types loop_type(const OpSignature& in, const Dim& length) {
     if (i >= loop.carries) {
       type.shape.insert(type.shape.begin(), length);
     } else if (!maybe_equal(type, in[i])) {
-      fail("it carries {}, but a turn makes that {}: the type must stay", in.describe(i),
+      fail("it carries {}, but an iteration makes that {}: the type must stay", in.describe(i),
            to_string(type));
     }
     types.push_back(i < loop.carries ? in[i] : type);
@@ -95,9 +99,9 @@ Types loop_type(const OpSignature& in, const Dim& length) {
 }
 
 Dim scan_length(const OpSignature& in) {
-  const auto& given = in.attributes().get<Shape>("length");
-  const std::size_t first = count_of(in.attributes(), "carries");
-  const std::size_t sequences = count_of(in.attributes(), "sequences");
+  const auto& given = attr::get<attr::Scan>(in.attributes()).length;
+  const std::size_t first = carry_count(in.attributes());
+  const std::size_t sequences = sequence_count(in.attributes());
   if (given.size() > 1 || (given.empty() ? sequences == 0 : given[0].is_unknown()))
     fail("it needs a sequence, or a length that is known");
   Dim length = given.empty() ? Dim::unknown() : given[0];
@@ -106,35 +110,37 @@ Dim scan_length(const OpSignature& in) {
     const Shape& shape = in[first + i].shape;
     if (shape.empty()) continue;
     if (!maybe_equal(shape[0], length))
-      fail("it has {} turns, but the sequence {} has {} items", to_string(length),
+      fail("it has {} iterations, but the sequence {} has {} items", to_string(length),
            in.describe(first + i), to_string(shape[0]));
     if (length.is_unknown() || shape[0].is_static()) length = shape[0];
   }
   return length;
 }
 
-void require_counts(const OpSignature& in, std::initializer_list<std::string_view> names) {
-  for (const std::string_view name : names) {
-    if (const auto count = in.attributes().get<std::int64_t>(name); count < 0)
-      fail("its {} cannot be {}", name, count);
-  }
+void require_count(std::string_view what, std::int64_t count) {
+  if (count < 0) fail("its {} cannot be {}", what, count);
 }
 
 Types scan_type(const OpSignature& in) {
-  require_counts(in, {"carries", "sequences"});
-  in.attributes().get<bool>("reverse");
+  const auto scan = attr::get<attr::Scan>(in.attributes());
+  require_count("carries", scan.carries);
+  require_count("sequences", scan.sequences);
   return loop_type(in, scan_length(in));
 }
 
 Types while_type(const OpSignature& in) {
-  require_counts(in, {"carries", "limit"});
+  const auto loop = attr::get<attr::While>(in.attributes());
+  require_count("carries", loop.carries);
+  require_count("limit", loop.limit);
   require_truth(in);
-  if (count_of(in.attributes(), "carries") == 0) fail("it must carry its condition");
+  if (carry_count(in.attributes()) == 0) fail("it must carry its condition");
   return loop_type(in, 0);
 }
 
 Types unwind_type(const OpSignature& in) {
-  require_counts(in, {"carries", "sequences"});
+  const auto unwind = attr::get<attr::Unwind>(in.attributes());
+  require_count("carries", unwind.carries);
+  require_count("sequences", unwind.sequences);
   Types types = loop_type(in, 0);
   const Loop loop(in.attributes());
   if (loop.sequences == 0 || types.size() != loop.carries)
@@ -150,7 +156,7 @@ double block_flops(const Attributes& attributes, std::string_view name) {
 }
 
 double open_loop_cost(const OpSignature& in) {
-  return ir::assumed_dim * block_flops(in.attributes(), "body");
+  return ir::assumed_dim * block_flops(in.attributes(), attr::body_block);
 }
 
 Schema block_schema(const Attributes& attributes, std::size_t /*operands*/) {
@@ -170,31 +176,31 @@ Schema block_schema(const Attributes& attributes, std::size_t /*operands*/) {
 }  // namespace
 
 Loop::Loop(const Attributes& attributes)
-    : body(ir::block_of(attributes, "body")),
-      carries(count_of(attributes, "carries")),
-      sequences(count_of(attributes, "sequences")) {}
+    : body(ir::block_of(attributes, attr::body_block)),
+      carries(carry_count(attributes)),
+      sequences(sequence_count(attributes)) {}
 
 std::size_t first_block_operand(const Attributes& attributes, std::string_view block) {
-  if (block == "body") return 0;
-  return block == "then" ? 1 : 1 + ir::block_of(attributes, "then").sources.size();
+  if (block == attr::body_block) return 0;
+  return block == attr::then_block ? 1
+                                   : 1 + ir::block_of(attributes, attr::then_block).sources.size();
 }
 
 Types block_input_types(const Graph& graph, const ir::Node& node, std::string_view block) {
   const std::size_t first = first_block_operand(node.attributes, block);
-  const std::size_t carries = count_of(node.attributes, "carries");
+  const std::size_t carries = carry_count(node.attributes);
   Types types;
   for (std::size_t i = 0; i < ir::block_of(node.attributes, block).sources.size(); ++i) {
     const Type& type = graph.type(node.inputs[first + i]);
-    types.push_back(i >= carries && i - carries < count_of(node.attributes, "sequences")
-                        ? item_of(type)
-                        : type);
+    types.push_back(i >= carries && i - carries < sequence_count(node.attributes) ? item_of(type)
+                                                                                  : type);
   }
   return types;
 }
 
 bool is_stack(const Graph& graph, ir::ValueId id) {
   const ir::Node* node = graph.producer(id);
-  return node != nullptr && node->is("while") &&
+  return node != nullptr && node->is(op::while_loop) &&
          std::ranges::count(std::span(node->outputs).subspan(Loop(node->attributes).carries), id) >
              0;
 }
@@ -206,38 +212,35 @@ Values joined(std::initializer_list<Values> lists) {
 }
 
 void define_control(OpList& ops) {
-  const auto add = [&](OpDef def) {
+  const auto add = [&](const auto& op, OpDef def) {
     def.max_operands = OpDef::any_number;
     def.schema = block_schema;
-    ops.add(std::move(def), {.kind = OpKind::control,
-                             .trim = trim_blocks,
-                             .takes_absent_seeds = true,
-                             .can_fail = true});
+    ops.add(op, std::move(def),
+            {.kind = OpKind::control,
+             .trim = trim_blocks,
+             .takes_absent_seeds = true,
+             .can_fail = true});
   };
-  add({.name = "cond",
-       .summary = "Runs one of two blocks.",
-       .attributes = {"else", "then"},
-       .type = cond_type,
-       .cost = [](const OpSignature& in) {
-         return std::max(block_flops(in.attributes(), "then"),
-                         block_flops(in.attributes(), "else"));
+  add(op::cond,
+      {.summary = "Runs one of two blocks.", .type = cond_type, .cost = [](const OpSignature& in) {
+         return std::max(block_flops(in.attributes(), attr::then_block),
+                         block_flops(in.attributes(), attr::else_block));
        }});
-  add({.name = "scan",
-       .summary = "Runs a block for each item of its sequences, and stacks the further outputs.",
+  add(op::scan,
+      {.summary = "Runs a block for each item of its sequences, and stacks the further outputs.",
        .min_operands = 0,
-       .attributes = {"body", "carries", "length", "reverse", "sequences"},
        .type = scan_type,
        .cost = [](const OpSignature& in) {
-         return ir::estimated_size(scan_length(in)) * block_flops(in.attributes(), "body");
+         return ir::estimated_size(scan_length(in)) *
+                block_flops(in.attributes(), attr::body_block);
        }});
-  add({.name = "while",
-       .summary = "Runs a block while its first carry is true, and pushes the further outputs.",
-       .attributes = {"body", "carries", "limit"},
+  add(op::while_loop,
+      {.summary = "Runs a block while its first carry is true, and pushes the further outputs.",
        .type = while_type,
        .cost = open_loop_cost});
-  add({.name = "unwind",
-       .summary = "Runs a block for each turn that a `while` pushed, from the last to the first.",
-       .attributes = {"body", "carries", "sequences"},
+  add(op::unwind,
+      {.summary =
+           "Runs a block for each iteration that a `while` pushed, from the last to the first.",
        .type = unwind_type,
        .cost = open_loop_cost});
 }

@@ -5,7 +5,7 @@
 // A loop takes its carries, its sequences and its captures. Its block `body` takes the same, with
 // one item of each sequence, and returns the next carries and one item of each further output.
 // - `scan` takes items along the first dim, and stacks its outputs along a first dim.
-// - `while` has no sequences, and turns while its first carry is true. Its further outputs are
+// - `while` has no sequences, and iterates while its first carry is true. Its further outputs are
 //   stacks, which live in the scope. A stack of T[...] has the type T[0,...], and so no bytes.
 // - `unwind` takes its items from stacks, from the last to the first.
 #pragma once
@@ -34,8 +34,13 @@ bool is_stack(const ir::Graph& graph, ir::ValueId id);
 /// An op's `trim`.
 bool trim_blocks(ir::Graph& graph, ir::Node& node, const std::vector<bool>& needed);
 /// Emits an op that runs blocks, without the operands that they do not need.
-Values emit_trimmed(ir::Graph& graph, std::string_view op, const Values& operands,
+Values emit_trimmed(ir::Graph& graph, const ir::OpRecord& op, const Values& operands,
                     Attributes attributes);
+template <class Struct>
+Values emit_trimmed(ir::Graph& graph, const ir::BuiltinOp<Struct>& op, const Values& operands,
+                    const std::type_identity_t<Struct>& attributes) {
+  return emit_trimmed(graph, ir::record_of(op), operands, attr::store(attributes));
+}
 
 /// The values of several lists, in order.
 Values joined(std::initializer_list<Values> lists);

@@ -49,7 +49,7 @@ void keep_only(std::vector<T>& items, const Flags& kept, std::size_t first = 0) 
 }
 
 /// Cuts one block of a node down to these results and uses of its inputs, with the node's operands.
-bool trim_block(Node& node, const std::string& name, const Flags& results,
+bool trim_block(Node& node, std::string_view name, const Flags& results,
                 const std::vector<Use>& uses) {
   const auto role_for = [](Use use) {
     return use == Use::shape ? ir::Source::Role::shape : ir::Source::Role::input;
@@ -74,14 +74,14 @@ bool trim_block(Node& node, const std::string& name, const Flags& results,
     if (inputs.back()) block.attach(std::move(source));
   }
   keep_only(node.inputs, inputs, first_block_operand(node.attributes, name));
-  node.attributes.set(name, Block(std::move(program)));
+  node.attributes.set(std::string(name), Block(std::move(program)));
   return true;
 }
 
-/// Adds to `results` the carries that the others need, turn after turn.
+/// Adds to `results` the carries that the others need, iteration after iteration.
 bool trim_loop(const Graph& graph, Node& node, Flags& results) {
   const Loop loop(node.attributes);
-  if (node.is("while")) results[0] = true;
+  if (node.is(op::while_loop)) results[0] = true;
   std::vector<Use> uses;
   for (bool grew = true; std::exchange(grew, false);) {
     uses = input_uses(loop.body, results);
@@ -94,25 +94,25 @@ bool trim_loop(const Graph& graph, Node& node, Flags& results) {
   const std::span sequences = std::span(uses).subspan(loop.carries, loop.sequences);
   std::ranges::replace(sequences, Use::shape, Use::elements);
   if (!sequences.empty() && std::ranges::count(sequences, Use::elements) == 0) {
-    // Something has to give the number of turns.
+    // Something has to give the number of iterations.
     const Dim length = graph.type(node.inputs[loop.carries]).shape[0];
-    if (node.is("scan") && !length.is_unknown()) {
-      node.attributes.set("length", Shape{length});
+    if (node.is(op::scan) && !length.is_unknown()) {
+      attr::set(node.attributes, attr::Length{Shape{length}});
     } else {
       sequences[0] = Use::elements;
     }
   }
-  if (!trim_block(node, "body", results, uses)) return false;
-  node.attributes.set("carries",
-                      std::ranges::count(std::span(uses).first(loop.carries), Use::elements));
-  if (!node.is("while"))
-    node.attributes.set("sequences", std::ranges::count(sequences, Use::elements));
+  if (!trim_block(node, attr::body_block, results, uses)) return false;
+  attr::set(node.attributes,
+            attr::Carries{std::ranges::count(std::span(uses).first(loop.carries), Use::elements)});
+  if (!node.is(op::while_loop))
+    attr::set(node.attributes, attr::Sequences{std::ranges::count(sequences, Use::elements)});
   return true;
 }
 
 bool trim_branches(Node& node, const Flags& results) {
   bool trimmed = false;
-  for (const char* name : {"else", "then"})
+  for (const std::string_view name : {attr::else_block, attr::then_block})
     trimmed |=
         trim_block(node, name, results, input_uses(ir::block_of(node.attributes, name), results));
   return trimmed;
@@ -122,7 +122,7 @@ bool trim_branches(Node& node, const Flags& results) {
 
 bool trim_blocks(Graph& graph, Node& node, const Flags& needed) {
   Flags kept = needed;
-  if (!(node.is("cond") ? trim_branches(node, kept) : trim_loop(graph, node, kept))) return false;
+  if (!(node.is(op::cond) ? trim_branches(node, kept) : trim_loop(graph, node, kept))) return false;
   for (std::size_t i = 0; i < kept.size(); ++i) {
     if (!kept[i]) graph.values[node.outputs[i]].node = ir::none;
   }
@@ -134,12 +134,11 @@ bool trim_blocks(Graph& graph, Node& node, const Flags& needed) {
   return true;
 }
 
-Values emit_trimmed(Graph& graph, std::string_view op, const Values& operands,
+Values emit_trimmed(Graph& graph, const ir::OpRecord& op, const Values& operands,
                     Attributes attributes) {
   const std::vector<ir::ValueId> ids = graph.ids(operands);
   for (const ir::ValueId id : ids) graph.require_defined(id);
-  const std::vector<ir::ValueId> outputs =
-      graph.emit(ir::find_record(op), ids, std::move(attributes));
+  const std::vector<ir::ValueId> outputs = graph.emit(op, ids, std::move(attributes));
   trim_blocks(graph, graph.nodes.back(), Flags(outputs.size(), true));
   return graph.handles(outputs);
 }

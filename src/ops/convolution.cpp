@@ -25,7 +25,7 @@ Shape result_shape(const Attributes& attributes, const Shape& image, const Shape
   window.check(image.size());
   if (weights.size() != image.size())
     fail("the image has {} dims, but the weights have {}", image.size(), weights.size());
-  const auto given = attributes.get<std::int64_t>("groups");
+  const auto given = attr::get<attr::Conv>(attributes).groups;
   const Dim groups = given == 0 ? image.back() : Dim(given);
   const Dim& outputs = weights.back();
   if (given < 0 || !maybe_equal(weights.end()[-2] * groups, image.back()) ||
@@ -104,28 +104,29 @@ template <Gives gives>
 Values conv_gradient(const GradientCall& call) {
   const auto [image, weights, result] =
       in_order(gives, call.inputs[0], call.inputs[1], call.seeds[0]);
-  const Site site("conv", call.seeds[0]);
-  Attributes attributes = call.attributes;
-  attributes.erase("shape");
+  const CallSite site("conv", call.seeds[0]);
+  const auto attributes = attr::get<attr::Conv>(call.attributes);
   Values gradients(2);
   if (call.wanted[1]) {
-    gradients[1] = gives == Gives::weights
-                       ? site.emit({image, weights}, attributes)
-                       : site.emit_shaped("conv_weights", {image, result}, weights, attributes);
+    gradients[1] = gives == Gives::weights ? site.emit(op::conv, {image, weights}, attributes)
+                                           : site.emit_like(op::conv_weights_like, {image, result},
+                                                            weights, attributes);
   }
   if (call.wanted[0]) {
     gradients[0] = gives == Gives::image
-                       ? site.emit({image, weights}, attributes)
-                       : site.emit_shaped("conv_image", {result, weights}, image, attributes);
+                       ? site.emit(op::conv, {image, weights}, attributes)
+                       : site.emit_like(op::conv_image_like, {result, weights}, image, attributes);
   }
   return gradients;
 }
 
 template <Gives gives>
 double conv_cost(const OpSignature& in) {
-  const Shape* given = std::get_if<Shape>(in.attributes().find("shape"));
+  const bool has_shape = attr::has<attr::ResultShape>(in.attributes());
   const Shape& weights =
-      gives != Gives::weights ? in[1].shape : (given != nullptr ? *given : in[2].shape);
+      gives != Gives::weights
+          ? in[1].shape
+          : (has_shape ? attr::get<attr::ResultShape>(in.attributes()).shape : in[2].shape);
   const Shape result = gives == Gives::result ? conv_type<gives>(in)[0].shape
                                               : in[gives == Gives::image ? 0 : 1].shape;
   return 2 * ir::estimated_count(weights) *
@@ -133,20 +134,16 @@ double conv_cost(const OpSignature& in) {
 }
 
 template <Gives gives>
-OpDef conv_def(const char* name, const char* summary) {
-  OpDef def{.name = name,
-            .summary = summary,
-            .min_operands = 2,
-            .attributes = {"dilation", "groups", "padding", "stride"},
-            .type = conv_type<gives>,
-            .kernel = conv_kernel<gives>,
-            .gradient = conv_gradient<gives>,
-            .cost = conv_cost<gives>,
-            .workspace = [](const OpSignature& in) {
-              return byte_count({f64, conv_type<gives>(in)[0].shape});
-            }};
-  if (gives != Gives::result) def.attributes.emplace_back("shape");
-  return def;
+OpDef conv_def(const char* summary) {
+  return {.summary = summary,
+          .min_operands = 2,
+          .type = conv_type<gives>,
+          .kernel = conv_kernel<gives>,
+          .gradient = conv_gradient<gives>,
+          .cost = conv_cost<gives>,
+          .workspace = [](const OpSignature& in) {
+            return byte_count({f64, conv_type<gives>(in)[0].shape});
+          }};
 }
 
 Shape transposed_shape(const Attributes& attributes, const Shape& result, const Shape& weights) {
@@ -158,22 +155,23 @@ Shape transposed_shape(const Attributes& attributes, const Shape& result, const 
   Shape image = result;
   for (std::size_t d = 0; d + 2 < image.size(); ++d)
     image[d + 1] = window.length_for(d, result[d + 1], weights[d]);
-  image.back() = weights.end()[-2] * attributes.get<std::int64_t>("groups");
+  image.back() = weights.end()[-2] * attr::get<attr::Conv>(attributes).groups;
   return image;
 }
 
-Values decompose_transposed(const Values& operands, Attributes attributes) {
-  attributes.set("shape", transposed_shape(attributes, operands[0].shape(), operands[1].shape()));
-  return {Site("conv_image", operands[0]).emit(operands, std::move(attributes))};
+Values decompose_transposed(const Values& operands, const Attributes& attributes) {
+  const auto [dilation, groups, padding, stride] = attr::get<attr::Conv>(attributes);
+  const Shape image = transposed_shape(attributes, operands[0].shape(), operands[1].shape());
+  return {emit(op::conv_image, operands, {dilation, groups, padding, stride, image})};
 }
 
-Value convolve(std::string_view op, const Operand& x, const Value& weight, const Value& bias,
-               const ConvOptions& options) {
+Value convolve(const ir::BuiltinOp<attr::Conv>& op, const Operand& x, const Value& weight,
+               const Value& bias, const ConvOptions& options) {
   const Operand second(weight);
-  const Site site(op, {&x, &second});
+  const CallSite site(op, {&x, &second});
   const DType dtype = site.common_dtype(x, second);
   const Value image = site.value(x, dtype);
-  const bool is_transposed = op != "conv";
+  const bool is_transposed = ir::OpId(op) != op::conv;
   Ints padding = padding_for(site, image, options.padding);
   const Ints extra = per_spatial_dim(site, image, options.output_padding, "output padding");
   for (std::size_t d = 0; d < extra.size(); ++d) {
@@ -193,12 +191,11 @@ Value convolve(std::string_view op, const Operand& x, const Value& weight, const
   Ints order = site.axes({}, weight.rank());
   std::swap(order[0], order[1]);
   std::rotate(order.begin(), order.begin() + 2, order.end());
-  Value result =
-      site.emit({channels_last(image), permute(cast(weight, dtype), order)},
-                {{"dilation", per_spatial_dim(site, image, options.dilation, "dilation")},
-                 {"groups", options.groups},
-                 {"padding", padding},
-                 {"stride", per_spatial_dim(site, image, options.stride, "stride")}});
+  Value result = site.emit(op, {channels_last(image), permute(cast(weight, dtype), order)},
+                           {.dilation = per_spatial_dim(site, image, options.dilation, "dilation"),
+                            .groups = options.groups,
+                            .padding = padding,
+                            .stride = per_spatial_dim(site, image, options.stride, "stride")});
   if (bias.defined()) {
     if (!maybe_equal(bias.shape(), Shape{result.dim(-1)}))
       site.refuse("the bias {} must have {} elements", describe(bias), to_string(result.dim(-1)));
@@ -210,19 +207,20 @@ Value convolve(std::string_view op, const Operand& x, const Value& weight, const
 }  // namespace
 
 void define_convolution(OpList& ops) {
-  ops.add(conv_def<Gives::result>(
-      "conv",
-      "Convolves an image with weights, channels last. 0 groups means one for each channel."));
-  ops.add_shaped(conv_def<Gives::image>("conv_image",
-                                        "The gradient of conv's image, from its seed and weights."),
+  ops.add(
+      op::conv,
+      conv_def<Gives::result>(
+          "Convolves an image with weights, channels last. 0 groups means one for each channel."));
+  ops.add_shaped(op::conv_image, op::conv_image_like,
+                 conv_def<Gives::image>("The gradient of conv's image, from its seed and weights."),
                  {}, first_dtype);
-  ops.add_shaped(conv_def<Gives::weights>(
-                     "conv_weights", "The gradient of conv's weights, from its image and seed."),
-                 {}, first_dtype);
-  ops.add({.name = "conv_transpose",
-           .summary = "`conv_image` with the smallest image that fits.",
+  ops.add_shaped(
+      op::conv_weights, op::conv_weights_like,
+      conv_def<Gives::weights>("The gradient of conv's weights, from its image and seed."), {},
+      first_dtype);
+  ops.add(op::conv_transpose,
+          {.summary = "`conv_image` with the smallest image that fits.",
            .min_operands = 2,
-           .attributes = {"dilation", "groups", "padding", "stride"},
            .type = [](const OpSignature& in) -> Types {
              return {{in[0].dtype, transposed_shape(in.attributes(), in[0].shape, in[1].shape)}};
            },
@@ -234,12 +232,12 @@ void define_convolution(OpList& ops) {
 }  // namespace ops
 
 Value conv(const Operand& x, const Value& weight, const Value& bias, const ConvOptions& options) {
-  return ops::convolve("conv", x, weight, bias, options);
+  return ops::convolve(op::conv, x, weight, bias, options);
 }
 
 Value conv_transpose(const Operand& x, const Value& weight, const Value& bias,
                      const ConvOptions& options) {
-  return ops::convolve("conv_transpose", x, weight, bias, options);
+  return ops::convolve(op::conv_transpose, x, weight, bias, options);
 }
 
 }  // namespace gradcut

@@ -2,35 +2,38 @@
 
 #include <algorithm>
 
-#include "ops/op_builder.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::ops {
 
-void OpList::add(OpDef def, ir::OpTraits traits) {
-  records.push_back({std::move(def), std::move(traits)});
+void OpList::append(ir::OpId id, std::span<const std::string_view> attributes,
+                    void (*check_attributes)(const Attributes&), OpDef def, ir::OpTraits traits) {
+  def.name = id.name();
+  def.attributes = {attributes.begin(), attributes.end()};
+  records.push_back({std::move(def), std::move(traits), id, check_attributes});
 }
 
-void OpList::add_shaped(OpDef def, ir::OpTraits traits, DType (*dtype)(const OpSignature&)) {
-  OpDef twin{.name = def.name + "_like",
-             .summary = "`" + def.name + "` with the shape of the last operand.",
-             .min_operands = def.min_operands + 1,
-             .attributes = def.attributes,
-             .type = [dtype](const OpSignature& in) -> Types {
-               return {{dtype(in), in[in.size() - 1].shape}};
-             },
-             .gradient = def.gradient,
-             .stops_gradient = def.stops_gradient,
-             .schema = shape_only_from(def.min_operands),
-             .cost = def.cost ? def.cost : per_element(0)};
-  std::erase(twin.attributes, "shape");
-  const auto decompose = [name = def.name](Values operands, Attributes attributes) -> Values {
+OpDef OpList::like_def(ir::OpId shaped, const OpDef& def, DType (*dtype)(const OpSignature&)) {
+  return {.summary = fmt::format("`{}` with the shape of the last operand.", shaped.name()),
+          .min_operands = def.min_operands + 1,
+          .type = [dtype](const OpSignature& in) -> Types {
+            return {{dtype(in), in[in.size() - 1].shape}};
+          },
+          .gradient = def.gradient,
+          .stops_gradient = def.stops_gradient,
+          .schema = shape_only_from(def.min_operands),
+          .cost = def.cost ? def.cost : per_element(0)};
+}
+
+ir::OpTraits OpList::like_traits(ir::OpId shaped) {
+  const auto decompose = [shaped](Values operands, Attributes attributes) {
     const Value like = operands.back();
     operands.pop_back();
-    attributes.set("shape", like.shape());
-    return {Site(name, like).emit(operands, std::move(attributes))};
+    attr::set(attributes, attr::ResultShape{like.shape()});
+    return CallSite(shaped, like)
+        .emit_record(ir::record_of(shaped), operands, std::move(attributes));
   };
-  add(std::move(def), std::move(traits));
-  add(std::move(twin), {.kind = OpKind::placeholder, .decompose = decompose});
+  return {.kind = OpKind::placeholder, .decompose = decompose, .shaped_form = shaped};
 }
 
 void require_dtype(const OpSignature& in, std::size_t operand, Accepts accepts) {
@@ -72,13 +75,13 @@ Shape broadcast_operands(const OpSignature& in) {
 }
 
 std::size_t checked_axis(const OpSignature& in) {
-  const std::int64_t axis = in.attributes().get<std::int64_t>("axis");
+  const std::int64_t axis = attr::get<attr::Axis>(in.attributes()).axis;
   if (axis < 0 || axis >= std::ssize(in[0].shape)) fail("{} has no axis {}", in.describe(0), axis);
   return static_cast<std::size_t>(axis);
 }
 
 const Ints& checked_axes(const OpSignature& in, std::size_t rank) {
-  const Ints& axes = in.attributes().get<Ints>("axes");
+  const Ints& axes = attr::get<attr::Axes>(in.attributes()).axes;
   std::int64_t previous = -1;
   for (const std::int64_t axis : axes) {
     if (axis <= previous || axis >= static_cast<std::int64_t>(rank)) {
@@ -90,7 +93,7 @@ const Ints& checked_axes(const OpSignature& in, std::size_t rank) {
 }
 
 const Shape& checked_shape(const OpSignature& in) {
-  const auto& shape = in.attributes().get<Shape>("shape");
+  const auto& shape = attr::get<attr::ResultShape>(in.attributes()).shape;
   if (std::ranges::any_of(shape, &Dim::is_unknown)) {
     fail("the shape {} has an unknown dim: name it, or use the op's _like form", to_string(shape));
   }

@@ -17,12 +17,29 @@ using Types = std::vector<Type>;
 
 class OpList {
  public:
-  void add(OpDef def, ir::OpTraits traits = {});
-  /// Adds an op whose attribute `shape` is its result's shape, and its twin `<name>_like`, which
-  /// takes that shape from one more operand. `dtype` gives the twin's dtype.
-  void add_shaped(OpDef def, ir::OpTraits traits, DType (*dtype)(const OpSignature&));
+  /// The constant gives the op its name and its attributes.
+  template <class Struct>
+  void add(const ir::BuiltinOp<Struct>& op, OpDef def, ir::OpTraits traits = {}) {
+    append(
+        op, Struct::names, [](const Attributes& given) { attr::get<Struct>(given); },
+        std::move(def), std::move(traits));
+  }
+  /// Adds an op whose attribute `shape` is its result's shape, and the op `like`, which takes that
+  /// shape from one more operand. `dtype` gives the dtype of the latter's result.
+  template <class Struct, class LikeStruct>
+  void add_shaped(const ir::BuiltinOp<Struct>& op, const ir::BuiltinOp<LikeStruct>& like, OpDef def,
+                  ir::OpTraits traits, DType (*dtype)(const OpSignature&)) {
+    add(like, like_def(op, def, dtype), like_traits(op));
+    add(op, std::move(def), std::move(traits));
+  }
 
   std::vector<ir::OpRecord> records;
+
+ private:
+  void append(ir::OpId id, std::span<const std::string_view> attributes,
+              void (*check_attributes)(const Attributes&), OpDef def, ir::OpTraits traits);
+  static OpDef like_def(ir::OpId shaped, const OpDef& def, DType (*dtype)(const OpSignature&));
+  static ir::OpTraits like_traits(ir::OpId shaped);
 };
 
 void define_unary(OpList& ops);
@@ -31,7 +48,7 @@ void define_selection(OpList& ops);
 void define_structure(OpList& ops);
 void define_blocks(OpList& ops);
 void define_views(OpList& ops);
-void define_assembly(OpList& ops);
+void define_concat(OpList& ops);
 void define_reductions(OpList& ops);
 void define_products(OpList& ops);
 void define_matmul(OpList& ops);
@@ -65,7 +82,7 @@ const Ints& checked_axes(const OpSignature& in, std::size_t rank);
 const Shape& checked_shape(const OpSignature& in);
 
 inline std::size_t axis_of(const Attributes& attributes) {
-  return static_cast<std::size_t>(attributes.get<std::int64_t>("axis"));
+  return static_cast<std::size_t>(attr::get<attr::Axis>(attributes).axis);
 }
 inline DType first_dtype(const OpSignature& in) { return in[0].dtype; }
 inline Types same_as_first(const OpSignature& in) { return {in[0]}; }

@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {
@@ -60,7 +60,7 @@ Labels ellipsis_labels(std::size_t dims) {
 
 class Einsum {
  public:
-  Einsum(const ops::Site& site, std::string_view equation) : site_(site), equation_(equation) {
+  Einsum(const ops::CallSite& site, std::string_view equation) : site_(site), equation_(equation) {
     std::erase(equation_, ' ');
   }
 
@@ -200,7 +200,7 @@ class Einsum {
     return {reshape_like(result, a.arranged(all) * b.arranged(all)), all};
   }
 
-  const ops::Site& site_;
+  const ops::CallSite& site_;
   std::string equation_;
   std::size_t ellipsis_dims_ = 0;
 };
@@ -208,7 +208,7 @@ class Einsum {
 }  // namespace
 
 Value einsum(std::string_view equation, const Values& operands, std::source_location where) {
-  const ops::Site site("einsum", operands, where);
+  const ops::CallSite site("einsum", operands, where);
   return Einsum(site, equation).run(operands);
 }
 

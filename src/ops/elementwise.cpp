@@ -17,8 +17,9 @@ void map_elements(const KernelCall& call, Wide (*function)(Wide, Wide)) {
 
 }  // namespace
 
-void add_elementwise(OpList& ops, Elementwise op, Accepts accepts, ScalarFunction function) {
-  const auto type = [accepts, gives_boolean = op.gives_boolean](const OpSignature& in) -> Types {
+void add_elementwise(OpList& ops, const ir::BuiltinOp<>& op, Elementwise def, Accepts accepts,
+                     ScalarFunction function) {
+  const auto type = [accepts, gives_boolean = def.gives_boolean](const OpSignature& in) -> Types {
     require_same_dtype(in, 0, in.size() - 1);
     require_dtype(in, 0, accepts);
     return {{gives_boolean ? boolean : in[0].dtype, broadcast_operands(in)}};
@@ -26,20 +27,24 @@ void add_elementwise(OpList& ops, Elementwise op, Accepts accepts, ScalarFunctio
   const auto kernel = [function](KernelCall& call) {
     function.for_dtype(call.inputs[0].dtype, [&](auto chosen) { map_elements(call, chosen); });
   };
-  const auto cost = [flops = op.flops](const OpSignature& in) {
+  const auto cost = [flops = def.flops](const OpSignature& in) {
     return flops * ir::estimated_count(broadcast_operands(in));
   };
-  const bool stops_gradient = !op.gradient;
-  ops.add(
-      {.name = std::move(op.name),
-       .summary = std::move(op.summary),
-       .min_operands = op.operands,
-       .type = type,
-       .kernel = kernel,
-       .gradient = std::move(op.gradient),
-       .stops_gradient = stops_gradient,
-       .cost = cost},
-      {.kind = OpKind::elementwise, .decompose = std::move(op.decompose), .can_fail = op.can_fail});
+  const bool stops_gradient = !def.gradient;
+  ops.add(op,
+          {.summary = std::move(def.summary),
+           .min_operands = def.operands,
+           .type = type,
+           .kernel = kernel,
+           .gradient = std::move(def.gradient),
+           .stops_gradient = stops_gradient,
+           .cost = cost},
+          {.kind = OpKind::elementwise,
+           .decompose = std::move(def.decompose),
+           .can_fail = def.can_fail,
+           .scalar = function.real,
+           .c_function = def.c_function,
+           .onnx_operator = def.onnx_operator});
 }
 
 }  // namespace gradcut::ops

@@ -60,7 +60,6 @@ auto wrapping(T number) {
 }
 
 struct Elementwise {
-  std::string name;
   std::string summary;
   std::size_t operands;
   double flops;
@@ -68,15 +67,18 @@ struct Elementwise {
   decltype(OpDef::gradient) gradient = {};
   bool gives_boolean = false;
   bool can_fail = false;
-  /// For export, where ONNX has no such operator.
+  /// The exporter uses it where ONNX has no such operator.
   decltype(ir::OpTraits::decompose) decompose = {};
+  std::string_view c_function = {};
+  std::string_view onnx_operator = {};
 };
 
-void add_elementwise(OpList& ops, Elementwise op, Accepts accepts, ScalarFunction function);
+void add_elementwise(OpList& ops, const ir::BuiltinOp<>& op, Elementwise def, Accepts accepts,
+                     ScalarFunction function);
 
 template <Accepts accepts, class Lambda>
-void add_elementwise(OpList& ops, Elementwise op, Lambda lambda) {
-  add_elementwise(ops, std::move(op), accepts, scalar_function<accepts>(lambda));
+void add_elementwise(OpList& ops, const ir::BuiltinOp<>& op, Elementwise def, Lambda lambda) {
+  add_elementwise(ops, op, std::move(def), accepts, scalar_function<accepts>(lambda));
 }
 
 inline Values zero_gradient(const GradientCall& /*call*/) { return {}; }

@@ -13,7 +13,7 @@ namespace {
 
 bool is_foldable(const ir::Graph& graph, const ir::Node& node) {
   const ir::OpRecord& op = *node.op;
-  if (op.custom || op.name == "broadcast" || (!op.kernel && !op.view)) return false;
+  if (op.custom || node.is(op::broadcast) || (!op.kernel && !op.view)) return false;
   double allowance = 1 << 16;
   for (const ir::ValueId input : node.inputs) {
     if (graph.constant(input) == nullptr) return false;

@@ -1,4 +1,4 @@
-// Division that rounds toward minus infinity, as in Python.
+// Partition that rounds toward minus infinity, as in Python.
 #pragma once
 
 #include <cmath>

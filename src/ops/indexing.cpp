@@ -3,11 +3,11 @@
 
 #include <cmath>
 #include "ir/cost.hpp"
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
 #include "ops/positions.hpp"
 #include "ops/products.hpp"
 #include "ops/reduce.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -73,15 +73,10 @@ void read_kernel(KernelCall& call) {
                        });
 }
 
-constexpr std::array<std::string_view, 5> combine_names{"replace", "add", "multiply", "max", "min"};
-
+/// `index_add` has no such attribute, and adds.
 Combine combine_of(const Attributes& attributes) {
-  if (attributes.find("combine") == nullptr) return Combine::add;
-  const auto& name = attributes.get<std::string>("combine");
-  for (std::size_t i = 0; i < combine_names.size(); ++i) {
-    if (combine_names[i] == name) return static_cast<Combine>(i);
-  }
-  fail("cannot combine by {}: choose replace, add, multiply, max or min", printable(name));
+  return attr::has<attr::Scatter>(attributes) ? attr::get<attr::Scatter>(attributes).combine
+                                              : Combine::add;
 }
 
 template <Picks picks>
@@ -123,7 +118,7 @@ void write_kernel(KernelCall& call) {
 std::size_t wide_table_bytes(const OpSignature& in) { return byte_count({f64, in[0].shape}); }
 
 std::int64_t signed_axis(const GradientCall& call) {
-  return call.attributes.get<std::int64_t>("axis");
+  return attr::get<attr::Axis>(call.attributes).axis;
 }
 
 /// Every element of the result is a product of one element of the table and some updates.
@@ -138,10 +133,8 @@ Values multiply_gradient(const GradientCall& call) {
   const Value others =
       product_of_others(concat(factors, 0), concat({flatten(places), flatten(pick(places))}, 0));
   const auto part = [&](std::int64_t index, const Value& like) {
-    const Site site("part_like", others);
     return reshape_like(
-        site.emit({others, factors[0], factors[1]}, {{"axis", std::int64_t{0}}, {"index", index}}),
-        like);
+        emit(op::part_like, {others, factors[0], factors[1]}, {.axis = 0, .index = index}), like);
   };
   return {call.seeds[0] * part(0, table), {}, pick(call.seeds[0]) * part(1, updates)};
 }
@@ -177,35 +170,34 @@ Values scatter_gradient(const GradientCall& call) {
           where(take_along_axis(last, indices, axis) == order, picked, 0)};
 }
 
-Value read(std::string_view op, const Operand& x, const Operand& indices, std::int64_t axis) {
-  const Site site(op, {&x, &indices});
+Value read(const ir::BuiltinOp<attr::Axis>& op, const Operand& x, const Operand& indices,
+           std::int64_t axis) {
+  const CallSite site(op, {&x, &indices});
   const Value table = site.value(x);
-  return site.emit({table, site.value(indices)}, {{"axis", site.axis(axis, table.rank())}});
+  return site.emit(op, {table, site.value(indices)}, {.axis = site.axis(axis, table.rank())});
 }
 
 }  // namespace
 
 void define_indexing(OpList& ops) {
-  ops.add({.name = "gather",
-           .summary = "The slices along an axis that the indices name.",
-           .min_operands = 2,
-           .attributes = {"axis"},
-           .type = read_type<Picks::slices>,
-           .kernel = read_kernel<Picks::slices>,
-           .gradient = [](const GradientCall& call) -> Values {
-             const Site site("index_add", call.seeds[0]);
-             return {site.emit({zeros_like(call.inputs[0]), call.inputs[1], call.seeds[0]},
-                               call.attributes)};
-           },
-           .cost =
-               [](const OpSignature& in) {
-                 return ir::estimated_count(read_type<Picks::slices>(in)[0].shape);
-               }},
-          {.can_fail = true});
-  ops.add({.name = "index_add",
-           .summary = "Adds the third operand to the slices of the first that `gather` would pick.",
+  ops.add(
+      op::gather,
+      {.summary = "The slices along an axis that the indices name.",
+       .min_operands = 2,
+       .type = read_type<Picks::slices>,
+       .kernel = read_kernel<Picks::slices>,
+       .gradient = [](const GradientCall& call) -> Values {
+         return {emit(op::index_add, {zeros_like(call.inputs[0]), call.inputs[1], call.seeds[0]},
+                      attr::get<attr::Axis>(call.attributes))};
+       },
+       .cost =
+           [](const OpSignature& in) {
+             return ir::estimated_count(read_type<Picks::slices>(in)[0].shape);
+           }},
+      {.can_fail = true});
+  ops.add(op::index_add,
+          {.summary = "Adds the third operand to the slices of the first that `gather` would pick.",
            .min_operands = 3,
-           .attributes = {"axis"},
            .type = write_type<Picks::slices>,
            .kernel = write_kernel<Picks::slices>,
            .gradient = [](const GradientCall& call) -> Values {
@@ -213,10 +205,9 @@ void define_indexing(OpList& ops) {
            },
            .workspace = wide_table_bytes},
           {.can_fail = true});
-  ops.add({.name = "take_along_axis",
-           .summary = "The elements along an axis that the indices name.",
+  ops.add(op::take_along_axis,
+          {.summary = "The elements along an axis that the indices name.",
            .min_operands = 2,
-           .attributes = {"axis"},
            .type = read_type<Picks::elements>,
            .kernel = read_kernel<Picks::elements>,
            .gradient = [](const GradientCall& call) -> Values {
@@ -224,10 +215,9 @@ void define_indexing(OpList& ops) {
                              signed_axis(call), Combine::add)};
            }},
           {.can_fail = true});
-  ops.add({.name = "scatter",
-           .summary = "Combines the third operand into the elements of the first that are named.",
+  ops.add(op::scatter,
+          {.summary = "Combines the third operand into the elements of the first that are named.",
            .min_operands = 3,
-           .attributes = {"axis", "combine"},
            .type = write_type<Picks::elements>,
            .kernel = write_kernel<Picks::elements>,
            .gradient = scatter_gradient,
@@ -238,22 +228,21 @@ void define_indexing(OpList& ops) {
 }  // namespace ops
 
 Value gather(const Operand& x, const Operand& indices, std::int64_t axis) {
-  return ops::read("gather", x, indices, axis);
+  return ops::read(op::gather, x, indices, axis);
 }
 
 Value take_along_axis(const Operand& x, const Operand& indices, std::int64_t axis) {
-  return ops::read("take_along_axis", x, indices, axis);
+  return ops::read(op::take_along_axis, x, indices, axis);
 }
 
 Value scatter(const Operand& x, const Operand& indices, const Operand& updates, std::int64_t axis,
               Combine combine) {
-  const ops::Site site("scatter", {&x, &indices, &updates});
+  const ops::CallSite site("scatter", {&x, &indices, &updates});
   const DType dtype = site.common_dtype(x, updates);
   const Value table = site.value(x, dtype);
   const Value places = site.value(indices);
-  return site.emit({table, places, broadcast_like(site.value(updates, dtype), places)},
-                   {{"axis", site.axis(axis, table.rank())},
-                    {"combine", std::string(ops::combine_names[static_cast<int>(combine)])}});
+  return site.emit(op::scatter, {table, places, broadcast_like(site.value(updates, dtype), places)},
+                   {.axis = site.axis(axis, table.rank()), .combine = combine});
 }
 
 }  // namespace gradcut

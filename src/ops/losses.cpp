@@ -3,8 +3,8 @@
 #include "gradcut/losses.hpp"
 
 #include "gradcut/functional.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {
@@ -20,7 +20,7 @@ Value reduced(const Value& losses, Reduction reduction, const Value& count = {})
 }
 
 /// A prediction and its target, in one floating-point dtype.
-std::pair<Value, Value> matched(const ops::Site& site, const Operand& prediction,
+std::pair<Value, Value> matched(const ops::CallSite& site, const Operand& prediction,
                                 const Operand& target) {
   const Value first = site.real(prediction);
   const DType dtype = site.common_dtype(first, target);
@@ -37,7 +37,7 @@ std::pair<Value, Value> matched(const ops::Site& site, const Operand& prediction
 template <class Formula>
 Value error_loss(std::string_view op, const Operand& prediction, const Operand& target,
                  Reduction reduction, const Formula& formula) {
-  const ops::Site site(op, {&prediction, &target});
+  const ops::CallSite site(op, {&prediction, &target});
   const auto [first, second] = matched(site, prediction, target);
   return reduced(formula(first - second), reduction);
 }
@@ -47,7 +47,7 @@ Value weighted(const Value& weight, const Value& logarithm) {
   return weight * where((weight == 0) & (logarithm - logarithm != 0), 0, logarithm);
 }
 
-Value from_probabilities(const ops::Site& site, const Value& logits, const Value& labels,
+Value from_probabilities(const ops::CallSite& site, const Value& logits, const Value& labels,
                          const Value& weights, const CrossEntropyOptions& options) {
   auto [scores, shares] = matched(site, logits, labels);
   if (options.smoothing > 0)
@@ -57,9 +57,10 @@ Value from_probabilities(const ops::Site& site, const Value& logits, const Value
   return reduced(-sum(weighted(shares, log_softmax(scores)), {-1}), options.reduction);
 }
 
-Value from_labels(const ops::Site& site, const Value& logits, const Value& labels,
+Value from_labels(const ops::CallSite& site, const Value& logits, const Value& labels,
                   const Value& weights, const CrossEntropyOptions& options) {
-  Value losses = site.emit({logits, labels}, {{"ignore_label", options.ignore_label}});
+  Value losses =
+      site.emit(op::cross_entropy, {logits, labels}, {.ignore_label = options.ignore_label});
   const Value counts = cast(labels, i64) != options.ignore_label;
   Value shares = counts;
   if (weights.defined()) {
@@ -79,7 +80,7 @@ Value from_labels(const ops::Site& site, const Value& logits, const Value& label
 
 Value cross_entropy(const Operand& logits, const Operand& labels,
                     const CrossEntropyOptions& options) {
-  const ops::Site site("cross_entropy", {&logits, &labels});
+  const ops::CallSite site("cross_entropy", {&logits, &labels});
   if (!(options.smoothing >= 0 && options.smoothing <= 1))
     site.refuse("the smoothing must be from 0 to 1, not {}", options.smoothing);
   const auto classes_last = [&](const Value& x) {
@@ -104,7 +105,7 @@ Value cross_entropy(const Operand& logits, const Operand& labels,
 
 Value binary_cross_entropy_with_logits(const Operand& logits, const Operand& targets,
                                        const BinaryCrossEntropyOptions& options) {
-  const ops::Site site("binary_cross_entropy_with_logits", {&logits, &targets});
+  const ops::CallSite site("binary_cross_entropy_with_logits", {&logits, &targets});
   const auto [x, y] = matched(site, logits, targets);
   const Value positive = options.positive_weights.defined() ? y * options.positive_weights : y;
   const Value losses = (1 - y) * softplus(x) + positive * softplus(-x);
@@ -124,14 +125,15 @@ Value l1_loss(const Operand& prediction, const Operand& target, Reduction reduct
 Value huber_loss(const Operand& prediction, const Operand& target, double delta,
                  Reduction reduction) {
   if (!(delta > 0))
-    ops::Site("huber_loss", {&prediction, &target}).refuse("delta must be above 0, not {}", delta);
+    ops::CallSite("huber_loss", {&prediction, &target})
+        .refuse("delta must be above 0, not {}", delta);
   return error_loss("huber_loss", prediction, target, reduction, [&](const Value& error) {
     return where(abs(error) < delta, 0.5 * (error * error), (abs(error) - 0.5 * delta) * delta);
   });
 }
 
 Value kl_div(const Operand& log_prediction, const Operand& target, const KlDivOptions& options) {
-  const ops::Site site("kl_div", {&log_prediction, &target});
+  const ops::CallSite site("kl_div", {&log_prediction, &target});
   const auto [logarithms, given] = matched(site, log_prediction, target);
   const Value shares = options.log_target ? exp(given) : given;
   const Value own = options.log_target ? given : log(where(given == 0, 1, given));

@@ -1,14 +1,13 @@
 // The batched matrix product.
+#include "base/dtypes.hpp"
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
 namespace {
 
-Types matmul_type(const OpSignature& in) {
-  require_same_dtype(in, 0, 1);
-  require_dtype(in, 0, Accepts::numbers);
+Shape product_shape(const OpSignature& in) {
   const Shape& a = in[0].shape;
   const Shape& b = in[1].shape;
   const auto refuse = [&](const std::string& reason) {
@@ -24,7 +23,25 @@ Types matmul_type(const OpSignature& in) {
   Shape shape = batch.value_or(Shape());
   shape.push_back(a.end()[-2]);
   shape.push_back(b.back());
-  return {{in[0].dtype, shape}};
+  return shape;
+}
+
+Types matmul_type(const OpSignature& in) {
+  require_same_dtype(in, 0, 1);
+  require_dtype(in, 0, Accepts::numbers);
+  return {{in[0].dtype, product_shape(in)}};
+}
+
+Types mixed_matmul_type(const OpSignature& in) {
+  for (std::size_t i = 0; i < 2; ++i) {
+    if (in[i].dtype != f32 && !is_half(in[i].dtype))
+      fail("it needs f32, f16 or bf16, not {}: use cast()", in.describe(i));
+  }
+  return {{f32, product_shape(in)}};
+}
+
+double matmul_cost(const OpSignature& in) {
+  return 2 * ir::estimated_count(product_shape(in)) * ir::estimated_size(in[0].shape.back());
 }
 
 void matmul_kernel(KernelCall& call) {
@@ -65,28 +82,33 @@ Values matmul_gradient(const GradientCall& call) {
 }  // namespace
 
 void define_matmul(OpList& ops) {
-  ops.add({.name = "matmul",
-           .summary = "The matrix product over the last two dims; the others broadcast.",
+  ops.add(op::matmul,
+          {.summary = "The matrix product over the last two dims; the others broadcast.",
            .min_operands = 2,
            .type = matmul_type,
            .kernel = matmul_kernel,
            .gradient = matmul_gradient,
-           .cost = [](const OpSignature& in) {
-             return 2 * ir::estimated_count(matmul_type(in)[0].shape) *
-                    ir::estimated_size(in[0].shape.back());
-           }});
+           .cost = matmul_cost});
+  ops.add(op::mixed_matmul,
+          {.summary = "`matmul` in float32, of operands that may each be stored in 16 bits.",
+           .min_operands = 2,
+           .type = mixed_matmul_type,
+           .cost = matmul_cost},
+          {.decompose = [](const Values& in, const Attributes&) {
+            return Values{matmul(cast(in[0], f32), cast(in[1], f32))};
+          }});
 }
 
 }  // namespace ops
 
 Value matmul(const Operand& a, const Operand& b) {
-  const ops::Site site("matmul", {&a, &b});
+  const ops::CallSite site("matmul", {&a, &b});
   const DType dtype = site.common_dtype(a, b);
   const Value left = site.value(a, dtype);
   const Value right = site.value(b, dtype);
   if (right.rank() == 1) return squeeze(matmul(left, unsqueeze(right, {1})), {-1});
   if (left.rank() == 1) return squeeze(matmul(unsqueeze(left, {0}), right), {-2});
-  return site.emit({left, right});
+  return site.emit(op::matmul, {left, right});
 }
 
 }  // namespace gradcut

@@ -3,8 +3,8 @@
 
 #include <numeric>
 #include "gradcut/functional.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 #include "ops/window.hpp"
 
 namespace gradcut {
@@ -14,8 +14,8 @@ namespace {
 Types normalise_type(const OpSignature& in) {
   require_dtype(in, 0, Accepts::floats);
   if (in[0].shape.empty()) fail("{} has no dim to normalise", in.describe(0));
-  in.attributes().get<bool>("centre");
-  if (const auto epsilon = in.attributes().get<double>("epsilon"); !(epsilon >= 0))
+
+  if (const auto epsilon = attr::get<attr::Normalise>(in.attributes()).epsilon; !(epsilon >= 0))
     fail("its epsilon cannot be {}", epsilon);
   Type rows = in[0];
   rows.shape.back() = 1;
@@ -25,8 +25,9 @@ Types normalise_type(const OpSignature& in) {
 Values decompose_normalise(const Values& operands, const Attributes& attributes) {
   const DType dtype = operands[0].dtype();
   Value x = cast(operands[0], accumulator_dtype(dtype));
-  if (attributes.get<bool>("centre")) x -= mean(x, {-1}, true);
-  const Value factor = 1 / sqrt(mean(x * x, {-1}, true) + attributes.get<double>("epsilon"));
+  if (attr::get<attr::NormaliseGradient>(attributes).centre) x -= mean(x, {-1}, true);
+  const Value factor =
+      1 / sqrt(mean(x * x, {-1}, true) + attr::get<attr::Normalise>(attributes).epsilon);
   return {cast(x * factor, dtype), cast(factor, dtype)};
 }
 
@@ -35,9 +36,8 @@ Values normalise_gradient(const GradientCall& call) {
   const Value& factor = call.outputs[1];
   Value gradient;
   if (call.seeds[0].defined()) {
-    gradient =
-        Site("normalise_gradient", y)
-            .emit({call.seeds[0], y, factor}, {{"centre", call.attributes.get<bool>("centre")}});
+    gradient = emit(op::normalise_gradient, {call.seeds[0], y, factor},
+                    {.centre = attr::get<attr::NormaliseGradient>(call.attributes).centre});
   }
   if (!call.seeds[1].defined()) return {gradient};
   const Value through_factor = y * (call.seeds[1] * factor * factor / -size(y, {-1}));
@@ -47,7 +47,7 @@ Values normalise_gradient(const GradientCall& call) {
 Types normalise_gradient_type(const OpSignature& in) {
   require_dtype(in, 0, Accepts::floats);
   require_same_type(in, 0, 1);
-  in.attributes().get<bool>("centre");
+
   Type rows = in[0];
   if (!rows.shape.empty()) rows.shape.back() = 1;
   if (rows.shape.empty() || !maybe_equal(rows, in[2]))
@@ -61,7 +61,8 @@ Values decompose_normalise_gradient(const Values& operands, const Attributes& at
   };
   const Value g = wide(0);
   const Value y = wide(1);
-  const Value centred = attributes.get<bool>("centre") ? g - mean(g, {-1}, true) : g;
+  const Value centred =
+      attr::get<attr::NormaliseGradient>(attributes).centre ? g - mean(g, {-1}, true) : g;
   return {cast((centred - y * mean(g * y, {-1}, true)) * wide(2), operands[0].dtype())};
 }
 
@@ -96,17 +97,18 @@ Values moments_gradient(const GradientCall& call) {
 }
 
 /// Normalises the last `dims` dims of a value together.
-Value normalised(const Site& site, const Value& x, std::int64_t dims, double epsilon, bool centre) {
+Value normalised(const CallSite& site, const Value& x, std::int64_t dims, double epsilon,
+                 bool centre) {
   if (dims < 1 || dims > static_cast<std::int64_t>(x.rank()))
     site.refuse("cannot normalise the last {} dims of {}", dims, describe(x));
   const Value rows =
-      site.emit("normalise", {flatten(x, -dims)}, {{"centre", centre}, {"epsilon", epsilon}});
+      site.emit(op::normalise, {flatten(x, -dims)}, {.centre = centre, .epsilon = epsilon});
   return dims == 1 ? rows : reshape_like(rows, x);
 }
 
 Value row_norm(std::string_view op, const Operand& x, const Value& scale, const Value& bias,
                const NormOptions& options, bool centre) {
-  const Site site(op, x);
+  const CallSite site(op, x);
   const Value value = site.real(x);
   Value result = normalised(site, value, options.dims, options.epsilon, centre);
   const Shape shape = value.shape();
@@ -122,26 +124,26 @@ Value row_norm(std::string_view op, const Operand& x, const Value& scale, const 
 }
 
 /// All axes but that of the channels.
-Ints other_axes(const Site& site, const Value& x) {
+Ints other_axes(const CallSite& site, const Value& x) {
   if (x.rank() < 2) site.refuse("{} must be [batch, channels, ...]", describe(x));
   Ints axes = site.axes({}, x.rank());
   axes.erase(axes.begin() + 1);
   return axes;
 }
 
-Value checked_channels(const Site& site, const Value& vector, const Value& x, DType dtype) {
+Value checked_channels(const CallSite& site, const Value& vector, const Value& x, DType dtype) {
   if (!maybe_equal(vector.shape(), Shape{x.dim(1)}))
     site.refuse("{} must have one element for each channel of {}", describe(vector), describe(x));
   return cast(vector, dtype);
 }
 
 /// A vector, made to broadcast along the channels of `x`.
-Value per_channel(const Site& site, const Value& vector, const Value& x, DType dtype) {
+Value per_channel(const CallSite& site, const Value& vector, const Value& x, DType dtype) {
   return unsqueeze(checked_channels(site, vector, x, dtype), other_axes(site, x));
 }
 
 /// Moves a running statistic toward the batch's. A second use in one program builds on the first.
-void track(const Site& site, const Value& running, const Value& observed, const Value& count,
+void track(const CallSite& site, const Value& running, const Value& observed, const Value& count,
            double momentum) {
   const ir::Graph& graph = site.graph();
   const std::uint32_t source = graph.values[graph.id(running)].source;
@@ -160,7 +162,7 @@ void track(const Site& site, const Value& running, const Value& observed, const 
 BatchNormalised batch_normalised(const Value& x, const Value& scale, const Value& bias,
                                  const Value& stored_mean, const Value& stored_variance,
                                  double epsilon) {
-  const Site site("batch_norm", x);
+  const CallSite site("batch_norm", x);
   other_axes(site, x);
   const auto vector = [&](const Value& given) {
     return checked_channels(site, given, x, x.dtype());
@@ -169,7 +171,7 @@ BatchNormalised batch_normalised(const Value& x, const Value& scale, const Value
     return stored.defined() ? by_mode(own, vector(stored)) : own;
   };
   const Value rows = x.rank() > 2 ? channels_last(x) : x;
-  const Values moments = site.emit_all("moments", {rows});
+  const Values moments = site.emit_all(op::moments, {rows});
   const Value deviation = sqrt(or_stored(moments[1], stored_variance) + epsilon);
   Value y = (rows - or_stored(moments[0], stored_mean)) *
             (scale.defined() ? vector(scale) / deviation : 1 / deviation);
@@ -178,24 +180,22 @@ BatchNormalised batch_normalised(const Value& x, const Value& scale, const Value
 }
 
 void define_normalisation(OpList& ops) {
-  ops.add({.name = "moments",
-           .summary = "The mean and the biased variance over all dims but the last.",
+  ops.add(op::moments,
+          {.summary = "The mean and the biased variance over all dims but the last.",
            .type = moments_type,
            .gradient = moments_gradient,
            .cost = per_element(4)},
           {.decompose = decompose_moments});
   ops.add(
-      {.name = "normalise",
-       .summary = "Each row, centred or not, over the root of its mean square; and that factor.",
-       .attributes = {"centre", "epsilon"},
+      op::normalise,
+      {.summary = "Each row, centred or not, over the root of its mean square; and that factor.",
        .type = normalise_type,
        .gradient = normalise_gradient,
        .cost = per_element(10)},
       {.decompose = decompose_normalise, .takes_absent_seeds = true});
-  ops.add({.name = "normalise_gradient",
-           .summary = "The gradient of normalise, from its seed and its two outputs.",
+  ops.add(op::normalise_gradient,
+          {.summary = "The gradient of normalise, from its seed and its two outputs.",
            .min_operands = 3,
-           .attributes = {"centre"},
            .type = normalise_gradient_type,
            .cost = per_element(10)},
           {.decompose = decompose_normalise_gradient});
@@ -214,7 +214,7 @@ Value rms_norm(const Operand& x, const Value& scale, const NormOptions& options)
 
 Value group_norm(const Operand& x, std::int64_t groups, const Value& scale, const Value& bias,
                  double epsilon) {
-  const ops::Site site("group_norm", x);
+  const ops::CallSite site("group_norm", x);
   const Value value = site.real(x);
   const std::int64_t dims = std::ssize(ops::other_axes(site, value));
   if (groups < 1 || !maybe_equal(value.dim(1) / groups * groups, value.dim(1))) {
@@ -228,7 +228,7 @@ Value group_norm(const Operand& x, std::int64_t groups, const Value& scale, cons
 
 Value batch_norm(const Operand& x, const Value& scale, const Value& bias, const Value& running_mean,
                  const Value& running_variance, const BatchNormOptions& options) {
-  const ops::Site site("batch_norm", x);
+  const ops::CallSite site("batch_norm", x);
   const Value given = site.real(x);
   const Ints axes = ops::other_axes(site, given);
   const bool has_statistics = running_mean.defined();

@@ -1,6 +1,6 @@
 // One update of one parameter. The settings are operands, so changing them rebuilds no plan.
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut::ops {
 namespace {
@@ -43,8 +43,8 @@ Values decompose_adam(const Values& in, const Attributes& /*attributes*/) {
 
 void define_optimisers(OpList& ops) {
   ops.add(
-      {.name = "sgd",
-       .summary = "(weight, gradient, rate) gives the next weight; (weight, gradient, velocity, "
+      op::sgd,
+      {.summary = "(weight, gradient, rate) gives the next weight; (weight, gradient, velocity, "
                   "rate, momentum) gives the next weight and velocity.",
        .min_operands = 3,
        .max_operands = 5,
@@ -56,8 +56,8 @@ void define_optimisers(OpList& ops) {
        .cost = per_element(4)},
       {.decompose = decompose_sgd});
   ops.add(
-      {.name = "adam",
-       .summary = "(weight, gradient, mean, square, step, rate, beta1, beta2, epsilon, and perhaps "
+      op::adam,
+      {.summary = "(weight, gradient, mean, square, step, rate, beta1, beta2, epsilon, and perhaps "
                   "a decay of the weight) gives the next weight, mean and square.",
        .min_operands = 9,
        .max_operands = 10,

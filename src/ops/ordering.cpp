@@ -2,8 +2,8 @@
 
 #include "ops/ordering.hpp"
 
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -20,7 +20,6 @@ void for_each_line(const View& x, const View& out, std::size_t axis, const Visit
 Types cumsum_type(const OpSignature& in) {
   require_dtype(in, 0, Accepts::numbers);
   checked_axis(in);
-  in.attributes().get<bool>("reverse");
   return {in[0]};
 }
 
@@ -28,7 +27,7 @@ void cumsum_kernel(KernelCall& call) {
   const View& x = call.inputs[0];
   const View& out = call.outputs[0];
   const std::size_t axis = axis_of(call.attributes);
-  const bool reverse = call.attributes.get<bool>("reverse");
+  const bool reverse = attr::get<attr::Cumsum>(call.attributes).reverse;
   const std::int64_t length = x.sizes[axis];
   with_wide_type(x.dtype, [&]<class Wide>(Wide) {
     for_each_line(x, out, axis, [&](std::int64_t from, std::int64_t to) {
@@ -43,14 +42,13 @@ void cumsum_kernel(KernelCall& call) {
 }
 
 Values cumsum_gradient(const GradientCall& call) {
-  return {cumsum(call.seeds[0], call.attributes.get<std::int64_t>("axis"),
-                 !call.attributes.get<bool>("reverse"))};
+  return {cumsum(call.seeds[0], attr::get<attr::Axis>(call.attributes).axis,
+                 !attr::get<attr::Cumsum>(call.attributes).reverse)};
 }
 
 Types top_k_type(const OpSignature& in) {
   const std::size_t axis = checked_axis(in);
-  const auto& count = in.attributes().get<Shape>("count");
-  in.attributes().get<bool>("largest");
+  const auto& count = attr::get<attr::TopK>(in.attributes()).count;
   if (count.size() != 1 || count[0].is_unknown()) fail("its count must be one dim that is known");
   Shape shape = in[0].shape;
   if (const Dim rest = shape[axis] - count[0]; rest.is_static() && rest.size() < 0) {
@@ -64,7 +62,7 @@ void top_k_kernel(KernelCall& call) {
   const View& x = call.inputs[0];
   const View& out = call.outputs[0];
   const std::size_t axis = axis_of(call.attributes);
-  const bool largest = call.attributes.get<bool>("largest");
+  const bool largest = attr::get<attr::TopK>(call.attributes).largest;
   const std::span order(reinterpret_cast<std::int64_t*>(call.workspace.data()), x.sizes[axis]);
   with_wide_type(x.dtype, [&]<class Wide>(Wide) {
     for_each_line(x, out, axis, [&](std::int64_t from, std::int64_t to) {
@@ -79,16 +77,13 @@ void top_k_kernel(KernelCall& call) {
 }  // namespace
 
 void define_ordering(OpList& ops) {
-  ops.add({.name = "cumsum",
-           .summary = "The running sum along an axis.",
-           .attributes = {"axis", "reverse"},
-           .type = cumsum_type,
-           .kernel = cumsum_kernel,
-           .gradient = cumsum_gradient,
-           .cost = per_element(4)});
-  ops.add({.name = "top_k",
-           .summary = "The indices of the largest or smallest elements along an axis, in order.",
-           .attributes = {"axis", "count", "largest"},
+  ops.add(op::cumsum, {.summary = "The running sum along an axis.",
+                       .type = cumsum_type,
+                       .kernel = cumsum_kernel,
+                       .gradient = cumsum_gradient,
+                       .cost = per_element(4)});
+  ops.add(op::top_k,
+          {.summary = "The indices of the largest or smallest elements along an axis, in order.",
            .type = top_k_type,
            .kernel = top_k_kernel,
            .stops_gradient = true,
@@ -101,18 +96,19 @@ void define_ordering(OpList& ops) {
 }  // namespace ops
 
 Value cumsum(const Operand& x, std::int64_t axis, bool reverse) {
-  const ops::Site site("cumsum", x);
+  const ops::CallSite site("cumsum", x);
   Value value = site.value(x);
   if (!is_float(value.dtype()) && value.dtype() != u64) value = cast(value, i64);
-  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}, {"reverse", reverse}});
+  return site.emit(op::cumsum, {value},
+                   {.axis = site.axis(axis, value.rank()), .reverse = reverse});
 }
 
 std::pair<Value, Value> top_k(const Operand& x, const Dim& k, std::int64_t axis, bool largest) {
-  const ops::Site site("top_k", x);
+  const ops::CallSite site("top_k", x);
   const Value value = site.value(x);
-  const Value indices = site.emit(
-      {value},
-      {{"axis", site.axis(axis, value.rank())}, {"count", Shape{k}}, {"largest", largest}});
+  const Value indices =
+      site.emit(op::top_k, {value},
+                {.axis = site.axis(axis, value.rank()), .count = Shape{k}, .largest = largest});
   return {take_along_axis(value, indices, axis), indices};
 }
 

@@ -28,7 +28,7 @@ void refuse_empty_windows(const Window& window, std::size_t dim, std::int64_t le
 
 Types max_pool_type(const OpSignature& in) {
   require_dtype(in, 0, Accepts::numbers);
-  const auto& sizes = in.attributes().get<Ints>("window");
+  const auto& sizes = attr::get<attr::MaxPool>(in.attributes()).window;
   Shape shape = in[0].shape;
   const Window window(in.attributes());
   window.check(shape.size());
@@ -52,7 +52,7 @@ void max_pool_kernel(KernelCall& call) {
   const View& x = call.inputs[0];
   const View& out = call.outputs[0];
   const Geometry geometry(call.attributes, x.sizes, out.sizes,
-                          Sizes(call.attributes.get<Ints>("window")));
+                          Sizes(attr::get<attr::MaxPool>(call.attributes).window));
   const std::span<std::int32_t> winners = call.outputs[1].as<std::int32_t>();
   const std::int64_t channels = x.sizes.back();
   const std::int64_t places = Geometry::count(geometry.places);
@@ -84,7 +84,7 @@ Values max_pool_gradient(const GradientCall& call) {
 
 /// A pool's options with an entry for each spatial dim.
 struct Pool {
-  Pool(const Site& site, const Value& x, const Ints& sizes, const PoolOptions& options)
+  Pool(const CallSite& site, const Value& x, const Ints& sizes, const PoolOptions& options)
       : window(per_spatial_dim(site, x, sizes, "window")),
         stride(per_spatial_dim(site, x, options.stride.empty() ? sizes : options.stride, "stride")),
         dilation(per_spatial_dim(site, x, options.dilation, "dilation")),
@@ -99,20 +99,21 @@ struct Pool {
     }
   }
 
-  Attributes attributes() const {
+  Ints total_padding() const {
     Ints total = overhang;
     for (std::size_t i = 0; i < total.size(); ++i) total[i] += padding[i];
-    return {{"dilation", dilation}, {"padding", total}, {"stride", stride}};
+    return total;
   }
 
   /// The sum of each window of a value whose channels are last.
-  Value sums(const Site& site, const Value& x) const {
+  Value sums(const CallSite& site, const Value& x) const {
     Shape shape = to_shape(Sizes(window));
     shape.insert(shape.end(), 2, 1);
     const Value ones = ones_like(broadcast(site.value(0), shape) + arange_like(x, -1));
-    Attributes all = attributes();
-    all.set("groups", std::int64_t{0});
-    return site.emit("conv", {x, cast(ones, x.dtype())}, all);
+
+    return site.emit(
+        op::conv, {x, cast(ones, x.dtype())},
+        {.dilation = dilation, .groups = 0, .padding = total_padding(), .stride = stride});
   }
 
   /// How many elements each window holds, in a shape that broadcasts with the `totals` of `x`.
@@ -143,9 +144,8 @@ struct Pool {
 }  // namespace
 
 void define_pooling(OpList& ops) {
-  ops.add({.name = "max_pool",
-           .summary = "The first largest element of each window, and its position; channels last.",
-           .attributes = {"dilation", "padding", "stride", "window"},
+  ops.add(op::max_pool,
+          {.summary = "The first largest element of each window, and its position; channels last.",
            .type = max_pool_type,
            .kernel = max_pool_kernel,
            .gradient = max_pool_gradient,
@@ -156,12 +156,15 @@ void define_pooling(OpList& ops) {
 
 std::pair<Value, Value> max_pool_with_indices(const Operand& x, const Ints& window,
                                               const PoolOptions& options) {
-  const ops::Site site("max_pool", x);
+  const ops::CallSite site("max_pool", x);
   const Value value = site.value(x);
   const ops::Pool pool(site, value, window, options);
-  Attributes attributes = pool.attributes();
-  attributes.set("window", pool.window);
-  const Values results = site.emit_all("max_pool", {ops::channels_last(value)}, attributes);
+
+  const Values results = site.emit_all(op::max_pool, {ops::channels_last(value)},
+                                       {.dilation = pool.dilation,
+                                        .padding = pool.total_padding(),
+                                        .stride = pool.stride,
+                                        .window = pool.window});
   return {ops::channels_first(results[0]), ops::channels_first(cast(results[1], i64))};
 }
 
@@ -170,7 +173,7 @@ Value max_pool(const Operand& x, const Ints& window, const PoolOptions& options)
 }
 
 Value avg_pool(const Operand& x, const Ints& window, const PoolOptions& options) {
-  const ops::Site site("avg_pool", x);
+  const ops::CallSite site("avg_pool", x);
   const Value value = site.real(x);
   const ops::Pool pool(site, value, window, options);
   const Value wide = ops::channels_last(cast(value, ops::accumulator_dtype(value.dtype())));

@@ -9,8 +9,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/call_site.hpp"
 #include "ops/reduce.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -79,13 +79,12 @@ Types product_of_others_type(const OpSignature& in) {
 }
 
 Values product_of_others_gradient(const GradientCall& call) {
-  const Site site("product_of_others", call.seeds[0]);
   Values gradients(call.inputs.size());
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (!call.wanted[i]) continue;
     Values operands = call.inputs;
     (i == 0 ? operands.emplace_back() : operands[i]) = call.seeds[0];
-    gradients[i] = site.emit(operands);
+    gradients[i] = emit(op::product_of_others, operands);
   }
   return gradients;
 }
@@ -101,16 +100,16 @@ Values prod_gradient(const GradientCall& call) {
 }  // namespace
 
 Value product_of_others(const Value& factors, const Value& groups) {
-  return Site("product_of_others", factors).emit({factors, groups});
+  return emit(op::product_of_others, {factors, groups});
 }
 
 void define_products(OpList& ops) {
   const auto multiply = [](auto a, auto b) { return wrapping(a) * wrapping(b); };
-  add_reduction(ops,
-                {"prod", "The product.", 1, scalar_function<Accepts::all>(multiply), prod_gradient},
+  add_reduction(ops, op::prod,
+                {"The product.", 1, scalar_function<Accepts::all>(multiply), prod_gradient},
                 Accepts::numbers);
-  ops.add({.name = "product_of_others",
-           .summary = "The product of the other factors in each group, and its derivatives.",
+  ops.add(op::product_of_others,
+          {.summary = "The product of the other factors in each group, and its derivatives.",
            .min_operands = 2,
            .max_operands = 2 + most_directions,
            .type = product_of_others_type,
@@ -126,7 +125,7 @@ void define_products(OpList& ops) {
 }  // namespace ops
 
 Value prod(const Operand& x, const Ints& axes, bool keep_dims) {
-  return ops::reduce("prod", x, axes, keep_dims);
+  return ops::reduce(op::prod, x, axes, keep_dims);
 }
 
 }  // namespace gradcut

@@ -12,40 +12,28 @@
 
 #include "base/dtypes.hpp"
 #include "base/float_format.hpp"
+#include "ir/match.hpp"
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
 namespace {
 
-constexpr std::array<std::string_view, 3> rounding_names{"nearest_even", "toward_zero",
-                                                         "away_from_zero"};
-
-Rounding rounding_of(const Attributes& attributes) {
-  const auto& name = attributes.get<std::string>("rounding");
-  const auto* found = std::ranges::find(rounding_names, name);
-  if (found == rounding_names.end())
-    fail("the rounding must be one of {}, not {}", join(rounding_names, ", ", printable),
-         printable(name));
-  return static_cast<Rounding>(found - rounding_names.begin());
-}
-
 Types narrow_type(const OpSignature& in) {
-  const auto to = in.attributes().get<DType>("to");
+  const auto to = attr::get<attr::Cast>(in.attributes()).to;
   if (!is_half(to) && !is_byte_float(to))
     fail("only floats of 16 bits and fewer have a choice of rounding and saturation, not {}",
          to_string(to));
-  rounding_of(in.attributes());
-  in.attributes().get<bool>("saturate");
+
   return {{to, in[0].shape}};
 }
 
 void narrow_kernel(KernelCall& call) {
   const View& x = call.inputs[0];
   const View& out = call.outputs[0];
-  const Rounding rounding = rounding_of(call.attributes);
-  const bool saturate = call.attributes.get<bool>("saturate");
+  const Rounding rounding = attr::get<attr::Narrow>(call.attributes).rounding;
+  const bool saturate = attr::get<attr::Narrow>(call.attributes).saturate;
   for_each_position<2>(x.sizes, {x.strides, out.strides}, [&](const auto& at) {
     const std::uint16_t code = encode_float(load<double>(x, at[0]), out.dtype, rounding, saturate);
     std::memcpy(address(out, at[1]), &code, element_bytes(out.dtype));
@@ -55,7 +43,7 @@ void narrow_kernel(KernelCall& call) {
 Types quantise_type(const OpSignature& in) {
   require_dtype(in, 0, Accepts::floats);
   require_same_dtype(in, 0, 1);
-  const auto to = in.attributes().get<DType>("to");
+  const auto to = attr::get<attr::Cast>(in.attributes()).to;
   if (to == boolean || (is_float(to) && !is_byte_float(to)))
     fail("it gives integers or floats of 8 bits and fewer, not {}", to_string(to));
   return {{to, broadcast_operands(in)}};
@@ -68,15 +56,14 @@ Value unsaturated(const Values& operands, DType to) {
 /// The operands whose elements an op moves, selects, adds or multiplies, as a range of positions.
 /// The range is empty for the other ops, through which no gradient is passed.
 std::pair<std::size_t, std::size_t> data_operands(const ir::Node& node) {
-  constexpr auto first_only = std::to_array<std::string_view>(
-      {"broadcast_like", "cast", "flatten", "gather", "max", "max_pool", "min", "neg", "relu",
-       "reshape_like", "squeeze", "sum", "take_along_axis", "unflatten", "unsqueeze"});
-  constexpr auto every =
-      std::to_array<std::string_view>({"add", "concat", "maximum", "minimum", "mul", "sub"});
-  if (node.op->kind == OpKind::view || std::ranges::count(first_only, node.op->name) > 0)
+  if (node.op->kind == OpKind::view ||
+      node.is(op::broadcast_like, op::cast, op::flatten, op::gather, op::max, op::max_pool, op::min,
+              op::neg, op::relu, op::reshape_like, op::squeeze, op::sum, op::take_along_axis,
+              op::unflatten, op::unsqueeze))
     return {0, 1};
-  if (std::ranges::count(every, node.op->name) > 0) return {0, node.inputs.size()};
-  return {1, node.is("where") ? 3 : 1};
+  if (node.is(op::add, op::concat, op::maximum, op::minimum, op::mul, op::sub))
+    return {0, node.inputs.size()};
+  return {1, node.is(op::where) ? 3 : 1};
 }
 
 /// The values of narrow dtypes that `quantised` is made from by such ops, itself among them.
@@ -98,15 +85,14 @@ std::set<ir::ValueId> quantised_ancestors(const ir::Graph& graph, ir::ValueId qu
 
 /// The floats that an op rounds to its quantised result; undefined if it is no such op.
 Value before_rounding(ir::Graph& graph, const ir::Node& node) {
-  if (node.is("straight_through")) {
-    const ir::Node* rounding = graph.producer(node.inputs[1]);
-    const bool is_marked = rounding != nullptr && rounding->is("cast") &&
-                           is_float(graph.type(rounding->inputs[0]).dtype);
+  if (node.is(op::straight_through)) {
+    const ir::Node* rounding = made_by(graph, node.inputs[1], op::cast);
+    const bool is_marked = rounding != nullptr && is_float(graph.type(rounding->inputs[0]).dtype);
     return is_marked ? graph.handle(rounding->inputs[0]) : Value();
   }
-  if (!node.is("quantise")) return {};
+  if (!node.is(op::quantise)) return {};
   const Values operands = graph.handles(node.inputs);
-  const auto to = node.attributes.get<DType>("to");
+  const auto to = node.get<attr::Cast>().to;
   const auto [least, most] = range_of(to);
   const Value level = unsaturated(operands, to);
   return where((level >= least) & (level <= most), operands[0] + operands[1], 0);
@@ -114,7 +100,7 @@ Value before_rounding(ir::Graph& graph, const ir::Node& node) {
 
 /// A differentiable stand-in for a quantised value; undefined if no float was rounded to make it.
 /// It repeats, on floats, the ops that lie between the roundings and the value.
-Value unrounded(const Site& site, const Value& quantised) {
+Value unrounded(const CallSite& site, const Value& quantised) {
   ir::Graph& graph = site.graph();
   std::map<ir::ValueId, Value> stand_ins;
   std::vector<ir::ValueId> order;
@@ -134,7 +120,8 @@ Value unrounded(const Site& site, const Value& quantised) {
         const auto known = stand_ins.find(node.inputs[i]);
         operands[i] = cast(known == stand_ins.end() ? operands[i] : known->second, *dtype);
       }
-      smooth = node.is("cast") ? operands[0] : site.emit(node.op->name, operands, node.attributes);
+      smooth = node.is(op::cast) ? operands[0]
+                                 : site.emit_record(*node.op, operands, node.attributes)[0];
     }
     // The stand-in holds the rounded numbers, so that a maximum picks the same winner.
     if (smooth.defined())
@@ -160,7 +147,7 @@ DType real_dtype(const Operand& operand, DType otherwise) {
 }  // namespace
 
 Value quantised_as_float(const Value& quantised, DType dtype) {
-  return levels(quantised, unrounded(Site("cast", quantised), quantised), dtype);
+  return levels(quantised, unrounded(CallSite("cast", quantised), quantised), dtype);
 }
 
 Value with_surrogate(const Value& integers, const Value& surrogate) {
@@ -168,9 +155,8 @@ Value with_surrogate(const Value& integers, const Value& surrogate) {
 }
 
 void define_quantisation(OpList& ops) {
-  ops.add({.name = "narrow",
-           .summary = "A cast to a narrow float, with a choice of rounding and saturation.",
-           .attributes = {"rounding", "saturate", "to"},
+  ops.add(op::narrow,
+          {.summary = "A cast to a narrow float, with a choice of rounding and saturation.",
            .type = narrow_type,
            .kernel = narrow_kernel,
            .gradient = [](const GradientCall& call) -> Values {
@@ -178,15 +164,14 @@ void define_quantisation(OpList& ops) {
            },
            .cost = per_element(20)});
   // `dequantise` looks through this op, since integers carry no gradient.
-  ops.add({.name = "quantise",
-           .summary = "The first operand rounded, plus the second, saturated to a narrow dtype.",
+  ops.add(op::quantise,
+          {.summary = "The first operand rounded, plus the second, saturated to a narrow dtype.",
            .min_operands = 2,
-           .attributes = {"to"},
            .type = quantise_type,
            .stops_gradient = true,
            .cost = per_element(20)},
           {.decompose = [](const Values& operands, const Attributes& attributes) -> Values {
-            const auto to = attributes.get<DType>("to");
+            const auto to = attr::get<attr::Cast>(attributes).to;
             // Adding a zero point of 0 would lose the sign of a zero.
             return {cast(is_float(to) ? operands[0] - (0 - operands[1]) : unsaturated(operands, to),
                          to)};
@@ -196,26 +181,26 @@ void define_quantisation(OpList& ops) {
 }  // namespace ops
 
 Value cast(const Operand& x, DType dtype, const CastOptions& options) {
-  const ops::Site site("cast", x);
+  const ops::CallSite site("cast", x);
   Value value = site.value(x);
   // In float64, so that the quotient is as good as rounded once.
   if (options.scale != 1) value = cast(value, f64) / options.scale;
   if (options.rounding == Rounding::nearest_even && (options.saturate || !is_byte_float(dtype)))
     return cast(value, dtype);
-  const std::string rounding(ops::rounding_names.at(static_cast<std::size_t>(options.rounding)));
-  return site.emit("narrow", {value},
-                   {{"rounding", rounding}, {"saturate", options.saturate}, {"to", dtype}});
+
+  return site.emit(op::narrow, {value},
+                   {.rounding = options.rounding, .saturate = options.saturate, .to = dtype});
 }
 
 Value quantise(const Operand& x, DType dtype, const Operand& scale, const Operand& zero_point) {
-  const ops::Site site("quantise", {&x, &scale, &zero_point});
+  const ops::CallSite site("quantise", {&x, &scale, &zero_point});
   const Value scaled = site.real(x) / scale;
   const DType wide = ops::accumulator_dtype(scaled.dtype());
-  return site.emit({cast(scaled, wide), site.value(zero_point, wide)}, {{"to", dtype}});
+  return site.emit(op::quantise, {cast(scaled, wide), site.value(zero_point, wide)}, {.to = dtype});
 }
 
 Value dequantise(const Operand& x, const Operand& scale, const Operand& zero_point) {
-  const ops::Site site("dequantise", {&x, &scale, &zero_point});
+  const ops::CallSite site("dequantise", {&x, &scale, &zero_point});
   const Value quantised = site.value(x);
   const Value smooth = ops::unrounded(site, quantised);
   const DType dtype = ops::real_dtype(scale, smooth.defined() ? smooth.dtype() : f32);

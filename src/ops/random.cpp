@@ -4,8 +4,8 @@
 #include <numbers>
 #include "base/philox.hpp"
 #include "gradcut/functional.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -13,7 +13,7 @@ namespace {
 
 void check_key_and_stream(const OpSignature& in) {
   if (in[0] != Type{u64, {2}}) fail("the key {} must be u64[2]", in.describe(0));
-  const auto stream = in.attributes().get<std::int64_t>("stream");
+  const auto stream = attr::get<attr::Stream>(in.attributes()).stream;
   if (stream < 0 || (stream >> (64 - position_bits)) != 0) fail("there is no stream {}", stream);
 }
 
@@ -45,25 +45,22 @@ void next_key_kernel(KernelCall& call) {
 }  // namespace
 
 void define_random(OpList& ops) {
-  ops.add({.name = "random_key",
-           .summary = "The Function's seed and the number of this call.",
+  ops.add(op::random_key,
+          {.summary = "The Function's seed and the number of this call.",
            .min_operands = 0,
            .type = [](const OpSignature& /*in*/) -> Types { return {{u64, {2}}}; },
            .stops_gradient = true},
           {.kind = OpKind::given});
-  ops.add({.name = "next_key",
-           .summary = "Another random key, for the next turn of a loop.",
-           .attributes = {"stream"},
-           .type =
-               [](const OpSignature& in) {
-                 check_key_and_stream(in);
-                 return same_as_first(in);
-               },
-           .kernel = next_key_kernel,
-           .stops_gradient = true});
-  ops.add_shaped({.name = "uniform",
-                  .summary = "float32 numbers in [0, 1) from Philox, given a key.",
-                  .attributes = {"shape", "stream"},
+  ops.add(op::next_key, {.summary = "Another random key, for the next iteration of a loop.",
+                         .type =
+                             [](const OpSignature& in) {
+                               check_key_and_stream(in);
+                               return same_as_first(in);
+                             },
+                         .kernel = next_key_kernel,
+                         .stops_gradient = true});
+  ops.add_shaped(op::uniform, op::uniform_like,
+                 {.summary = "float32 numbers in [0, 1) from Philox, given a key.",
                   .type = uniform_type,
                   .kernel = uniform_kernel,
                   .stops_gradient = true,
@@ -78,35 +75,35 @@ void define_random(OpList& ops) {
 }  // namespace ops
 
 Value uniform_like(const Operand& x) {
-  const ops::Site site("uniform_like", x);
-  return site.emit_shaped("uniform", {site.emit("random_key", {})}, site.value(x),
-                          {{"stream", site.graph().counters.random_streams++}});
+  const ops::CallSite site("uniform_like", x);
+  return site.emit_like(op::uniform_like, {site.emit(op::random_key, {})}, site.value(x),
+                        {.stream = site.graph().counters.random_streams++});
 }
 
 Value normal_like(const Operand& x) {
-  const ops::Site site("normal_like", x);
+  const ops::CallSite site("normal_like", x);
   const Value radius = sqrt(-2 * log1p(-uniform_like(x)));  // Box and Muller's transform
   return radius * cos(2 * std::numbers::pi * uniform_like(x));
 }
 
 Value uniform(const Shape& shape, std::source_location where) {
-  const ops::Site site("uniform", where);
+  const ops::CallSite site("uniform", where);
   return uniform_like(filled(shape, 0));
 }
 
 Value normal(const Shape& shape, std::source_location where) {
-  const ops::Site site("normal", where);
+  const ops::CallSite site("normal", where);
   return normal_like(filled(shape, 0));
 }
 
 Value bernoulli(const Operand& probability) {
-  const ops::Site site("bernoulli", probability);
+  const ops::CallSite site("bernoulli", probability);
   const Value value = site.real(probability);
   return uniform_like(value) < value;
 }
 
 Value dropout(const Operand& x, double probability) {
-  const ops::Site site("dropout", x);
+  const ops::CallSite site("dropout", x);
   if (!(probability >= 0 && probability <= 1)) {
     site.refuse("the probability must be from 0 to 1, not {}", probability);
   }

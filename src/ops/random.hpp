@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gradcut/attributes.hpp"
+#include "ir/op_attributes.hpp"
 
 namespace gradcut::ops {
 
@@ -9,7 +10,7 @@ namespace gradcut::ops {
 inline constexpr int position_bits = 40;
 
 inline std::uint64_t first_counter(const Attributes& attributes) {
-  return static_cast<std::uint64_t>(attributes.get<std::int64_t>("stream")) << position_bits;
+  return static_cast<std::uint64_t>(attr::get<attr::Stream>(attributes).stream) << position_bits;
 }
 
 }  // namespace gradcut::ops

@@ -6,7 +6,6 @@
 namespace gradcut::ops {
 
 struct Reducer {
-  std::string name;
   std::string summary;
   /// The result for no elements. Without one, an empty reduction is an error.
   std::optional<int> identity;
@@ -14,10 +13,12 @@ struct Reducer {
   decltype(OpDef::gradient) gradient;
 };
 
-void add_reduction(OpList& ops, Reducer reducer, Accepts accepts);
+void add_reduction(OpList& ops, const ir::BuiltinOp<attr::Reduction>& op, Reducer reducer,
+                   Accepts accepts);
 
 /// Emits a reduction. `axes` is as the user gave it.
-Value reduce(std::string_view op, const Operand& x, const Ints& axes, bool keep_dims);
+Value reduce(const ir::BuiltinOp<attr::Reduction>& op, const Operand& x, const Ints& axes,
+             bool keep_dims);
 
 /// A value of the result's shape with the reduced dims put back as 1, so that it broadcasts.
 Value with_kept_dims(const Value& reduced, const Attributes& attributes);

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/call_site.hpp"
 #include "ops/reduce.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -13,7 +13,7 @@ template <class Wide>
 void reduce_elements(const KernelCall& call, std::optional<int> identity,
                      Wide (*combine)(Wide, Wide)) {
   const View& x = call.inputs[0];
-  const auto& axes = call.attributes.get<Ints>("axes");
+  const auto& axes = attr::get<attr::Axes>(call.attributes).axes;
   std::array<Sizes, 2> sizes;  // of the kept dims, then of the reduced ones
   std::array<Sizes, 2> strides;
   for (std::size_t axis = 0; axis < x.sizes.size(); ++axis) {
@@ -40,7 +40,7 @@ Shape reduced_shape(const OpSignature& in, bool may_be_empty) {
       shape.push_back(dim);
     } else if (dim == 0 && !may_be_empty) {
       fail("{} has no elements along axis {}", in.describe(0), axis);
-    } else if (in.attributes().get<bool>("keep_dims")) {
+    } else if (attr::get<attr::Reduction>(in.attributes()).keep_dims) {
       shape.emplace_back(1);
     }
   }
@@ -56,8 +56,9 @@ Values extreme_gradient(const GradientCall& call) {
   const DType wide = accumulator_dtype(x.dtype());
   const Value extreme = with_kept_dims(call.outputs[0], call.attributes);
   const Value wins = x == extreme;
-  const Value winners = Site("sum", x).emit(
-      {cast(wins, wide)}, {{"axes", call.attributes.get<Ints>("axes")}, {"keep_dims", true}});
+  const Value winners =
+      emit(op::sum, {cast(wins, wide)},
+           {.axes = attr::get<attr::Axes>(call.attributes).axes, .keep_dims = true});
   const Value share = cast(with_kept_dims(call.seeds[0], call.attributes), wide) / winners;
   return {share_if(wins, cast(share, x.dtype()), extreme)};
 }
@@ -105,7 +106,7 @@ Values decompose_sum_to(const Values& operands, const Attributes& /*attributes*/
     }
   }
   if (!fits) {
-    Site("sum_to_like", operands[0])
+    CallSite("sum_to_like", operands[0])
         .refuse("{} is no broadcast of {}", describe(operands[0]), describe(operands[1]));
   }
   return {reshape(axes.empty() ? operands[0] : sum(operands[0], axes), to)};
@@ -113,37 +114,37 @@ Values decompose_sum_to(const Values& operands, const Attributes& /*attributes*/
 
 }  // namespace
 
-void add_reduction(OpList& ops, Reducer reducer, Accepts accepts) {
+void add_reduction(OpList& ops, const ir::BuiltinOp<attr::Reduction>& op, Reducer reducer,
+                   Accepts accepts) {
   const auto type = [accepts, identity = reducer.identity](const OpSignature& in) -> Types {
     require_dtype(in, 0, accepts);
-    in.attributes().get<bool>("keep_dims");
     return {{in[0].dtype, reduced_shape(in, identity.has_value())}};
   };
   const auto kernel = [identity = reducer.identity, combine = reducer.combine](KernelCall& call) {
     combine.for_dtype(call.inputs[0].dtype,
                       [&](auto function) { reduce_elements(call, identity, function); });
   };
-  ops.add({.name = std::move(reducer.name),
-           .summary = std::move(reducer.summary),
-           .attributes = {"axes", "keep_dims"},
-           .type = type,
-           .kernel = kernel,
-           .gradient = std::move(reducer.gradient)});
+  ops.add(op, {.summary = std::move(reducer.summary),
+               .type = type,
+               .kernel = kernel,
+               .gradient = std::move(reducer.gradient)});
 }
 
-Value reduce(std::string_view op, const Operand& x, const Ints& axes, bool keep_dims) {
-  const Site site(op, x);
+Value reduce(const ir::BuiltinOp<attr::Reduction>& op, const Operand& x, const Ints& axes,
+             bool keep_dims) {
+  const CallSite site(op, x);
   Value value = site.value(x);
+  const ir::OpId id = op;
   // As in NumPy and PyTorch, counts and products of narrow integers would overflow too easily.
-  if ((op == "sum" || op == "prod") && !is_float(value.dtype()) && value.dtype() != u64) {
+  if ((id == op::sum || id == op::prod) && !is_float(value.dtype()) && value.dtype() != u64) {
     value = cast(value, i64);
   }
-  return site.emit({value}, {{"axes", site.axes(axes, value.rank())}, {"keep_dims", keep_dims}});
+  return site.emit(op, {value}, {.axes = site.axes(axes, value.rank()), .keep_dims = keep_dims});
 }
 
 Value with_kept_dims(const Value& reduced, const Attributes& attributes) {
-  if (attributes.get<bool>("keep_dims") || reduced.rank() == 0) return reduced;
-  return unsqueeze(reduced, attributes.get<Ints>("axes"));
+  if (attr::get<attr::Reduction>(attributes).keep_dims || reduced.rank() == 0) return reduced;
+  return unsqueeze(reduced, attr::get<attr::Axes>(attributes).axes);
 }
 
 Value share_if(const Value& wins, const Value& share, const Value& extreme) {
@@ -155,28 +156,25 @@ void define_reductions(OpList& ops) {
   const auto add = [](auto a, auto b) { return wrapping(a) + wrapping(b); };
   const auto larger = [](auto a, auto b) { return a > b || std::isnan(a) ? a : b; };
   const auto smaller = [](auto a, auto b) { return a < b || std::isnan(a) ? a : b; };
-  add_reduction(ops, {"sum", "The sum.", 0, scalar_function<all>(add), sum_gradient},
+  add_reduction(ops, op::sum, {"The sum.", 0, scalar_function<all>(add), sum_gradient},
                 Accepts::numbers);
-  add_reduction(ops,
-                {"max", "The largest element.", {}, scalar_function<all>(larger), extreme_gradient},
+  add_reduction(ops, op::max,
+                {"The largest element.", {}, scalar_function<all>(larger), extreme_gradient}, all);
+  add_reduction(ops, op::min,
+                {"The smallest element.", {}, scalar_function<all>(smaller), extreme_gradient},
                 all);
-  add_reduction(
-      ops, {"min", "The smallest element.", {}, scalar_function<all>(smaller), extreme_gradient},
-      all);
-  ops.add({.name = "argmax",
-           .summary = "The index of the first largest element along an axis. NaN is the largest.",
-           .attributes = {"axis"},
+  ops.add(op::argmax,
+          {.summary = "The index of the first largest element along an axis. NaN is the largest.",
            .type = argmax_type,
            .kernel = position_kernel<true>,
            .stops_gradient = true});
-  ops.add({.name = "argmin",
-           .summary = "The index of the first smallest element along an axis. NaN is the smallest.",
-           .attributes = {"axis"},
+  ops.add(op::argmin,
+          {.summary = "The index of the first smallest element along an axis. NaN is the smallest.",
            .type = argmax_type,
            .kernel = position_kernel<false>,
            .stops_gradient = true});
-  ops.add({.name = "sum_to_like",
-           .summary = "Sums the first operand over the dims in which it broadcasts the second.",
+  ops.add(op::sum_to_like,
+          {.summary = "Sums the first operand over the dims in which it broadcasts the second.",
            .min_operands = 2,
            .type = [](const OpSignature& in) -> Types { return {{in[0].dtype, in[1].shape}}; },
            .gradient = [](const GradientCall& call) -> Values {
@@ -189,26 +187,26 @@ void define_reductions(OpList& ops) {
 }  // namespace ops
 
 Value sum(const Operand& x, const Ints& axes, bool keep_dims) {
-  return ops::reduce("sum", x, axes, keep_dims);
+  return ops::reduce(op::sum, x, axes, keep_dims);
 }
 
 Value max(const Operand& x, const Ints& axes, bool keep_dims) {
-  return ops::reduce("max", x, axes, keep_dims);
+  return ops::reduce(op::max, x, axes, keep_dims);
 }
 
 Value min(const Operand& x, const Ints& axes, bool keep_dims) {
-  return ops::reduce("min", x, axes, keep_dims);
+  return ops::reduce(op::min, x, axes, keep_dims);
 }
 
 Value mean(const Operand& x, const Ints& axes, bool keep_dims) {
-  const ops::Site site("mean", x);
+  const ops::CallSite site("mean", x);
   const Value value = site.real(x);
   const DType wide = ops::accumulator_dtype(value.dtype());
   return cast(sum(cast(value, wide), axes, keep_dims) / size(value, axes), value.dtype());
 }
 
 Value norm(const Operand& x, const Ints& axes, bool keep_dims) {
-  const ops::Site site("norm", x);
+  const ops::CallSite site("norm", x);
   const Value value = site.real(x);
   const Value wide = cast(value, ops::accumulator_dtype(value.dtype()));
   const Value squares = sum(wide * wide, axes, keep_dims);
@@ -217,19 +215,19 @@ Value norm(const Operand& x, const Ints& axes, bool keep_dims) {
 }
 
 Value argmax(const Operand& x, std::int64_t axis) {
-  const ops::Site site("argmax", x);
+  const ops::CallSite site("argmax", x);
   const Value value = site.value(x);
-  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}});
+  return site.emit(op::argmax, {value}, {.axis = site.axis(axis, value.rank())});
 }
 
 Value argmin(const Operand& x, std::int64_t axis) {
-  const ops::Site site("argmin", x);
+  const ops::CallSite site("argmin", x);
   const Value value = site.value(x);
-  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}});
+  return site.emit(op::argmin, {value}, {.axis = site.axis(axis, value.rank())});
 }
 
 Value variance(const Operand& x, const Ints& axes, bool keep_dims, double correction) {
-  const ops::Site site("variance", x);
+  const ops::CallSite site("variance", x);
   const Value value = site.real(x);
   const Value wide = cast(value, ops::accumulator_dtype(value.dtype()));
   const Value centred = wide - mean(wide, axes, true);
@@ -238,11 +236,11 @@ Value variance(const Operand& x, const Ints& axes, bool keep_dims, double correc
 }
 
 Value sum_to_like(const Operand& x, const Value& like) {
-  const ops::Site site("sum_to_like", x);
+  const ops::CallSite site("sum_to_like", x);
   Value value = site.value(x);
   if (surely_equal(value.shape(), like.shape())) return value;
   if (is_static(like.shape())) return ops::decompose_sum_to({value, like}, {})[0];
-  return site.emit({value, like});
+  return site.emit(op::sum_to_like, {value, like});
 }
 
 }  // namespace gradcut

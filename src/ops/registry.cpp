@@ -15,7 +15,7 @@ class Registry {
     for (const auto define :
          {ops::define_unary,         ops::define_binary,       ops::define_selection,
           ops::define_structure,     ops::define_blocks,       ops::define_views,
-          ops::define_assembly,      ops::define_reductions,   ops::define_products,
+          ops::define_concat,        ops::define_reductions,   ops::define_products,
           ops::define_matmul,        ops::define_indexing,     ops::define_softmax,
           ops::define_random,        ops::define_pooling,      ops::define_convolution,
           ops::define_normalisation, ops::define_attention,    ops::define_activations,

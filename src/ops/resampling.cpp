@@ -28,7 +28,7 @@ Value resampled(const Value& x, std::int64_t axis, const Value& places,
 }
 
 template <class Places>
-Value resized(const ops::Site& site, const Operand& x, const ResizeOptions& options,
+Value resized(const ops::CallSite& site, const Operand& x, const ResizeOptions& options,
               const Places& places) {
   Value value =
       ops::channels_last(options.mode == Interpolation::nearest ? site.value(x) : site.real(x));
@@ -42,7 +42,7 @@ Value resized(const ops::Site& site, const Operand& x, const ResizeOptions& opti
 }  // namespace
 
 Value resize(const Operand& x, const Shape& sizes, const ResizeOptions& options) {
-  const ops::Site site("resize", x);
+  const ops::CallSite site("resize", x);
   ops::per_spatial_dim(site, site.value(x), Ints(sizes.size()), "size");
   return resized(site, x, options, [&](const Value& /*value*/, std::int64_t axis) {
     return site.arange(sizes[sizes.size() == 1 ? 0 : axis - 1]);
@@ -50,7 +50,7 @@ Value resize(const Operand& x, const Shape& sizes, const ResizeOptions& options)
 }
 
 Value upsample(const Operand& x, const Ints& factors, const ResizeOptions& options) {
-  const ops::Site site("upsample", x);
+  const ops::CallSite site("upsample", x);
   const Ints each = ops::per_spatial_dim(site, site.value(x), factors, "factor");
   return resized(site, x, options, [&](const Value& value, std::int64_t axis) {
     const std::int64_t factor = each[axis - 1];
@@ -60,7 +60,7 @@ Value upsample(const Operand& x, const Ints& factors, const ResizeOptions& optio
 }
 
 Value adaptive_avg_pool(const Operand& x, const Ints& sizes) {
-  const ops::Site site("adaptive_avg_pool", x);
+  const ops::CallSite site("adaptive_avg_pool", x);
   Value value = site.real(x);
   const Ints wanted = ops::per_spatial_dim(site, value, sizes, "size");
   if (std::ranges::min(wanted) < 1) site.refuse("each size must be 1 or more");

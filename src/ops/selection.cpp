@@ -3,8 +3,8 @@
 
 #include "base/elements.hpp"
 #include "base/layout.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -45,42 +45,40 @@ void copy_kernel(KernelCall& call) {
 }  // namespace
 
 void define_selection(OpList& ops) {
-  ops.add({.name = "where",
-           .summary = "The second operand where the first is true, and elsewhere the third.",
+  ops.add(op::where,
+          {.summary = "The second operand where the first is true, and elsewhere the third.",
            .min_operands = 3,
            .type = where_type,
            .kernel = where_kernel,
            .gradient = where_gradient},
           {.kind = OpKind::elementwise});
-  ops.add({.name = "cast",
-           .summary = "Converts to another dtype.",
-           .attributes = {"to"},
+  ops.add(op::cast,
+          {.summary = "Converts to another dtype.",
            .type = [](const OpSignature& in) -> Types {
-             return {{in.attributes().get<DType>("to"), in[0].shape}};
+             return {{attr::get<attr::Cast>(in.attributes()).to, in[0].shape}};
            },
            .kernel = copy_kernel,
            .gradient = [](const GradientCall& call) -> Values {
              return {cast(call.seeds[0], call.inputs[0].dtype())};
            }},
           {.kind = OpKind::elementwise});
-  ops.add({.name = "bit_cast",
-           .summary = "The same bits as another dtype of the same width.",
-           .attributes = {"to"},
-           .type = [](const OpSignature& in) -> Types {
-             const auto to = in.attributes().get<DType>("to");
-             if (element_bits(to) != element_bits(in[0].dtype))
-               fail("{} and {} differ in width", in.describe(0), to_string(to));
-             return {{to, in[0].shape}};
-           },
-           .kernel =
-               [](KernelCall& call) {
-                 View from = call.inputs[0];
-                 from.dtype = call.outputs[0].dtype == boolean ? u8 : call.outputs[0].dtype;
-                 copy_elements(from, call.outputs[0]);
-               },
-           .stops_gradient = true});
-  ops.add({.name = "copy",
-           .summary = "The same elements, contiguous in memory of their own.",
+  ops.add(op::bit_cast, {.summary = "The same bits as another dtype of the same width.",
+                         .type = [](const OpSignature& in) -> Types {
+                           const auto to = attr::get<attr::Cast>(in.attributes()).to;
+                           if (element_bits(to) != element_bits(in[0].dtype))
+                             fail("{} and {} differ in width", in.describe(0), to_string(to));
+                           return {{to, in[0].shape}};
+                         },
+                         .kernel =
+                             [](KernelCall& call) {
+                               View from = call.inputs[0];
+                               from.dtype =
+                                   call.outputs[0].dtype == boolean ? u8 : call.outputs[0].dtype;
+                               copy_elements(from, call.outputs[0]);
+                             },
+                         .stops_gradient = true});
+  ops.add(op::copy,
+          {.summary = "The same elements, contiguous in memory of their own.",
            .type = same_as_first,
            .kernel = copy_kernel,
            .gradient = pass_seed},
@@ -90,24 +88,24 @@ void define_selection(OpList& ops) {
 }  // namespace ops
 
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false) {
-  const ops::Site site("where", {&condition, &if_true, &if_false});
+  const ops::CallSite site("where", {&condition, &if_true, &if_false});
   const DType dtype = site.common_dtype(if_true, if_false);
   return site.emit(
-      {site.value(condition), site.value(if_true, dtype), site.value(if_false, dtype)});
+      op::where, {site.value(condition), site.value(if_true, dtype), site.value(if_false, dtype)});
 }
 
 Value bit_cast(const Operand& x, DType dtype) {
-  const ops::Site site("bit_cast", x);
-  return site.emit({site.value(x)}, {{"to", dtype}});
+  const ops::CallSite site("bit_cast", x);
+  return site.emit(op::bit_cast, {site.value(x)}, {.to = dtype});
 }
 
 Value clamp(const Operand& x, const Operand& low, const Operand& high) {
-  const ops::Site site("clamp", {&x, &low, &high});
+  const ops::CallSite site("clamp", {&x, &low, &high});
   const Value value = site.value(x);
   const Value raised = where(value < low, low, value);
   return where(raised > high, high, raised);
 }
 
-Value cast(const Operand& x, DType dtype) { return ops::Site("cast", x).cast(x, dtype); }
+Value cast(const Operand& x, DType dtype) { return ops::CallSite("cast", x).cast(x, dtype); }
 
 }  // namespace gradcut

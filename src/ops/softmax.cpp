@@ -5,9 +5,9 @@
 #include "base/elements.hpp"
 #include "base/layout.hpp"
 #include "gradcut/functional.hpp"
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
 #include "ops/labels.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
@@ -64,7 +64,6 @@ Types cross_entropy_type(const OpSignature& in) {
   Type rows = softmax_type(in)[0];
   rows.shape.pop_back();
   require_dtype(in, 1, Accepts::integers);
-  in.attributes().get<std::int64_t>("ignore_label");
   if (!maybe_equal(rows.shape, in[1].shape)) {
     fail("the labels {} must have the shape of {} without its last dim", in.describe(1),
          in.describe(0));
@@ -76,7 +75,7 @@ void cross_entropy_kernel(KernelCall& call) {
   const View& logits = call.inputs[0];
   const View& labels = call.inputs[1];
   const View& out = call.outputs[0];
-  const auto ignored = call.attributes.get<std::int64_t>("ignore_label");
+  const auto ignored = attr::get<attr::CrossEntropy>(call.attributes).ignore_label;
   for_each_position<3>(out.sizes, {logits.strides, labels.strides, out.strides},
                        [&](const auto& at) {
                          const auto label = load<std::int64_t>(labels, at[1]);
@@ -97,15 +96,15 @@ Values decompose_cross_entropy_gradient(const Values& operands, const Attributes
   const Value labels = unsqueeze(cast(operands[1], i64), {-1});
   const Value is_label = iota_like(logits) % size(logits, {-1}) == labels;
   const Value difference = softmax(logits) - cast(is_label, logits.dtype());
-  return {where(labels == attributes.get<std::int64_t>("ignore_label"), 0,
+  return {where(labels == attr::get<attr::CrossEntropy>(attributes).ignore_label, 0,
                 difference * unsqueeze(operands[2], {-1}))};
 }
 
-Value along_last_axis(std::string_view op, const Operand& x, std::int64_t axis) {
-  const Site site(op, x);
+Value along_last_axis(const ir::BuiltinOp<>& op, const Operand& x, std::int64_t axis) {
+  const CallSite site(op, x);
   const Value value = site.real(x);
-  if (site.axis(axis, value.rank()) == site.axis(-1, value.rank())) return site.emit({value});
-  return transpose(site.emit({transpose(value, axis, -1)}), axis, -1);
+  if (site.axis(axis, value.rank()) == site.axis(-1, value.rank())) return site.emit(op, {value});
+  return transpose(site.emit(op, {transpose(value, axis, -1)}), axis, -1);
 }
 
 }  // namespace
@@ -113,8 +112,8 @@ Value along_last_axis(std::string_view op, const Operand& x, std::int64_t axis) 
 void define_softmax(OpList& ops) {
   const auto cost = per_element(20);
   ops.add(
-      {.name = "softmax",
-       .summary = "exp(x) over its sum along the last dim. A row of minus infinity gives zeros.",
+      op::softmax,
+      {.summary = "exp(x) over its sum along the last dim. A row of minus infinity gives zeros.",
        .type = softmax_type,
        .kernel = softmax_kernel<false>,
        .gradient = [](const GradientCall& call) -> Values {
@@ -123,31 +122,29 @@ void define_softmax(OpList& ops) {
          return {y * (g - sum(g * y, {-1}, true))};
        },
        .cost = cost});
-  ops.add({.name = "log_softmax",
-           .summary = "The logarithm of softmax.",
-           .type = softmax_type,
-           .kernel = softmax_kernel<true>,
-           .gradient = [](const GradientCall& call) -> Values {
-             const Value& g = call.seeds[0];
-             return {g - exp(call.outputs[0]) * sum(g, {-1}, true)};
-           },
-           .cost = cost});
-  ops.add({.name = "cross_entropy",
-           .summary = "For each row of logits, minus the log-softmax at its label.",
-           .min_operands = 2,
-           .attributes = {"ignore_label"},
-           .type = cross_entropy_type,
-           .kernel = cross_entropy_kernel,
-           .gradient = [](const GradientCall& call) -> Values {
-             const Site site("cross_entropy_gradient", call.seeds[0]);
-             return {site.emit({call.inputs[0], call.inputs[1], call.seeds[0]}, call.attributes)};
-           },
-           .cost = cost},
-          {.can_fail = true});
-  ops.add({.name = "cross_entropy_gradient",
-           .summary = "The gradient of cross_entropy, from the logits, the labels and the seed.",
+  ops.add(op::log_softmax, {.summary = "The logarithm of softmax.",
+                            .type = softmax_type,
+                            .kernel = softmax_kernel<true>,
+                            .gradient = [](const GradientCall& call) -> Values {
+                              const Value& g = call.seeds[0];
+                              return {g - exp(call.outputs[0]) * sum(g, {-1}, true)};
+                            },
+                            .cost = cost});
+  ops.add(
+      op::cross_entropy,
+      {.summary = "For each row of logits, minus the log-softmax at its label.",
+       .min_operands = 2,
+       .type = cross_entropy_type,
+       .kernel = cross_entropy_kernel,
+       .gradient = [](const GradientCall& call) -> Values {
+         return {emit(op::cross_entropy_gradient, {call.inputs[0], call.inputs[1], call.seeds[0]},
+                      attr::get<attr::CrossEntropy>(call.attributes))};
+       },
+       .cost = cost},
+      {.can_fail = true});
+  ops.add(op::cross_entropy_gradient,
+          {.summary = "The gradient of cross_entropy, from the logits, the labels and the seed.",
            .min_operands = 3,
-           .attributes = {"ignore_label"},
            .type = cross_entropy_gradient_type,
            .cost = cost},
           {.decompose = decompose_cross_entropy_gradient, .can_fail = true});
@@ -156,11 +153,11 @@ void define_softmax(OpList& ops) {
 }  // namespace ops
 
 Value softmax(const Operand& x, std::int64_t axis) {
-  return ops::along_last_axis("softmax", x, axis);
+  return ops::along_last_axis(op::softmax, x, axis);
 }
 
 Value log_softmax(const Operand& x, std::int64_t axis) {
-  return ops::along_last_axis("log_softmax", x, axis);
+  return ops::along_last_axis(op::log_softmax, x, axis);
 }
 
 }  // namespace gradcut

@@ -1,7 +1,7 @@
 // Cutting, padding and masking, as functions that emit primitives.
 
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {
@@ -18,7 +18,7 @@ Value folded_back(const Value& positions, const Value& length, PadMode mode) {
 bool is_negative(const Dim& dim) { return dim.is_static() && dim.size() < 0; }
 
 Value triangle(std::string_view op, const Operand& x, const Operand& diagonal, bool lower) {
-  const ops::Site site(op, {&x, &diagonal});
+  const ops::CallSite site(op, {&x, &diagonal});
   const Value value = site.value(x);
   if (value.rank() < 2) site.refuse("{} needs two dims or more", ops::describe(value));
   const Value offsets = arange_like(value, -1) - unsqueeze(arange_like(value, -2), {1});
@@ -29,7 +29,7 @@ Value triangle(std::string_view op, const Operand& x, const Operand& diagonal, b
 }  // namespace
 
 Values split(const Operand& x, const Shape& lengths, std::int64_t axis) {
-  const ops::Site site("split", x);
+  const ops::CallSite site("split", x);
   Value value = site.value(x);
   const std::int64_t along = site.axis(axis, value.rank());
   Dim total = 0;
@@ -53,7 +53,7 @@ Values split(const Operand& x, const Shape& lengths, std::int64_t axis) {
 }
 
 Values chunk(const Operand& x, std::int64_t parts, std::int64_t axis) {
-  const ops::Site site("chunk", x);
+  const ops::CallSite site("chunk", x);
   const Value value = site.value(x);
   const std::int64_t along = site.axis(axis, value.rank());
   const Dim length = value.dim(along);
@@ -68,7 +68,7 @@ Values chunk(const Operand& x, std::int64_t parts, std::int64_t axis) {
 }
 
 Value flip(const Operand& x, const Ints& axes) {
-  const ops::Site site("flip", x);
+  const ops::CallSite site("flip", x);
   Value value = site.value(x);
   for (const std::int64_t axis : axes) value = slice(value, axis, -1, -to_end, -1);
   return value;
@@ -76,7 +76,7 @@ Value flip(const Operand& x, const Ints& axes) {
 
 Value pad(const Operand& x, std::int64_t axis, const Dim& before, const Dim& after, PadMode mode,
           const Operand& fill) {
-  const ops::Site site("pad", {&x, &fill});
+  const ops::CallSite site("pad", {&x, &fill});
   Value value = site.value(x);
   const std::int64_t along = site.axis(axis, value.rank());
   const Dim start = is_negative(before) ? 0 - before : 0;
@@ -112,7 +112,7 @@ Value triu(const Operand& x, const Operand& diagonal) {
 }
 
 Value one_hot(const Operand& indices, const Dim& classes) {
-  const ops::Site site("one_hot", indices);
+  const ops::CallSite site("one_hot", indices);
   const Value value = site.value(indices);
   if (!is_integer(value.dtype()))
     site.refuse("it needs integers, not {}: use cast()", ops::describe(value));

@@ -2,8 +2,8 @@
 // the tensors broadcast together and pick elements. Their dims stand where the tensors stood if
 // those were neighbours, and otherwise in front.
 
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace {
@@ -18,7 +18,8 @@ bool is_mark(const Index& index, IndexMark mark) {
   return found != nullptr && *found == mark;
 }
 
-Value at_position(const ops::Site& site, const Value& x, std::int64_t axis, const Dim& position) {
+Value at_position(const ops::CallSite& site, const Value& x, std::int64_t axis,
+                  const Dim& position) {
   const Dim length = x.dim(axis);
   if (length.is_static() && position.is_static() &&
       (position.size() >= length.size() || position.size() < -length.size())) {
@@ -36,7 +37,7 @@ Value sliced_by(const Value& x, std::int64_t axis, const Slice& range) {
                range.stop.value_or(backwards ? -to_end : to_end), range.step);
 }
 
-Value picked(const ops::Site& site, Value x, const std::vector<Pick>& picks) {
+Value picked(const ops::CallSite& site, Value x, const std::vector<Pick>& picks) {
   if (picks.size() == 1) return gather(x, picks[0].indices, picks[0].axis);
   Value flat;
   for (const auto& [axis, indices] : picks) {
@@ -68,7 +69,7 @@ Value Value::operator[](std::initializer_list<Index> indices) const {
 
 Value Value::operator[](std::span<const Index> indices) const {
   if (indices.empty()) return *this;
-  const ops::Site site("index", Operand(*this, indices.begin()->where()));
+  const ops::CallSite site("index", Operand(*this, indices.begin()->where()));
   const auto marks = [&](IndexMark mark) {
     return std::ranges::count_if(indices, [&](const Index& index) { return is_mark(index, mark); });
   };

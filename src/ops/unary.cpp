@@ -2,15 +2,17 @@
 #include <cmath>
 #include <numbers>
 
+#include "gradcut/detail/math_functions.hpp"
+#include "ops/call_site.hpp"
 #include "ops/elementwise.hpp"
-#include "ops/op_builder.hpp"
 
 namespace gradcut {
 namespace ops {
 namespace {
 
 /// A gradient rule from a function of the seed, the operand and the result.
-decltype(OpDef::gradient) rule(Value (*gradient)(const Value& g, const Value& x, const Value& y)) {
+decltype(OpDef::gradient) unary_rule(Value (*gradient)(const Value& g, const Value& x,
+                                                       const Value& y)) {
   return [gradient](const GradientCall& call) -> Values {
     return {gradient(call.seeds[0], call.inputs[0], call.outputs[0])};
   };
@@ -18,119 +20,185 @@ decltype(OpDef::gradient) rule(Value (*gradient)(const Value& g, const Value& x,
 
 using In = const Value&;
 
-void define_arithmetic(OpList& ops) {
+void define_signs_and_rounding(OpList& ops) {
   add_elementwise<Accepts::numbers>(
-      ops, {"neg", "The negative.", 1, 1, rule([](In g, In, In) { return -g; })},
+      ops, op::neg, {"The negative.", 1, 1, unary_rule([](In g, In, In) { return -g; })},
       [](auto x) { return -wrapping(x); });
   add_elementwise<Accepts::numbers>(
-      ops, {"abs", "The absolute value.", 1, 1, rule([](In g, In x, In) { return g * sign(x); })},
+      ops, op::abs,
+      {"The absolute value.", 1, 1, unary_rule([](In g, In x, In) { return g * sign(x); })},
       []<class T>(T x) { return std::signbit(x) ? -wrapping(x) : wrapping(x); });
-  add_elementwise<Accepts::numbers>(ops,
-                                    {"relu", "The larger of x and 0.", 1, 1,
-                                     rule([](In g, In, In y) { return where(y <= 0, 0, g); })},
+  add_elementwise<Accepts::numbers>(ops, op::relu,
+                                    {"The larger of x and 0.", 1, 1, unary_rule([](In g, In, In y) {
+                                       return where(y <= 0, 0, g);
+                                     })},
                                     []<class T>(T x) { return x <= 0 ? T{0} : x; });
-  add_elementwise<Accepts::numbers>(ops, {"sign", "-1, 0 or 1.", 1, 1, zero_gradient},
+  add_elementwise<Accepts::numbers>(ops, op::sign, {"-1, 0 or 1.", 1, 1, zero_gradient},
                                     []<class T>(T x) {
                                       if (x > 0) return T{1};
                                       return x == 0 || std::isnan(x) ? x : static_cast<T>(-1);
                                     });
-  add_elementwise<Accepts::floats>(ops, {"floor", "Rounds down.", 1, 1, zero_gradient},
+  add_elementwise<Accepts::floats>(ops, op::floor, {"Rounds down.", 1, 1, zero_gradient},
                                    [](double x) { return std::floor(x); });
-  add_elementwise<Accepts::floats>(ops, {"ceil", "Rounds up.", 1, 1, zero_gradient},
+  add_elementwise<Accepts::floats>(ops, op::ceil, {"Rounds up.", 1, 1, zero_gradient},
                                    [](double x) { return std::ceil(x); });
   add_elementwise<Accepts::floats>(
-      ops, {"round", "Rounds to the nearest integer, halves to even.", 1, 1, zero_gradient},
+      ops, op::round, {"Rounds to the nearest integer, halves to even.", 1, 1, zero_gradient},
       [](double x) { return std::isinf(x) ? x : std::copysign(x - std::remainder(x, 1.0), x); });
 }
 
-void define_functions(OpList& ops) {
-  constexpr double dear = 12;
-  constexpr Accepts floats = Accepts::floats;
-  add_elementwise<floats>(
-      ops, {"exp", "e to the power x.", 1, dear, rule([](In g, In, In y) { return g * y; })},
-      [](double x) { return std::exp(x); });
-  add_elementwise<floats>(
-      ops, {"log", "The natural logarithm.", 1, dear, rule([](In g, In x, In) { return g / x; })},
-      [](double x) { return std::log(x); });
-  add_elementwise<floats>(ops,
-                          {"expm1", "exp(x) - 1, precise near 0.", 1, dear,
-                           rule([](In g, In x, In) { return g * exp(x); })},
-                          [](double x) { return std::expm1(x); });
-  add_elementwise<floats>(ops,
-                          {"log1p", "log(1 + x), precise near 0.", 1, dear,
-                           rule([](In g, In x, In) { return g / (1 + x); })},
-                          [](double x) { return std::log1p(x); });
-  add_elementwise<floats>(ops, {"atan", "The inverse tangent.", 1, dear, rule([](In g, In x, In) {
-                                  return g / (1 + x * x);
-                                })},
-                          [](double x) { return std::atan(x); });
-  add_elementwise<floats>(
-      ops, {"sqrt", "The square root.", 1, 5, rule([](In g, In, In y) { return g / (y + y); })},
-      [](double x) { return std::sqrt(x); });
-  add_elementwise<floats>(ops,
-                          {"tanh", "The hyperbolic tangent.", 1, dear,
-                           rule([](In g, In, In y) { return g * (1 - y * y); })},
-                          [](double x) { return std::tanh(x); });
-  add_elementwise<floats>(ops, {"sigmoid", "1 / (1 + exp(-x)).", 1, dear, rule([](In g, In, In y) {
-                                  return g * (y * (1 - y));
-                                })},
-                          [](double x) { return 1 / (1 + std::exp(-x)); });
-  add_elementwise<floats>(
-      ops, {"sin", "The sine.", 1, dear, rule([](In g, In x, In) { return g * cos(x); })},
-      [](double x) { return std::sin(x); });
-  add_elementwise<floats>(
-      ops, {"cos", "The cosine.", 1, dear, rule([](In g, In x, In) { return -(g * sin(x)); })},
-      [](double x) { return std::cos(x); });
-  const auto erf_gradient = [](In g, In x, In) {
-    return g * (exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi));
-  };
-  add_elementwise<floats>(ops, {"erf", "The error function.", 1, dear, rule(erf_gradient)},
-                          [](double x) { return std::erf(x); });
+/// A function from floats to floats. Its record is all that the back ends, the exporter and the
+/// Python package need to know of it.
+struct MathFunction {
+  std::string summary;
+  Value (*gradient)(In g, In x, In y);
+  /// Its name in C's math library, from which the GPU's kernel is generated.
+  std::string_view c_function = {};
+  /// A function that has no ONNX operator needs a decomposition, to be exported.
+  std::string_view onnx_operator = {};
+  Value (*decompose)(In x) = nullptr;
+  /// The default is about what a polynomial approximation takes.
+  double flops = 12;
+};
+
+template <class Lambda>
+void add_math_function(OpList& ops, const ir::BuiltinOp<>& op, MathFunction function,
+                       Lambda lambda) {
+  Elementwise def{.summary = std::move(function.summary),
+                  .operands = 1,
+                  .flops = function.flops,
+                  .gradient = unary_rule(function.gradient),
+                  .c_function = function.c_function,
+                  .onnx_operator = function.onnx_operator};
+  if (const auto decompose = function.decompose)
+    def.decompose = [=](const Values& in, const Attributes&) { return Values{decompose(in[0])}; };
+  add_elementwise<Accepts::floats>(ops, op, std::move(def), lambda);
 }
 
-Value unary(std::string_view op, const Operand& x) {
-  const Site site(op, x);
-  return site.emit({site.value(x)});
+void define_math_functions(OpList& ops) {
+  add_math_function(ops, op::exp,
+                    {.summary = "e to the power x.",
+                     .gradient = [](In g, In, In y) { return g * y; },
+                     .c_function = "exp",
+                     .onnx_operator = "Exp"},
+                    [](double x) { return std::exp(x); });
+  add_math_function(ops, op::log,
+                    {.summary = "The natural logarithm.",
+                     .gradient = [](In g, In x, In) { return g / x; },
+                     .c_function = "log",
+                     .onnx_operator = "Log"},
+                    [](double x) { return std::log(x); });
+  add_math_function(ops, op::expm1,
+                    {.summary = "exp(x) - 1, precise near 0.",
+                     .gradient = [](In g, In x, In) { return g * exp(x); },
+                     .c_function = "expm1"},
+                    [](double x) { return std::expm1(x); });
+  add_math_function(ops, op::log1p,
+                    {.summary = "log(1 + x), precise near 0.",
+                     .gradient = [](In g, In x, In) { return g / (1 + x); },
+                     .c_function = "log1p"},
+                    [](double x) { return std::log1p(x); });
+  add_math_function(ops, op::atan,
+                    {.summary = "The inverse tangent.",
+                     .gradient = [](In g, In x, In) { return g / (1 + x * x); },
+                     .c_function = "atan",
+                     .onnx_operator = "Atan"},
+                    [](double x) { return std::atan(x); });
+  add_math_function(ops, op::sqrt,
+                    {.summary = "The square root.",
+                     .gradient = [](In g, In, In y) { return g / (y + y); },
+                     .c_function = "sqrt",
+                     .onnx_operator = "Sqrt",
+                     .flops = 5},
+                    [](double x) { return std::sqrt(x); });
+  add_math_function(ops, op::tanh,
+                    {.summary = "The hyperbolic tangent.",
+                     .gradient = [](In g, In, In y) { return g * (1 - y * y); },
+                     .c_function = "tanh",
+                     .onnx_operator = "Tanh"},
+                    [](double x) { return std::tanh(x); });
+  add_math_function(ops, op::sigmoid,
+                    {.summary = "1 / (1 + exp(-x)).",
+                     .gradient = [](In g, In, In y) { return g * (y * (1 - y)); },
+                     .onnx_operator = "Sigmoid"},
+                    [](double x) { return 1 / (1 + std::exp(-x)); });
+  add_math_function(ops, op::sin,
+                    {.summary = "The sine.",
+                     .gradient = [](In g, In x, In) { return g * cos(x); },
+                     .c_function = "sin",
+                     .onnx_operator = "Sin"},
+                    [](double x) { return std::sin(x); });
+  add_math_function(ops, op::cos,
+                    {.summary = "The cosine.",
+                     .gradient = [](In g, In x, In) { return -(g * sin(x)); },
+                     .c_function = "cos",
+                     .onnx_operator = "Cos"},
+                    [](double x) { return std::cos(x); });
+  add_math_function(
+      ops, op::erf,
+      {.summary = "The error function.",
+       .gradient = [](In g, In x,
+                      In) { return g * (exp(-(x * x)) * (2 * std::numbers::inv_sqrtpi)); },
+       .c_function = "erf",
+       .onnx_operator = "Erf"},
+      [](double x) { return std::erf(x); });
 }
 
-Value real_function(std::string_view op, const Operand& x) {
-  const Site site(op, x);
-  return site.emit({site.real(x)});
+Value unary(const ir::BuiltinOp<>& op, const Operand& x) {
+  const CallSite site(op, x);
+  return site.emit(op, {site.value(x)});
 }
 
-Value rounding(std::string_view op, const Operand& x) {
-  const Site site(op, x);
+Value real_function(const ir::BuiltinOp<>& op, const Operand& x) {
+  const CallSite site(op, x);
+  return site.emit(op, {site.real(x)});
+}
+
+Value rounding(const ir::BuiltinOp<>& op, const Operand& x) {
+  const CallSite site(op, x);
   const Value value = site.value(x);
-  return is_integer(value.dtype()) ? value : site.emit({value});
+  return is_integer(value.dtype()) ? value : site.emit(op, {value});
 }
 
 }  // namespace
 
 void define_unary(OpList& ops) {
-  define_arithmetic(ops);
-  define_functions(ops);
+  define_signs_and_rounding(ops);
+  define_math_functions(ops);
 }
 
 }  // namespace ops
 
-Value operator+(const Operand& x) { return ops::Site("plus", x).value(x); }
-Value operator-(const Operand& x) { return ops::unary("neg", x); }
-Value abs(const Operand& x) { return ops::unary("abs", x); }
-Value relu(const Operand& x) { return ops::unary("relu", x); }
-Value sign(const Operand& x) { return ops::unary("sign", x); }
-Value floor(const Operand& x) { return ops::rounding("floor", x); }
-Value ceil(const Operand& x) { return ops::rounding("ceil", x); }
-Value round(const Operand& x) { return ops::rounding("round", x); }
-Value exp(const Operand& x) { return ops::real_function("exp", x); }
-Value log(const Operand& x) { return ops::real_function("log", x); }
-Value expm1(const Operand& x) { return ops::real_function("expm1", x); }
-Value log1p(const Operand& x) { return ops::real_function("log1p", x); }
-Value atan(const Operand& x) { return ops::real_function("atan", x); }
-Value sqrt(const Operand& x) { return ops::real_function("sqrt", x); }
-Value tanh(const Operand& x) { return ops::real_function("tanh", x); }
-Value sigmoid(const Operand& x) { return ops::real_function("sigmoid", x); }
-Value sin(const Operand& x) { return ops::real_function("sin", x); }
-Value cos(const Operand& x) { return ops::real_function("cos", x); }
-Value erf(const Operand& x) { return ops::real_function("erf", x); }
+std::vector<std::string> detail::math_function_names() {
+  std::vector<std::string> names = op_names();
+  std::erase_if(names,
+                [](const std::string& name) { return ir::find_record(name).c_function.empty(); });
+  return names;
+}
+
+Value detail::math_function(std::string_view name, const Operand& x) {
+  const ops::CallSite site(name, x);
+  return site.emit_record(ir::find_record(name), {site.real(x)}, {})[0];
+}
+
+Value operator+(const Operand& x) { return ops::CallSite("plus", x).value(x); }
+Value operator-(const Operand& x) { return ops::unary(op::neg, x); }
+Value abs(const Operand& x) { return ops::unary(op::abs, x); }
+Value relu(const Operand& x) { return ops::unary(op::relu, x); }
+Value sign(const Operand& x) { return ops::unary(op::sign, x); }
+Value floor(const Operand& x) { return ops::rounding(op::floor, x); }
+Value ceil(const Operand& x) { return ops::rounding(op::ceil, x); }
+Value round(const Operand& x) { return ops::rounding(op::round, x); }
+Value exp(const Operand& x) { return ops::real_function(op::exp, x); }
+Value log(const Operand& x) { return ops::real_function(op::log, x); }
+Value expm1(const Operand& x) { return ops::real_function(op::expm1, x); }
+Value log1p(const Operand& x) { return ops::real_function(op::log1p, x); }
+Value atan(const Operand& x) { return ops::real_function(op::atan, x); }
+Value sqrt(const Operand& x) { return ops::real_function(op::sqrt, x); }
+Value tanh(const Operand& x) { return ops::real_function(op::tanh, x); }
+Value sigmoid(const Operand& x) { return ops::real_function(op::sigmoid, x); }
+Value sin(const Operand& x) { return ops::real_function(op::sin, x); }
+Value cos(const Operand& x) { return ops::real_function(op::cos, x); }
+Value erf(const Operand& x) { return ops::real_function(op::erf, x); }
 
 }  // namespace gradcut

@@ -2,16 +2,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "ops/call_site.hpp"
 #include "ops/define.hpp"
-#include "ops/op_builder.hpp"
 #include "ops/slicing.hpp"
 
 namespace gradcut {
 namespace ops {
 
 Shape slice_shape(const OpSignature& in) {
-  const auto& range = in.attributes().get<Shape>("range");
-  const auto step = in.attributes().get<std::int64_t>("step");
+  const auto& range = attr::get<attr::Slice>(in.attributes()).range;
+  const auto step = attr::get<attr::Slice>(in.attributes()).step;
   if (range.size() != 2 || range[0].is_unknown() || range[1].is_unknown()) {
     fail("the range {} must be a start and a stop, neither unknown", to_string(range));
   }
@@ -30,10 +30,10 @@ Shape slice_shape(const OpSignature& in) {
 
 Layout slice_layout(const Layout& layout, const Attributes& attributes) {
   const std::size_t axis = axis_of(attributes);
-  const auto& range = attributes.get<Shape>("range");
+  const auto& range = attr::get<attr::Slice>(attributes).range;
   return sliced(layout, axis,
                 resolve_slice(layout.sizes[axis], range[0].size(), range[1].size(),
-                              attributes.get<std::int64_t>("step")));
+                              attr::get<attr::Slice>(attributes).step));
 }
 
 namespace {
@@ -61,7 +61,7 @@ Values reshape_gradient(const GradientCall& call) {
 }
 
 Types permute_type(const OpSignature& in) {
-  const auto& order = in.attributes().get<Ints>("order");
+  const auto& order = attr::get<attr::Permute>(in.attributes()).order;
   Ints all(in[0].shape.size());
   std::iota(all.begin(), all.end(), 0);
   if (!std::ranges::is_permutation(order, all)) {
@@ -73,7 +73,7 @@ Types permute_type(const OpSignature& in) {
 }
 
 Values permute_gradient(const GradientCall& call) {
-  const auto& order = call.attributes.get<Ints>("order");
+  const auto& order = attr::get<attr::Permute>(call.attributes).order;
   Ints inverse(order.size());
   for (std::int64_t axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
   return {permute(call.seeds[0], inverse)};
@@ -90,7 +90,7 @@ Types broadcast_type(const OpSignature& in) {
 }
 
 Shape flattened(const Shape& shape, const Attributes& attributes) {
-  const auto& axes = attributes.get<Ints>("axes");
+  const auto& axes = attr::get<attr::Axes>(attributes).axes;
   const auto first = shape.begin() + axes.front();
   const auto end = shape.begin() + axes.back() + 1;
   Shape result(shape.begin(), first);
@@ -101,7 +101,7 @@ Shape flattened(const Shape& shape, const Attributes& attributes) {
 
 Shape unsqueezed(const Shape& shape, const Attributes& attributes) {
   Shape result = shape;
-  for (const std::int64_t axis : attributes.get<Ints>("axes")) {
+  for (const std::int64_t axis : attr::get<attr::Axes>(attributes).axes) {
     result.insert(result.begin() + axis, 1);
   }
   return result;
@@ -110,7 +110,7 @@ Shape unsqueezed(const Shape& shape, const Attributes& attributes) {
 Shape squeezed(const Shape& shape, const Attributes& attributes) {
   Shape result = shape;
   std::int64_t removed = 0;
-  for (const std::int64_t axis : attributes.get<Ints>("axes")) {
+  for (const std::int64_t axis : attr::get<attr::Axes>(attributes).axes) {
     if (!maybe_equal(shape[axis], 1)) fail("axis {} of {} is not 1", axis, to_string(shape));
     result.erase(result.begin() + axis - removed++);
   }
@@ -118,10 +118,11 @@ Shape squeezed(const Shape& shape, const Attributes& attributes) {
 }
 
 /// A reshape whose target is worked out from the operand, so that it needs no known dims.
-void add_relative_reshape(OpList& ops, const std::string& name, const std::string& summary,
+void add_relative_reshape(OpList& ops, const ir::BuiltinOp<attr::Axes>& op,
+                          const std::string& summary,
                           Shape (*target)(const Shape&, const Attributes&)) {
   const auto type = [=](const OpSignature& in) -> Types {
-    const std::size_t given = in.attributes().get<Ints>("axes").size();
+    const std::size_t given = attr::get<attr::Axes>(in.attributes()).axes.size();
     if (given == 0) fail("it needs at least one axis");
     checked_axes(in, in[0].shape.size() + (target == unsqueezed ? given : 0));
     return {{in[0].dtype, target(in[0].shape, in.attributes())}};
@@ -129,18 +130,14 @@ void add_relative_reshape(OpList& ops, const std::string& name, const std::strin
   const auto decompose = [=](const Values& operands, const Attributes& attributes) -> Values {
     return {reshape(operands[0], target(operands[0].shape(), attributes))};
   };
-  ops.add({.name = name,
-           .summary = summary,
-           .attributes = {"axes"},
-           .type = type,
-           .gradient = reshape_gradient,
-           .cost = per_element(0)},
+  ops.add(op,
+          {.summary = summary, .type = type, .gradient = reshape_gradient, .cost = per_element(0)},
           {.kind = OpKind::placeholder, .decompose = decompose});
 }
 
 Shape unflattened(const Shape& shape, const Attributes& attributes) {
-  const auto axis = attributes.get<std::int64_t>("axis");
-  Shape dims = attributes.get<Shape>("dims");
+  const auto axis = attr::get<attr::Axis>(attributes).axis;
+  Shape dims = attr::get<attr::Unflatten>(attributes).dims;
   if (const auto free = std::ranges::find(dims, Dim(-1)); free != dims.end()) {
     *free = 1;
     const Dim rest = element_count(dims);
@@ -148,7 +145,7 @@ Shape unflattened(const Shape& shape, const Attributes& attributes) {
   }
   if (!maybe_equal(element_count(dims), shape[axis])) {
     fail("cannot split axis {} of {} into {}", axis, to_string(shape),
-         to_string(attributes.get<Shape>("dims")));
+         to_string(attr::get<attr::Unflatten>(attributes).dims));
   }
   Shape result = shape;
   result.insert(result.erase(result.begin() + axis), dims.begin(), dims.end());
@@ -160,17 +157,15 @@ using MaybeLayout = std::optional<Layout>;
 }  // namespace
 
 void define_views(OpList& ops) {
-  ops.add({.name = "identity",
-           .summary = "The operand under another name.",
-           .type = same_as_first,
-           .gradient = pass_seed},
-          {.kind = OpKind::view,
-           .view = [](const Layout& layout, const Sizes&, const Attributes&) -> MaybeLayout {
-             return layout;
-           }});
-  ops.add_shaped({.name = "reshape",
-                  .summary = "The same elements, in row-major order, with another shape.",
-                  .attributes = {"shape"},
+  ops.add(
+      op::identity,
+      {.summary = "The operand under another name.", .type = same_as_first, .gradient = pass_seed},
+      {.kind = OpKind::view,
+       .view = [](const Layout& layout, const Sizes&, const Attributes&) -> MaybeLayout {
+         return layout;
+       }});
+  ops.add_shaped(op::reshape, op::reshape_like,
+                 {.summary = "The same elements, in row-major order, with another shape.",
                   .type = reshape_type,
                   .gradient = reshape_gradient},
                  {.kind = OpKind::view,
@@ -178,19 +173,15 @@ void define_views(OpList& ops) {
                              const Attributes&) { return reshaped(layout, sizes); }},
                  first_dtype);
   ops.add(
-      {.name = "permute",
-       .summary = "Reorders the axes.",
-       .attributes = {"order"},
-       .type = permute_type,
-       .gradient = permute_gradient},
+      op::permute,
+      {.summary = "Reorders the axes.", .type = permute_type, .gradient = permute_gradient},
       {.kind = OpKind::view,
        .view = [](const Layout& layout, const Sizes&, const Attributes& attributes) -> MaybeLayout {
-         return permuted(layout, attributes.get<Ints>("order"));
+         return permuted(layout, attr::get<attr::Permute>(attributes).order);
        }});
   ops.add_shaped(
-      {.name = "broadcast",
-       .summary = "Repeats the operand along new dims and dims of 1.",
-       .attributes = {"shape"},
+      op::broadcast, op::broadcast_like,
+      {.summary = "Repeats the operand along new dims and dims of 1.",
        .type = broadcast_type,
        .gradient = pass_seed},
       {.kind = OpKind::view,
@@ -200,23 +191,21 @@ void define_views(OpList& ops) {
        }},
       first_dtype);
   ops.add(
-      {.name = "slice",
-       .summary = "Python's start:stop:step along one axis.",
-       .attributes = {"axis", "range", "step"},
+      op::slice,
+      {.summary = "Python's start:stop:step along one axis.",
        .type = [](const OpSignature& in) -> Types { return {{in[0].dtype, slice_shape(in)}}; },
        .gradient = [](const GradientCall& call) -> Values {
-         const Site site("slice_update", call.seeds[0]);
-         return {site.emit({zeros_like(call.inputs[0]), call.seeds[0]}, call.attributes)};
+         return {emit(op::slice_update, {zeros_like(call.inputs[0]), call.seeds[0]},
+                      attr::get<attr::Slice>(call.attributes))};
        }},
       {.kind = OpKind::view,
        .view = [](const Layout& layout, const Sizes&, const Attributes& attributes) -> MaybeLayout {
          return slice_layout(layout, attributes);
        }});
-  add_relative_reshape(ops, "flatten", "Merges the dims from the first axis to the last.",
+  add_relative_reshape(ops, op::flatten, "Merges the dims from the first axis to the last.",
                        flattened);
-  ops.add({.name = "unflatten",
-           .summary = "Splits one dim into several.",
-           .attributes = {"axis", "dims"},
+  ops.add(op::unflatten,
+          {.summary = "Splits one dim into several.",
            .type = [](const OpSignature& in) -> Types {
              checked_axis(in);
              return {{in[0].dtype, unflattened(in[0].shape, in.attributes())}};
@@ -227,71 +216,74 @@ void define_views(OpList& ops) {
            .decompose = [](const Values& operands, const Attributes& attributes) -> Values {
              return {reshape(operands[0], unflattened(operands[0].shape(), attributes))};
            }});
-  add_relative_reshape(ops, "unsqueeze", "Inserts dims of 1.", unsqueezed);
-  add_relative_reshape(ops, "squeeze", "Removes dims of 1.", squeezed);
+  add_relative_reshape(ops, op::unsqueeze, "Inserts dims of 1.", unsqueezed);
+  add_relative_reshape(ops, op::squeeze, "Removes dims of 1.", squeezed);
 }
 
 namespace {
 
-Value with_shape(std::string_view op, const Operand& x, const Shape& shape) {
-  const Site site(op, x);
+Value with_shape(const ir::BuiltinOp<attr::ResultShape>& op, const Operand& x, const Shape& shape) {
+  const CallSite site(op, x);
   const Value value = site.value(x);
-  return surely_equal(value.shape(), shape) ? value : site.emit({value}, {{"shape", shape}});
+  return surely_equal(value.shape(), shape) ? value : site.emit(op, {value}, {.shape = shape});
 }
 
-Value with_shape_of(std::string_view op, const Operand& x, const Value& like) {
+Value with_shape_of(const ir::BuiltinOp<>& op, const Operand& x, const Value& like) {
   const Operand other(like);
-  const Site site(op, {&x, &other});
+  const CallSite site(ir::record_of(op).shaped_form, {&x, &other});
   const Value value = site.value(x);
-  return surely_equal(value.shape(), like.shape()) ? value : site.emit_shaped(op, {value}, like);
+  return surely_equal(value.shape(), like.shape()) ? value : site.emit_like(op, {value}, like);
 }
 
 }  // namespace
 }  // namespace ops
 
-Value reshape(const Operand& x, const Shape& shape) { return ops::with_shape("reshape", x, shape); }
+Value reshape(const Operand& x, const Shape& shape) {
+  return ops::with_shape(op::reshape, x, shape);
+}
 
 Value broadcast(const Operand& x, const Shape& shape) {
-  return ops::with_shape("broadcast", x, shape);
+  return ops::with_shape(op::broadcast, x, shape);
 }
 
 Value reshape_like(const Operand& x, const Value& like) {
-  return ops::with_shape_of("reshape", x, like);
+  return ops::with_shape_of(op::reshape_like, x, like);
 }
 
 Value broadcast_like(const Operand& x, const Value& like) {
-  return ops::with_shape_of("broadcast", x, like);
+  return ops::with_shape_of(op::broadcast_like, x, like);
 }
 
 Value flatten(const Operand& x, std::int64_t first, std::int64_t last) {
-  const ops::Site site("flatten", x);
+  const ops::CallSite site("flatten", x);
   const Value value = site.value(x);
   if (value.rank() == 0) return reshape(value, {1});
   const Ints axes{site.axis(first, value.rank()), site.axis(last, value.rank())};
-  return axes[0] == axes[1] ? value : site.emit({value}, {{"axes", axes}});
+  return axes[0] == axes[1] ? value : site.emit(op::flatten, {value}, {.axes = axes});
 }
 
 Value unflatten(const Operand& x, std::int64_t axis, const Shape& dims) {
-  const ops::Site site("unflatten", x);
+  const ops::CallSite site("unflatten", x);
   const Value value = site.value(x);
-  return site.emit({value}, {{"axis", site.axis(axis, value.rank())}, {"dims", dims}});
+  return site.emit(op::unflatten, {value}, {.axis = site.axis(axis, value.rank()), .dims = dims});
 }
 
 Value unsqueeze(const Operand& x, const Ints& axes) {
-  const ops::Site site("unsqueeze", x);
+  const ops::CallSite site("unsqueeze", x);
   Value value = site.value(x);
   if (axes.empty()) return value;
-  return site.emit({value}, {{"axes", site.axes(axes, value.rank() + axes.size())}});
+  return site.emit(op::unsqueeze, {value}, {.axes = site.axes(axes, value.rank() + axes.size())});
 }
 
 Value squeeze(const Operand& x, const Ints& axes) {
-  const ops::Site site("squeeze", x);
+  const ops::CallSite site("squeeze", x);
   const Value value = site.value(x);
-  return axes.empty() ? value : site.emit({value}, {{"axes", site.axes(axes, value.rank())}});
+  return axes.empty() ? value
+                      : site.emit(op::squeeze, {value}, {.axes = site.axes(axes, value.rank())});
 }
 
 Value transpose(const Operand& x, std::int64_t first, std::int64_t second) {
-  const ops::Site site("transpose", x);
+  const ops::CallSite site("transpose", x);
   const Value value = site.value(x);
   Ints order = site.axes({}, value.rank());
   const std::int64_t a = site.axis(first, value.rank());
@@ -301,20 +293,20 @@ Value transpose(const Operand& x, std::int64_t first, std::int64_t second) {
 }
 
 Value permute(const Operand& x, const Ints& order) {
-  const ops::Site site("permute", x);
+  const ops::CallSite site("permute", x);
   const Value value = site.value(x);
   Ints resolved = order;
   for (std::int64_t& axis : resolved) axis = site.axis(axis, value.rank());
-  return site.emit({value}, {{"order", resolved}});
+  return site.emit(op::permute, {value}, {.order = resolved});
 }
 
 Value slice(const Operand& x, std::int64_t axis, const Dim& start, const Dim& stop,
             std::int64_t step) {
-  const ops::Site site("slice", x);
+  const ops::CallSite site("slice", x);
   const Value value = site.value(x);
   return site.emit(
-      {value},
-      {{"axis", site.axis(axis, value.rank())}, {"range", Shape{start, stop}}, {"step", step}});
+      op::slice, {value},
+      {.axis = site.axis(axis, value.rank()), .range = Shape{start, stop}, .step = step});
 }
 
 }  // namespace gradcut

@@ -31,7 +31,7 @@ std::set<ValueId> to_widen(const Graph& graph, ValueId root) {
   return found;
 }
 
-Value computed_in_f64(const Site& site, ValueId id) {
+Value computed_in_f64(const CallSite& site, ValueId id) {
   const Graph& graph = site.graph();
   const ir::Node recipe = graph.builder.weak_floats.at(id).recipe;  // emitting may move it
   Values operands;
@@ -41,7 +41,7 @@ Value computed_in_f64(const Site& site, ValueId id) {
         graph.handle(is_widened ? graph.builder.weak_floats.at(input).widened : input));
   }
   const auto output = std::ranges::find(recipe.outputs, id);
-  const Values results = site.emit_all(recipe.op->name, operands, recipe.attributes);
+  const Values results = site.emit_record(*recipe.op, operands, recipe.attributes);
   return results[output == recipe.outputs.end() ? 0 : output - recipe.outputs.begin()];
 }
 
@@ -53,7 +53,7 @@ bool is_weak(const Value& value) {
 }
 
 bool gives_weak_floats(const Graph& graph, const ir::Node& node) {
-  if (graph.builder.weak_floats.empty() || node.op->custom || node.is("identity")) return false;
+  if (graph.builder.weak_floats.empty() || node.op->custom || node.is(op::identity)) return false;
   // An op that names a dtype or holds a block would not follow its operands to float64.
   const auto fixes_dtype = [](const auto& entry) {
     return std::holds_alternative<DType>(entry.second) ||
@@ -82,7 +82,7 @@ void inherit_weakness(const Value& copy, const Value& original) {
   if (is_weak(original)) mark_weak(copy, graph.builder.weak_floats.at(graph.id(original)).recipe);
 }
 
-Value widened(const Site& site, const Value& value) {
+Value widened(const CallSite& site, const Value& value) {
   Graph& graph = site.graph();
   const ValueId root = graph.id(value);
   for (const ValueId id : to_widen(graph, root)) {
@@ -92,7 +92,7 @@ Value widened(const Site& site, const Value& value) {
   Value wide = graph.handle(graph.builder.weak_floats.at(root).widened);
   if (graph.constant(root) != nullptr) return wide;
   // The float32 form is not computed, but a gradient that is asked for it still has a path to it.
-  return site.emit("straight_through", {wide, site.emit("cast", {value}, {{"to", f64}})});
+  return site.emit(op::straight_through, {wide, site.emit(op::cast, {value}, {.to = f64})});
 }
 
 }  // namespace gradcut::ops

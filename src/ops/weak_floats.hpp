@@ -4,7 +4,7 @@
 // float64, and not converted, so that it has all of its digits.
 #pragma once
 
-#include "ops/op_builder.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::ops {
 
@@ -18,6 +18,6 @@ void mark_weak(const Value& value, ir::Node recipe);
 void inherit_weakness(const Value& copy, const Value& original);
 
 /// A weakly typed float32 value, computed in float64.
-Value widened(const Site& site, const Value& value);
+Value widened(const CallSite& site, const Value& value);
 
 }  // namespace gradcut::ops

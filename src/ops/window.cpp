@@ -8,11 +8,6 @@
 
 namespace gradcut::ops {
 
-Window::Window(const Attributes& attributes)
-    : stride(attributes.get<Ints>("stride")),
-      padding(attributes.get<Ints>("padding")),
-      dilation(attributes.get<Ints>("dilation")) {}
-
 void Window::check(std::size_t rank) const {
   if (rank < 3 || rank > 5)
     fail("it takes a batch, channels and 1 to 3 spatial dims, not {} dims", rank);
@@ -77,7 +72,8 @@ std::int64_t Geometry::offset(const View& view, std::size_t first, std::int64_t 
   return offset;
 }
 
-Ints per_spatial_dim(const Site& site, const Value& x, const Ints& given, std::string_view what) {
+Ints per_spatial_dim(const CallSite& site, const Value& x, const Ints& given,
+                     std::string_view what) {
   if (x.rank() < 3 || x.rank() > 5)
     site.refuse("{} must be [batch, channels, 1 to 3 spatial dims...]", describe(x));
   const std::size_t dims = x.rank() - 2;
@@ -88,7 +84,7 @@ Ints per_spatial_dim(const Site& site, const Value& x, const Ints& given, std::s
   return given.size() == dims ? given : Ints(dims, given[0]);
 }
 
-Ints padding_for(const Site& site, const Value& x, const Ints& given) {
+Ints padding_for(const CallSite& site, const Value& x, const Ints& given) {
   if (x.rank() > 2 && given.size() == 2 * (x.rank() - 2)) return given;
   const Ints each = per_spatial_dim(site, x, given, "padding");
   Ints both = each;

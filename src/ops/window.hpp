@@ -7,14 +7,15 @@
 #include <utility>
 
 #include "gradcut/op_def.hpp"
-#include "ops/op_builder.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::ops {
 
 /// The attributes `stride` and `dilation`, with an entry for each spatial dim, and `padding`, with
 /// those before each dim and then those after. Padding after a dim may be negative.
-struct Window {
-  explicit Window(const Attributes& attributes);
+struct Window : attr::Window {
+  explicit Window(const Attributes& attributes)
+      : attr::Window(attr::get<attr::Window>(attributes)) {}
 
   /// Throws unless the attributes suit a value of this rank.
   void check(std::size_t rank) const;
@@ -22,10 +23,6 @@ struct Window {
   Dim places(std::size_t dim, const Dim& length, const Dim& size) const;
   /// The least length with so many places.
   Dim length_for(std::size_t dim, const Dim& places, const Dim& size) const;
-
-  const Ints& stride;
-  const Ints& padding;
-  const Ints& dilation;
 };
 
 /// Where each tap of each place of a window falls, for kernels. Missing spatial dims are dims of 1.
@@ -72,9 +69,10 @@ struct Geometry {
 };
 
 /// A list with one entry for each spatial dim of `x`, from one that may have a single entry.
-Ints per_spatial_dim(const Site& site, const Value& x, const Ints& given, std::string_view what);
+Ints per_spatial_dim(const CallSite& site, const Value& x, const Ints& given,
+                     std::string_view what);
 /// The same with two entries for each.
-Ints padding_for(const Site& site, const Value& x, const Ints& given);
+Ints padding_for(const CallSite& site, const Value& x, const Ints& given);
 
 Value channels_last(const Value& x);
 Value channels_first(const Value& x);

@@ -9,15 +9,17 @@
 #include <set>
 
 #include "base/dims.hpp"
-#include "ir/rewrite.hpp"
 #include "ir/match.hpp"
+#include "ir/rewrite.hpp"
 
 namespace gradcut::passes {
 namespace {
 
 using ir::Graph;
+using ir::Match;
 using ir::Node;
 using ir::none;
+using ir::Pattern;
 using ir::ValueId;
 using Kind = Link::Kind;
 using Readers = std::vector<std::vector<const Node*>>;
@@ -32,9 +34,9 @@ struct Uses {
   std::optional<Use> transposed;
 };
 
-class Matcher {
+class AttentionMatcher {
  public:
-  Matcher(const Graph& graph, const Readers& readers, const Node& softmax)
+  AttentionMatcher(const Graph& graph, const Readers& readers, const Node& softmax)
       : graph_(graph),
         readers_(readers),
         softmax_(softmax),
@@ -91,8 +93,8 @@ class Matcher {
     Ints order(graph_.type(matrices.id).shape.size());
     std::iota(order.begin(), order.end(), 0);
     if (matrices.is_transposed) std::iter_swap(order.end() - 2, order.end() - 1);
-    while (const Node* node = made_by(graph_, matrices.id, "permute")) {
-      for (std::int64_t& axis : order) axis = node->attributes.get<Ints>("order")[axis];
+    while (const Node* node = made_by(graph_, matrices.id, op::permute)) {
+      for (std::int64_t& axis : order) axis = node->get<attr::Permute>().order[axis];
       matrices.id = node->inputs[0];
     }
     return {matrices.id, order};
@@ -105,11 +107,11 @@ class Matcher {
         graph_.type(node->outputs[0]) != type_ || std::ranges::count(node->inputs, through) != 1)
       return std::nullopt;
     const std::vector<ValueId>& in = node->inputs;
-    if (node->is("where")) {
+    if (node->is(op::where)) {
       const bool keeps = in[1] == through;
       const std::optional<double> fill = number_in(graph_, in[keeps ? 2 : 1]);
       if (!fill) return std::nullopt;
-      const Node* test = made_by(graph_, in[0], "not_equal");
+      const Node* test = made_by(graph_, in[0], op::not_equal);
       const ValueId p = softmax_.outputs[0];
       if (!keeps && fill == 0 && test != nullptr && test->inputs == std::vector{p, p})
         return Link{Kind::clear_nans, in[0]};
@@ -117,11 +119,11 @@ class Matcher {
     }
     if (in.size() != 2) return std::nullopt;
     const ValueId other = in[in[0] == through ? 1 : 0];
-    if (node->is("add")) return Link{Kind::add, other};
+    if (node->is(op::add)) return Link{Kind::add, other};
     if (!number_in(graph_, other)) return std::nullopt;
-    if (node->is("mul")) return Link{Kind::multiply, other};
-    return node->is("div") && in[0] == through ? std::optional(Link{Kind::divide, other})
-                                               : std::nullopt;
+    if (node->is(op::mul)) return Link{Kind::multiply, other};
+    return node->is(op::div) && in[0] == through ? std::optional(Link{Kind::divide, other})
+                                                 : std::nullopt;
   }
 
   /// Whether a node is what the gradient of a link is.
@@ -134,7 +136,7 @@ class Matcher {
   bool match_scores(ValueId id = none, int links = 6) {
     const Node* node = graph_.producer(id == none ? softmax_.inputs[0] : id);
     if (node == nullptr) return false;
-    if (node->is("matmul")) {
+    if (node->is(op::matmul)) {
       pattern.queries = {node->inputs[0], false};
       pattern.keys = {node->inputs[1], true};
       claim(*node);
@@ -167,7 +169,7 @@ class Matcher {
     Uses uses;
     const auto visit = [&](ValueId id, bool is_transposed) {
       for (const Node* reader : readers_[id]) {
-        if (reader == nullptr || !reader->is("matmul") || reader->inputs[0] == reader->inputs[1])
+        if (reader == nullptr || !reader->is(op::matmul) || reader->inputs[0] == reader->inputs[1])
           continue;
         const bool is_right = reader->inputs[1] == id;
         std::optional<Use>& use = is_transposed == is_right ? uses.plain : uses.transposed;
@@ -178,40 +180,32 @@ class Matcher {
     };
     visit(matrices, false);
     for (const Node* reader : readers_[matrices]) {
-      if (reader != nullptr && reader->is("permute") &&
+      if (reader != nullptr && reader->is(op::permute) &&
           are_same({reader->outputs[0], true}, {matrices, false}))
         visit(claim(*reader), true);
     }
     return uses;
   }
 
-  /// The result of the reader that is this op on these operands in either order, or `none`.
-  ValueId reader_of(std::string_view op, const std::vector<ValueId>& operands) {
-    if (std::ranges::count(operands, none) > 0) return none;
-    for (const Node* reader : readers_[operands[0]]) {
-      if (reader != nullptr && reader->is(op) &&
-          (op == "mul" ? std::ranges::is_permutation(reader->inputs, operands)
-                       : reader->inputs == operands))
-        return claim(*reader);
-    }
-    return none;
-  }
-
-  /// softmax's rule is p (g - sum(g p)). True too if there is no such thing.
+  /// The gradient of softmax is p (g - sum(g p)). This is true too if the program has none.
   bool match_backward(ValueId p) {
-    ValueId g = none;
+    const Pattern probabilities =
+        Pattern::any().where([p](const Match&, ValueId id) { return id == p; });
+    const Pattern seed = Pattern::any();
+    const Pattern terms = seed * probabilities;
+    const Pattern total(op::sum, {terms});
+    const Pattern centred = seed - total;
+    const Pattern gradient = probabilities * centred;
+    std::optional<Match> found;
     for (const Node* reader : readers_[p]) {
-      if (reader == nullptr || claimed_.contains(reader) || !reader->is("mul")) continue;
-      const ValueId other = reader->inputs[reader->inputs[0] == p ? 1 : 0];
-      if (made_by(graph_, other, "sub") == nullptr) g = other;
+      if (reader != nullptr && !found) found = gradient.match(graph_, reader->outputs[0]);
     }
-    if (g == none) return true;
-    const ValueId total = reader_of("sum", {reader_of("mul", {g, p})});
-    ValueId scores = reader_of("mul", {reader_of("sub", {g, total}), p});
-    if (scores == none || graph_.type(g) != type_) return false;
-    const Attributes& summed = graph_.producer(total)->attributes;
-    if (summed.get<Ints>("axes") != Ints{std::ssize(type_.shape) - 1} ||
-        !summed.get<bool>("keep_dims"))
+    if (!found) return true;
+    for (const Pattern& part : {terms, total, centred, gradient}) claim(found->node(part));
+    ValueId g = (*found)[seed];
+    ValueId scores = (*found)[gradient];
+    const auto [axes, keep_dims] = found->node(total).get<attr::Reduction>();
+    if (graph_.type(g) != type_ || axes != Ints{std::ssize(type_.shape) - 1} || !keep_dims)
       return false;
 
     for (const Link& link : pattern.after_softmax) {
@@ -223,7 +217,7 @@ class Matcher {
       claim(*node);
       g = *through;
     }
-    const Node* product = made_by(graph_, g, "matmul");
+    const Node* product = made_by(graph_, g, op::matmul);
     if (product == nullptr || !are_same({product->inputs[1], true}, pattern.values)) return false;
     claim(*product);
     pattern.seed = {product->inputs[0], false};
@@ -261,9 +255,11 @@ std::vector<AttentionPattern> find_attention(const Graph& graph) {
   std::vector<AttentionPattern> patterns;
   for (const Node& node : graph.nodes) {
     const Type& type = graph.type(node.outputs[0]);
-    if (!node.is("softmax") || type.dtype != f32 || !is_static(type.shape) || type.shape.size() > 4)
+    if (!node.is(op::softmax) || type.dtype != f32 || !is_static(type.shape) ||
+        type.shape.size() > 4)
       continue;
-    if (Matcher matcher(graph, readers, node); matcher.match()) patterns.push_back(matcher.pattern);
+    if (AttentionMatcher matcher(graph, readers, node); matcher.match())
+      patterns.push_back(matcher.pattern);
   }
   return patterns;
 }

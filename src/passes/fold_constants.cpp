@@ -5,11 +5,10 @@
 namespace gradcut::passes {
 
 bool fold_constants(ir::Graph& graph) {
-  const ir::OpRecord& constant = ir::find_record("constant");
   return ir::rewrite(graph, [&](const ir::Node& node) {
     std::vector<Value> constants;
     for (const Tensor& tensor : ops::fold(graph, node)) {
-      constants.push_back(graph.handle(graph.emit(constant, {}, {{"value", tensor}})[0]));
+      constants.push_back(graph.handle(graph.emit(op::constant, {}, {.value = tensor})[0]));
     }
     return constants;
   });

@@ -6,6 +6,7 @@
 #include "base/dims.hpp"
 #include "base/dtypes.hpp"
 #include "ir/rewrite.hpp"
+#include "passes/fusion.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -44,12 +45,12 @@ class Grouper {
   void place(std::uint32_t index) {
     const Node& node = graph_.nodes[index];
     const Type& type = graph_.type(node.outputs[0]);
-    const bool is_matmul = node.is("matmul") && type.dtype == f32;
+    const bool multiplies = is_matmul(node) && type.dtype == f32;
     const bool joins = is_fusible(graph_, node);
     if (node.op->kind == ir::OpKind::general || node.op->kind == ir::OpKind::control)
       ++heavy_steps_;
 
-    Group merged{{}, is_matmul, true, heavy_steps_};
+    Group merged{{}, multiplies, true, heavy_steps_};
     for (const std::uint32_t id : feeding_groups(node)) {
       Group& group = groups_[id];
       const Node& member = graph_.nodes[group.members[0]];
@@ -64,7 +65,7 @@ class Grouper {
       }
       group.open = false;
     }
-    if ((!joins && !is_matmul) || !is_static(type.shape)) return;
+    if ((!joins && !multiplies) || !is_static(type.shape)) return;
     merged.members.push_back(index);
     std::ranges::sort(merged.members);
     for (const std::uint32_t member : merged.members) {
@@ -96,7 +97,7 @@ Node fused_node(const Graph& graph, std::vector<Node>& nodes, const Group& group
                 std::vector<std::uint32_t>& uses) {
   auto block = std::make_shared<Program>();
   Graph& body = Graph::of(*block);
-  Node fused{&ir::find_record("fused"), {}, {}, {}, nodes[group.members[0]].origin};
+  Node fused{&ir::record_of(op::fused), {}, {}, {}, nodes[group.members[0]].origin};
   body.nodes.reserve(group.members.size());
   body.values.reserve(2 * group.members.size() + 1);
   std::vector<ValueId> outer;  // the id in `graph` of each value of the body
@@ -123,21 +124,11 @@ Node fused_node(const Graph& graph, std::vector<Node>& nodes, const Group& group
     body.results.push_back({inner});
     fused.outputs.push_back(outer[inner]);
   }
-  fused.attributes.set("body", Block(std::move(block)));
+  fused.attributes = attr::store(attr::Body{std::move(block)});
   return fused;
 }
 
-bool fits_lanes(DType dtype) { return dtype == f32 || dtype == boolean || is_half(dtype); }
-
 }  // namespace
-
-bool is_fusible(const Graph& graph, const Node& node) {
-  if (node.op->kind != ir::OpKind::elementwise) return false;
-  const DType result = graph.type(node.outputs[0]).dtype;
-  const DType operand = graph.type(node.inputs.back()).dtype;
-  if (node.is("cast") && result == f32) return true;  // converted as it is loaded
-  return fits_lanes(result) && fits_lanes(operand);
-}
 
 bool fuse(Graph& graph) {
   const Grouper grouper(graph);

@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "gradcut/ops.hpp"
+#include "ir/match.hpp"
 #include "ir/rewrite.hpp"
 #include "passes/attention_pattern.hpp"
-#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -134,14 +134,14 @@ class Fuser {
       if (mask.defined()) operands.push_back(four_dims(mask, rank));
     }
     return graph_.handles(graph_.emit(
-        ir::find_record(is_gradient ? "attention_gradient" : "attention"), graph_.ids(operands),
-        {{"bias", bias.defined()},
-         {"clears_nans",
-          std::ranges::count(pattern.after_softmax, Kind::clear_nans, &Link::kind) > 0},
-         {"factor", factor.defined()},
-         {"fill", filled == before.end() ? 0.0 : filled->fill},
-         {"keep", keep.defined()},
-         {"scale", scale_of(before)}}));
+        is_gradient ? op::attention_gradient : op::attention, graph_.ids(operands),
+        {.bias = bias.defined(),
+         .clears_nans =
+             std::ranges::count(pattern.after_softmax, Kind::clear_nans, &Link::kind) > 0,
+         .factor = factor.defined(),
+         .fill = filled == before.end() ? 0.0 : filled->fill,
+         .keep = keep.defined(),
+         .scale = scale_of(before)}));
   }
 
   Graph& graph_;
@@ -153,7 +153,7 @@ class Fuser {
 }  // namespace
 
 bool fuse_attention(Graph& graph) {
-  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is("softmax"); }))
+  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is(op::softmax); }))
     return false;
   const bool had_dead = ir::remove_dead_nodes(graph);
   std::vector<AttentionPattern> patterns = find_attention(graph);

@@ -5,17 +5,19 @@
 #include "base/dims.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/cost.hpp"
+#include "ir/match.hpp"
 #include "ir/rewrite.hpp"
 #include "ops/control.hpp"
-#include "ir/match.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
 namespace {
 
 using ir::Graph;
+using ir::Match;
 using ir::Node;
 using ir::none;
+using ir::Pattern;
 using ir::ValueId;
 
 class Hoister {
@@ -24,15 +26,15 @@ class Hoister {
       : graph_(graph),
         scan_(scan),
         loop_(scan.attributes),
-        program_(std::make_shared<Program>(*scan.attributes.get<Block>("body"))),
+        program_(std::make_shared<Program>(*scan.get<attr::Body>().body)),
         body_(Graph::of(*program_)),
         operands_(scan.inputs),
-        turns_(loop_.sequences > 0 ? graph.type(scan.inputs[loop_.carries]).shape[0]
-                                   : scan.attributes.get<Shape>("length")[0]) {}
+        iterations_(loop_.sequences > 0 ? graph.type(scan.inputs[loop_.carries]).shape[0]
+                                        : scan.get<attr::Scan>().length[0]) {}
 
   /// Nothing if the scan stays as it is.
   Values run() {
-    if (!turns_.is_static() || turns_.size() < 2) return {};
+    if (!iterations_.is_static() || iterations_.size() < 2) return {};
     simplify(body_);
     ir::remove_dead_nodes(body_);
     const std::vector<std::uint32_t> uses = ir::use_counts(body_);
@@ -41,22 +43,22 @@ class Hoister {
     ir::remove_dead_nodes(body_);
 
     Attributes attributes = scan_.attributes;
-    attributes.set("body", Block(program_));
+    attr::set(attributes, attr::Body{program_});
     Values outputs = graph_.handles(graph_.emit(*scan_.op, operands_, attributes));
     for (const auto& [carry, left, right] : totals_) {
-      const auto all_turns = [&](const Stacked& items) {
+      const auto all_iterations = [&](const Stacked& items) {
         return flatten(
             items.is_operand ? graph_.handle(operands_[items.index]) : outputs[items.index], 0, 1);
       };
-      const Value rows = transpose(all_turns(left));
-      outputs[carry] = graph_.handle(operands_[carry]) + matmul(rows, all_turns(right));
+      const Value rows = transpose(all_iterations(left));
+      outputs[carry] = graph_.handle(operands_[carry]) + matmul(rows, all_iterations(right));
     }
     outputs.resize(scan_.outputs.size());
     return outputs;
   }
 
  private:
-  /// All turns' items of a value: one of the scan's sequences, or one of its outputs.
+  /// All iterations' items of a value: one of the scan's sequences, or one of its outputs.
   struct Stacked {
     bool is_operand;
     std::size_t index;
@@ -72,7 +74,7 @@ class Hoister {
     const std::uint32_t source = body_.values[id].source;
     if (source != none && source >= loop_.carries && !loop_.is_capture(source))
       return {true, source};
-    body_.results.push_back({body_.emit(ir::find_record("identity"), {id})[0]});
+    body_.results.push_back({body_.emit(op::identity, {id})[0]});
     return {false, body_.results.size() - 1};
   }
 
@@ -82,24 +84,25 @@ class Hoister {
     constexpr double most_bytes = 64 << 20;
     const ValueId total = body_.sources[carry].value;
     const ValueId next = body_.results[carry].value;
-    const Node* addition = made_by(body_, next, "add");
-    if (addition == nullptr || addition->origin->sweep == 0 || uses[total] != 1 ||
-        uses[next] != 1 || std::ranges::count(addition->inputs, total) != 1)
-      return;
-    const ValueId term = addition->inputs[addition->inputs[0] == total ? 1 : 0];
-    const Node* product = made_by(body_, term, "matmul");
+    const Pattern sum_so_far =
+        Pattern::any().where([=](const Match&, ValueId id) { return id == total; });
+    const Pattern first = Pattern::any();
+    const Pattern transposed(op::permute, {first});
+    const Pattern product(op::matmul, {transposed, Pattern::any()});
+    const std::optional<Match> found = (sum_so_far + product).match(body_, next);
     const Type& type = body_.type(total);
-    if (product == nullptr || body_.type(term) != type || type.shape.size() != 2) return;
-    const ValueId left = product->inputs[0];
-    const ValueId right = product->inputs[1];
-    const Node* turned = made_by(body_, left, "permute");
-    const double bytes =
-        static_cast<double>(turns_.size()) *
-        (ir::estimated_bytes(body_.type(left)) + ir::estimated_bytes(body_.type(right)));
-    if (turned == nullptr || !is_static(body_.type(right).shape) ||
-        body_.type(right).shape[0].size() >= deep_enough || bytes > most_bytes)
+    if (!found || found->node(next).origin->sweep == 0 || uses[total] != 1 || uses[next] != 1 ||
+        body_.type((*found)[product]) != type || type.shape.size() != 2)
       return;
-    const Stacked rows = stacked(turned->inputs[0]);
+    const ValueId left = (*found)[first];
+    const ValueId right = found->node(product).inputs[1];
+    const double bytes =
+        static_cast<double>(iterations_.size()) *
+        (ir::estimated_bytes(body_.type(left)) + ir::estimated_bytes(body_.type(right)));
+    if (!is_static(body_.type(right).shape) || body_.type(right).shape[0].size() >= deep_enough ||
+        bytes > most_bytes)
+      return;
+    const Stacked rows = stacked(left);
     totals_.push_back({carry, rows, stacked(right)});
   }
 
@@ -123,7 +126,7 @@ class Hoister {
     std::vector<ValueId> known(body_.values.size(), none);
     std::vector<ValueId> captures(body_.values.size(), none);
     for (const Node& node : body_.nodes) {
-      if (node.op->can_fail || node.is("random_key") ||
+      if (node.op->can_fail || node.is(op::random_key) ||
           !std::ranges::all_of(node.inputs, [&](ValueId id) { return is_invariant[id]; }))
         continue;
       for (const ValueId output : node.outputs) {
@@ -149,17 +152,17 @@ class Hoister {
   std::shared_ptr<Program> program_;
   Graph& body_;
   std::vector<ValueId> operands_;
-  Dim turns_;
+  Dim iterations_;
   std::vector<Total> totals_;
 };
 
 }  // namespace
 
 bool hoist_from_loops(Graph& graph) {
-  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is("scan"); }))
+  if (std::ranges::none_of(graph.nodes, [](const Node& node) { return node.is(op::scan); }))
     return false;
   const bool changed = ir::rewrite(graph, [&](const Node& node) {
-    return node.is("scan") ? Hoister(graph, node).run() : Values();
+    return node.is(op::scan) ? Hoister(graph, node).run() : Values();
   });
   if (changed) ir::remove_dead_nodes(graph);
   return changed;

@@ -5,13 +5,18 @@
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
 #include "ir/blocks.hpp"
-#include "ops/op_builder.hpp"
 #include "ir/modes.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut {
 namespace {
 
 using ir::Graph;
+
+/// Whether an attribute is a number from `Counters::random_streams`.
+bool is_counter(const ir::Node& node, std::string_view name) {
+  return !node.op->custom && (name == attr::Stream::names[0] || name == attr::Link::names[0]);
+}
 
 /// Fits a copy of a program to its place in the outer one.
 struct Adapter {
@@ -22,7 +27,7 @@ struct Adapter {
       for (const Attributes before = node.attributes; const auto& [name, attribute] : before) {
         if (const Shape* shape = std::get_if<Shape>(&attribute))
           node.attributes.set(name, substitute(*shape, bindings));
-        if (!node.op->custom && (name == "stream" || name == "link"))
+        if (is_counter(node, name))
           node.attributes.set(name, std::get<std::int64_t>(attribute) + first_stream);
         if (const Block* block = std::get_if<Block>(&attribute)) {
           auto copy = std::make_shared<Program>(**block);

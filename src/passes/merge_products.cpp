@@ -39,7 +39,7 @@ class Merger {
           is_inner[id] = true;
           open.insert(open.end(), maker->inputs.begin(), maker->inputs.end());
         } else if (const std::int64_t depth = depth_of(*maker); depth > 0 && depth < deep_enough) {
-          terms[{maker->is("sum"), depth}].push_back(id);
+          terms[{maker->is(op::sum), depth}].push_back(id);
         }
       }
       for (auto& [kind, alike] : terms) add_groups(std::move(alike), kind.second);
@@ -54,7 +54,7 @@ class Merger {
       const auto is_absorbed = [&](ValueId id) {
         return id < is_absorbed_.size() && is_absorbed_[id];
       };
-      if (!node.is("add") || std::ranges::none_of(node.inputs, is_absorbed)) return {};
+      if (!node.is(op::add) || std::ranges::none_of(node.inputs, is_absorbed)) return {};
       const ValueId other = node.inputs[is_absorbed(node.inputs[0]) ? 1 : 0];
       return {graph_.handle(other)};
     });
@@ -65,17 +65,17 @@ class Merger {
  private:
   bool is_addition(const Node& node) const {
     const Type& type = graph_.type(node.outputs[0]);
-    return node.is("add") && node.origin->sweep > 0 && graph_.type(node.inputs[0]) == type &&
+    return node.is(op::add) && node.origin->sweep > 0 && graph_.type(node.inputs[0]) == type &&
            graph_.type(node.inputs[1]) == type;
   }
 
   /// The rows that a product of matrices or a sum of a matrix's rows adds up; 0 for other ops.
   std::int64_t depth_of(const Node& node) const {
-    const bool sums_rows = node.is("sum") && node.attributes.get<Ints>("axes") == Ints{0};
+    const bool sums_rows = node.is(op::sum) && node.get<attr::Axes>().axes == Ints{0};
     const auto is_matrix = [&](ValueId id) {
       return graph_.type(id).shape.size() == 2 && is_static(graph_.type(id).shape);
     };
-    if ((!sums_rows && !node.is("matmul")) || !std::ranges::all_of(node.inputs, is_matrix))
+    if ((!sums_rows && !node.is(op::matmul)) || !std::ranges::all_of(node.inputs, is_matrix))
       return 0;
     return graph_.type(node.inputs.back()).shape[0].size();
   }
@@ -104,7 +104,7 @@ class Merger {
       const Value wide = concat(pieces, 1);
       return reshape(wide, {pieces[0].dim(0) * std::ssize(pieces), pieces[0].dim(1)});
     };
-    if (last.is("sum")) return sum(stacked(0, false), {0}, last.attributes.get<bool>("keep_dims"));
+    if (last.is(op::sum)) return sum(stacked(0, false), {0}, last.get<attr::Reduction>().keep_dims);
     const Value left = transpose(stacked(0, true));
     return matmul(left, stacked(1, false));
   }

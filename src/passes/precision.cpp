@@ -9,6 +9,7 @@
 #include "gradcut/autocast.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/blocks.hpp"
+#include "ir/match.hpp"
 #include "ir/rewrite.hpp"
 
 namespace gradcut {
@@ -20,11 +21,11 @@ using ir::ValueId;
 
 /// Casts beneath a transposition, where the elements are still contiguous.
 ValueId converted(Graph& graph, ValueId id, DType dtype) {
-  const Node* producer = graph.producer(id);
-  if (producer == nullptr || !producer->is("permute")) {
+  const Node* producer = made_by(graph, id, op::permute);
+  if (producer == nullptr) {
     return graph.id(cast(graph.handle(id), dtype));
   }
-  const Ints order = producer->attributes.get<Ints>("order");
+  const Ints order = producer->get<attr::Permute>().order;
   return graph.id(permute(cast(graph.handle(producer->inputs[0]), dtype), order));
 }
 
@@ -101,9 +102,9 @@ class Narrower {
     const std::string& name = node.op->name;
     if (options_.deny.contains(name) || carries_state_[node.outputs[0]]) return false;
     if (options_.allow.contains(name)) return true;
-    if (node.op->custom || name == "cast" || name == "custom_gradient" || name == "fused" ||
-        name == "adam" || name == "bit_cast" || name == "gradient_hook" || name == "quantise" ||
-        node.op->kind == ir::OpKind::control || name == "sgd" || name == "stop_gradient") {
+    if (node.op->custom || node.op->kind == ir::OpKind::control ||
+        node.is(op::cast, op::bit_cast, op::quantise, op::fused, op::adam, op::sgd,
+                op::custom_gradient, op::gradient_hook, op::stop_gradient)) {
       return false;
     }
     bool any_narrow = false;
@@ -134,7 +135,7 @@ class Narrower {
   ValueId narrowed(ValueId id) {
     const auto found = readers_.find(id);
     const Node* producer = graph_.producer(id);
-    if (found != readers_.end() && found->second == 1 && producer->is("cast")) {
+    if (found != readers_.end() && found->second == 1 && producer->is(op::cast)) {
       return producer->inputs[0];
     }
     return converted(graph_, id, options_.dtype);

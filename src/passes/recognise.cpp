@@ -6,116 +6,85 @@
 
 #include "gradcut/functional.hpp"
 #include "ir/blocks.hpp"
-#include "ir/rewrite.hpp"
 #include "ir/match.hpp"
+#include "ir/rewrite.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
 namespace {
 
 using ir::Graph;
+using ir::Match;
 using ir::Node;
-using ir::none;
+using ir::Pattern;
 using ir::ValueId;
 
-/// Each function gives `none` where its pattern is not there, and takes that too.
+/// The mean of `x` along its last dim, which is kept.
+Pattern mean_of(const Pattern& x) {
+  const auto shape_in = [x](const Match& match) { return match.graph().type(match[x]).shape; };
+  const auto is_along_last_dim = [=](const Match& match, ValueId id) {
+    return match.node(id).get<attr::Axes>().axes == Ints{std::ssize(shape_in(match)) - 1};
+  };
+  const auto keeps_dims = [](const Match& match, ValueId id) {
+    return match.node(id).get<attr::Reduction>().keep_dims;
+  };
+  const auto is_last_dim = [=](const Match& match, ValueId id) {
+    const Dim last = shape_in(match).back();
+    return last.is_static() && number_in(match.graph(), id) == last.size();
+  };
+  const Pattern total = Pattern(op::sum, {x}).where(is_along_last_dim).where(keeps_dims);
+  const Pattern count =
+      Pattern(op::size, {x}).where(is_along_last_dim) | Pattern::any().where(is_last_dim);
+  return total / (count | Pattern(op::cast, {count}));
+}
+
+/// x (1 + erf(x / sqrt 2)) / 2, with the three factors in any order.
+Pattern gelu_of(const Pattern& x) {
+  constexpr double root = std::numbers::sqrt2;
+  const Pattern gate = 1 + Pattern(op::erf, {(x / root) | (x * (root / 2))});
+  return (x * gate * 0.5) | (x * 0.5 * gate) | (gate * 0.5 * x);
+}
+
+Pattern rms_norm_of(const Pattern& x, const Pattern& epsilon) {
+  const Pattern root(op::sqrt, {mean_of(Pattern(op::pow, {x, 2}) | (x * x)) + epsilon});
+  return (x / root) | (x * (1 / root));
+}
+
 class Recogniser {
  public:
   explicit Recogniser(Graph& graph) : graph_(graph) {}
 
   Values operator()(const Node& node) const {
-    if ((!node.is("mul") && !node.is("div")) || graph_.type(node.outputs[0]).dtype != f32)
-      return {};
-    const Value found = node.is("mul") && gelu_operand(node) != none
-                            ? gelu(graph_.handle(gelu_operand(node)))
-                            : norm(node);
-    return found.defined() ? Values{found} : Values{};
+    const ValueId result = node.outputs[0];
+    if (!node.is(op::mul, op::div) || graph_.type(result).dtype != f32) return {};
+    if (const std::optional<Match> found = find(gelu_, result))
+      return {gelu(graph_.handle((*found)[x_]))};
+    const std::optional<Match> found = find(rms_norm_, result);
+    if (!found) return {};
+    const NormOptions options{.epsilon = number_in(graph_, (*found)[epsilon_]).value_or(0)};
+    if (const std::optional<Match> centred = find(centred_, (*found)[x_]))
+      return {layer_norm(graph_.handle((*centred)[x_]), {}, {}, options)};
+    return {rms_norm(graph_.handle((*found)[x_]), {}, options)};
   }
 
  private:
-  /// Beneath the ops that only give it another name.
-  ValueId bare(ValueId id) const {
-    while (const Node* identity = made_by(graph_, id, "identity")) id = identity->inputs[0];
-    return id;
-  }
-
-  ValueId operand(ValueId id, std::string_view op, std::size_t index) const {
-    const Node* node = id == none ? nullptr : made_by(graph_, id, op);
-    return node == nullptr ? none : bare(node->inputs[index]);
-  }
-
-  std::optional<double> scalar(ValueId id) const {
-    return id != none && graph_.type(id).shape.empty() ? number_in(graph_, id) : std::nullopt;
-  }
-  bool is(ValueId id, double number) const {
-    return std::abs(scalar(id).value_or(NAN) - number) <= 2e-7 * number;
-  }
-
-  /// The x of x op number, or of number op x if the op commutes.
-  ValueId beside(ValueId id, std::string_view op, double number) const {
-    if (is(operand(id, op, 1), number)) return operand(id, op, 0);
-    return (op == "add" || op == "mul") && is(operand(id, op, 0), number) ? operand(id, op, 1)
-                                                                          : none;
-  }
-
-  /// The x of x (1 + erf(x / sqrt 2)) / 2, with the three factors in any order.
-  ValueId gelu_operand(const Node& product) const {
-    for (std::size_t i = 0; i < 2; ++i) {
-      std::array factors{operand(bare(product.inputs[i]), "mul", 0),
-                         operand(bare(product.inputs[i]), "mul", 1), bare(product.inputs[1 - i])};
-      std::ranges::sort(factors);
-      do {
-        const ValueId scaled = operand(beside(factors[1], "add", 1), "erf", 0);
-        if (factors[0] != none && is(factors[2], 0.5) &&
-            (beside(scaled, "div", std::numbers::sqrt2) == factors[0] ||
-             beside(scaled, "mul", std::numbers::sqrt2 / 2) == factors[0]))
-          return factors[0];
-      } while (std::ranges::next_permutation(factors).found);
-    }
-    return none;
-  }
-
-  /// The x of its mean along the last dim, which is kept.
-  ValueId averaged(ValueId id) const {
-    const ValueId total = operand(id, "div", 0);
-    const ValueId x = operand(total, "sum", 0);
-    if (x == none) return none;
-    const Shape& shape = graph_.type(x).shape;
-    const Ints last{std::ssize(shape) - 1};
-    const Attributes& attributes = graph_.producer(total)->attributes;
-    if (attributes.get<Ints>("axes") != last || !attributes.get<bool>("keep_dims")) return none;
-    const ValueId count = operand(id, "div", 1);
-    const ValueId size = operand(count, "cast", 0);
-    const bool is_length = operand(size, "size", 0) == x
-                               ? graph_.producer(size)->attributes.get<Ints>("axes") == last
-                               : shape.back().is_static() &&
-                                     scalar(size == none ? count : size) == shape.back().size();
-    return is_length ? x : none;
-  }
-
-  /// c / sqrt(mean(c^2) + epsilon), where c is centred for a layer norm. Undefined if it is not
-  /// that.
-  Value norm(const Node& node) const {
-    for (std::size_t i = 0; i < (node.is("mul") ? 2 : 1); ++i) {
-      const ValueId centred = bare(node.inputs[i]);
-      ValueId root = bare(node.inputs[1 - i]);
-      if (node.is("mul")) root = is(operand(root, "div", 0), 1) ? operand(root, "div", 1) : none;
-      const ValueId padded = operand(root, "sqrt", 0);
-      const ValueId square = averaged(operand(padded, "add", 0));
-      const std::optional<double> epsilon = scalar(operand(padded, "add", 1));
-      const bool squares =
-          beside(square, "pow", 2) == centred ||
-          (operand(square, "mul", 0) == centred && operand(square, "mul", 1) == centred);
-      if (!squares || !epsilon || !(*epsilon >= 0)) continue;
-      const ValueId x = operand(centred, "sub", 0);
-      if (x != none && averaged(operand(centred, "sub", 1)) == x)
-        return layer_norm(graph_.handle(x), {}, {}, {.epsilon = *epsilon});
-      return rms_norm(graph_.handle(centred), {}, {.epsilon = *epsilon});
-    }
-    return {};
+  /// A constant with more dims than x would give the result another shape than the layer has.
+  std::optional<Match> find(const Pattern& pattern, ValueId id) const {
+    std::optional<Match> found =
+        pattern.match(graph_, id, [](const Node& node) { return node.is(op::identity); });
+    if (found && graph_.type((*found)[x_]).shape.size() != graph_.type(id).shape.size())
+      found.reset();
+    return found;
   }
 
   Graph& graph_;
+  Pattern x_ = Pattern::any();
+  Pattern epsilon_ = Pattern::any().where([](const Match& match, ValueId id) {
+    return number_in(match.graph(), id).value_or(-1) >= 0;
+  });
+  Pattern gelu_ = gelu_of(x_);
+  Pattern rms_norm_ = rms_norm_of(x_, epsilon_);
+  Pattern centred_ = x_ - mean_of(x_);
 };
 
 }  // namespace

@@ -3,8 +3,8 @@
 
 #include "base/dims.hpp"
 #include "gradcut/ops.hpp"
-#include "ir/rewrite.hpp"
 #include "ir/match.hpp"
+#include "ir/rewrite.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -24,8 +24,8 @@ Value factored_sum(Graph& graph, ValueId id, const Ints& axes, bool keeps_dims) 
     const Value total = sum(graph.handle(terms), axes, keeps_dims);
     return keeps_dims ? total : unsqueeze(total, axes);
   };
-  if (const Node* negation = made_by(graph, id, "neg")) return -sum_of(negation->inputs[0]);
-  const Node* product = made_by(graph, id, "mul");
+  if (const Node* negation = made_by(graph, id, op::neg)) return -sum_of(negation->inputs[0]);
+  const Node* product = made_by(graph, id, op::mul);
   for (std::size_t i = 0; product != nullptr && i < 2; ++i) {
     const ValueId terms = product->inputs[i];
     const ValueId factor = product->inputs[1 - i];
@@ -45,27 +45,27 @@ Value factored_sum(Graph& graph, ValueId id, const Ints& axes, bool keeps_dims) 
 bool shrink(Graph& graph) {
   const std::vector<std::uint32_t> uses = ir::use_counts(graph);
   const bool changed = ir::rewrite(graph, [&](const Node& node) -> Values {
-    if (!node.is("sum") && !node.is("slice")) return {};
+    if (!node.is(op::sum, op::slice)) return {};
     const ValueId input = node.inputs[0];
     const Type type = graph.type(input);
     if (!is_static(type.shape) || element_count(type.shape) == 0 ||
         (type.dtype != f32 && type.dtype != f64))
       return {};
-    if (node.is("sum")) {
+    if (node.is(op::sum)) {
       // A sum of the user's own might overflow without its factor.
-      const Ints& axes = node.attributes.get<Ints>("axes");
+      const Ints& axes = node.get<attr::Axes>().axes;
       if (node.origin->sweep == 0 || axes.empty()) return {};
-      const Value total = factored_sum(graph, input, axes, node.attributes.get<bool>("keep_dims"));
+      const Value total = factored_sum(graph, input, axes, node.get<attr::Reduction>().keep_dims);
       return total.defined() ? Values{reshape(total, Shape(graph.type(node.outputs[0]).shape))}
                              : Values{};
     }
-    const Node* product = made_by(graph, input, "matmul");
+    const Node* product = made_by(graph, input, op::matmul);
     if (product == nullptr || input >= uses.size() || uses[input] > 1 ||
-        node.attributes.get<std::int64_t>("axis") + 1 != std::ssize(type.shape))
+        node.get<attr::Axis>().axis + 1 != std::ssize(type.shape))
       return {};
     const Values factors = graph.handles(product->inputs);
     Attributes attributes = node.attributes;
-    attributes.set("axis", static_cast<std::int64_t>(factors[1].rank()) - 1);
+    attr::set(attributes, attr::Axis{static_cast<std::int64_t>(factors[1].rank()) - 1});
     return {matmul(factors[0],
                    graph.handle(graph.emit(*node.op, {graph.id(factors[1])}, attributes)[0]))};
   });

@@ -6,8 +6,8 @@
 #include "base/dims.hpp"
 #include "base/dtypes.hpp"
 #include "gradcut/ops.hpp"
-#include "ir/rewrite.hpp"
 #include "ir/match.hpp"
+#include "ir/rewrite.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -24,8 +24,8 @@ class Simplifier {
   /// Undefined if no rule applies.
   Value operator()(const Node& node) const {
     if (node.op->kind == ir::OpKind::view) return view(node);
-    if (node.is("sum")) return sum_of_one(node);
-    if (node.op->kind != ir::OpKind::elementwise || node.is("copy")) return {};
+    if (node.is(op::sum)) return sum_of_one(node);
+    if (node.op->kind != ir::OpKind::elementwise || node.is(op::copy)) return {};
     const Type type = graph_.type(node.outputs[0]);
     Value simpler =
         is_static(type.shape) && has_broadcast(node) ? without_broadcasts(node) : arithmetic(node);
@@ -38,7 +38,7 @@ class Simplifier {
     return graph_.handle(node.inputs[index]);
   }
 
-  const Node* made_by(const Node& node, std::size_t index, std::string_view op) const {
+  const Node* made_by(const Node& node, std::size_t index, ir::OpId op) const {
     return ir::made_by(graph_, node.inputs[index], op);
   }
 
@@ -49,7 +49,7 @@ class Simplifier {
 
   bool has_broadcast(const Node& node) const {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (made_by(node, i, "broadcast") != nullptr) return true;
+      if (made_by(node, i, op::broadcast) != nullptr) return true;
     }
     return false;
   }
@@ -57,7 +57,7 @@ class Simplifier {
   /// Elementwise ops broadcast by themselves, and do less work on the smaller operands.
   Value without_broadcasts(Node node) const {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (const Node* inner = made_by(node, i, "broadcast")) node.inputs[i] = inner->inputs[0];
+      if (const Node* inner = made_by(node, i, op::broadcast)) node.inputs[i] = inner->inputs[0];
     }
     const Value simpler = arithmetic(node);
     return simpler.defined()
@@ -66,18 +66,18 @@ class Simplifier {
   }
 
   Value arithmetic(const Node& node) const {
-    if (node.is("cast")) return conversion(node);
-    if (node.is("add")) return addition(node);
-    if (node.is("neg")) {
-      if (const Node* inner = made_by(node, 0, "neg")) return operand(*inner, 0);
-    } else if (node.is("mul") && is_number(node, 0, 1)) {
+    if (node.is(op::cast)) return conversion(node);
+    if (node.is(op::add)) return addition(node);
+    if (node.is(op::neg)) {
+      if (const Node* inner = made_by(node, 0, op::neg)) return operand(*inner, 0);
+    } else if (node.is(op::mul) && is_number(node, 0, 1)) {
       return operand(node, 1);
-    } else if (node.is("mul") || node.is("div") || node.is("pow")) {
+    } else if (node.is(op::mul, op::div, op::pow)) {
       if (is_number(node, 1, 1)) return operand(node, 0);
-      if (node.is("pow") && is_number(node, 1, 2)) return operand(node, 0) * operand(node, 0);
-    } else if (node.is("sub") && is_number(node, 1, 0)) {
+      if (node.is(op::pow) && is_number(node, 1, 2)) return operand(node, 0) * operand(node, 0);
+    } else if (node.is(op::sub) && is_number(node, 1, 0)) {
       return operand(node, 0);
-    } else if (node.is("where")) {
+    } else if (node.is(op::where)) {
       if (is_number(node, 0, 1)) return operand(node, 1);
       if (is_number(node, 0, 0)) return operand(node, 2);
     }
@@ -89,7 +89,7 @@ class Simplifier {
     const bool may_drop_zero = node.origin->sweep > 0 || !is_float(operand(node, 0).dtype());
     for (const std::size_t i : {1, 0}) {
       if (may_drop_zero && is_number(node, i, 0)) return operand(node, 1 - i);
-      if (const Node* inner = made_by(node, i, "neg")) {
+      if (const Node* inner = made_by(node, i, op::neg)) {
         return operand(node, 1 - i) - operand(*inner, 0);
       }
     }
@@ -97,10 +97,10 @@ class Simplifier {
   }
 
   Value conversion(const Node& node) const {
-    const DType to = node.attributes.get<DType>("to");
+    const DType to = node.get<attr::Cast>().to;
     const DType via = operand(node, 0).dtype();
     if (via == to) return operand(node, 0);
-    const Node* inner = made_by(node, 0, "cast");
+    const Node* inner = made_by(node, 0, op::cast);
     if (inner == nullptr) return {};
     const DType from = operand(*inner, 0).dtype();
     const bool loses_nothing = is_float(from) && is_float(via) && promote(from, via) == via;
@@ -110,38 +110,38 @@ class Simplifier {
   Value sum_of_one(const Node& node) const {
     const Shape& shape = graph_.type(node.inputs[0]).shape;
     const auto is_one = [&](std::int64_t axis) { return shape[axis] == 1; };
-    if (!is_static(shape) || !std::ranges::all_of(node.attributes.get<Ints>("axes"), is_one)) {
+    if (!is_static(shape) || !std::ranges::all_of(node.get<attr::Axes>().axes, is_one)) {
       return {};
     }
     return reshape(operand(node, 0), Shape(graph_.type(node.outputs[0]).shape));
   }
 
   Value view(const Node& node) const {
-    if (node.is("identity")) return operand(node, 0);
+    if (node.is(op::identity)) return operand(node, 0);
     const Shape shape = graph_.type(node.outputs[0]).shape;
     const Shape& from = graph_.type(node.inputs[0]).shape;
     if (!is_static(shape) || !is_static(from)) return {};
-    if (const Node* inner = made_by(node, 0, "broadcast")) {
-      if (node.is("broadcast") || operand(*inner, 0).rank() == 0) {
+    if (const Node* inner = made_by(node, 0, op::broadcast)) {
+      if (node.is(op::broadcast) || operand(*inner, 0).rank() == 0) {
         return broadcast(operand(*inner, 0), shape);
       }
     }
-    if (node.is("permute")) return permutation(node);
-    const bool reverses = node.is("slice") && node.attributes.get<std::int64_t>("step") < 0;
+    if (node.is(op::permute)) return permutation(node);
+    const bool reverses = node.is(op::slice) && node.get<attr::Slice>().step < 0;
     if (shape == from && !reverses) return operand(node, 0);
-    const Node* inner = made_by(node, 0, "reshape");
-    return inner != nullptr && node.is("reshape") ? reshape(operand(*inner, 0), shape) : Value();
+    const Node* inner = made_by(node, 0, op::reshape);
+    return inner != nullptr && node.is(op::reshape) ? reshape(operand(*inner, 0), shape) : Value();
   }
 
   Value permutation(const Node& node) const {
-    Ints order = node.attributes.get<Ints>("order");
+    Ints order = node.get<attr::Permute>().order;
     if (std::ranges::is_sorted(order)) return operand(node, 0);
-    if (const Node* inner = made_by(node, 0, "permute")) {
-      for (std::int64_t& axis : order) axis = inner->attributes.get<Ints>("order")[axis];
+    if (const Node* inner = made_by(node, 0, op::permute)) {
+      for (std::int64_t& axis : order) axis = inner->get<attr::Permute>().order[axis];
       return permuted(operand(*inner, 0), order);
     }
     // (ab)^T = b^T a^T, which leaves the result contiguous: the gradient of a transposed weight.
-    const Node* product = made_by(node, 0, "matmul");
+    const Node* product = made_by(node, 0, op::matmul);
     const ValueId input = node.inputs[0];
     std::iter_swap(order.end() - 2, order.end() - 1);
     if (product == nullptr || input >= uses_.size() || uses_[input] != 1 ||
@@ -158,9 +158,9 @@ class Simplifier {
   }
 
   Value transposed(const Value& x) const {
-    const Node* inner = graph_.producer(graph_.id(x));
-    if (inner == nullptr || !inner->is("permute")) return transpose(x);
-    Ints order = inner->attributes.get<Ints>("order");
+    const Node* inner = ir::made_by(graph_, graph_.id(x), op::permute);
+    if (inner == nullptr) return transpose(x);
+    Ints order = inner->get<attr::Permute>().order;
     std::iter_swap(order.end() - 2, order.end() - 1);
     return permuted(operand(*inner, 0), order);
   }

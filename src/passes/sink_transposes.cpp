@@ -7,6 +7,7 @@
 
 #include "base/dims.hpp"
 #include "gradcut/ops.hpp"
+#include "ir/match.hpp"
 #include "ir/rewrite.hpp"
 #include "passes/standard.hpp"
 
@@ -29,7 +30,7 @@ bool moves_elements(const Shape& shape, Ints order) {
   return !std::ranges::is_sorted(order);
 }
 
-bool has_indices(const Node& node) { return node.is("gather") || node.is("index_add"); }
+bool has_indices(const Node& node) { return node.is(op::gather, op::index_add); }
 
 class Sinker {
  public:
@@ -38,34 +39,32 @@ class Sinker {
   /// Undefined if the node stays.
   Value operator()(const Node& node) const {
     if (node.inputs.empty() || !is_static(graph_.type(node.outputs[0]).shape)) return {};
-    if (node.is("permute"))
+    if (node.is(op::permute))
       return order_of(node.inputs[0]).empty()
                  ? Value()
-                 : permuted(graph_.handle(node.inputs[0]), node.attributes.get<Ints>("order"));
-    if (node.op->kind == ir::OpKind::elementwise && !node.is("copy")) return elementwise(node);
-    if (node.is("sum") || node.is("max") || node.is("min")) return reduction(node);
-    if (node.is("gather") || node.is("index_add"))
+                 : permuted(graph_.handle(node.inputs[0]), node.get<attr::Permute>().order);
+    if (node.op->kind == ir::OpKind::elementwise && !node.is(op::copy)) return elementwise(node);
+    if (node.is(op::sum, op::max, op::min)) return reduction(node);
+    if (node.is(op::gather, op::index_add))
       return graph_.type(node.inputs[1]).shape.size() == 1 ? along_axis(node) : Value();
-    return node.is("concat") || node.is("slice") || node.is("slice_update") ? along_axis(node)
-                                                                            : Value();
+    return node.is(op::concat, op::slice, op::slice_update) ? along_axis(node) : Value();
   }
 
  private:
   /// Empty unless the value is a transpose of three dims or more. A matrix product takes the
   /// transposes of matrices for nothing.
   Ints order_of(ValueId id) const {
-    const Node* node = graph_.producer(id);
-    if (node == nullptr || !node->is("permute") || !is_static(graph_.type(id).shape)) return {};
-    const auto& order = node->attributes.get<Ints>("order");
+    const Node* node = made_by(graph_, id, op::permute);
+    if (node == nullptr || !is_static(graph_.type(id).shape)) return {};
+    const auto& order = node->get<attr::Permute>().order;
     return order.size() > 2 && moves_elements(graph_.type(node->inputs[0]).shape, order) ? order
                                                                                          : Ints();
   }
 
   /// A transpose that is merged with the one beneath it, or is a reshape if it can be.
   Value permuted(Value x, Ints order) const {
-    if (const Node* inner = graph_.producer(graph_.id(x));
-        inner != nullptr && inner->is("permute")) {
-      for (std::int64_t& axis : order) axis = inner->attributes.get<Ints>("order")[axis];
+    if (const Node* inner = made_by(graph_, graph_.id(x), op::permute)) {
+      for (std::int64_t& axis : order) axis = inner->get<attr::Permute>().order[axis];
       x = graph_.handle(inner->inputs[0]);
     }
     if (moves_elements(x.shape(), order)) return permute(x, order);
@@ -78,8 +77,7 @@ class Sinker {
   Ints common_order(const std::vector<ValueId>& operands) const {
     std::vector<Ints> orders;
     for (const ValueId id : operands) {
-      const Node* node = graph_.producer(id);
-      if (node == nullptr || !node->is("broadcast")) orders.push_back(order_of(id));
+      if (made_by(graph_, id, op::broadcast) == nullptr) orders.push_back(order_of(id));
     }
     for (const Ints& order : orders) {
       if (!order.empty() && 2 * std::ranges::count(orders, order) >= std::ssize(orders))
@@ -116,10 +114,11 @@ class Sinker {
   Value reduction(const Node& node) const {
     const Ints order = order_of(node.inputs[0]);
     if (order.empty()) return {};
-    Ints axes = node.attributes.get<Ints>("axes");
+    Ints axes = node.get<attr::Axes>().axes;
     for (std::int64_t& axis : axes) axis = order[axis];
     std::ranges::sort(axes);
-    const Value kept = beneath(node, order, {{"axes", axes}, {"keep_dims", true}});
+    const Value kept =
+        beneath(node, order, attr::store(attr::Reduction{.axes = axes, .keep_dims = true}));
     return reshape(kept, Shape(graph_.type(node.outputs[0]).shape));
   }
 
@@ -129,7 +128,7 @@ class Sinker {
     const Ints order = common_order(operands);
     if (order.empty()) return {};
     Attributes attributes = node.attributes;
-    attributes.set("axis", order[attributes.get<std::int64_t>("axis")]);
+    attr::set(attributes, attr::Axis{order[node.get<attr::Axis>().axis]});
     return beneath(node, order, attributes);
   }
 
@@ -140,7 +139,7 @@ class Sinker {
 
 bool sink_transposes(Graph& graph) {
   const auto is_candidate = [&](const Node& node) {
-    return node.is("permute") && graph.type(node.outputs[0]).shape.size() > 2;
+    return node.is(op::permute) && graph.type(node.outputs[0]).shape.size() > 2;
   };
   if (std::ranges::none_of(graph.nodes, is_candidate)) return false;
   const Sinker sinker(graph);

@@ -27,7 +27,12 @@ bool fuse(ir::Graph& graph);
 /// Marks the outputs that can be written over an operand which nothing reads afterwards.
 bool mark_in_place(ir::Graph& graph);
 
-/// An elementwise op that can be computed in float32 lanes, and so can be part of a `fused` op.
-bool is_fusible(const ir::Graph& graph, const ir::Node& node);
+/// The op that a pass makes of others. The compiler skips the pass for a back end that would only
+/// decompose that op again.
+struct FusionPass {
+  std::string_view name;
+  ir::OpId op;
+};
+inline constexpr std::array fusion_passes{FusionPass{"attention", op::attention}};
 
 }  // namespace gradcut::passes

@@ -10,6 +10,7 @@
 #include "ir/cost.hpp"
 #include "ir/fallible.hpp"
 #include "ir/rewrite.hpp"
+#include "passes/fusion.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::passes {
@@ -19,13 +20,6 @@ using ir::Graph;
 using ir::Node;
 using ir::none;
 using ir::ValueId;
-
-bool multiplies(const Node& node) {
-  const auto is_product = [](const Node& any) { return any.is("matmul"); };
-  return is_product(node) ||
-         (node.is("fused") &&
-          std::ranges::any_of(ir::block_of(node.attributes, "body").nodes, is_product));
-}
 
 class Mover {
  public:
@@ -112,8 +106,8 @@ class Mover {
         id = node.inputs[0];
         continue;
       }
-      if (multiplies(node) && node.outputs.size() == 1 && place <= chain.back() + longest_wait &&
-          ir::estimated_bytes(graph_.type(id)) >= large) {
+      if ((is_matmul(node) || fused_matmul(node) != nullptr) && node.outputs.size() == 1 &&
+          place <= chain.back() + longest_wait && ir::estimated_bytes(graph_.type(id)) >= large) {
         for (const std::uint32_t index : chain) moves_[index] = true;
       }
       return;

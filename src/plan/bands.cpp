@@ -56,7 +56,7 @@ class Run {
 
   bool try_add(std::uint32_t index) {
     const Step& step = plan_.steps[index];
-    if (step.division.units == 0 || step.division.parts.size() > Division::most_operands ||
+    if (step.partition.units == 0 || step.partition.parts.size() > Partition::most_operands ||
         (footprint.can_fail && plan_.writes_state(step)))
       return false;
     if (!members.empty() && !footprint.precedes(step) && lead_of(step) != lead_) return false;
@@ -65,15 +65,15 @@ class Run {
         workspace_bytes_ + workspace > 8 * capacity_.cache_bytes)
       return false;
 
-    Index units = std::gcd(cut_.units, step.division.units);
+    Index units = std::gcd(cut_.units, step.partition.units);
     std::unordered_map<BufferId, Use> changed;
-    for (std::size_t i = 0; i < step.division.parts.size(); ++i) {
+    for (std::size_t i = 0; i < step.partition.parts.size(); ++i) {
       const BufferId buffer = plan_.operand(step, i).buffer;
       if (buffer == none) continue;
       const auto known = uses_.find(buffer);
       Use& use =
           changed.try_emplace(buffer, known == uses_.end() ? Use() : known->second).first->second;
-      if (!use.add(step.division.parts[i], i >= step.inputs.size())) return false;
+      if (!use.add(step.partition.parts[i], i >= step.inputs.size())) return false;
       if (use.is_written) units = std::gcd(units, use.parts);
     }
     const Cut cut = cut_.with(step, units);
@@ -124,7 +124,7 @@ class Run {
     /// False if that access would come too early.
     bool add(Index own_parts, bool writes) {
       ++accesses;
-      if (own_parts == Division::only_in_finish) {
+      if (own_parts == Partition::only_in_finish) {
         is_touched_late = true;
         is_written_late |= writes;
         return true;
@@ -153,7 +153,7 @@ class Run {
         next.best = std::max(next.best, ceil_div(own.best, each));
       };
       meet(*this);
-      meet(step.division);
+      meet(step.partition);
       return next;
     }
     Index most_bands() const { return std::min(ceil_div(units, grain), units / least); }
@@ -177,7 +177,7 @@ class Run {
 
   /// The first dim that it divides, which tells steps on the same rows from unrelated ones.
   Index lead_of(const Step& step) const {
-    const std::vector<Index>& parts = step.division.parts;
+    const std::vector<Index>& parts = step.partition.parts;
     const auto divided = std::ranges::find_if(parts, [](Index count) { return count > 1; });
     if (divided == parts.end()) return 0;
     const Sizes& sizes = plan_.operand(step, divided - parts.begin()).layout.sizes;
@@ -193,9 +193,9 @@ class Run {
 
   std::size_t divided_bytes(const Step& step) const {
     std::size_t bytes = 0;
-    for (std::size_t i = 0; i < step.division.parts.size(); ++i) {
+    for (std::size_t i = 0; i < step.partition.parts.size(); ++i) {
       const Slot& slot = plan_.operand(step, i);
-      if (step.division.parts[i] > 1)
+      if (step.partition.parts[i] > 1)
         bytes += static_cast<std::size_t>(slot.layout.sizes.count()) * element_bytes(slot.dtype);
     }
     return bytes;

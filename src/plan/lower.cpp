@@ -214,7 +214,7 @@ class Lowering {
 
   Plan& plan_;
   const LoweringRules& rules_;
-  const ir::OpRecord& copy_ = ir::find_record("copy");
+  const ir::OpRecord& copy_ = ir::record_of(op::copy);
   std::shared_ptr<const ir::Origin> no_origin_ = std::make_shared<const ir::Origin>();
   const Graph* graph_ = nullptr;
   std::vector<bool> can_fail_;

@@ -1,8 +1,10 @@
-sources += files(
-  'arena.cpp',
-  'bands.cpp',
-  'lower.cpp',
-  'print.cpp',
-  'reuse.cpp',
-  'schedule.cpp',
-)
+units += {
+  'plan': files(
+    'arena.cpp',
+    'bands.cpp',
+    'lower.cpp',
+    'print.cpp',
+    'reuse.cpp',
+    'schedule.cpp',
+  ),
+}

@@ -53,7 +53,7 @@ struct Slot {
 };
 
 /// How a kernel's work divides into equal units, such as rows, that can run apart from each other.
-struct Division {
+struct Partition {
   /// 0 if it does not divide.
   std::int64_t units = 0;
   /// A range of them must begin at a multiple of this.
@@ -84,8 +84,8 @@ struct Step {
   BufferId workspace = none;
   double nanoseconds = 0;
   std::size_t tasks = 1;
-  Division division = {};
-  /// In a loop: its first phase fills its workspace with the same on every turn.
+  Partition partition = {};
+  /// In a loop: its first phase fills its workspace with the same on every iteration.
   bool sets_up_once = false;
 };
 

@@ -33,7 +33,7 @@ class Reuser {
   void run() {
     for (std::size_t index = 0; index < plan_.steps.size(); ++index) {
       const Step& step = plan_.steps[index];
-      if (step.node->is("copy")) try_merge(index, 0, 0);
+      if (step.node->is(op::copy)) try_merge(index, 0, 0);
       const Ints* hints = std::get_if<Ints>(step.node->attributes.find(ir::in_place_attribute));
       for (std::size_t out = 0; hints != nullptr && out < hints->size(); ++out) {
         const auto operand = static_cast<std::size_t>((*hints)[out]);
@@ -56,7 +56,7 @@ class Reuser {
   }
 
   bool is_write_back(const Step& step) const {
-    return step.node->is("copy") && plan_.buffers[buffer_of(step.outputs[0])].kind == Kind::bound;
+    return step.node->is(op::copy) && plan_.buffers[buffer_of(step.outputs[0])].kind == Kind::bound;
   }
 
   void try_merge(std::size_t index, std::size_t output, std::size_t operand) {
@@ -89,7 +89,7 @@ class Reuser {
 
   void drop_idle_copies() {
     const auto is_idle = [&](const Step& step) {
-      return step.node->is("copy") && buffer_of(step.inputs[0]) == buffer_of(step.outputs[0]);
+      return step.node->is(op::copy) && buffer_of(step.inputs[0]) == buffer_of(step.outputs[0]);
     };
     const auto forward = std::span(plan_.steps).first(plan_.first_backward_step);
     plan_.first_backward_step -= std::ranges::count_if(forward, is_idle);

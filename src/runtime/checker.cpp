@@ -218,7 +218,7 @@ void Checker::run(const plan::Plan& plan, const Executable::Step& step,
   std::deque<Trial> repeats;
   if (node.op->custom) find_forbidden_reads(trial, launch, repeats);
   // A copy makes no numbers, and must not stop the call between two updates.
-  if (!node.is("copy")) trial.check_numbers(options_.stop_at);
+  if (!node.is(op::copy)) trial.check_numbers(options_.stop_at);
   trial.deliver();
   if (node.op->custom) release(trial);
   for (Trial& repeat : repeats) release(repeat);

@@ -10,11 +10,13 @@
 #include <optional>
 #include <string>
 
-#include "gradcut/checked.hpp"
 #include "compile/executable.hpp"
+#include "gradcut/checked.hpp"
 #include "runtime/guarded.hpp"
 
 namespace gradcut::runtime {
+
+using compiler::Executable;
 
 /// What GRADCUT_CHECKED asks for.
 std::optional<CheckedMode> checks_from_environment();

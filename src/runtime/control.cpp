@@ -35,7 +35,7 @@ class CondKernel final : public backend::Kernel {
  public:
   CondKernel(const Executable& executable, const plan::Step& step, std::size_t first_block)
       : else_block_(first_block),
-        else_operand_(ops::first_block_operand(step.node->attributes, "else")),
+        else_operand_(ops::first_block_operand(step.node->attributes, attr::else_block)),
         inputs_(step.inputs.size()) {
     for (std::size_t i = 0; i < 2; ++i)
       workspace_bytes = std::max(workspace_bytes,
@@ -59,8 +59,8 @@ class CondKernel final : public backend::Kernel {
   std::size_t inputs_;
 };
 
-/// The turns write each carry to the op's output and to a spare in the workspace by turns, so that
-/// nothing is copied between them.
+/// The iterations write each carry to the op's output and to a spare in the workspace by turns, so
+/// that nothing is copied between them.
 class LoopKernel : public backend::Kernel {
  protected:
   LoopKernel(const Executable& executable, const plan::Step& step, std::size_t block)
@@ -77,10 +77,10 @@ class LoopKernel : public backend::Kernel {
     }
   }
 
-  /// Where a carry lies after so many turns. After `last` it lies in the output.
-  void* carry(const Launch& launch, std::size_t i, std::size_t turns, std::size_t last) const {
-    if (turns == 0) return launch.operands[i];
-    return turns % 2 == last % 2 ? launch.operands[inputs + i] : launch.workspace + spares_[i];
+  /// Where a carry lies after so many iterations. After `last` it lies in the output.
+  void* carry(const Launch& launch, std::size_t i, std::size_t iterations, std::size_t last) const {
+    if (iterations == 0) return launch.operands[i];
+    return iterations % 2 == last % 2 ? launch.operands[inputs + i] : launch.workspace + spares_[i];
   }
 
   Frame& begin(const Launch& launch) const {
@@ -90,19 +90,20 @@ class LoopKernel : public backend::Kernel {
     return body;
   }
 
-  void take_turn(const Launch& launch, Frame& body, std::size_t turn, std::size_t last) const {
+  void take_iteration(const Launch& launch, Frame& body, std::size_t iteration,
+                      std::size_t last) const {
     for (std::size_t i = 0; i < loop.carries; ++i) {
-      point(body, plan.sources[i], carry(launch, i, turn, last));
-      point(body, plan.outputs[i], carry(launch, i, turn + 1, last));
+      point(body, plan.sources[i], carry(launch, i, iteration, last));
+      point(body, plan.outputs[i], carry(launch, i, iteration + 1, last));
     }
     if (plan.steps.empty()) detail::throw_if_cancelled();  // otherwise its stages ask
-    body.is_fresh = turn == 0;
+    body.is_fresh = iteration == 0;
     interpret(body, Half::forward);
   }
 
-  void end(const Launch& launch, std::size_t turns, std::size_t last) const {
+  void end(const Launch& launch, std::size_t iterations, std::size_t last) const {
     for (std::size_t i = 0; i < loop.carries; ++i) {
-      const auto* const from = static_cast<const std::byte*>(carry(launch, i, turns, last));
+      const auto* const from = static_cast<const std::byte*>(carry(launch, i, iterations, last));
       auto* const to = static_cast<std::byte*>(launch.operands[inputs + i]);
       if (from != to) copy_bytes(queue_of(launch), to, from, input_bytes[i]);
     }
@@ -124,23 +125,23 @@ class ScanKernel final : public LoopKernel {
  public:
   ScanKernel(const Executable& executable, const plan::Step& step, std::size_t block)
       : LoopKernel(executable, step, block),
-        reverse_(step.node->attributes.get<bool>("reverse")),
+        reverse_(step.node->get<attr::Scan>().reverse),
         length_(loop.sequences > 0
                     ? executable.plan.slots[step.inputs[loop.carries]].layout.sizes[0]
-                    : step.node->attributes.get<Shape>("length")[0].size()) {}
+                    : step.node->get<attr::Scan>().length[0].size()) {}
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const override {
     Frame& body = begin(launch);
-    for (std::size_t turn = 0; turn < length_; ++turn) {
+    for (std::size_t iteration = 0; iteration < length_; ++iteration) {
       const auto item = [&](std::size_t operand, std::size_t bytes) {
         return static_cast<std::byte*>(launch.operands[operand]) +
-               (reverse_ ? length_ - 1 - turn : turn) * bytes;
+               (reverse_ ? length_ - 1 - iteration : iteration) * bytes;
       };
       for (std::size_t i = loop.carries; !loop.is_capture(i); ++i)
         point(body, plan.sources[i], item(i, input_bytes[i]));
       for (std::size_t i = loop.carries; i < plan.outputs.size(); ++i)
         point(body, plan.outputs[i], item(inputs + i, output_bytes[i]));
-      take_turn(launch, body, turn, length_);
+      take_iteration(launch, body, iteration, length_);
     }
     end(launch, length_, length_);
   }
@@ -153,8 +154,7 @@ class ScanKernel final : public LoopKernel {
 class WhileKernel final : public LoopKernel {
  public:
   WhileKernel(const Executable& executable, const plan::Step& step, std::size_t block)
-      : LoopKernel(executable, step, block),
-        limit_(step.node->attributes.get<std::int64_t>("limit")) {
+      : LoopKernel(executable, step, block), limit_(step.node->get<attr::While>().limit) {
     for (const plan::SlotId slot : step.outputs)
       buffers_.push_back(executable.plan.slots[slot].buffer);
   }
@@ -163,13 +163,13 @@ class WhileKernel final : public LoopKernel {
     Frame& body = begin(launch);
     auto& stacks = frame_of(launch).stacks;
     for (std::size_t i = loop.carries; i < buffers_.size(); ++i) stacks[buffers_[i]].clear();
-    std::size_t turn = 0;
-    for (; turn < limit_ && is_true(launch, carry(launch, 0, turn, 1)); ++turn) {
+    std::size_t iteration = 0;
+    for (; iteration < limit_ && is_true(launch, carry(launch, 0, iteration, 1)); ++iteration) {
       for (std::size_t i = loop.carries; i < buffers_.size(); ++i)
         point(body, plan.outputs[i], stacks[buffers_[i]].push(output_bytes[i], queue_of(launch)));
-      take_turn(launch, body, turn, 1);
+      take_iteration(launch, body, iteration, 1);
     }
-    end(launch, turn, 1);
+    end(launch, iteration, 1);
   }
 
  private:
@@ -184,7 +184,7 @@ class UnwindKernel final : public LoopKernel {
       : LoopKernel(executable, step, block) {
     const plan::Plan& outer = executable.plan;
     const auto is_maker = [&](const plan::Step& other) {
-      if (!other.node->is("while")) return false;
+      if (!other.node->is(op::while_loop)) return false;
       const std::span pushed =
           std::span(other.outputs).subspan(ops::Loop(other.node->attributes).carries);
       return std::ranges::all_of(
@@ -201,13 +201,14 @@ class UnwindKernel final : public LoopKernel {
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const override {
     Frame& body = begin(launch);
     auto& stacks = frame_of(launch).stacks;
-    const std::size_t turns = stacks[buffers_[loop.carries]].turns();
-    for (std::size_t turn = 0; turn < turns; ++turn) {
+    const std::size_t iterations = stacks[buffers_[loop.carries]].iterations();
+    for (std::size_t iteration = 0; iteration < iterations; ++iteration) {
       for (std::size_t i = loop.carries; !loop.is_capture(i); ++i)
-        point(body, plan.sources[i], stacks[buffers_[i]].item(turns - 1 - turn, input_bytes[i]));
-      take_turn(launch, body, turn, turns);
+        point(body, plan.sources[i],
+              stacks[buffers_[i]].item(iterations - 1 - iteration, input_bytes[i]));
+      take_iteration(launch, body, iteration, iterations);
     }
-    end(launch, turns, turns);
+    end(launch, iterations, iterations);
   }
 
  private:
@@ -219,9 +220,10 @@ class UnwindKernel final : public LoopKernel {
 
 std::unique_ptr<backend::Kernel> make_control(const Executable& executable, const plan::Step& step,
                                               std::size_t first_block) {
-  if (step.node->is("cond")) return std::make_unique<CondKernel>(executable, step, first_block);
-  if (step.node->is("scan")) return std::make_unique<ScanKernel>(executable, step, first_block);
-  if (step.node->is("while")) return std::make_unique<WhileKernel>(executable, step, first_block);
+  if (step.node->is(op::cond)) return std::make_unique<CondKernel>(executable, step, first_block);
+  if (step.node->is(op::scan)) return std::make_unique<ScanKernel>(executable, step, first_block);
+  if (step.node->is(op::while_loop))
+    return std::make_unique<WhileKernel>(executable, step, first_block);
   return std::make_unique<UnwindKernel>(executable, step, first_block);
 }
 

@@ -6,6 +6,8 @@
 
 namespace gradcut::runtime {
 
+using compiler::Executable;
+
 /// The step's blocks are those of `executable` from `first_block` on, in the order of their names.
 std::unique_ptr<backend::Kernel> make_control(const Executable& executable, const plan::Step& step,
                                               std::size_t first_block);

@@ -10,6 +10,8 @@
 #include "base/fail.hpp"
 #include "base/float_state.hpp"
 #include "base/storage.hpp"
+#include "runtime/control.hpp"
+#include "runtime/host_kernel.hpp"
 #include "runtime/interpreter.hpp"
 #include "runtime/random_stream.hpp"
 
@@ -36,9 +38,6 @@ Options resolved(Options options) {
     const bool unfuses = options.checked && !options.checked->keep_fusion;
     if (unfuses && std::ranges::count(list->names(), "fuse") > 0) list->remove("fuse");
   }
-  // A GPU would only take the op apart again.
-  if (is_gpu(options.device) && std::ranges::count(options.passes.joint.names(), "attention") > 0)
-    options.passes.joint.remove("attention");
   return options;
 }
 
@@ -58,6 +57,8 @@ const Tensor& bind_result(Scope& scope, ResultPool& pool, std::size_t number, co
 }
 
 }  // namespace
+
+compiler::Target Plans::target() const { return {*backend, make_control, make_host_kernel}; }
 
 void ReturnScope::operator()(Scope* scope) const noexcept {
   engine->plans()->cache.give_back(std::unique_ptr<Scope>(scope));
@@ -120,8 +121,8 @@ std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs)
         source.tensor = {};  // plans keep no state alive
       variant = std::make_unique<Variant>(std::move(base), kind, plans_->options.hooks);
     }
-    return compile(variant->program, sizes, kind == CallKind::forward, plans_->options,
-                   *plans_->backend);
+    return compiler::compile(variant->program, sizes, kind == CallKind::forward, plans_->options,
+                             plans_->target());
   });
 }
 
@@ -137,7 +138,7 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Actio
   const Slots slots(inputs, inputs_, "input", false);
   lease = Lease(plans_->cache.take(plan_for(kind, slots)).release(), {shared_from_this()});
   Scope& scope = *lease;
-  scope.surroundings.checker = plans_->checker.get();
+  scope.context.checker = plans_->checker.get();
   const plan::Plan& plan = scope.executable->plan;
   if (action == Action::record) {
     if (!scope.executable->can_be_recorded)

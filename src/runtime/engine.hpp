@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 
+#include "compile/compile.hpp"
 #include "runtime/checker.hpp"
 #include "runtime/plan_cache.hpp"
 #include "runtime/state_lock.hpp"
@@ -21,6 +22,8 @@ namespace gradcut::runtime {
 struct Plans {
   /// The options' seed must have been settled.
   explicit Plans(Options given);
+
+  compiler::Target target() const;
 
   Options options;
   std::unique_ptr<backend::Backend> backend;

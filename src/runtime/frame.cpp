@@ -5,18 +5,18 @@
 namespace gradcut::runtime {
 
 std::byte* Stack::push(std::size_t item_bytes, Queue* queue) {
-  if (const std::size_t needed = checked_mul(turns_ + 1, item_bytes);
+  if (const std::size_t needed = checked_mul(iterations_ + 1, item_bytes);
       needed > capacity_ || memory_ == nullptr) {
     std::shared_ptr<std::byte> larger = allocate_on(queue, checked_mul<std::size_t>(needed, 2));
-    copy_bytes(queue, larger.get(), memory_.get(), turns_ * item_bytes);
+    copy_bytes(queue, larger.get(), memory_.get(), iterations_ * item_bytes);
     memory_ = std::move(larger);
     capacity_ = 2 * needed;
   }
-  return item(turns_++, item_bytes);
+  return item(iterations_++, item_bytes);
 }
 
-Frame::Frame(const Executable& plan, std::byte* arena, Surroundings& shared)
-    : executable(plan), surroundings(shared), operands(plan.operands.size()) {
+Frame::Frame(const Executable& plan, std::byte* arena, ExecutionContext& shared)
+    : executable(plan), context(shared), operands(plan.operands.size()) {
   buffers.reserve(plan.plan.buffers.size());
   for (const plan::Buffer& buffer : plan.plan.buffers) {
     buffers.push_back(buffer.kind == plan::Buffer::Kind::arena

@@ -8,29 +8,31 @@
 
 namespace gradcut::runtime {
 
+using compiler::Executable;
+
 class Checker;
 class Profiler;
 
-/// The turns that a `while` has saved of one value. It keeps its memory from call to call.
+/// The iterations that a `while` has saved of one value. It keeps its memory from call to call.
 class Stack {
  public:
-  void clear() { turns_ = 0; }
+  void clear() { iterations_ = 0; }
   /// Room for one more item. Earlier items may move.
   std::byte* push(std::size_t item_bytes, Queue* queue);
-  std::byte* item(std::size_t turn, std::size_t item_bytes) const {
-    return memory_.get() + turn * item_bytes;
+  std::byte* item(std::size_t iteration, std::size_t item_bytes) const {
+    return memory_.get() + iteration * item_bytes;
   }
-  std::size_t turns() const { return turns_; }
+  std::size_t iterations() const { return iterations_; }
   std::size_t capacity() const { return capacity_; }
 
  private:
   std::shared_ptr<std::byte> memory_;
   std::size_t capacity_ = 0;
-  std::size_t turns_ = 0;
+  std::size_t iterations_ = 0;
 };
 
 /// What all frames of a scope share.
-struct Surroundings {
+struct ExecutionContext {
   std::byte* scratch = nullptr;
   /// From one worker's scratch to the next's.
   std::size_t scratch_stride = 0;
@@ -43,16 +45,16 @@ struct Surroundings {
 };
 
 struct Frame {
-  Frame(const Executable& plan, std::byte* arena, Surroundings& shared);
+  Frame(const Executable& plan, std::byte* arena, ExecutionContext& shared);
   std::size_t stack_bytes() const;
 
   const Executable& executable;
-  Surroundings& surroundings;
+  ExecutionContext& context;
   /// The first byte of each buffer of the plan, and of each operand of each step.
   std::vector<std::byte*> buffers;
   std::vector<void*> operands;
   std::vector<Frame> blocks;
-  /// False for a loop's body after its first turn.
+  /// False for a loop's body after its first iteration.
   bool is_fresh = true;
   /// By the buffer, of no bytes, that stands for each in the plan.
   std::map<plan::BufferId, Stack> stacks;

@@ -18,7 +18,7 @@ using Steps = std::span<const Step>;
 class Interpreter {
  public:
   explicit Interpreter(Frame& frame)
-      : frame_(frame), executable_(frame.executable), around_(frame.surroundings) {}
+      : frame_(frame), executable_(frame.executable), around_(frame.context) {}
 
   void run(Half half) const {
     const plan::Plan& plan = executable_.plan;
@@ -88,7 +88,7 @@ class Interpreter {
   void run_phase(Steps steps, std::size_t phase, bool setups_only) const {
     const auto tasks_of = [&](const Step& step) {
       const bool is_done = phase == 0 && step.planned->sets_up_once && !frame_.is_fresh;
-      return is_done || (setups_only && !step.planned->division.has_setup)
+      return is_done || (setups_only && !step.planned->partition.has_setup)
                  ? 0
                  : step.kernel->tasks[phase];
     };
@@ -120,13 +120,13 @@ class Interpreter {
       }
     });
     for (const Step& step : steps) {
-      if (step.planned->division.has_finish) run_phase({&step, 1}, 1, false);
+      if (step.planned->partition.has_finish) run_phase({&step, 1}, 1, false);
     }
   }
 
   void run_band(const Step& step, std::size_t worker, std::byte* memory, std::int64_t begin,
                 std::int64_t end, std::int64_t units) const {
-    std::array<void*, plan::Division::most_operands> operands;
+    std::array<void*, plan::Partition::most_operands> operands;
     Launch own = launch(step, worker);
     for (std::size_t i = 0; i < step.operand_count; ++i) {
       const auto [buffer, offset, unit_bytes] = executable_.operands[step.first_operand + i];
@@ -138,13 +138,13 @@ class Interpreter {
                                             begin * unit_bytes);
     }
     own.operands = operands.data();
-    const std::int64_t each = step.planned->division.units / units;
+    const std::int64_t each = step.planned->partition.units / units;
     on_behalf_of(step, worker, [&] { step.kernel->run_units(own, begin * each, end * each); });
   }
 
   Frame& frame_;
   const Executable& executable_;
-  const Surroundings& around_;
+  const ExecutionContext& around_;
 };
 
 }  // namespace
@@ -164,7 +164,7 @@ void interpret_on_team(Frame& frame, Half half) {
     return;
   }
   backend::Team::gather(executable.workers, executable.spins, [&](backend::Team& team) {
-    frame.surroundings.team = &team;
+    frame.context.team = &team;
     interpret(frame, half);
   });
 }

@@ -48,14 +48,14 @@ Results Engine::partial_backward(Lease& lease, const Slots& seeds, Retain retain
   Scope& tape = *lease;
   const Executable& whole = *tape.executable;
   const auto compile = [&](const std::vector<bool>& is_seeded) {
-    return compile_partial_backward(whole, is_seeded, plans_->options, *plans_->backend);
+    return compile_partial_backward(whole, is_seeded, plans_->options, plans_->target());
   };
   const Lease partial(
       plans_->cache.take(plans_->cache.find_or_compile_partial(whole, seeds, std::cref(compile)))
           .release(),
       {shared_from_this()});
   const auto turn = partial->begin_call();
-  partial->surroundings.checker = plans_->checker.get();
+  partial->context.checker = plans_->checker.get();
   const std::shared_ptr<ResultBlock> block =
       bind_gradients(*partial, partial->executable->plan.outputs);
 

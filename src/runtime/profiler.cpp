@@ -29,7 +29,7 @@ StepProfile describe(const plan::Plan& plan, const plan::Step& step) {
                     .type = to_string(step.graph->type(node.outputs[0])),
                     .module = node.origin->module,
                     .is_backward = node.origin->sweep > 0 || node.origin->recomputed,
-                    .flops = node.is("copy") ? 0 : ir::estimated_flops(*step.graph, node)};
+                    .flops = node.is(op::copy) ? 0 : ir::estimated_flops(*step.graph, node)};
   for (std::size_t i = 0; i < step.inputs.size() + step.outputs.size(); ++i) {
     const plan::Slot& slot = plan.operand(step, i);
     if (slot.buffer == ir::none) continue;

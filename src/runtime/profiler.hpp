@@ -4,10 +4,12 @@
 #include <chrono>
 #include <map>
 
-#include "gradcut/profile.hpp"
 #include "compile/executable.hpp"
+#include "gradcut/profile.hpp"
 
 namespace gradcut::runtime {
+
+using compiler::Executable;
 
 class Profiler {
  public:

@@ -49,7 +49,7 @@ constinit DefaultSeed default_seed;
 
 bool has_random_op(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const ir::Node& node) {
-    return node.is("random_key") || std::ranges::any_of(node.attributes, [](const auto& entry) {
+    return node.is(op::random_key) || std::ranges::any_of(node.attributes, [](const auto& entry) {
              const Block* block = std::get_if<Block>(&entry.second);
              return block != nullptr && *block != nullptr && has_random_op(Graph::of(**block));
            });

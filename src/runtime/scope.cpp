@@ -16,8 +16,8 @@ Scope::Scope(std::shared_ptr<const Executable> shared, Device where, bool record
       device(where),
       arena(allocate_on(queue(), executable->plan.arena_bytes)),
       scratch(allocate(executable->workers * executable->scratch_bytes)),
-      surroundings{scratch.get(), executable->scratch_bytes, executable->workers},
-      frame(*executable, arena.get(), surroundings),
+      context{scratch.get(), executable->scratch_bytes, executable->workers},
+      frame(*executable, arena.get(), context),
       records_(records && queue() != nullptr && executable->can_be_recorded),
       bytes_(executable->plan.arena_bytes + executable->workers * executable->scratch_bytes),
       staging_(executable->plan.sources.size() + executable->plan.seeds.size()) {
@@ -135,13 +135,13 @@ void Scope::set_random_key(std::uint64_t seed, std::uint64_t call) {
 
 void Scope::run(Half half) {
   const Profiler::Entry entry(*executable);
-  surroundings.profiler = entry.profiler;
+  context.profiler = entry.profiler;
   if (queue() == nullptr) {
     interpret_on_team(frame, half);
     return;
   }
   if (half == Half::backward) follow_held();
-  const bool may_replay = surroundings.profiler == nullptr;
+  const bool may_replay = context.profiler == nullptr;
   if (is_dedicated_ && may_replay) {
     recordings_[0].find_or_record(frame).replay();
   } else if (records_ && may_replay) {
@@ -165,7 +165,7 @@ void Scope::follow_held() {
 
 std::unique_lock<std::recursive_mutex> Scope::begin_call() {
   written_.clear();
-  surroundings.profiler = nullptr;
+  context.profiler = nullptr;
   if (queue() == nullptr) return {};
   return std::unique_lock(queue()->call_mutex());
 }

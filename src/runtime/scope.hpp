@@ -73,7 +73,7 @@ struct Scope {
   Device device;
   std::shared_ptr<std::byte> arena;
   Memory scratch;
-  Surroundings surroundings;
+  ExecutionContext context;
   Frame frame;
 
   ResultPool outputs;

@@ -2,11 +2,12 @@
 
 #include "gradcut/trace.hpp"
 
+#include "autodiff/backprop.hpp"
 #include "base/fail.hpp"
 #include "gradcut/detail/module_support.hpp"
 #include "gradcut/ops.hpp"
 #include "ir/graph.hpp"
-#include "autodiff/backprop.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::detail {
 namespace {
@@ -107,7 +108,7 @@ std::map<std::string, Tensor> from_tree(const Tree<Tensor>& tree,
   return tensors;
 }
 
-Value as_variable(const Value& x) { return apply("identity", {x})[0]; }
+Value as_variable(const Value& x) { return ops::emit(op::identity, {x}); }
 
 Values as_variable(const Values& xs) {
   Values variables = xs;

@@ -9,6 +9,7 @@
 #include "gradcut/op_def.hpp"
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
+#include "ir/typed_attributes.hpp"
 #include "train/common.hpp"
 
 namespace gradcut::training {
@@ -25,9 +26,27 @@ struct Directory {
 };
 Directory directory;
 
+/// The attributes of `gradcut.send`. Those of `gradcut.receive` include them.
+struct BucketAttributes {
+  std::int64_t bucket;
+  std::int64_t job;
+  static constexpr auto names = attr::stored_as("bucket", "job");
+};
+
+struct ReceiveAttributes {
+  std::int64_t bucket;
+  const Ints& counts;
+  DType dtype;
+  std::int64_t job;
+  static constexpr auto names = attr::stored_as("bucket", "counts", "dtype", "job");
+};
+
+constexpr std::string_view send_op = "gradcut.send";
+constexpr std::string_view receive_op = "gradcut.receive";
+
 AllReduce& owner_of(const Attributes& attributes) {
   const std::scoped_lock lock(directory.mutex);
-  const auto found = directory.entries.find(attributes.get<std::int64_t>("job"));
+  const auto found = directory.entries.find(attr::get<BucketAttributes>(attributes).job);
   if (found == directory.entries.end()) refuse("the training that it belongs to has ended");
   return *found->second;
 }
@@ -38,7 +57,7 @@ DType wire_dtype(const Value& value) { return value.dtype() == f64 ? f64 : f32; 
 
 void AllReduce::register_ops() {
   const auto bucket_of = [](const Attributes& attributes) -> Bucket& {
-    return owner_of(attributes).buckets_.at(attributes.get<std::int64_t>("bucket"));
+    return owner_of(attributes).buckets_.at(attr::get<BucketAttributes>(attributes).bucket);
   };
   const auto send = [=](KernelCall& call) {
     Bucket& bucket = bucket_of(call.attributes);
@@ -70,22 +89,23 @@ void AllReduce::register_ops() {
       from += bytes;
     }
   };
-  register_op({.name = "gradcut.send",
+  register_op({.name = std::string(send_op),
                .summary = "After a ticket, starts summing its other operands over the ranks.",
                .max_operands = OpDef::any_number,
-               .attributes = {"bucket", "job"},
+               .attributes = {BucketAttributes::names.begin(), BucketAttributes::names.end()},
                .type = [](const OpSignature& in) { return std::vector{in[0]}; },
                .kernel = send,
                .stops_gradient = true});
   register_op(
-      {.name = "gradcut.receive",
+      {.name = std::string(receive_op),
        .summary = "After a ticket, waits for those sums, which are as long as `counts` says.",
-       .attributes = {"bucket", "counts", "dtype", "job"},
+       .attributes = {ReceiveAttributes::names.begin(), ReceiveAttributes::names.end()},
        .type =
            [](const OpSignature& in) {
              std::vector<Type> types;
-             for (const std::int64_t count : in.attributes().get<Ints>("counts"))
-               types.push_back({in.attributes().get<DType>("dtype"), {count}});
+             const auto given = attr::get<ReceiveAttributes>(in.attributes());
+             types.reserve(given.counts.size());
+             for (const std::int64_t count : given.counts) types.push_back({given.dtype, {count}});
              return types;
            },
        .kernel = receive,
@@ -120,8 +140,9 @@ Values AllReduce::insert(Program& program, const Values& values, const Value& fa
       const Value wide = cast(values[i], dtype);
       operands.push_back(factor.defined() ? wide * cast(factor, dtype) : wide);
     }
-    ticket = gradcut::apply("gradcut.send", operands,
-                            {{"bucket", std::ssize(buckets_)}, {"job", number_}})[0];
+    ticket = gradcut::apply(
+        send_op, operands,
+        attr::store(BucketAttributes{.bucket = std::ssize(buckets_), .job = number_}))[0];
     buckets_.push_back({zeros({std::exchange(count, 0)}, dtype), {}});
     members.push_back(std::exchange(open, {}));
   };
@@ -161,11 +182,12 @@ Values AllReduce::insert(Program& program, const Values& values, const Value& fa
 Values AllReduce::received(const Value& ticket, std::size_t bucket, const Values& like) const {
   Ints counts;
   for (const Value& value : like) counts.push_back(to_sizes(value.shape()).count());
-  Values parts = gradcut::apply("gradcut.receive", {ticket},
-                                {{"bucket", static_cast<std::int64_t>(bucket)},
-                                 {"counts", counts},
-                                 {"dtype", wire_dtype(like[0])},
-                                 {"job", number_}});
+  Values parts =
+      gradcut::apply(receive_op, {ticket},
+                     attr::store(ReceiveAttributes{.bucket = static_cast<std::int64_t>(bucket),
+                                                   .counts = counts,
+                                                   .dtype = wire_dtype(like[0]),
+                                                   .job = number_}));
   for (std::size_t k = 0; k < parts.size(); ++k) parts[k] = reshape(parts[k], like[k].shape());
   return parts;
 }

@@ -11,6 +11,7 @@
 #include "gradcut/ops.hpp"
 #include "gradcut/passes.hpp"
 #include "gradcut/random.hpp"
+#include "ir/builtin_ops.hpp"
 #include "train/common.hpp"
 
 namespace gradcut {
@@ -25,11 +26,11 @@ struct Use {
 };
 
 bool is_transpose(const Op& op) {
-  return op.name == "permute" && op.attributes.get<Ints>("order") == Ints{1, 0};
+  return op.name == op::permute.name && attr::get<attr::Permute>(op.attributes).order == Ints{1, 0};
 }
 
 bool keeps_the_numbers(const Op& op) {
-  if (op.name != "cast") return op.name == "identity" || is_transpose(op);
+  if (op.name != op::cast.name) return op.name == op::identity.name || is_transpose(op);
   return is_float(op.outputs[0].dtype()) && element_bits(op.outputs[0].dtype()) >= 16;
 }
 
@@ -52,7 +53,7 @@ Values chosen_weights(const Program& program, const LoraOptions& options) {
   const std::map<std::string, Use> uses = uses_of(program, training::trainable(program));
   std::set<std::string> multiplied;
   for (const Op& op : program.ops()) {
-    if (op.name != "matmul") continue;
+    if (op.name != op::matmul.name) continue;
     if (const auto use = uses.find(op.inputs[1].name()); use != uses.end())
       multiplied.insert(use->second.weight);
   }
@@ -122,7 +123,7 @@ Program add_lora(Program program, const LoraOptions& options) {
       const Value a = edited.value(weight + ".lora_a");
       const Value b = edited.value(weight + ".lora_b");
       const Value scale = edited.value(scale_name);
-      if (op.name == "matmul" && i == 1 && inputs[1].rank() == 2) {
+      if (op.name == op::matmul.name && i == 1 && inputs[1].rank() == 2) {
         const Value thin = matmul(cast(inputs[0], a.dtype()), is_transposed ? transpose(a) : b) *
                            cast(scale, a.dtype());
         const Value change = matmul(thin, is_transposed ? transpose(b) : a);

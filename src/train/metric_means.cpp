@@ -13,7 +13,7 @@ Value weight_output(const Program& program) {
   return {};
 }
 
-Tally::Tally(const Program& program) {
+MetricMeans::MetricMeans(const Program& program) {
   const Value weight = weight_output(program);
   const Values outputs = program.outputs();
   if (outputs.empty() || outputs[0].rank() != 0 || !is_float(outputs[0].dtype()))
@@ -32,19 +32,19 @@ Tally::Tally(const Program& program) {
   }
 }
 
-void Tally::add(Sums& sums, const Results& outputs, std::int64_t rows) const {
+void MetricMeans::add(Sums& sums, const Results& outputs, std::int64_t rows) const {
   const double weight = weight_ && rows > 0 ? outputs[*weight_].item() : static_cast<double>(rows);
   if (weight == 0) return;
   for (std::size_t i = 0; i < outputs_.size(); ++i) sums[i] += weight * outputs[outputs_[i]].item();
   sums[names_.size()] += weight;
 }
 
-void Tally::put_means(const Sums& sums, Metrics& metrics) const {
+void MetricMeans::put_means(const Sums& sums, Metrics& metrics) const {
   for (std::size_t i = 0; i < names_.size(); ++i)
     metrics[names_[i]] = sums[i] / sums[names_.size()];
 }
 
-Metrics Tally::evaluate(const Function& function, Loader& loader, Cluster* cluster) const {
+Metrics MetricMeans::evaluate(const Function& function, Loader& loader, Cluster* cluster) const {
   Sums sums = empty();
   for (std::int64_t batch = 0; batch < loader.batches(); ++batch) {
     if (const Shard shard = loader.get(0, batch); shard.rows > 0)
@@ -60,9 +60,9 @@ Metrics Tally::evaluate(const Function& function, Loader& loader, Cluster* clust
 
 Metrics evaluate(const Program& program, const Data& data, std::int64_t batch,
                  const Options& options) {
-  const training::Tally tally(program);
+  const training::MetricMeans metric_means(program);
   training::Loader loader(program, data, {batch, std::nullopt, options.threads != 1}, nullptr);
-  return tally.evaluate(Function(program, options), loader, nullptr);
+  return metric_means.evaluate(Function(program, options), loader, nullptr);
 }
 
 }  // namespace gradcut

@@ -12,10 +12,10 @@ using Sums = std::vector<double>;
 /// The output that says how much a batch counts; undefined if its rows do.
 Value weight_output(const Program& program);
 
-class Tally {
+class MetricMeans {
  public:
   /// Throws unless the program has a loss.
-  explicit Tally(const Program& program);
+  explicit MetricMeans(const Program& program);
 
   const std::vector<std::string>& names() const { return names_; }
   Sums empty() const { return Sums(names_.size() + 1); }

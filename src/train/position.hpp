@@ -3,16 +3,16 @@
 
 #include <cmath>
 
-#include "train/stepper.hpp"
 #include "train/metric_means.hpp"
+#include "train/stepper.hpp"
 
 namespace gradcut::training {
 
 struct Position {
   /// Adds its tensors, whose names start with `training.`.
-  void save(Tensors& to, const Tally& tally) const;
+  void save(Tensors& to, const MetricMeans& metric_means) const;
   /// Throws if the run had other `rows`, `batch`, `accumulate` or `data`, or other metrics.
-  void load(const Tensors& from, const Tally& tally);
+  void load(const Tensors& from, const MetricMeans& metric_means);
 
   std::int64_t rows = 0;
   std::int64_t batch = 0;

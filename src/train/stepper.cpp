@@ -40,7 +40,7 @@ Options options_for(const TrainOptions& given) {
 /// whose gradients overflow is run again with a smaller one, so no step is skipped.
 class GradientScale {
  public:
-  /// Unless the options deal with overflow themselves.
+  /// Unless the options assign with overflow themselves.
   static bool is_needed(const Program& program, const StepOptions& options) {
     if (options.loss_scaling || options.skip_non_finite) return false;
     const auto is_half = [](const Value& value) { return value.dtype() == f16; };

@@ -25,19 +25,20 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-void check(const TrainOptions& options, const Tally& tally) {
+void check(const TrainOptions& options, const MetricMeans& metric_means) {
   if (options.epochs < 1 || options.accumulate < 1 || options.patience.value_or(1) < 1 ||
       options.checkpoint_every.value_or(1) < 1)
     refuse("epochs, accumulate, patience and checkpoint_every must each be 1 or more");
   if (!(options.checkpoint_seconds >= 0))
     refuse("checkpoint_seconds cannot be {}", options.checkpoint_seconds);
-  if (options.validation_program && Tally(*options.validation_program).names() != tally.names())
+  if (options.validation_program &&
+      MetricMeans(*options.validation_program).names() != metric_means.names())
     refuse("the validation's program must have the same metrics as the one that is trained");
   if (options.checkpoint.empty() && (options.resume || options.checkpoint_every))
     refuse("resume and checkpoint_every need the name of a checkpoint");
-  if (std::ranges::count(tally.names(), options.monitor) == 0) {
+  if (std::ranges::count(metric_means.names(), options.monitor) == 0) {
     std::string names;
-    for (const std::string& name : tally.names()) names += " " + name;
+    for (const std::string& name : metric_means.names()) names += " " + name;
     refuse("there is no metric {} to monitor; there are{}", options.monitor, names);
   }
 }
@@ -48,8 +49,8 @@ class Run {
       : program_(program),
         options_(std::move(options)),
         cluster_(options_.cluster.get()),
-        tally_(program) {
-    check(options_, tally_);
+        metric_means_(program) {
+    check(options_, metric_means_);
     options_.prefetch &= options_.options.threads != 1;
     at_ = {.rows = data == nullptr ? 0 : data->size(),
            .batch = options_.batch,
@@ -59,12 +60,12 @@ class Run {
            .random_seed =
                options_.options.seed == automatic_seed ? options_.seed : options_.options.seed,
            .rate = std::visit([](const auto& kind) { return kind.rate; }, options_.optimiser),
-           .of_epoch = tally_.empty(),
-           .of_record = tally_.empty()};
+           .of_epoch = metric_means_.empty(),
+           .of_record = metric_means_.empty()};
     if (!options_.checkpoint.empty())
       at_.data = {checksum(program, data), checksum(judged(), options_.validation)};
     Tensors saved = read_checkpoint();
-    if (!saved.empty()) resuming([&] { at_.load(saved, tally_); });
+    if (!saved.empty()) resuming([&] { at_.load(saved, metric_means_); });
     options_.options.seed = at_.random_seed;
     loader_ = std::make_unique<Loader>(
         program, data,
@@ -158,7 +159,7 @@ class Run {
     Tensors all = stepper_->state();
     at_.random_calls = stepper_->function().random_calls();
     at_.schedule = scheduler_.state();
-    at_.save(all, tally_);
+    at_.save(all, metric_means_);
     if (!is_first_rank()) return;
     frozen_->leave_out(all);
     for (const auto& [key, text] : options_.notes)
@@ -213,11 +214,11 @@ class Run {
     const std::int64_t first = at_.step % steps_in_epoch_ * at_.accumulate;
     const std::int64_t end = std::min(first + at_.accumulate, loader_->batches());
     progress_.rate = at_.rate * scheduler_.factor(at_.step);
-    Sums sums = tally_.empty();
+    Sums sums = metric_means_.empty();
     for (std::int64_t batch = first; batch < end; ++batch) {
       try {
         const Shard shard = loader_->get(epoch, batch);
-        tally_.add(sums, stepper_->run(shard, batch + 1 == end, progress_.rate), shard.rows);
+        metric_means_.add(sums, stepper_->run(shard, batch + 1 == end, progress_.rate), shard.rows);
       } catch (const Error& error) {
         refuse("at step {}, in epoch {}: {}", at_.step + 1, epoch + 1, error.what());
       }
@@ -228,7 +229,7 @@ class Run {
       at_.of_record[i] += sums[i];
     }
     ++at_.step;
-    tally_.put_means(at_.of_epoch, progress_.training);
+    metric_means_.put_means(at_.of_epoch, progress_.training);
     constexpr std::int64_t records = 200;
     const bool ends_epoch = at_.step % steps_in_epoch_ == 0;
     if (!ends_epoch && at_.step % (progress_.steps / records + 1) == 0) record({});
@@ -246,7 +247,7 @@ class Run {
                progress_.rate,
                {},
                validation});
-    tally_.put_means(std::exchange(at_.of_record, tally_.empty()), line.training);
+    metric_means_.put_means(std::exchange(at_.of_record, metric_means_.empty()), line.training);
     progress_.history.records.push_back(line);
   }
 
@@ -256,10 +257,10 @@ class Run {
     if (validation_ != nullptr) {
       if (!judge_) judge_.emplace(judged(), options_.options);
       for (const auto& [name, tensor] : averages) judge_->set_state(name, tensor);
-      progress_.validation = tally_.evaluate(*judge_, *validation_, cluster_);
+      progress_.validation = metric_means_.evaluate(*judge_, *validation_, cluster_);
     }
     record(validation_ != nullptr ? progress_.validation : Metrics());
-    at_.of_epoch = tally_.empty();
+    at_.of_epoch = metric_means_.empty();
     const double metric =
         (validation_ != nullptr ? progress_.validation : progress_.training).at(options_.monitor);
     const double less_is_better =
@@ -291,7 +292,7 @@ class Run {
   const Program& program_;
   TrainOptions options_;
   Cluster* cluster_;
-  Tally tally_;
+  MetricMeans metric_means_;
   Position at_;
   Scheduler scheduler_{{}, 1};
   std::unique_ptr<Loader> loader_;

@@ -5,6 +5,7 @@
 
 #include "gradcut/autodiff.hpp"
 #include "gradcut/ops.hpp"
+#include "ir/builtin_ops.hpp"
 #include "train/common.hpp"
 
 namespace gradcut::training {
@@ -177,10 +178,11 @@ class UpdateBuilder {
 
   Values next_state(const SGD& sgd, const Part& part) const {
     if (sgd.nesterov && sgd.momentum == 0) refuse("Nesterov's method needs a momentum");
-    if (sgd.momentum == 0) return gradcut::apply("sgd", {part.weight, part.gradient, part.rate});
+    if (sgd.momentum == 0)
+      return gradcut::apply(op::sgd.name, {part.weight, part.gradient, part.rate});
     const Value momentum = setting(program_, "momentum", sgd.momentum, 1);
     if (!sgd.nesterov)
-      return gradcut::apply("sgd",
+      return gradcut::apply(op::sgd.name,
                             {part.weight, part.gradient, part.moments[0], part.rate, momentum});
     const Value velocity = part.narrow(momentum) * part.moments[0] + part.gradient;
     return {
@@ -201,7 +203,7 @@ class UpdateBuilder {
                     setting(program_, "beta2", adam.beta2, 1),
                     setting(program_, "epsilon", adam.epsilon)};
     if (part.decay.defined()) operands.push_back(part.decay);
-    return gradcut::apply("adam", operands);
+    return gradcut::apply(op::adam.name, operands);
   }
 
   Values next_state(const RMSprop& rms, const Part& part) const {

@@ -1,9 +1,9 @@
 // From data files to a model's inputs and a target.
 #include <fmt/core.h>
 
-#include "gradcut/data_mapping.hpp"
 #include "formats/npy.hpp"
 #include "formats/zip.hpp"
+#include "gradcut/data_mapping.hpp"
 #include "support/support.hpp"
 
 namespace {
@@ -338,6 +338,8 @@ TEST_CASE("arrays of text are labels, or name them, or are no obstacle") {
   CHECK(data.schema.classes == Names{"ash", "elm", "oak"});
   CHECK(Numbers(data.tensors.at(target_name)) == Numbers{1, 2, -100});
   check_error(
-      [&] { archive(trees(), {{"labels", gc::formats::to_npy(gc::ones({3, 3}))}, {"classes", names}}); },
+      [&] {
+        archive(trees(), {{"labels", gc::formats::to_npy(gc::ones({3, 3}))}, {"classes", names}});
+      },
       {"cannot be renumbered"});
 }

@@ -3,7 +3,7 @@ fuzzing = static_library(
   files('mutations.cpp', 'seeds.cpp', 'targets.cpp'),
   include_directories: test_include,
   dependencies: test_deps,
-  override_options: get_option('b_sanitize') == 'none' ? quick_build : [],
+  override_options: get_option('b_sanitize') == 'none' ? quick_build : as_one_unit,
 )
 fuzz_settings = {
   'include_directories': test_include,
@@ -11,13 +11,14 @@ fuzz_settings = {
   'override_options': quick_build,
 }
 
+fuzz_tests = executable(
+  'fuzz_tests',
+  files('findings_test.cpp', 'properties_test.cpp'),
+  link_with: [fuzzing, support, test_main],
+  kwargs: fuzz_settings,
+)
 foreach name : ['findings', 'properties']
-  test(
-    name,
-    executable('fuzz_' + name, name + '_test.cpp', link_with: [fuzzing, support, test_main], kwargs: fuzz_settings),
-    suite: 'fuzz',
-    timeout: 1800,
-  )
+  test(name, fuzz_tests, args: '--source-file=*/@0@_test.cpp'.format(name), suite: 'fuzz', timeout: 1800)
 endforeach
 
 # For `scripts/fuzz`.

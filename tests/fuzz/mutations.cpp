@@ -4,9 +4,9 @@
 #include <random>
 
 #include "base/dtypes.hpp"
+#include "formats/json.hpp"
 #include "fuzz/targets.hpp"
 #include "gradcut/gradcut.hpp"
-#include "formats/json.hpp"
 #include "onnx/model/walk.hpp"
 #include "onnx/model/wire.hpp"
 

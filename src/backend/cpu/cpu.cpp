@@ -4,96 +4,92 @@
 #include <array>
 #include <string_view>
 
-#include "backend/cpu/elementwise/expression.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/peak.hpp"
 #include "base/dims.hpp"
+#include "passes/fusion.hpp"
 
 namespace gradcut::backend::cpu {
 namespace {
 
+bool is_float32(DType dtype) { return dtype == f32; }
+bool is_any_dtype(DType /*dtype*/) { return true; }
+
 /// An op with a kernel.
 struct Entry {
-  std::string_view op;
+  ir::OpId op;
   Factory* make;
   /// A bit for each operand that must be contiguous, the first operand's lowest.
   unsigned contiguous;
-  /// If not, its first operand must be float32, and is widened to that from 16 bits.
-  bool takes_any_dtype = false;
-
-  bool takes(DType first) const { return takes_any_dtype || first == f32; }
+  /// Whether the kernel takes a first operand of this dtype. The op's type rule fixes the others.
+  bool (*takes)(DType) = is_float32;
 };
 
-constexpr auto entries = std::to_array<Entry>({
-    {"matmul", make_matmul, 0},
-    {"conv", make_conv, 0b1},
-    {"conv_image", make_conv, 0b1},
-    {"conv_weights", make_conv_weights, 0b11},
-    {"max_pool", make_max_pool, 0b1},
-    {"sum", make_reduction, 0b1},
-    {"max", make_reduction, 0b1},
-    {"min", make_reduction, 0b1},
-    {"argmax", make_ranking, 0b1},
-    {"argmin", make_ranking, 0b1},
-    {"top_k", make_ranking, 0b1},
-    {"cumsum", make_cumsum, 0b1},
-    {"softmax", make_softmax, 0b1},
-    {"log_softmax", make_softmax, 0b1},
-    {"cross_entropy", make_softmax, 0b1},
-    {"cross_entropy_gradient", make_softmax, 0b1},
-    {"normalise", make_normalise, 0b1},
-    {"normalise_gradient", make_normalise, 0b111},
-    {"concat", make_assembly, 0, true},
-    {"slice_update", make_assembly, 0, true},
-    {"gather", make_gather, 0b10, true},
-    {"take_along_axis", make_gather, 0b11, true},
-    {"index_add", make_scatter, 0b110},
-    {"scatter", make_scatter, 0b110},
-    {"uniform", make_uniform, 0b1, true},
-    {"adam", make_adam, 0b1111},
-    {"moments", make_moments, 0b1},
-    {"attention", make_attention, 0b111000},
-    {"attention_gradient", make_attention, 0b1110000},
-});
-
-const Entry* entry_for(const ir::Node& node) {
-  const auto* found = std::ranges::find(entries, node.op->name, &Entry::op);
-  return found == entries.end() ? nullptr : found;
+std::unique_ptr<Kernel> make_fused(const StepView& step, const Machine& machine) {
+  return (passes::fused_matmul(step.node()) != nullptr ? make_matmul : make_elementwise)(step,
+                                                                                         machine);
 }
 
-Factory* factory_for(const ir::Graph& graph, const ir::Node& node) {
-  const auto is_empty = [&](ir::ValueId id) { return byte_count(graph.type(id)) == 0; };
-  if (std::ranges::any_of(node.inputs, is_empty)) return nullptr;
-  if (Expression::can_run(graph, node)) {
-    return Expression::fused_matmul(node) != nullptr ? make_matmul : make_elementwise;
-  }
-  const Entry* entry = entry_for(node);
-  return entry != nullptr && entry->takes(graph.type(node.inputs[0]).dtype) ? entry->make : nullptr;
+constexpr Entry elementwise{{}, make_elementwise, 0};
+constexpr auto entries = std::to_array<Entry>({
+    {op::matmul, make_matmul, 0},
+    {op::mixed_matmul, make_matmul, 0, is_any_dtype},
+    {op::fused, make_fused, 0, is_any_dtype},
+    {op::conv, make_conv, 0b1},
+    {op::conv_image, make_conv, 0b1},
+    {op::conv_weights, make_conv_weights, 0b11},
+    {op::max_pool, make_max_pool, 0b1},
+    {op::sum, make_reduction, 0b1},
+    {op::max, make_reduction, 0b1},
+    {op::min, make_reduction, 0b1},
+    {op::argmax, make_arg_reduce, 0b1},
+    {op::argmin, make_arg_reduce, 0b1},
+    {op::top_k, make_arg_reduce, 0b1},
+    {op::cumsum, make_cumsum, 0b1},
+    {op::softmax, make_softmax, 0b1},
+    {op::log_softmax, make_softmax, 0b1},
+    {op::cross_entropy, make_softmax, 0b1},
+    {op::cross_entropy_gradient, make_softmax, 0b1},
+    {op::normalise, make_normalise, 0b1},
+    {op::normalise_gradient, make_normalise, 0b111},
+    {op::concat, make_concat, 0, is_any_dtype},
+    {op::slice_update, make_concat, 0, is_any_dtype},
+    {op::gather, make_gather, 0b10, is_any_dtype},
+    {op::take_along_axis, make_gather, 0b11, is_any_dtype},
+    {op::index_add, make_scatter, 0b110},
+    {op::scatter, make_scatter, 0b110},
+    {op::uniform, make_uniform, 0b1, is_any_dtype},
+    {op::adam, make_adam, 0b1111},
+    {op::moments, make_moments, 0b1},
+    {op::attention, make_attention, 0b111000},
+    {op::attention_gradient, make_attention, 0b1110000},
+});
+
+/// Null if there is no kernel for the op with these dtypes.
+const Entry* entry_for(const ir::OpRecord& op, std::span<const DType> dtypes) {
+  if (passes::is_fusible(op, dtypes)) return &elementwise;
+  const auto* found = std::ranges::find(entries, op.id, &Entry::op);
+  return found != entries.end() && found->takes(dtypes[0]) ? found : nullptr;
 }
 
 class CpuBackend final : public Backend {
  public:
   explicit CpuBackend(const Machine& machine) : machine_(machine) {}
 
-  bool has_kernel(const ir::Graph& graph, const ir::Node& node) const override {
-    return factory_for(graph, node) != nullptr;
-  }
-
-  bool wants_float32(const ir::Node& node) const override {
-    const Entry* entry = entry_for(node);
-    return entry != nullptr && !entry->takes_any_dtype;
+  bool supports(const ir::OpRecord& op, std::span<const DType> dtypes) const override {
+    return entry_for(op, dtypes) != nullptr;
   }
 
   bool needs_contiguous(const ir::Graph& graph, const ir::Node& node,
                         std::size_t operand) const override {
-    const Entry* entry = entry_for(node);
-    return entry != nullptr && entry->takes(graph.type(node.inputs[0]).dtype) && operand < 8 &&
-           (entry->contiguous >> operand & 1) != 0;
+    const Entry* entry = entry_for(*node.op, dtypes_of(graph, node));
+    return entry != nullptr && operand < 8 && (entry->contiguous >> operand & 1) != 0;
   }
 
   std::unique_ptr<Kernel> prepare(const StepView& step) const override {
-    Factory* const make = factory_for(step.graph(), step.node());
-    return make == nullptr ? nullptr : make(step, machine_);
+    const Entry* entry = entry_for(*step.node().op, dtypes_of(step.graph(), step.node()));
+    if (entry == nullptr || has_empty_operand(step.graph(), step.node())) return nullptr;
+    return entry->make(step, machine_);
   }
 
   std::size_t cache_bytes() const override { return machine_.l2_bytes; }

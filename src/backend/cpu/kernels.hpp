@@ -9,7 +9,7 @@
 
 namespace gradcut::backend::cpu {
 
-class Product;
+class MatmulProblem;
 
 using Factory = std::unique_ptr<Kernel>(const StepView& step, const Machine& machine);
 
@@ -18,8 +18,8 @@ Factory make_elementwise;
 /// A matmul, or a `fused` op that has one.
 Factory make_matmul;
 /// Null unless the result is small and the depth long.
-std::unique_ptr<Kernel> make_deep_matmul(const Product& product, const StepView& step,
-                                         const Machine& machine);
+std::unique_ptr<Kernel> make_split_k(const MatmulProblem& product, const StepView& step,
+                                     const Machine& machine);
 /// sum, max and min.
 Factory make_reduction;
 /// Null unless it is a sum of many rows.
@@ -39,10 +39,10 @@ Factory make_winograd;
 Factory make_winograd_weights;
 Factory make_max_pool;
 /// argmax, argmin and top_k.
-Factory make_ranking;
+Factory make_arg_reduce;
 Factory make_cumsum;
 /// concat and slice_update.
-Factory make_assembly;
+Factory make_concat;
 /// gather and take_along_axis.
 Factory make_gather;
 /// index_add and scatter.

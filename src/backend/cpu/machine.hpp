@@ -41,8 +41,8 @@ struct Machine {
 };
 
 /// Part `index` of `total` items that are divided as evenly as can be into `parts`.
-struct Share {
-  Share(std::int64_t total, std::size_t parts, std::size_t index) {
+struct WorkRange {
+  WorkRange(std::int64_t total, std::size_t parts, std::size_t index) {
     const auto count = static_cast<std::int64_t>(parts);
     const auto edge = [&](std::int64_t i) { return total / count * i + total % count * i / count; };
     begin = edge(static_cast<std::int64_t>(index));

@@ -24,16 +24,16 @@ Index parts_of(const StepView& step, std::size_t operand, const Sizes& sizes,
                                                                                       : 1;
 }
 
-plan::Division by_leading_dims(const StepView& step, Index units,
-                               std::initializer_list<std::size_t> whole) {
-  plan::Division division{units};
-  division.parts.reserve(step.operand_count());
+plan::Partition by_leading_dims(const StepView& step, Index units,
+                                std::initializer_list<std::size_t> whole) {
+  plan::Partition partition{units};
+  partition.parts.reserve(step.operand_count());
   for (std::size_t i = 0; i < step.operand_count(); ++i) {
     const Layout& layout = step.operand(i).layout;
-    division.parts.push_back(
+    partition.parts.push_back(
         std::ranges::count(whole, i) > 0 ? 1 : parts_of(step, i, layout.sizes, layout.strides));
   }
-  return division;
+  return partition;
 }
 
 Index first_dim_before(const Sizes& sizes, std::size_t end) {
@@ -51,9 +51,9 @@ Chunks::Chunks(Index units, Index unit_rows, Index wanted_rows)
           std::bit_ceil(static_cast<std::uint64_t>(ceil_div(wanted_rows, unit_rows))))),
       pieces_(std::max<Index>(unit_rows / wanted_rows, 1)) {}
 
-Share Chunks::rows(Index chunk) const {
+WorkRange Chunks::rows(Index chunk) const {
   const Index unit = chunk / pieces_ * grain_;
-  Share share(std::min(grain_, units_ - unit) * unit_rows_, pieces_, chunk % pieces_);
+  WorkRange share(std::min(grain_, units_ - unit) * unit_rows_, pieces_, chunk % pieces_);
   share.begin += unit * unit_rows_;
   share.end += unit * unit_rows_;
   return share;

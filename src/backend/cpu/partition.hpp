@@ -6,14 +6,14 @@
 
 namespace gradcut::backend::cpu {
 
-/// An operand's entry in `Division::parts`, for work that goes through these sizes in row-major
+/// An operand's entry in `Partition::parts`, for work that goes through these sizes in row-major
 /// order, and through the operand with these strides.
 std::int64_t parts_of(const StepView& step, std::size_t operand, const Sizes& sizes,
                       const Sizes& strides);
 
 /// For work whose units are the leading dims of each operand, but for those in `whole`.
-plan::Division by_leading_dims(const StepView& step, std::int64_t units,
-                               std::initializer_list<std::size_t> whole = {});
+plan::Partition by_leading_dims(const StepView& step, std::int64_t units,
+                                std::initializer_list<std::size_t> whole = {});
 
 /// The first dim that is not 1, if it comes before `end`, and otherwise 1.
 std::int64_t first_dim_before(const Sizes& sizes, std::size_t end);
@@ -22,15 +22,15 @@ std::int64_t first_dim_before(const Sizes& sizes, std::size_t end);
 class RangeKernel : public Kernel {
  public:
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const final {
-    const Share share(division.units, tasks[0], task);
+    const WorkRange share(partition.units, tasks[0], task);
     run_units(launch, share.begin, share.end);
   }
 
  protected:
-  void divide(const Machine& machine, plan::Division chosen, double total_nanoseconds) {
-    division = std::move(chosen);
+  void divide(const Machine& machine, plan::Partition chosen, double total_nanoseconds) {
+    partition = std::move(chosen);
     nanoseconds = total_nanoseconds;
-    tasks[0] = machine.tasks_for(nanoseconds, division.units);
+    tasks[0] = machine.tasks_for(nanoseconds, partition.units);
   }
 };
 
@@ -45,7 +45,7 @@ class Chunks {
   /// The units in a chunk, or 1.
   std::int64_t grain() const { return grain_; }
   std::int64_t first_of(std::int64_t unit) const { return (unit + grain_ - 1) / grain_ * pieces_; }
-  Share rows(std::int64_t chunk) const;
+  WorkRange rows(std::int64_t chunk) const;
 
  private:
   std::int64_t units_;

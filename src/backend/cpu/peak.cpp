@@ -29,7 +29,7 @@ double best_seconds(const Machine& machine, int tries, Callback<std::size_t, std
 }  // namespace
 
 Peak measure_peak(const Machine& machine) {
-  const GemmKernels& gemm = gemm_kernels(machine.isa);
+  const GemmKernels<float>& gemm = gemm_kernels<float>(machine.isa);
   constexpr std::int64_t vectors = 12'000'000;
   const double computing =
       best_seconds(machine, 20, [&](std::size_t, std::size_t) { gemm.spin(vectors); });

@@ -17,20 +17,20 @@ void write_concat(const Job& job) {
         std::span(job.in).subspan(first, std::min(most_parts, job.in.size() - first));
     std::int64_t total = 0;
     for (const Array& part : parts) total += part.count();
-    Routine routine;
-    routine.for_each(total);
+    KernelSource kernel;
+    kernel.for_each(total);
     total = 0;
     for (const Array& part : parts) {
-      routine.line("if (const I j = i - {}; j >= 0 && j < {}) {{", total, part.count());
-      routine.store_bits(out,
-                         fmt::format("{} + {}", start * out.layout.strides[axis],
-                                     offset_of("j", part.sizes(), out.layout.strides)),
-                         routine.element(part, offset_of("j", part)));
-      routine.line("}}");
+      kernel.line("if (const I j = i - {}; j >= 0 && j < {}) {{", total, part.count());
+      kernel.store_bits(out,
+                        fmt::format("{} + {}", start * out.layout.strides[axis],
+                                    offset_of("j", part.sizes(), out.layout.strides)),
+                        kernel.element(part, offset_of("j", part)));
+      kernel.line("}}");
       total += part.count();
       start += part.sizes()[axis];
     }
-    job.script.add(routine);
+    job.launches.add(kernel);
   }
 }
 
@@ -38,23 +38,23 @@ void write_slice_update(const Job& job) {
   const Array& out = job.out[0];
   const Array& part = job.in[1];
   const std::size_t axis = job.axis();
-  const auto& ends = job.get<Shape>("range");
-  const SliceRange range = resolve_slice(out.sizes()[axis], ends[0].size(), ends[1].size(),
-                                         job.get<std::int64_t>("step"));
+  const auto& ends = job.get<attr::Slice>().range;
+  const SliceRange range =
+      resolve_slice(out.sizes()[axis], ends[0].size(), ends[1].size(), job.get<attr::Slice>().step);
   const std::int64_t step = range.count > 1 ? range.step : 1;
   Sizes strides = part.layout.strides;
   const std::int64_t along = std::exchange(strides[axis], 0);
-  Routine routine;
-  routine.for_each(out.count());
-  routine.line("const I distance = {} - {}, j = distance / {};",
-               coordinate_of("i", out.sizes(), axis), range.first, step);
-  const Code updated = routine.element(
-      part, fmt::format("{} + j * {}", offset_of("i", out.sizes(), strides), along));
-  routine.store_bits(
+  KernelSource kernel;
+  kernel.for_each(out.count());
+  kernel.line("const I distance = {} - {}, j = distance / {};",
+              coordinate_of("i", out.sizes(), axis), range.first, step);
+  const Code updated =
+      kernel.element(part, fmt::format("{} + j * {}", offset_of("i", out.sizes(), strides), along));
+  kernel.store_bits(
       out, "i",
       fmt::format("j * {} == distance && j >= 0 && j < {} ? {} : {}", step, range.count, updated,
-                  routine.element(job.in[0], offset_of("i", job.in[0]))));
-  job.script.add(routine);
+                  kernel.element(job.in[0], offset_of("i", job.in[0]))));
+  job.launches.add(kernel);
 }
 
 }  // namespace gradcut::backend::cuda

@@ -4,75 +4,59 @@
 
 #include "backend/cuda/kernels.hpp"
 #include "ir/blocks.hpp"
-#include "passes/standard.hpp"
+#include "passes/fusion.hpp"
 
 namespace gradcut::backend::cuda {
 namespace {
 
 struct Entry {
-  std::string_view op;
-  ScriptWriter* write;
+  ir::OpId op;
+  Codegen* write;
   bool needs_contiguous = false;
 };
 
-constexpr Entry elementwise{"", write_elementwise};
+constexpr Entry elementwise{{}, write_elementwise};
 constexpr auto entries =
-    std::to_array<Entry>({{"matmul", write_matmul},
-                          {"conv", write_conv, true},
-                          {"conv_image", write_conv, true},
-                          {"conv_weights", write_conv, true},
-                          {"max_pool", write_max_pool, true},
-                          {"sum", write_reduction},
-                          {"prod", write_reduction},
-                          {"max", write_reduction},
-                          {"min", write_reduction},
-                          {"argmax", write_ranking},
-                          {"argmin", write_ranking},
-                          {"top_k", write_top_k},
-                          {"cumsum", write_cumsum},
-                          {"product_of_others", write_product_of_others, true},
-                          {"softmax", write_softmax, true},
-                          {"log_softmax", write_softmax, true},
-                          {"cross_entropy", write_cross_entropy, true},
-                          {"cross_entropy_gradient", write_cross_entropy, true},
-                          {"normalise", write_normalise, true},
-                          {"normalise_gradient", write_normalise_gradient, true},
-                          {"gather", write_gather},
-                          {"take_along_axis", write_gather},
-                          {"scatter", write_scatter},
-                          {"index_add", write_scatter},
-                          {"concat", write_concat},
-                          {"slice_update", write_slice_update},
-                          {"iota", write_counting},
-                          {"dim", write_counting},
-                          {"uniform", write_random},
-                          {"next_key", write_random},
-                          {"adam", write_adam},
-                          {"fused", write_elementwise},
-                          {"narrow", write_elementwise},
-                          {"bit_cast", write_elementwise}});
+    std::to_array<Entry>({{op::matmul, write_matmul},
+                          {op::conv, write_conv, true},
+                          {op::conv_image, write_conv, true},
+                          {op::conv_weights, write_conv, true},
+                          {op::max_pool, write_max_pool, true},
+                          {op::sum, write_reduction},
+                          {op::prod, write_reduction},
+                          {op::max, write_reduction},
+                          {op::min, write_reduction},
+                          {op::argmax, write_arg_reduce},
+                          {op::argmin, write_arg_reduce},
+                          {op::top_k, write_top_k},
+                          {op::cumsum, write_cumsum},
+                          {op::product_of_others, write_product_of_others, true},
+                          {op::softmax, write_softmax, true},
+                          {op::log_softmax, write_softmax, true},
+                          {op::cross_entropy, write_cross_entropy, true},
+                          {op::cross_entropy_gradient, write_cross_entropy, true},
+                          {op::normalise, write_normalise, true},
+                          {op::normalise_gradient, write_normalise_gradient, true},
+                          {op::gather, write_gather},
+                          {op::take_along_axis, write_gather},
+                          {op::scatter, write_scatter},
+                          {op::index_add, write_scatter},
+                          {op::concat, write_concat},
+                          {op::slice_update, write_slice_update},
+                          {op::iota, write_counting},
+                          {op::dim, write_counting},
+                          {op::uniform, write_random},
+                          {op::next_key, write_random},
+                          {op::adam, write_adam},
+                          {op::fused, write_elementwise},
+                          {op::narrow, write_elementwise},
+                          {op::bit_cast, write_elementwise}});
 
-/// A `fused` op that was not made by the pass may hold anything. It is then decomposed.
-bool is_group(const ir::Graph& body) {
-  const Shape& shape = body.type(body.results[0].value).shape;
-  const auto is_source = [&](ir::ValueId id) { return body.values[id].source != ir::none; };
-  const auto fits = [&](const ir::Node& node) {
-    return body.type(node.outputs[0]).shape == shape &&
-           (node.is("matmul") ? body.type(node.outputs[0]).dtype == f32 &&
-                                    std::ranges::all_of(node.inputs, is_source)
-                              : passes::is_fusible(body, node));
-  };
-  return std::ranges::all_of(body.nodes, fits) &&
-         std::ranges::none_of(body.results, is_source, &ir::Result::value) &&
-         std::ranges::count_if(body.nodes,
-                               [](const ir::Node& node) { return node.is("matmul"); }) <= 1 &&
-         body.sources.size() + body.results.size() < most_arrays;
-}
+static_assert(passes::most_fused_operands < most_arrays);
 
-const Entry* entry_for(const ir::Node& node) {
-  if (node.op->kind == ir::OpKind::elementwise) return &elementwise;
-  if (node.is("fused") && !is_group(ir::block_of(node.attributes, "body"))) return nullptr;
-  const auto* found = std::ranges::find(entries, node.op->name, &Entry::op);
+const Entry* entry_for(const ir::OpRecord& op) {
+  if (op.kind == ir::OpKind::elementwise) return &elementwise;
+  const auto* found = std::ranges::find(entries, op.id, &Entry::op);
   return found == entries.end() ? nullptr : found;
 }
 
@@ -89,22 +73,22 @@ class CudaBackend final : public Backend {
     if (options_.stream) stream_->give_back();
   }
 
-  bool has_kernel(const ir::Graph& /*graph*/, const ir::Node& node) const override {
-    return entry_for(node) != nullptr;
+  /// Its kernels are generated for whatever dtypes they get.
+  bool supports(const ir::OpRecord& op, std::span<const DType> /*dtypes*/) const override {
+    return entry_for(op) != nullptr;
   }
-  bool wants_float32(const ir::Node& /*node*/) const override { return false; }
 
   bool needs_contiguous(const ir::Graph& /*graph*/, const ir::Node& node,
                         std::size_t /*operand*/) const override {
-    const Entry* entry = entry_for(node);
+    const Entry* entry = entry_for(*node.op);
     return entry != nullptr && entry->needs_contiguous;
   }
 
   std::unique_ptr<Kernel> prepare(const StepView& step) const override {
-    const Entry* entry = entry_for(step.node());
+    const Entry* entry = entry_for(*step.node().op);
     if (entry == nullptr) return nullptr;
-    auto script = std::make_unique<Script>(*stream_, ir::describe(step.node()));
-    Job job{step.node(), {}, {}, false, options_.tf32, *script};
+    auto launches = std::make_unique<LaunchSequence>(*stream_, ir::describe(step.node()));
+    Job job{step.node(), {}, {}, false, options_.tf32, *launches};
     for (std::size_t i = 0; i < step.operand_count(); ++i) {
       const plan::Slot& slot = step.operand(i);
       const bool is_input = i < step.input_count();
@@ -116,15 +100,15 @@ class CudaBackend final : public Backend {
       job.is_in_place |= is_input && slot.buffer == step.output().buffer;
     }
     if (std::ranges::any_of(job.out, &Array::count)) entry->write(job);
-    return script;
+    return launches;
   }
 
   void link(std::span<Kernel* const> kernels) const override {
-    std::vector<Script*> scripts;
+    std::vector<LaunchSequence*> sequences;
     for (Kernel* kernel : kernels) {
-      if (auto* script = dynamic_cast<Script*>(kernel)) scripts.push_back(script);
+      if (auto* launches = dynamic_cast<LaunchSequence*>(kernel)) sequences.push_back(launches);
     }
-    Script::link(scripts);
+    LaunchSequence::link(sequences);
   }
 
   std::shared_ptr<Queue> queue() const override { return stream_; }

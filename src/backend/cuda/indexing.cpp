@@ -1,15 +1,16 @@
 // Gathers and scatters.
 
 #include "backend/cuda/kernels.hpp"
+#include "gradcut/ops.hpp"
 
 namespace gradcut::backend::cuda {
 namespace {
 
 /// Opens a loop over the picked elements, and declares `place`: the offset of each in `table`.
-void for_each_pick(Routine& routine, const Job& job, const Array& table, const Sizes& picked) {
+void for_each_pick(KernelSource& kernel, const Job& job, const Array& table, const Sizes& picked) {
   const Array& indices = job.in[1];
   const std::size_t axis = job.axis();
-  const bool picks_slices = job.node.is("gather") || job.node.is("index_add");
+  const bool picks_slices = job.node.is(op::gather, op::index_add);
   const std::size_t index_dims = picks_slices ? indices.sizes().size() : 1;
   Sizes in_table;
   Sizes in_indices;
@@ -19,29 +20,28 @@ void for_each_pick(Routine& routine, const Job& job, const Array& table, const S
     in_indices.push_back(is_indexed && picks_slices ? indices.layout.strides[d - axis] : 0);
   }
   const std::int64_t size = table.sizes()[axis];
-  routine.for_each(picked.count());
-  routine.line(
-      "i64 index = {};",
-      routine.load(indices,
-                   offset_of("i", picked, picks_slices ? in_indices : indices.layout.strides)));
-  const Code complaint = routine.complain(
+  kernel.for_each(picked.count());
+  kernel.line("i64 index = {};",
+              kernel.load(indices, offset_of("i", picked,
+                                             picks_slices ? in_indices : indices.layout.strides)));
+  const Code error = kernel.report_error(
       {"the index ", fmt::format(" is out of range for axis {} of {}{}", axis,
                                  to_string(job.in[0].dtype), to_string(table.sizes()))},
       "index");
-  routine.line("if (index >= {} || index < {}) index = {};", size, indices.dtype == u64 ? 0 : -size,
-               complaint);
-  if (size == 0) routine.line("continue;");
-  routine.line("const I place = {} + (I)(index < 0 ? index + {} : index) * {};",
-               offset_of("i", picked, in_table), size, table.layout.strides[axis]);
+  kernel.line("if (index >= {} || index < {}) index = {};", size, indices.dtype == u64 ? 0 : -size,
+              error);
+  if (size == 0) kernel.line("continue;");
+  kernel.line("const I place = {} + (I)(index < 0 ? index + {} : index) * {};",
+              offset_of("i", picked, in_table), size, table.layout.strides[axis]);
 }
 
 /// Each element notes the last update that is meant for it.
 void write_replacement(const Job& job) {
   const Array& out = job.out[0];
   const Array& updates = job.in[2];
-  const Array last = job.script.temporary(u64, out.sizes());
-  std::array<Routine, 3> routines;
-  auto& [clear, note, pick] = routines;
+  const Array last = job.launches.temporary(u64, out.sizes());
+  std::array<KernelSource, 3> kernels;
+  auto& [clear, note, pick] = kernels;
   clear.for_each(out.count());
   clear.store(last, "i", "0");
   for_each_pick(note, job, last, updates.sizes());
@@ -51,43 +51,45 @@ void write_replacement(const Job& job) {
   pick.store_bits(out, "i",
                   fmt::format("j < 0 ? {} : {}", pick.element(job.in[0], offset_of("i", job.in[0])),
                               pick.element(updates, offset_of("j", updates))));
-  for (const Routine& routine : routines) job.script.add(routine);
+  for (const KernelSource& kernel : kernels) job.launches.add(kernel);
 }
 
 }  // namespace
 
 void write_gather(const Job& job) {
-  Routine routine;
-  for_each_pick(routine, job, job.in[0], job.out[0].sizes());
-  routine.store_bits(job.out[0], "i", routine.element(job.in[0], "place"));
-  job.script.add(routine);
+  KernelSource kernel;
+  for_each_pick(kernel, job, job.in[0], job.out[0].sizes());
+  kernel.store_bits(job.out[0], "i", kernel.element(job.in[0], "place"));
+  job.launches.add(kernel);
 }
 
 /// Updates of one element are combined in the order in which their threads arrive.
 void write_scatter(const Job& job) {
-  const std::string combine = job.node.is("scatter") ? job.get<std::string>("combine") : "add";
-  if (combine == "replace") {
+  const Combine combine =
+      job.node.is(op::scatter) ? job.get<attr::Scatter>().combine : Combine::add;
+  if (combine == Combine::replace) {
     write_replacement(job);
     return;
   }
   const Array& out = job.out[0];
   const Array& updates = job.in[2];
   DType wide = working(out.dtype);
-  if (combine != "add" && wide == f32) wide = f64;
-  if ((combine == "add" || combine == "multiply") && wide == i64) wide = u64;
-  const Array table = wide == out.dtype ? out : job.script.temporary(wide, out.sizes());
-  add_copy(job.script, job.in[0], table);
-  Routine routine;
-  for_each_pick(routine, job, table, updates.sizes());
+  if (combine != Combine::add && wide == f32) wide = f64;
+  if ((combine == Combine::add || combine == Combine::multiply) && wide == i64) wide = u64;
+  const Array table = wide == out.dtype ? out : job.launches.temporary(wide, out.sizes());
+  add_copy(job.launches, job.in[0], table);
+  KernelSource kernel;
+  for_each_pick(kernel, job, table, updates.sizes());
   const Code function =
-      combine == "add"
+      combine == Combine::add
           ? "atomicAdd"
-          : fmt::format("combine_atomically<{}>",
-                        combine == "multiply" ? "Product" : (combine == "max" ? "Max" : "Min"));
-  routine.line("{}(&{}, ({}){});", function, routine.element(table, "place"), stored_type(wide),
-               routine.load(updates, offset_of("i", updates)));
-  job.script.add(routine);
-  if (wide != out.dtype) add_copy(job.script, table, out);
+          : fmt::format("combine_atomically<{}>", combine == Combine::multiply
+                                                      ? "Product"
+                                                      : (combine == Combine::max ? "Max" : "Min"));
+  kernel.line("{}(&{}, ({}){});", function, kernel.element(table, "place"), stored_type(wide),
+              kernel.load(updates, offset_of("i", updates)));
+  job.launches.add(kernel);
+  if (wide != out.dtype) add_copy(job.launches, table, out);
 }
 
 }  // namespace gradcut::backend::cuda

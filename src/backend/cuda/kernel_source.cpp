@@ -40,7 +40,7 @@ Code offset_of(const Code& position, const Sizes& sizes, const Sizes& strides) {
   return terms.empty() ? "0" : join(terms, " + ");
 }
 
-Code Routine::pointer(const Array& array, const Code& type) {
+Code KernelSource::pointer(const Array& array, const Code& type) {
   const Extent extent = extent_of(array.sizes(), array.layout.strides);
   reach(std::max({extent.end, -extent.begin, array.count()}));
   const Code wanted = type.empty() ? stored_type(array.dtype) : type;
@@ -57,17 +57,17 @@ Code Routine::pointer(const Array& array, const Code& type) {
   return fmt::format("p{}", at);
 }
 
-void Routine::store_bits(const Array& array, const Code& offset, const Code& bits) {
+void KernelSource::store_bits(const Array& array, const Code& offset, const Code& bits) {
   writes_state_ |= array.is_state;
   line("{} = {};", element(array, offset), bits);
 }
 
-Code Routine::complain(Complaint text, const Code& found) {
-  complaint = std::move(text);
-  return fmt::format("complain(fault, complaint, {})", found);
+Code KernelSource::report_error(DeviceError text, const Code& found) {
+  error = std::move(text);
+  return fmt::format("report_error(fault, error, {})", found);
 }
 
-void Routine::add_line(const Code& text) {
+void KernelSource::add_line(const Code& text) {
   const auto opened =
       static_cast<int>(std::ranges::count(text, '{') - std::ranges::count(text, '}'));
   body_.append(2 * static_cast<std::size_t>(depth_ - (text.starts_with('}') ? 1 : 0)), ' ') +=
@@ -75,18 +75,18 @@ void Routine::add_line(const Code& text) {
   depth_ += opened;
 }
 
-void Routine::set_grid(std::int64_t blocks, std::int64_t parts) {
+void KernelSource::set_grid(std::int64_t blocks, std::int64_t parts) {
   grid = {static_cast<unsigned>(std::min(blocks, most_blocks)), static_cast<unsigned>(parts)};
 }
 
-void Routine::for_each(std::int64_t count, std::int64_t per_thread) {
+void KernelSource::for_each(std::int64_t count, std::int64_t per_thread) {
   reach(count);
   set_grid(ceil_div(count, per_thread * block_threads));
   line("for (I i = (I)(blockIdx.x * {} + threadIdx.x); i < {}; i += {}) {{", block_threads, count,
        grid[0] * block_threads);
 }
 
-void Routine::for_each_row(std::int64_t rows, std::int64_t lanes) {
+void KernelSource::for_each_row(std::int64_t rows, std::int64_t lanes) {
   const std::int64_t rows_per_block = block_threads / lanes;
   reach(rows);
   set_grid(ceil_div(rows, rows_per_block));
@@ -95,16 +95,16 @@ void Routine::for_each_row(std::int64_t rows, std::int64_t lanes) {
        rows_per_block, lanes, rows, grid[0] * rows_per_block);
 }
 
-Code Routine::text() const {
+Code KernelSource::text() const {
   std::vector<Code> parameters;
   parameters.reserve(arrays.size() + 1);
   for (std::size_t at = 0; at < arrays.size(); ++at)
     parameters.push_back(fmt::format("{}* p{}", types_[at], at));
-  if (uses_fault()) parameters.emplace_back("Fault* fault, u64 complaint");
+  if (uses_fault()) parameters.emplace_back("Fault* fault, u64 error");
   // Half of the range is left for a loop's last step, and for places in the padding.
   Code whole = fmt::format("({}) {{\n  typedef {} I;\n", join(parameters),
                            reach_ < (1 << 30) ? "i32" : "i64");
-  if (writes_state_) whole += "  if (fault->complaint != 0) return;\n";
+  if (writes_state_) whole += "  if (fault->error != 0) return;\n";
   whole += body_;
   for (auto depth = static_cast<std::size_t>(depth_); depth-- > 0;)
     whole.append(2 * depth, ' ') += "}\n";

@@ -41,7 +41,7 @@ inline Code offset_of(const Code& position, const Array& array) {
 /// Its coordinate along one axis.
 Code coordinate_of(const Code& position, const Sizes& sizes, std::size_t axis);
 
-class Routine {
+class KernelSource {
  public:
   /// The name of a parameter that points to the array, by default as its stored type.
   Code pointer(const Array& array, const Code& type = "");
@@ -59,20 +59,20 @@ class Routine {
              std::optional<DType> from = {}) {
     store_bits(array, offset, encoded(number, from.value_or(array.dtype), array.dtype));
   }
-  /// An expression that records a fault, and is 0. A routine has one complaint.
-  Code complain(Complaint text, const Code& found);
+  /// An expression that records a fault, and is 0. A kernel has one error.
+  Code report_error(DeviceError text, const Code& found);
 
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> text, Arguments&&... arguments) {
     add_line(fmt::format(text, std::forward<Arguments>(arguments)...));
   }
-  /// Opens a loop in which the threads share out each `i` below `count`. The routine's end closes
+  /// Opens a loop in which the threads share out each `i` below `count`. The kernel's end closes
   /// it.
   void for_each(std::int64_t count, std::int64_t per_thread = 1);
   /// Opens a loop over `row`, in which `lanes` threads work on each, as `lane`. They are one, a
   /// warp or the block.
   void for_each_row(std::int64_t rows, std::int64_t lanes);
-  /// For a routine that shares its work out by itself.
+  /// For a kernel that shares its work out by itself.
   void set_grid(std::int64_t blocks, std::int64_t parts = 1);
   /// Has `I` be wide enough for this, as it is for every array and every loop.
   void reach(std::int64_t index) { reach_ = std::max(reach_, index); }
@@ -80,10 +80,10 @@ class Routine {
   bool is_idle() const { return grid[0] == 0; }
   /// Its parameters and its body.
   Code text() const;
-  bool uses_fault() const { return complaint.has_value() || writes_state_; }
+  bool uses_fault() const { return error.has_value() || writes_state_; }
 
   std::vector<Array> arrays;
-  std::optional<Complaint> complaint;
+  std::optional<DeviceError> error;
   std::array<unsigned, 2> grid{0, 1};
 
  private:

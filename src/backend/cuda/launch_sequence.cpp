@@ -23,7 +23,7 @@ std::shared_ptr<CUmod_st> load_module(Stream& stream, const Code& source) {
 
 }  // namespace
 
-Array Script::temporary(DType dtype, const Sizes& sizes) {
+Array LaunchSequence::temporary(DType dtype, const Sizes& sizes) {
   const std::size_t first = round_up(workspace_bytes, alignment);
   workspace_bytes = checked_add(
       first, checked_mul(static_cast<std::size_t>(sizes.count()), element_bytes(dtype)));
@@ -33,30 +33,29 @@ Array Script::temporary(DType dtype, const Sizes& sizes) {
       {sizes, row_major_strides(sizes), static_cast<std::int64_t>(first / element_bytes(dtype))}};
 }
 
-void Script::add(const Routine& routine) {
-  if (routine.is_idle()) return;
-  if (routine.arrays.size() > most_arrays)
-    fail("{}: a kernel cannot take {} arrays", origin_, routine.arrays.size());
-  Call call{routine.text(), routine.arrays, routine.grid, {}};
-  if (routine.uses_fault()) call.complaint = 0;
-  if (routine.complaint) {
+void LaunchSequence::add(const KernelSource& kernel) {
+  if (kernel.is_idle()) return;
+  if (kernel.arrays.size() > most_arrays)
+    fail("{}: a kernel cannot take {} arrays", origin_, kernel.arrays.size());
+  Call call{kernel.text(), kernel.arrays, kernel.grid, {}};
+  if (kernel.uses_fault()) call.error = 0;
+  if (kernel.error) {
     const Gpu::Use use(stream_.gpu);
-    call.complaint =
-        stream_.number_for({origin_ + ": " + routine.complaint->before, routine.complaint->after});
+    call.error = stream_.number_for({origin_ + ": " + kernel.error->before, kernel.error->after});
   }
   actions_.emplace_back(std::move(call));
 }
 
-void Script::link(std::span<Script* const> scripts) {
-  if (scripts.empty()) return;
-  Stream& stream = scripts[0]->stream_;
+void LaunchSequence::link(std::span<LaunchSequence* const> sequences) {
+  if (sequences.empty()) return;
+  Stream& stream = sequences[0]->stream_;
   Code source = prelude;
   // Steps of the same shapes share a function.
   std::map<Code, std::size_t> numbers;
   std::vector<std::pair<Call*, std::size_t>> calls;
   bool has_products = false;
-  for (Script* script : scripts) {
-    for (auto& action : script->actions_) {
+  for (LaunchSequence* launches : sequences) {
+    for (auto& action : launches->actions_) {
       Call* const call = std::get_if<Call>(&action);
       has_products |= call == nullptr;
       if (call == nullptr) continue;
@@ -73,11 +72,11 @@ void Script::link(std::span<Script* const> scripts) {
   for (const auto& [call, number] : calls)
     check(driver().cuModuleGetFunction(&call->function, module.get(), name_of(number).c_str()),
           "find a kernel");
-  for (Script* script : scripts) script->module_ = module;
+  for (LaunchSequence* launches : sequences) launches->module_ = module;
   if (has_products) stream.blas();
 }
 
-void Script::run(const Call& call, const Launch& launch) const {
+void LaunchSequence::run(const Call& call, const Launch& launch) const {
   std::array<std::uint64_t, most_arrays + 2> arguments;
   std::array<void*, most_arrays + 2> places;
   std::size_t count = 0;
@@ -87,16 +86,16 @@ void Script::run(const Call& call, const Launch& launch) const {
     ++count;
   };
   for (const Array& array : call.arrays) pass(as_address(array.address(launch)));
-  if (call.complaint) {
+  if (call.error) {
     pass(as_address(stream_.fault()));
-    pass(*call.complaint);
+    pass(*call.error);
   }
   check(driver().cuLaunchKernel(call.function, call.grid[0], call.grid[1], 1, block_threads, 1, 1,
                                 0, stream_.handle(), places.data(), nullptr),
         "launch a kernel");
 }
 
-void Script::run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const {
+void LaunchSequence::run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const {
   const Gpu::Use use(stream_.gpu);
   for (const auto& action : actions_) {
     if (const Call* call = std::get_if<Call>(&action)) {

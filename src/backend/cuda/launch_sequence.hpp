@@ -1,4 +1,4 @@
-// What one step does on the GPU: some routines, and some of cuBLAS's products, in order.
+// What one step does on the GPU: some kernels, and some of cuBLAS's products, in order.
 #pragma once
 
 #include <variant>
@@ -7,18 +7,19 @@
 
 namespace gradcut::backend::cuda {
 
-class Script final : public Kernel {
+class LaunchSequence final : public Kernel {
  public:
-  /// The stream must outlive its runs. `origin` starts each of its complaints.
-  Script(Stream& stream, std::string origin) : stream_(stream), origin_(std::move(origin)) {}
+  /// The stream must outlive its runs. `origin` starts each of its errors.
+  LaunchSequence(Stream& stream, std::string origin)
+      : stream_(stream), origin_(std::move(origin)) {}
 
   /// Contiguous, in the step's workspace.
   Array temporary(DType dtype, const Sizes& sizes);
-  void add(const Routine& routine);
+  void add(const KernelSource& kernel);
   void add(const Gemm& gemm) { actions_.emplace_back(gemm); }
 
-  /// Compiles and loads the routines of these scripts, which have one stream, as one module.
-  static void link(std::span<Script* const> scripts);
+  /// Compiles and loads the kernels of these sequences, which have one stream, as one module.
+  static void link(std::span<LaunchSequence* const> sequences);
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override;
 
@@ -28,7 +29,7 @@ class Script final : public Kernel {
     std::vector<Array> arrays;
     std::array<unsigned, 2> grid;
     /// Absent if it takes no record of faults, and 0 if it only reads that.
-    std::optional<std::uint64_t> complaint;
+    std::optional<std::uint64_t> error;
     CUfunction function = nullptr;
   };
 
@@ -40,7 +41,7 @@ class Script final : public Kernel {
   std::shared_ptr<CUmod_st> module_;
 };
 
-/// The most arrays that a routine may take.
+/// The most arrays that a kernel may take.
 inline constexpr std::size_t most_arrays = 120;
 
 }  // namespace gradcut::backend::cuda

@@ -27,7 +27,7 @@ std::optional<Array> as_batch(const Array& matrix, Sizes batch) {
 }
 
 /// The same, copied if cuBLAS could not read it.
-Array readable(Script& script, const Array& matrix, const Sizes& batch) {
+Array readable(LaunchSequence& launches, const Array& matrix, const Sizes& batch) {
   if (const std::optional<Array> direct = as_batch(matrix, batch);
       direct && Gemm::can_read(*direct))
     return *direct;
@@ -39,8 +39,8 @@ Array readable(Script& script, const Array& matrix, const Sizes& batch) {
     sizes.push_back(rows);
     sizes.push_back(columns);
   }
-  const Array copy = script.temporary(matrix.dtype, sizes);
-  add_copy(script,
+  const Array copy = launches.temporary(matrix.dtype, sizes);
+  add_copy(launches,
            matrix.with(sizes, broadcast_strides(matrix.sizes(), matrix.layout.strides, sizes)),
            copy);
   return copy.with({batch.count(), rows, columns}, {is_shared ? 0 : rows * columns, columns, 1});
@@ -57,13 +57,13 @@ bool is_inline_product(const Array& a, const Array& b, const Sizes& result) {
   return !is_float(a.dtype) || is_byte_float(a.dtype) || depth <= shallow || longest > INT32_MAX;
 }
 
-void write_inline_product(Routine& routine, const Code& name, const Array& a, const Array& b,
+void write_inline_product(KernelSource& kernel, const Code& name, const Array& a, const Array& b,
                           const Sizes& result) {
   const auto along_depth = [&](const Array& matrix, std::size_t from_end) {
     const std::size_t axis = matrix.sizes().size() - from_end;
     Sizes sizes = matrix.sizes();
     sizes[axis] = 1;
-    return routine.load(
+    return kernel.load(
         matrix,
         fmt::format("{} + k * {}",
                     offset_of("i", result, broadcast_strides(sizes, matrix.layout.strides, result)),
@@ -71,17 +71,17 @@ void write_inline_product(Routine& routine, const Code& name, const Array& a, co
   };
   const Code left = along_depth(a, 1);
   const Code right = along_depth(b, 2);
-  routine.line("{} {} = 0;", is_float(a.dtype) ? working_type(a.dtype) : "u64", name);
+  kernel.line("{} {} = 0;", is_float(a.dtype) ? working_type(a.dtype) : "u64", name);
   const Code next = is_float(a.dtype)
                         ? fmt::format("{}({}, {}, {})", math("fma", a.dtype), left, right, name)
                         : fmt::format("{} + (u64){} * (u64){}", name, left, right);
-  routine.line("for (I k = 0; k < {}; ++k) {} = {};", a.sizes().back(), name, next);
+  kernel.line("for (I k = 0; k < {}; ++k) {} = {};", a.sizes().back(), name, next);
 }
 
 void add_product(const Job& job, const Array& a, const Array& b, const Array& result) {
   const Sizes batch(std::span(result.sizes().begin(), result.sizes().size() - 2));
-  Array left = readable(job.script, a, batch);
-  Array right = readable(job.script, b, batch);
+  Array left = readable(job.launches, a, batch);
+  Array right = readable(job.launches, b, batch);
   // A batch that shares its second factor is one tall product.
   const std::optional<Layout> tall =
       reshaped(left.layout, {1, batch.count() * left.sizes()[1], left.sizes()[2]});
@@ -91,7 +91,7 @@ void add_product(const Job& job, const Array& a, const Array& b, const Array& re
     right.layout.sizes[0] = 1;
   }
   const Sizes sizes{left.sizes()[0], left.sizes()[1], right.sizes()[2]};
-  job.script.add(Gemm{left, right, result.with(sizes, row_major_strides(sizes)), job.tf32});
+  job.launches.add(Gemm{left, right, result.with(sizes, row_major_strides(sizes)), job.tf32});
 }
 
 void write_matmul(const Job& job) {
@@ -100,11 +100,11 @@ void write_matmul(const Job& job) {
     add_product(job, job.in[0], job.in[1], out);
     return;
   }
-  Routine routine;
-  routine.for_each(out.count());
-  write_inline_product(routine, "total", job.in[0], job.in[1], out.sizes());
-  routine.store(out, "i", "total");
-  job.script.add(routine);
+  KernelSource kernel;
+  kernel.for_each(out.count());
+  write_inline_product(kernel, "total", job.in[0], job.in[1], out.sizes());
+  kernel.store(out, "i", "total");
+  job.launches.add(kernel);
 }
 
 }  // namespace gradcut::backend::cuda

@@ -22,21 +22,21 @@ void write_top_k(const Job& job) {
   const std::size_t axis = job.axis();
   const std::int64_t length = x.sizes()[axis];
   const std::int64_t lanes = length <= block_threads ? 32 : block_threads;
-  Routine routine;
-  routine.line("typedef Ranked<{0}> Entry; typedef First<{1}, {1}> Order;", working_type(x.dtype),
-               job.get<bool>("largest"));
-  routine.for_each_row(x.count() / length, lanes);
-  routine.line("Entry last = {{0, -1}};");
-  routine.line("for (I round = 0; round < {}; ++round) {{", job.out[0].sizes()[axis]);
-  routine.line("Entry best = {{0, -1}};");
-  routine.line("for (I j = lane; j < {}; j += {}) {{", length, lanes);
-  routine.line("const Entry entry = {{{}, j}};", routine.load(x, place_in_line(x, axis, "row")));
-  routine.line("if (round == 0 || Order::precedes(last, entry)) best = Order::of(best, entry);");
-  routine.line("}}");
-  routine.line("last = across<Order, 1, {}>(best);", lanes);
-  routine.line("if (const I j = round; lane == 0) {{");
-  routine.store(job.out[0], place_in_line(job.out[0], axis, "row"), "last.place");
-  job.script.add(routine);
+  KernelSource kernel;
+  kernel.line("typedef Ranked<{0}> Entry; typedef First<{1}, {1}> Order;", working_type(x.dtype),
+              job.get<attr::TopK>().largest);
+  kernel.for_each_row(x.count() / length, lanes);
+  kernel.line("Entry last = {{0, -1}};");
+  kernel.line("for (I round = 0; round < {}; ++round) {{", job.out[0].sizes()[axis]);
+  kernel.line("Entry best = {{0, -1}};");
+  kernel.line("for (I j = lane; j < {}; j += {}) {{", length, lanes);
+  kernel.line("const Entry entry = {{{}, j}};", kernel.load(x, place_in_line(x, axis, "row")));
+  kernel.line("if (round == 0 || Order::precedes(last, entry)) best = Order::of(best, entry);");
+  kernel.line("}}");
+  kernel.line("last = across<Order, 1, {}>(best);", lanes);
+  kernel.line("if (const I j = round; lane == 0) {{");
+  kernel.store(job.out[0], place_in_line(job.out[0], axis, "row"), "last.place");
+  job.launches.add(kernel);
 }
 
 /// A thread takes a line. A few long lines are cut into pieces, whose sums come first.
@@ -48,28 +48,28 @@ void write_cumsum(const Job& job) {
   const bool is_cut = length > 2 * block_threads && lines < 16 * block_threads;
   const std::int64_t piece = is_cut ? ceil_div(length, block_threads) : length;
   const DType wide = is_float(x.dtype) ? f64 : u64;
-  Routine routine;
+  KernelSource kernel;
   const auto open_piece = [&] {
-    routine.line("for (I turn = lane * {0}; turn < (lane + 1) * {0} && turn < {1}; ++turn) {{",
-                 piece, length);
-    routine.line("const I j = {};",
-                 job.get<bool>("reverse") ? fmt::format("{} - turn", length - 1) : "turn");
-    routine.line("total += {};", routine.load(x, place_in_line(x, axis, "row")));
+    kernel.line("for (I turn = lane * {0}; turn < (lane + 1) * {0} && turn < {1}; ++turn) {{",
+                piece, length);
+    kernel.line("const I j = {};",
+                job.get<attr::Cumsum>().reverse ? fmt::format("{} - turn", length - 1) : "turn");
+    kernel.line("total += {};", kernel.load(x, place_in_line(x, axis, "row")));
   };
-  routine.for_each_row(lines, is_cut ? block_threads : 1);
-  routine.line("{} total = 0;", working_type(wide));
+  kernel.for_each_row(lines, is_cut ? block_threads : 1);
+  kernel.line("{} total = 0;", working_type(wide));
   if (is_cut) {
     open_piece();
-    routine.line("}}");
-    routine.line("__shared__ {} sums[{}];", working_type(wide), block_threads);
-    routine.line("sums[lane] = total, total = 0;");
-    routine.line("__syncthreads();");
-    routine.line("for (I earlier = 0; earlier < lane; ++earlier) total += sums[earlier];");
-    routine.line("__syncthreads();");
+    kernel.line("}}");
+    kernel.line("__shared__ {} sums[{}];", working_type(wide), block_threads);
+    kernel.line("sums[lane] = total, total = 0;");
+    kernel.line("__syncthreads();");
+    kernel.line("for (I earlier = 0; earlier < lane; ++earlier) total += sums[earlier];");
+    kernel.line("__syncthreads();");
   }
   open_piece();
-  routine.store(job.out[0], place_in_line(job.out[0], axis, "row"), "total", wide);
-  job.script.add(routine);
+  kernel.store(job.out[0], place_in_line(job.out[0], axis, "row"), "total", wide);
+  job.launches.add(kernel);
 }
 
 /// The elements are linked into a list for each group, and each walks its own. That takes time in
@@ -77,14 +77,14 @@ void write_cumsum(const Job& job) {
 void write_product_of_others(const Job& job) {
   const std::int64_t count = job.out[0].count();
   const std::size_t directions = job.in.size() - 2;
-  const Array heads = job.script.temporary(u64, {count});
-  const Array links = job.script.temporary(u64, {count});
-  const auto head = [&](Routine& routine) {
-    return routine.element(heads, fmt::format("(u64){} % {}", routine.load(job.in[1], "i"), count));
+  const Array heads = job.launches.temporary(u64, {count});
+  const Array links = job.launches.temporary(u64, {count});
+  const auto head = [&](KernelSource& kernel) {
+    return kernel.element(heads, fmt::format("(u64){} % {}", kernel.load(job.in[1], "i"), count));
   };
-  std::array<Routine, 3> routines;
-  for (Routine& routine : routines) routine.for_each(count);
-  auto& [clear, link, walk] = routines;
+  std::array<KernelSource, 3> kernels;
+  for (KernelSource& kernel : kernels) kernel.for_each(count);
+  auto& [clear, link, walk] = kernels;
   clear.store(heads, "i", "0");
   link.store(links, "i", fmt::format("atomicExch(&{}, (u64)i + 1)", head(link)));
   walk.line("double terms[{}] = {{1}};", 1 << directions);
@@ -99,7 +99,7 @@ void write_product_of_others(const Job& job) {
   walk.line("}}");
   walk.line("}}");
   walk.store(job.out[0], "i", fmt::format("terms[{}]", (1 << directions) - 1), f64);
-  for (const Routine& routine : routines) job.script.add(routine);
+  for (const KernelSource& kernel : kernels) job.launches.add(kernel);
 }
 
 }  // namespace gradcut::backend::cuda

@@ -16,9 +16,9 @@ template <i64 Inner, i64 Size> FN i32 digit(i32 i) { return (u32)i / (u32)Inner 
 template <i64 Inner, i64 Size> FN i64 digit(i64 i) { return (u64)i / (u64)Inner % (u64)Size; }
 
 // Only the first fault is kept. The kernel goes on with a harmless number.
-struct Fault { u64 complaint; i64 found; };
-FN i64 complain(Fault* fault, u64 complaint, i64 found) {
-  if (atomicCAS(&fault->complaint, 0ull, complaint) == 0) fault->found = found;
+struct Fault { u64 error; i64 found; };
+FN i64 report_error(Fault* fault, u64 error, i64 found) {
+  if (atomicCAS(&fault->error, 0ull, error) == 0) fault->found = found;
   return 0;
 }
 
@@ -79,7 +79,7 @@ FN float from_f16(u16 code) { return Format<5, 10, 15, 0x7BFF, true, 0x7E00>::de
 FN u16 to_f16(float x) { return Format<5, 10, 15, 0x7BFF, true, 0x7E00>::encode(x); }
 #endif
 
-// Division that rounds down.
+// Partition that rounds down.
 template <class T> FN T floored(T rest, T b) { return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest; }
 FN double floored_mod(double a, double b) { return floored(fmod(a, b), b); }
 FN double floored_div(double a, double b) {

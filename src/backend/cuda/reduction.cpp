@@ -20,17 +20,18 @@ struct Sharing {
       : step(reduction.is_along_rows ? 1 : power_of_two(reduction.out.count(), 32)),
         lanes(power_of_two(reduction.length / 4, block_threads / step)) {
     constexpr std::int64_t enough_blocks = 512;
-    constexpr std::int64_t fewest_turns = 16;
+    constexpr std::int64_t fewest_iterations = 16;
     // Longer runs of one thread would lose precision.
-    constexpr std::int64_t most_turns = 1024;
-    const std::int64_t turns = reduction.length / lanes;
+    constexpr std::int64_t most_iterations = 1024;
+    const std::int64_t iterations = reduction.length / lanes;
     blocks = ceil_div(reduction.out.count(), block_threads / lanes);
     if (may_split)
       parts = std::clamp<std::int64_t>(
-          std::max(std::min(enough_blocks / blocks, turns / fewest_turns), turns / most_turns), 1,
-          1 << 15);
-    // A second kernel costs more than a few more turns.
-    if (turns <= 4 * fewest_turns) parts = 1;
+          std::max(std::min(enough_blocks / blocks, iterations / fewest_iterations),
+                   iterations / most_iterations),
+          1, 1 << 15);
+    // A second kernel costs more than a few more iterations.
+    if (iterations <= 4 * fewest_iterations) parts = 1;
   }
 
   std::int64_t step;
@@ -39,45 +40,45 @@ struct Sharing {
   std::int64_t parts = 1;
 };
 
-void add_stage(Script& script, const Reduction& reduction, bool may_split) {
+void add_stage(LaunchSequence& launches, const Reduction& reduction, bool may_split) {
   const auto [step, lanes, blocks, parts] = Sharing(reduction, may_split);
   const std::int64_t count = reduction.out.count();
   const std::int64_t each = ceil_div(reduction.length, parts);
   const std::int64_t per_block = block_threads / lanes;
-  Routine routine;
-  routine.set_grid(blocks, parts);
-  routine.reach(reduction.length);
-  routine.line("const I lane = threadIdx.x / {} % {}, first = (I)blockIdx.y * {};", step, lanes,
-               each);
-  routine.line("const I end = first + {0} < {1} ? first + {0} : {1};", each, reduction.length);
-  routine.line("for (I base = (I)(blockIdx.x * {}); base < {}; base += {}) {{", per_block, count,
-               routine.grid[0] * per_block);
-  routine.line("const I m = base + (I)(threadIdx.x / {0} * {1} + threadIdx.x % {1});", step * lanes,
-               step);
-  routine.line("{} total = {};", reduction.type, reduction.neutral);
-  routine.line("for (I r = m < {} ? first + lane : end; r < end; r += {}) {{", count, lanes);
-  routine.line("total = {}::of(total, ({})({}));", reduction.op, reduction.type,
-               reduction.term(routine));
-  routine.line("}}");
-  routine.line("total = across<{}, {}, {}>(total);", reduction.op, step, lanes);
-  routine.line("if (m < {} && lane == 0) {{", count);
+  KernelSource kernel;
+  kernel.set_grid(blocks, parts);
+  kernel.reach(reduction.length);
+  kernel.line("const I lane = threadIdx.x / {} % {}, first = (I)blockIdx.y * {};", step, lanes,
+              each);
+  kernel.line("const I end = first + {0} < {1} ? first + {0} : {1};", each, reduction.length);
+  kernel.line("for (I base = (I)(blockIdx.x * {}); base < {}; base += {}) {{", per_block, count,
+              kernel.grid[0] * per_block);
+  kernel.line("const I m = base + (I)(threadIdx.x / {0} * {1} + threadIdx.x % {1});", step * lanes,
+              step);
+  kernel.line("{} total = {};", reduction.type, reduction.neutral);
+  kernel.line("for (I r = m < {} ? first + lane : end; r < end; r += {}) {{", count, lanes);
+  kernel.line("total = {}::of(total, ({})({}));", reduction.op, reduction.type,
+              reduction.term(kernel));
+  kernel.line("}}");
+  kernel.line("total = across<{}, {}, {}>(total);", reduction.op, step, lanes);
+  kernel.line("if (m < {} && lane == 0) {{", count);
   if (parts == 1) {
-    routine.store(reduction.out, "m", "total" + reduction.member, reduction.dtype);
-    script.add(routine);
+    kernel.store(reduction.out, "m", "total" + reduction.member, reduction.dtype);
+    launches.add(kernel);
     return;
   }
   // No type that is combined takes more than two words.
-  const Array partial = script.temporary(u64, {parts, count, 2});
-  routine.line("{}[(I)blockIdx.y * {} + m] = total;", routine.pointer(partial, reduction.type),
-               count);
-  script.add(routine);
+  const Array partial = launches.temporary(u64, {parts, count, 2});
+  kernel.line("{}[(I)blockIdx.y * {} + m] = total;", kernel.pointer(partial, reduction.type),
+              count);
+  launches.add(kernel);
   Reduction rest = reduction;
   rest.length = parts;
   rest.is_along_rows = false;
-  rest.term = [&](Routine& last) {
+  rest.term = [&](KernelSource& last) {
     return fmt::format("{}[r * {} + m]", last.pointer(partial, reduction.type), count);
   };
-  add_stage(script, rest, false);
+  add_stage(launches, rest, false);
 }
 
 /// The part of a reduction that reads an operand along some axes.
@@ -100,7 +101,7 @@ Reduction over_axes(const Job& job, const Ints& axes) {
           "",
           working_type(x.dtype),
           "",
-          [x, offset](Routine& routine) { return routine.load(x, offset); },
+          [x, offset](KernelSource& kernel) { return kernel.load(x, offset); },
           "",
           x.dtype};
 }
@@ -113,37 +114,37 @@ Code end_of_range(DType dtype, bool lowest) {
 
 }  // namespace
 
-void add_reduction(Script& script, const Reduction& reduction) {
-  add_stage(script, reduction, true);
+void add_reduction(LaunchSequence& launches, const Reduction& reduction) {
+  add_stage(launches, reduction, true);
 }
 
 void write_reduction(const Job& job) {
-  Reduction reduction = over_axes(job, job.get<Ints>("axes"));
-  if (job.node.is("max") || job.node.is("min")) {
-    reduction.op = job.node.is("max") ? "Max" : "Min";
-    reduction.neutral = end_of_range(reduction.dtype, job.node.is("max"));
+  Reduction reduction = over_axes(job, job.get<attr::Axes>().axes);
+  if (job.node.is(op::max, op::min)) {
+    reduction.op = job.node.is(op::max) ? "Max" : "Min";
+    reduction.neutral = end_of_range(reduction.dtype, job.node.is(op::max));
   } else {
-    reduction.op = job.node.is("sum") ? "Sum" : "Product";
-    reduction.neutral = job.node.is("sum") ? "0" : "1";
+    reduction.op = job.node.is(op::sum) ? "Sum" : "Product";
+    reduction.neutral = job.node.is(op::sum) ? "0" : "1";
     // A product's parts can leave the range of float32 where the whole does not.
-    if (job.node.is("prod") || !is_float(reduction.dtype))
+    if (job.node.is(op::prod) || !is_float(reduction.dtype))
       reduction.dtype = is_float(reduction.dtype) ? f64 : u64;
     reduction.type = working_type(reduction.dtype);
   }
-  add_reduction(job.script, reduction);
+  add_reduction(job.launches, reduction);
 }
 
-void write_ranking(const Job& job) {
-  Reduction reduction = over_axes(job, {job.get<std::int64_t>("axis")});
-  reduction.op = fmt::format("First<{}, true>", job.node.is("argmax"));
+void write_arg_reduce(const Job& job) {
+  Reduction reduction = over_axes(job, {job.get<attr::Axis>().axis});
+  reduction.op = fmt::format("First<{}, true>", job.node.is(op::argmax));
   reduction.type = fmt::format("Ranked<{}>", reduction.type);
   reduction.neutral = "{0, -1}";
-  reduction.term = [element = reduction.term, type = reduction.type](Routine& routine) {
-    return fmt::format("{}{{{}, r}}", type, element(routine));
+  reduction.term = [element = reduction.term, type = reduction.type](KernelSource& kernel) {
+    return fmt::format("{}{{{}, r}}", type, element(kernel));
   };
   reduction.member = ".place";
   reduction.dtype = i64;
-  add_reduction(job.script, reduction);
+  add_reduction(job.launches, reduction);
 }
 
 }  // namespace gradcut::backend::cuda

@@ -6,7 +6,7 @@
 namespace gradcut::backend::cuda {
 namespace {
 
-class Rows : public Routine {
+class Rows : public KernelSource {
  public:
   explicit Rows(const Array& like)
       : length(like.sizes().back()),
@@ -73,14 +73,14 @@ class Rows : public Routine {
 
 void write_softmax(const Job& job) {
   const Array& x = job.in[0];
-  const bool is_logarithm = job.node.is("log_softmax");
+  const bool is_logarithm = job.node.is(op::log_softmax);
   Rows rows(x);
   rows.exponentials(x);
   rows.line("const {} norm = {};", rows.type,
             is_logarithm ? rows.log_total() : "1 / (ones + rest)");
   rows.fill(job.out[0],
             is_logarithm ? rows.at(x) + " - shift - norm" : rows.exponential(x) + " * norm");
-  job.script.add(rows);
+  job.launches.add(rows);
 }
 
 void write_cross_entropy(const Job& job) {
@@ -88,13 +88,13 @@ void write_cross_entropy(const Job& job) {
   Rows rows(x);
   rows.line("const i64 label = {};", rows.load(job.in[1], "row"));
   rows.line("bool counts = label != (i64){}ull;",
-            static_cast<std::uint64_t>(job.get<std::int64_t>("ignore_label")));
+            static_cast<std::uint64_t>(job.get<attr::CrossEntropy>().ignore_label));
   rows.line(
       "if (counts && (label < 0 || label >= {})) counts = {};", rows.length,
-      rows.complain({"the label ", fmt::format(" is out of range for {} classes", rows.length)},
-                    "label"));
+      rows.report_error({"the label ", fmt::format(" is out of range for {} classes", rows.length)},
+                        "label"));
   rows.exponentials(x);
-  if (job.node.is("cross_entropy")) {
+  if (job.node.is(op::cross_entropy)) {
     rows.line("const I j = counts ? label : 0;");
     rows.store_once(job.out[0],
                     fmt::format("counts ? {} - ({} - shift) : 0", rows.log_total(), rows.at(x)));
@@ -104,23 +104,24 @@ void write_cross_entropy(const Job& job) {
     rows.fill(job.out[0],
               fmt::format("counts ? ({} * norm - (j == label)) * seed : 0", rows.exponential(x)));
   }
-  job.script.add(rows);
+  job.launches.add(rows);
 }
 
 void write_normalise(const Job& job) {
   Rows rows(job.in[0]);
   Code x = rows.at(job.in[0]);
-  if (job.get<bool>("centre")) {
+  if (job.get<attr::NormaliseGradient>().centre) {
     rows.fold("mean", "Sum", "0", x);
     rows.line("mean /= {};", rows.length);
     x = fmt::format("({} - mean)", x);
   }
   rows.fold("squares", "Sum", "0", x + " * " + x);
   rows.line("const {0} factor = 1 / {1}(squares / {2} + ({0}){3});", rows.type,
-            math("sqrt", job.in[0].dtype), rows.length, literal(job.get<double>("epsilon")));
+            math("sqrt", job.in[0].dtype), rows.length,
+            literal(job.get<attr::Normalise>().epsilon));
   rows.fill(job.out[0], x + " * factor");
   rows.store_once(job.out[1], "factor");
-  job.script.add(rows);
+  job.launches.add(rows);
 }
 
 void write_normalise_gradient(const Job& job) {
@@ -129,14 +130,14 @@ void write_normalise_gradient(const Job& job) {
   const Code y = rows.at(job.in[1]);
   rows.fold("along", "Sum", "0", seed + " * " + y);
   rows.line("along /= {};", rows.length);
-  if (job.get<bool>("centre")) {
+  if (job.get<attr::NormaliseGradient>().centre) {
     rows.fold("mean", "Sum", "0", seed);
     rows.line("mean /= {};", rows.length);
     seed += " - mean";
   }
   rows.line("const {} factor = {};", rows.type, rows.load(job.in[2], "row"));
   rows.fill(job.out[0], fmt::format("({} - {} * along) * factor", seed, y));
-  job.script.add(rows);
+  job.launches.add(rows);
 }
 
 }  // namespace gradcut::backend::cuda

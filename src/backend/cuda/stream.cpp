@@ -9,7 +9,7 @@ namespace gradcut::backend::cuda {
 namespace {
 
 struct Fault {
-  std::uint64_t complaint;
+  std::uint64_t error;
   std::int64_t found;
 };
 
@@ -96,11 +96,11 @@ void Stream::copy(const View& from, const View& to) {
       copiers_[to_string(from.dtype) + to_string(from.strides) + to_string(to.dtype) +
                to_string(to.strides) + to_string(to.sizes)];
   if (copier == nullptr) {
-    auto script = std::make_unique<Script>(*this, "a copy");
-    add_copy(*script, {0, from.dtype, {from.sizes, from.strides}},
+    auto launches = std::make_unique<LaunchSequence>(*this, "a copy");
+    add_copy(*launches, {0, from.dtype, {from.sizes, from.strides}},
              {1, to.dtype, {to.sizes, to.strides}});
-    Script::link(std::array{script.get()});
-    copier = std::move(script);
+    LaunchSequence::link(std::array{launches.get()});
+    copier = std::move(launches);
   }
   const std::array operands{from.data, to.data};
   copier->run({operands.data(), nullptr, nullptr}, 0, 0);
@@ -110,26 +110,26 @@ void Stream::follow(Queue& other) {
   const Gpu::Use use(gpu);
   auto& earlier = static_cast<Stream&>(other);
   // What comes from a faulty call must not be used before the fault is known.
-  if (earlier.may_have_fault_ && !earlier.complaints_.empty()) earlier.synchronise();
+  if (earlier.may_have_fault_ && !earlier.errors_.empty()) earlier.synchronise();
   check(driver().cuEventRecord(event_.get(), earlier.stream_), "record an event");
   check(driver().cuStreamWaitEvent(stream_, event_.get(), 0), "have one stream wait for another");
 }
 
 void Stream::synchronise() {
   const Gpu::Use use(gpu);
-  if (!may_have_fault_ || complaints_.empty()) {
+  if (!may_have_fault_ || errors_.empty()) {
     check(driver().cuStreamSynchronize(stream_), "wait for the GPU");
     return;
   }
   Fault fault{};
   staging_.download(stream_, &fault, fault_.get(), sizeof(fault));
   may_have_fault_ = false;
-  if (fault.complaint == 0) return;
+  if (fault.error == 0) return;
   check(driver().cuMemsetD8Async(as_address(fault_.get()), 0, sizeof(Fault), stream_),
         "clear a fault");
-  const auto found = std::ranges::find_if(
-      complaints_, [&](const auto& entry) { return entry.second == fault.complaint; });
-  if (found == complaints_.end())
+  const auto found =
+      std::ranges::find_if(errors_, [&](const auto& entry) { return entry.second == fault.error; });
+  if (found == errors_.end())
     fail("the record of faults on {} has been overwritten", to_string(device()));
   const auto& [before, after] = found->first;
   fail("{}{}; the GPU met this in an earlier call, and has updated no state since", before,
@@ -184,8 +184,8 @@ cublasHandle_t Stream::blas() {
   return blas_.get();
 }
 
-std::uint64_t Stream::number_for(const Complaint& complaint) {
-  return complaints_.try_emplace(complaint, complaints_.size() + 1).first->second;
+std::uint64_t Stream::number_for(const DeviceError& error) {
+  return errors_.try_emplace(error, errors_.size() + 1).first->second;
 }
 
 }  // namespace gradcut::backend::cuda

@@ -10,11 +10,11 @@
 namespace gradcut::backend::cuda {
 
 /// The text of an error, before and after the number that a kernel found.
-struct Complaint {
+struct DeviceError {
   std::string before;
   std::optional<std::string> after = {};
 
-  auto operator<=>(const Complaint& other) const = default;
+  auto operator<=>(const DeviceError& other) const = default;
 };
 
 class Stream final : public Queue {
@@ -45,12 +45,12 @@ class Stream final : public Queue {
   CUstream handle() const { return is_recording_ ? own_.get() : stream_; }
   /// Set to `handle()`. The first call must not be in a recording.
   cublasHandle_t blas();
-  /// Two 64-bit words on the GPU: the number of a complaint or 0, and what the kernel found.
+  /// Two 64-bit words on the GPU: the number of a error or 0, and what the kernel found.
   void* fault() {
     may_have_fault_ = true;
     return fault_.get();
   }
-  std::uint64_t number_for(const Complaint& complaint);
+  std::uint64_t number_for(const DeviceError& error);
 
   Gpu& gpu;
 
@@ -70,7 +70,7 @@ class Stream final : public Queue {
 
   std::shared_ptr<std::byte> fault_;
   bool may_have_fault_ = false;
-  std::map<Complaint, std::uint64_t> complaints_;
+  std::map<DeviceError, std::uint64_t> errors_;
 
   /// The kernels of `copy`, by the layouts.
   std::map<std::string, std::unique_ptr<Kernel>> copiers_;

@@ -15,17 +15,16 @@ using ops::Geometry;
 Sizes sizes_of(const Geometry::Triple& triple) { return Sizes(triple); }
 
 /// From `place` and `tap`, declares `position` within one image and whether it is `inside`.
-void find_position(Routine& routine, const Geometry& geometry) {
-  routine.line("I position = 0; bool inside = true;");
+void find_position(KernelSource& kernel, const Geometry& geometry) {
+  kernel.line("I position = 0; bool inside = true;");
   for (std::size_t d = 3 - geometry.dims; d < 3; ++d) {
-    routine.reach(geometry.lengths[d] + geometry.before[d] +
-                  geometry.places[d] * geometry.stride[d] +
-                  geometry.taps[d] * geometry.dilation[d]);
-    routine.line("const I at{} = {} * {} - {} + {} * {};", d,
-                 coordinate_of("place", sizes_of(geometry.places), d), geometry.stride[d],
-                 geometry.before[d], coordinate_of("tap", sizes_of(geometry.taps), d),
-                 geometry.dilation[d]);
-    routine.line(
+    kernel.reach(geometry.lengths[d] + geometry.before[d] +
+                 geometry.places[d] * geometry.stride[d] + geometry.taps[d] * geometry.dilation[d]);
+    kernel.line("const I at{} = {} * {} - {} + {} * {};", d,
+                coordinate_of("place", sizes_of(geometry.places), d), geometry.stride[d],
+                geometry.before[d], coordinate_of("tap", sizes_of(geometry.taps), d),
+                geometry.dilation[d]);
+    kernel.line(
         "inside = inside && at{0} >= 0 && at{0} < {1}, position = inside ? position * {1} + at{0} "
         ": 0;",
         d, geometry.lengths[d]);
@@ -34,52 +33,51 @@ void find_position(Routine& routine, const Geometry& geometry) {
 
 /// Opens one block, which runs for each `position` in the window at `place`. A loop over the taps
 /// can be unrolled, but a window that is larger than the image must skip its padding.
-void loop_over_positions(Routine& routine, const Geometry& geometry) {
+void loop_over_positions(KernelSource& kernel, const Geometry& geometry) {
   if (Geometry::count(geometry.taps) <= Geometry::count(geometry.lengths)) {
-    routine.line("for (I tap = 0; tap < {}; ++tap) {{", Geometry::count(geometry.taps));
-    find_position(routine, geometry);
-    routine.line("if (!inside) continue;");
+    kernel.line("for (I tap = 0; tap < {}; ++tap) {{", Geometry::count(geometry.taps));
+    find_position(kernel, geometry);
+    kernel.line("if (!inside) continue;");
     return;
   }
   Code position = "0";
   for (std::size_t d = 3 - geometry.dims; d < 3; ++d) {
-    routine.reach(geometry.lengths[d] + geometry.before[d] +
-                  geometry.places[d] * geometry.stride[d] +
-                  geometry.taps[d] * geometry.dilation[d]);
-    routine.line("const I start{} = {} * {} - {};", d,
-                 coordinate_of("place", sizes_of(geometry.places), d), geometry.stride[d],
-                 geometry.before[d]);
+    kernel.reach(geometry.lengths[d] + geometry.before[d] +
+                 geometry.places[d] * geometry.stride[d] + geometry.taps[d] * geometry.dilation[d]);
+    kernel.line("const I start{} = {} * {} - {};", d,
+                coordinate_of("place", sizes_of(geometry.places), d), geometry.stride[d],
+                geometry.before[d]);
     position = fmt::format("({}) * {} + at{}", position, geometry.lengths[d], d);
   }
   for (std::size_t d = 3 - geometry.dims; d < 3; ++d) {
-    routine.line(
+    kernel.line(
         "for (I at{0} = start{0} < 0 ? (start{0} % {1} + {1}) % {1} : start{0}; at{0} < {2} && "
         "at{0} < start{0} + {3}; at{0} += {1})",
         d, geometry.dilation[d], geometry.lengths[d], geometry.taps[d] * geometry.dilation[d]);
   }
-  routine.line("{{ const I position = {};", position);
+  kernel.line("{{ const I position = {};", position);
 }
 
 /// From `position` and `tap`, declares the `place` whose window has them, and whether there is one.
-void find_place(Routine& routine, const Geometry& geometry) {
-  routine.line("I place = 0; bool inside = true;");
+void find_place(KernelSource& kernel, const Geometry& geometry) {
+  kernel.line("I place = 0; bool inside = true;");
   for (std::size_t d = 3 - geometry.dims; d < 3; ++d) {
-    routine.reach(geometry.lengths[d] + geometry.before[d] +
-                  geometry.taps[d] * geometry.dilation[d]);
-    routine.line("const I at{} = {} + {} - {} * {};", d,
-                 coordinate_of("position", sizes_of(geometry.lengths), d), geometry.before[d],
-                 coordinate_of("tap", sizes_of(geometry.taps), d), geometry.dilation[d]);
-    routine.line(
+    kernel.reach(geometry.lengths[d] + geometry.before[d] +
+                 geometry.taps[d] * geometry.dilation[d]);
+    kernel.line("const I at{} = {} + {} - {} * {};", d,
+                coordinate_of("position", sizes_of(geometry.lengths), d), geometry.before[d],
+                coordinate_of("tap", sizes_of(geometry.taps), d), geometry.dilation[d]);
+    kernel.line(
         "inside = inside && at{0} >= 0 && at{0} % {1} == 0 && at{0} / {1} < {2}, place = inside ? "
         "place * {2} + at{0} / {1} : 0;",
         d, geometry.stride[d], geometry.places[d]);
   }
 }
 
-void name_coordinates(Routine& routine, const char* position, const Sizes& sizes,
+void name_coordinates(KernelSource& kernel, const char* position, const Sizes& sizes,
                       std::initializer_list<const char*> names) {
   for (std::size_t axis = 0; const char* name : names)
-    routine.line("const I {} = {};", name, coordinate_of(position, sizes, axis++));
+    kernel.line("const I {} = {};", name, coordinate_of(position, sizes, axis++));
 }
 
 /// The image is [n, position, g, c], the weights [tap, c, g, o] and the result [n, place, g, o].
@@ -106,7 +104,7 @@ class Convolution {
     if ((groups_ == 1 || channels_ * outputs_ >= least_group) && !is_byte_float(image_.dtype) &&
         !is_too_long) {
       write_products();
-    } else if (job_.node.is("conv_weights")) {
+    } else if (job_.node.is(op::conv_weights)) {
       write_direct_weights();
     } else {
       write_direct();
@@ -125,70 +123,70 @@ class Convolution {
   }
 
   void write_direct() const {
-    const bool gives_image = job_.node.is("conv_image");
-    Routine routine;
-    routine.for_each(job_.out[0].count());
+    const bool gives_image = job_.node.is(op::conv_image);
+    KernelSource kernel;
+    kernel.for_each(job_.out[0].count());
     if (gives_image) {
-      name_coordinates(routine, "i", {images_, positions_, groups_, channels_},
+      name_coordinates(kernel, "i", {images_, positions_, groups_, channels_},
                        {"n", "position", "g", "c"});
     } else {
-      name_coordinates(routine, "i", {images_, places_, groups_, outputs_},
+      name_coordinates(kernel, "i", {images_, places_, groups_, outputs_},
                        {"n", "place", "g", "o"});
     }
-    routine.line("{} total = 0;", working_type(image_.dtype));
-    routine.line("for (I tap = 0; tap < {}; ++tap) {{", taps_);
-    (gives_image ? find_place : find_position)(routine, geometry_);
+    kernel.line("{} total = 0;", working_type(image_.dtype));
+    kernel.line("for (I tap = 0; tap < {}; ++tap) {{", taps_);
+    (gives_image ? find_place : find_position)(kernel, geometry_);
     const Code factor =
-        gives_image ? routine.load(result_, in_result()) : routine.load(image_, in_image());
-    routine.line("for (I {0} = 0; inside && {0} < {1}; ++{0}) total = {2}({3}, {4}, total);",
-                 gives_image ? "o" : "c", gives_image ? outputs_ : channels_,
-                 math("fma", image_.dtype), factor, routine.load(weights_, in_weights()));
-    routine.line("}}");
-    routine.store(job_.out[0], "i", "total");
-    job_.script.add(routine);
+        gives_image ? kernel.load(result_, in_result()) : kernel.load(image_, in_image());
+    kernel.line("for (I {0} = 0; inside && {0} < {1}; ++{0}) total = {2}({3}, {4}, total);",
+                gives_image ? "o" : "c", gives_image ? outputs_ : channels_,
+                math("fma", image_.dtype), factor, kernel.load(weights_, in_weights()));
+    kernel.line("}}");
+    kernel.store(job_.out[0], "i", "total");
+    job_.launches.add(kernel);
   }
 
   void write_direct_weights() const {
-    const auto term = [&](Routine& routine) {
-      name_coordinates(routine, "m", {taps_, channels_, groups_, outputs_}, {"tap", "c", "g", "o"});
-      name_coordinates(routine, "r", {images_, places_}, {"n", "place"});
-      find_position(routine, geometry_);
-      routine.line("if (!inside) continue;");
-      const Code factor = routine.load(image_, in_image());
-      return factor + " * " + routine.load(result_, in_result());
+    const auto term = [&](KernelSource& kernel) {
+      name_coordinates(kernel, "m", {taps_, channels_, groups_, outputs_}, {"tap", "c", "g", "o"});
+      name_coordinates(kernel, "r", {images_, places_}, {"n", "place"});
+      find_position(kernel, geometry_);
+      kernel.line("if (!inside) continue;");
+      const Code factor = kernel.load(image_, in_image());
+      return factor + " * " + kernel.load(result_, in_result());
     };
-    add_reduction(job_.script, {weights_, images_ * places_, false, "Sum",
-                                working_type(image_.dtype), "0", term, "", image_.dtype});
+    add_reduction(job_.launches, {weights_, images_ * places_, false, "Sum",
+                                  working_type(image_.dtype), "0", term, "", image_.dtype});
   }
 
   /// `patches` is [n, place, g, tap, c].
   void gather_patches(const Array& image, const Array& patches, std::int64_t images) const {
     const Sizes sizes{images, places_, groups_, taps_, channels_};
-    Routine routine;
-    routine.for_each(sizes.count());
-    name_coordinates(routine, "i", sizes, {"n", "place", "g", "tap", "c"});
-    find_position(routine, geometry_);
-    routine.store_bits(patches, "i",
-                       fmt::format("inside ? {} : 0", routine.element(image, in_image())));
-    job_.script.add(routine);
+    KernelSource kernel;
+    kernel.for_each(sizes.count());
+    name_coordinates(kernel, "i", sizes, {"n", "place", "g", "tap", "c"});
+    find_position(kernel, geometry_);
+    kernel.store_bits(patches, "i",
+                      fmt::format("inside ? {} : 0", kernel.element(image, in_image())));
+    job_.launches.add(kernel);
   }
 
   /// Each element of the image sums its own, so no two threads write one place.
   void sum_patches(const Array& patches, const Array& image, std::int64_t images) const {
     const Sizes sizes{images, positions_, groups_, channels_};
-    Routine routine;
-    routine.for_each(sizes.count());
-    name_coordinates(routine, "i", sizes, {"n", "position", "g", "c"});
-    routine.line("{} total = 0;", working_type(image.dtype));
-    routine.line("for (I tap = 0; tap < {}; ++tap) {{", taps_);
-    find_place(routine, geometry_);
-    routine.line(
+    KernelSource kernel;
+    kernel.for_each(sizes.count());
+    name_coordinates(kernel, "i", sizes, {"n", "position", "g", "c"});
+    kernel.line("{} total = 0;", working_type(image.dtype));
+    kernel.line("for (I tap = 0; tap < {}; ++tap) {{", taps_);
+    find_place(kernel, geometry_);
+    kernel.line(
         "if (inside) total += {};",
-        routine.load(patches, fmt::format("(((n * {} + place) * {} + g) * {} + tap) * {} + c",
-                                          places_, groups_, taps_, channels_)));
-    routine.line("}}");
-    routine.store(image, "i", "total");
-    job_.script.add(routine);
+        kernel.load(patches, fmt::format("(((n * {} + place) * {} + g) * {} + tap) * {} + c",
+                                         places_, groups_, taps_, channels_)));
+    kernel.line("}}");
+    kernel.store(image, "i", "total");
+    job_.launches.add(kernel);
   }
 
   /// As [group, rows, columns], where a row of memory holds a row of each group.
@@ -207,15 +205,15 @@ class Convolution {
     const bool is_pointwise = taps_ == 1 && geometry_.places == geometry_.lengths &&
                               geometry_.before == Geometry::Triple{} &&
                               Geometry::count(geometry_.stride) == 1;
-    const bool gives_image = job_.node.is("conv_image");
-    const bool gives_weights = job_.node.is("conv_weights");
+    const bool gives_image = job_.node.is(op::conv_image);
+    const bool gives_weights = job_.node.is(op::conv_weights);
     // Sums that go on after a product stay in the working type.
     const DType wide = working(image_.dtype);
     const Array room = is_pointwise ? image_
-                                    : job_.script.temporary(gives_image ? wide : image_.dtype,
-                                                            {chunk, places_, groups_, depth});
+                                    : job_.launches.temporary(gives_image ? wide : image_.dtype,
+                                                              {chunk, places_, groups_, depth});
     const Array totals = gives_weights && chunk < images_ && wide != image_.dtype
-                             ? job_.script.temporary(wide, weights_.sizes())
+                             ? job_.launches.temporary(wide, weights_.sizes())
                              : weights_;
     const auto transposed = [](const Array& matrix) {
       return Array{matrix.operand, matrix.dtype, permuted(matrix.layout, Ints{0, 2, 1})};
@@ -228,15 +226,15 @@ class Convolution {
       const Array result = by_group(result_, images * places_, outputs_, first * places_);
       if (!is_pointwise && !gives_image) gather_patches(image, patches, images);
       if (gives_image) {
-        job_.script.add(Gemm{result, transposed(weights), patches, job_.tf32});
+        job_.launches.add(Gemm{result, transposed(weights), patches, job_.tf32});
       } else {
-        job_.script.add(gives_weights
-                            ? Gemm{transposed(patches), result, weights, job_.tf32, first > 0}
-                            : Gemm{patches, weights, result, job_.tf32});
+        job_.launches.add(gives_weights
+                              ? Gemm{transposed(patches), result, weights, job_.tf32, first > 0}
+                              : Gemm{patches, weights, result, job_.tf32});
       }
       if (!is_pointwise && gives_image) sum_patches(patches, image, images);
     }
-    if (totals.dtype != weights_.dtype) add_copy(job_.script, totals, weights_);
+    if (totals.dtype != weights_.dtype) add_copy(job_.launches, totals, weights_);
   }
 
   const Job& job_;
@@ -254,15 +252,15 @@ class Convolution {
 void write_conv(const Job& job) {
   const Array& out = job.out[0];
   if (job.in[0].count() == 0 || job.in[1].count() == 0) {
-    Routine routine;
-    routine.for_each(out.count());
-    routine.store(out, "i", "0");
-    job.script.add(routine);
-  } else if (job.node.is("conv_image")) {
+    KernelSource kernel;
+    kernel.for_each(out.count());
+    kernel.store(out, "i", "0");
+    job.launches.add(kernel);
+  } else if (job.node.is(op::conv_image)) {
     Convolution(job, out, job.in[1], job.in[0]).write();
   } else {
-    (job.node.is("conv") ? Convolution(job, job.in[0], job.in[1], out)
-                         : Convolution(job, job.in[0], out, job.in[1]))
+    (job.node.is(op::conv) ? Convolution(job, job.in[0], job.in[1], out)
+                           : Convolution(job, job.in[0], out, job.in[1]))
         .write();
   }
 }
@@ -271,23 +269,23 @@ void write_max_pool(const Job& job) {
   const Array& x = job.in[0];
   const Array& out = job.out[0];
   const Geometry geometry(job.node.attributes, x.sizes(), out.sizes(),
-                          Sizes(job.get<Ints>("window")));
+                          Sizes(job.get<attr::MaxPool>().window));
   const std::int64_t channels = x.sizes().back();
-  Routine routine;
-  routine.for_each(out.count());
-  name_coordinates(routine, "i", {x.sizes()[0], Geometry::count(geometry.places), channels},
+  KernelSource kernel;
+  kernel.for_each(out.count());
+  name_coordinates(kernel, "i", {x.sizes()[0], Geometry::count(geometry.places), channels},
                    {"n", "place", "c"});
-  routine.line("{} best = 0; I winner = -1;", working_type(x.dtype));
-  loop_over_positions(routine, geometry);
-  routine.line("const auto element = {};",
-               routine.load(x, fmt::format("(n * {} + position) * {} + c",
-                                           Geometry::count(geometry.lengths), channels)));
-  routine.line(
+  kernel.line("{} best = 0; I winner = -1;", working_type(x.dtype));
+  loop_over_positions(kernel, geometry);
+  kernel.line("const auto element = {};",
+              kernel.load(x, fmt::format("(n * {} + position) * {} + c",
+                                         Geometry::count(geometry.lengths), channels)));
+  kernel.line(
       "if (winner < 0 || (!(element <= best) && best == best)) best = element, winner = position;");
-  routine.line("}}");
-  routine.store(out, "i", "best");
-  routine.store(job.out[1], "i", "winner");
-  job.script.add(routine);
+  kernel.line("}}");
+  kernel.store(out, "i", "best");
+  kernel.store(job.out[1], "i", "winner");
+  job.launches.add(kernel);
 }
 
 }  // namespace gradcut::backend::cuda

@@ -51,10 +51,9 @@ class PlainKernel final : public Kernel {
 
 class ReferenceBackend final : public Backend {
  public:
-  bool has_kernel(const ir::Graph& /*graph*/, const ir::Node& /*node*/) const override {
-    return false;
+  bool supports(const ir::OpRecord& op, std::span<const DType> /*dtypes*/) const override {
+    return op.kernel || op.view;
   }
-  bool wants_float32(const ir::Node& /*node*/) const override { return false; }
   bool needs_contiguous(const ir::Graph& /*graph*/, const ir::Node& /*node*/,
                         std::size_t /*operand*/) const override {
     return false;

@@ -7,8 +7,8 @@
 #include <map>
 
 #include "base/fail.hpp"
-#include "gradcut/detail/files.hpp"
 #include "formats/files/files.hpp"
+#include "gradcut/detail/files.hpp"
 
 namespace gradcut::detail {
 namespace {

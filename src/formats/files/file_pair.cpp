@@ -18,9 +18,9 @@
 #include <fstream>
 
 #include "base/fail.hpp"
+#include "formats/files/files.hpp"
 #include "gradcut/detail/files.hpp"
 #include "gradcut/io.hpp"
-#include "formats/files/files.hpp"
 
 namespace gradcut::formats {
 namespace {

@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "base/fail.hpp"
-#include "gradcut/tensor.hpp"
 #include "formats/files/descriptor.hpp"
 #include "formats/files/output_file.hpp"
+#include "gradcut/tensor.hpp"
 
 namespace gradcut::formats {
 

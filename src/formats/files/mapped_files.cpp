@@ -13,9 +13,9 @@
 
 #include "base/memory_limit.hpp"
 #include "base/storage.hpp"
-#include "gradcut/detail/files.hpp"
 #include "formats/files/files.hpp"
 #include "formats/mapping.hpp"
+#include "gradcut/detail/files.hpp"
 
 namespace gradcut {
 namespace formats {
@@ -192,7 +192,7 @@ Tensor mapped_tensor(const std::shared_ptr<const char>& file, const char* first,
 void detail::gather_rows(const Tensor& tensor, std::span<const std::int64_t> rows, std::byte* to) {
   if (tensor.count() == 0) return;
   formats::gather(tensor, static_cast<const char*>(data_of(tensor)),
-             byte_count(tensor) / static_cast<std::size_t>(tensor.sizes()[0]), rows, to);
+                  byte_count(tensor) / static_cast<std::size_t>(tensor.sizes()[0]), rows, to);
 }
 
 Tensor detail::contiguous_on_host(const Tensor& tensor) {

@@ -221,7 +221,8 @@ void detail::check_writable(const std::string& path) {
   } else if (errno != ENOENT) {
     fail("cannot write {}: {}", path, formats::last_cause());
   }
-  if (const std::string folder = formats::followed(path).parent_path(); !allows(folder, W_OK | X_OK))
+  if (const std::string folder = formats::followed(path).parent_path();
+      !allows(folder, W_OK | X_OK))
     fail("cannot write {}: its folder is missing or read-only: {}: {}", path, folder,
          formats::last_cause());
 }

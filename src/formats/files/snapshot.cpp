@@ -11,9 +11,9 @@
 #include <filesystem>
 
 #include "base/memory.hpp"
-#include "gradcut/detail/files.hpp"
 #include "formats/files/files.hpp"
 #include "formats/mapping.hpp"
+#include "gradcut/detail/files.hpp"
 
 namespace gradcut::formats {
 namespace {

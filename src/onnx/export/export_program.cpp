@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/dtypes.hpp"
-#include "onnx/export/translate.hpp"
-#include "onnx/model/roles.hpp"
 #include "ir/blocks.hpp"
 #include "ir/modes.hpp"
+#include "onnx/export/translate.hpp"
+#include "onnx/model/roles.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -32,7 +32,7 @@ void raise_to_fit(const ir::Graph& graph, Need& need) {
       need = {first_opset_with(dtype), gradcut::to_string(dtype)};
   }
   for (const ir::Node& node : graph.nodes) {
-    if (node.is("bit_cast")) need = std::max(need, {26, "bit_cast"});
+    if (node.is(op::bit_cast)) need = std::max(need, {26, "bit_cast"});
     for (const auto& entry : node.attributes) {
       if (const Block* block = std::get_if<Block>(&entry.second))
         raise_to_fit(ir::Graph::of(**block), need);
@@ -49,7 +49,8 @@ std::int64_t choose_opset(const ir::Graph& graph, std::optional<std::int64_t> wa
 }
 
 void declare_random_key(const ir::Graph& graph, exporting::Emitter& out) {
-  if (std::ranges::none_of(graph.nodes, [](const ir::Node& node) { return node.is("random_key"); }))
+  if (std::ranges::none_of(graph.nodes,
+                           [](const ir::Node& node) { return node.is(op::random_key); }))
     return;
   const std::string name(exporting::random_key_name);
   const ir::ValueId holder = graph.find(name);

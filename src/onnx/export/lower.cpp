@@ -2,9 +2,9 @@
 
 #include "gradcut/control.hpp"
 #include "gradcut/ops.hpp"
-#include "onnx/export/translate.hpp"
 #include "ir/blocks.hpp"
 #include "ir/rewrite.hpp"
+#include "onnx/export/translate.hpp"
 
 namespace gradcut::onnx::exporting {
 namespace {
@@ -56,7 +56,7 @@ void lower(Program& program) {
   const ProgramScope scope(program);
   ir::Graph& graph = ir::Graph::of(program);
   const auto rule = [&](ir::Node& node) -> Values {
-    if (node.is("product_of_others")) return {product_of_others(graph.handles(node.inputs))};
+    if (node.is(op::product_of_others)) return {product_of_others(graph.handles(node.inputs))};
     if (find_translation(node) != nullptr || !node.op->decompose) return {};
     return node.op->decompose(graph.handles(node.inputs), node.attributes);
   };

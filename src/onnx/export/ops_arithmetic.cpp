@@ -67,65 +67,56 @@ Terms select(const Step& step) {
 }  // namespace
 
 void add_arithmetic(Translations& table) {
-  const auto direct = [&](std::string_view name, const char* op, std::optional<DType> dtype = {}) {
-    table[name] = {
+  const auto direct = [&](ir::OpId id, const char* op, std::optional<DType> dtype = {}) {
+    table[id] = {
         [=](const Step& step) { return Terms{step.out.op(op, step.operands, {}, dtype)}; }};
   };
-  const auto rounding = [&](std::string_view name, const char* op) {
-    table[name] = {[=](const Step& step) {
+  const auto rounding = [&](ir::OpId id, const char* op) {
+    table[id] = {[=](const Step& step) {
       return Terms{is_float(step[0].dtype) ? elementwise(op, step[0]) : step[0]};
     }};
   };
-  const auto logical = [&](std::string_view name, const std::string& op) {
-    table[name] = {
+  const auto logical = [&](ir::OpId id, const std::string& op) {
+    table[id] = {
         [=](const Step& step) {
           return Terms{step.out.op(step[0].dtype == boolean ? op : "Bitwise" + op, step.operands)};
         },
         Translation::Takes::storable};
   };
-  direct("abs", "Abs");
-  direct("atan", "Atan");
-  direct("cos", "Cos");
-  direct("div", "Div");
-  direct("erf", "Erf");
-  direct("exp", "Exp");
-  direct("log", "Log");
-  direct("mul", "Mul");
-  direct("pow", "Pow");
-  direct("sigmoid", "Sigmoid");
-  direct("sign", "Sign");
-  direct("sin", "Sin");
-  direct("sqrt", "Sqrt");
-  direct("sub", "Sub");
-  direct("tanh", "Tanh");
-  direct("maximum", "Max");
-  direct("minimum", "Min");
-  direct("matmul", "MatMul");
-  direct("equal", "Equal", boolean);
-  direct("less", "Less", boolean);
-  direct("less_equal", "LessOrEqual", boolean);
-  rounding("floor", "Floor");
-  rounding("ceil", "Ceil");
-  rounding("round", "Round");
-  logical("and", "And");
-  logical("or", "Or");
-  logical("xor", "Xor");
-  table["expm1"] = {[](const Step& step) -> Terms { return {exp_minus_one(step[0])}; }};
-  table["log1p"] = {[](const Step& step) -> Terms { return {log_of_one_plus(step[0])}; }};
-  table["mod"] = {[](const Step& step) -> Terms { return {remainder(step[0], step[1])}; }};
-  table["floor_div"] = {[](const Step& step) -> Terms { return {quotient(step[0], step[1])}; }};
-  table["neg"] = {[](const Step& step) -> Terms {
+  direct(op::abs, "Abs");
+  direct(op::div, "Div");
+  direct(op::mul, "Mul");
+  direct(op::pow, "Pow");
+  direct(op::sign, "Sign");
+  direct(op::sub, "Sub");
+  direct(op::maximum, "Max");
+  direct(op::minimum, "Min");
+  direct(op::matmul, "MatMul");
+  direct(op::equal, "Equal", boolean);
+  direct(op::less, "Less", boolean);
+  direct(op::less_equal, "LessOrEqual", boolean);
+  rounding(op::floor, "Floor");
+  rounding(op::ceil, "Ceil");
+  rounding(op::round, "Round");
+  logical(op::bit_and, "And");
+  logical(op::bit_or, "Or");
+  logical(op::bit_xor, "Xor");
+  table[op::expm1] = {[](const Step& step) -> Terms { return {exp_minus_one(step[0])}; }};
+  table[op::log1p] = {[](const Step& step) -> Terms { return {log_of_one_plus(step[0])}; }};
+  table[op::mod] = {[](const Step& step) -> Terms { return {remainder(step[0], step[1])}; }};
+  table[op::floor_div] = {[](const Step& step) -> Terms { return {quotient(step[0], step[1])}; }};
+  table[op::neg] = {[](const Step& step) -> Terms {
     return {step[0].dtype == u64 ? 0.0 - step[0] : elementwise("Neg", step[0])};
   }};
-  table["relu"] = {[](const Step& step) -> Terms {
+  table[op::relu] = {[](const Step& step) -> Terms {
     return {is_float(step[0].dtype) ? elementwise("Relu", step[0])
                                     : elementwise("Max", step[0], 0.0)};
   }};
-  table["not_equal"] = {
+  table[op::not_equal] = {
       [](const Step& step) -> Terms { return {elementwise("Not", equal(step[0], step[1]))}; }};
-  table["shift_left"] = {[](const Step& step) -> Terms { return {shifted(step, "LEFT")}; }};
-  table["shift_right"] = {[](const Step& step) -> Terms { return {shifted(step, "RIGHT")}; }};
-  table["where"] = {select, Translation::Takes::any};
+  table[op::shift_left] = {[](const Step& step) -> Terms { return {shifted(step, "LEFT")}; }};
+  table[op::shift_right] = {[](const Step& step) -> Terms { return {shifted(step, "RIGHT")}; }};
+  table[op::where] = {select, Translation::Takes::any};
 }
 
 }  // namespace gradcut::onnx::exporting

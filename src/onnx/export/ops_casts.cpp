@@ -45,13 +45,13 @@ Terms convert(const Step& step) {
 /// Rounds to the nearest, and then steps to the neighbour if that went the wrong way.
 Terms narrow(const Step& step) {
   const DType to = step.result().dtype;
-  const auto& rounding = step.get<std::string>("rounding");
-  const bool saturate = step.get<bool>("saturate");
-  const bool is_down = rounding == "toward_zero";
+  const Rounding rounding = step.get<attr::Narrow>().rounding;
+  const bool saturate = step.get<attr::Narrow>().saturate;
+  const bool is_down = rounding == Rounding::toward_zero;
   const auto finish = [&](const Term& x) {
     return is_byte_float(to) ? to_byte_float(x, to, saturate) : as(x, to);
   };
-  if (rounding == "nearest_even") return {finish(step[0])};
+  if (rounding == Rounding::nearest_even) return {finish(step[0])};
   if (to == f8e8m0) return {to_byte_float(step[0], to, saturate, is_down ? "down" : "up")};
 
   const Term x = as(step[0], f64);
@@ -69,9 +69,9 @@ Terms narrow(const Step& step) {
 }  // namespace
 
 void add_casts(Translations& table) {
-  table["cast"] = {convert, Translation::Takes::any};
-  table["narrow"] = {narrow, Translation::Takes::any};
-  table["bit_cast"] = {
+  table[op::cast] = {convert, Translation::Takes::any};
+  table[op::narrow] = {narrow, Translation::Takes::any};
+  table[op::bit_cast] = {
       [](const Step& step) -> Terms {
         return {step.out.op("BitCast", step.operands, {{"to", element_code(step.result().dtype)}},
                             step.result().dtype)};

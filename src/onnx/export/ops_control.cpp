@@ -24,14 +24,14 @@ void give_results(const ir::Graph& block, const Terms& terms, Emitter& inner) {
     inner.output(terms[result.value], block.type(result.value));
 }
 
-Graph branch(const Step& step, const std::string& name) {
+Graph branch(const Step& step, std::string_view name) {
   const ir::Graph& block = ir::block_of(step.node.attributes, name);
   const std::size_t first = ops::first_block_operand(step.node.attributes, name);
   Emitter inner(step.out.context, &step.out);
   give_results(block,
                translate(block, part_of(step.operands, first, first + block.sources.size()), inner),
                inner);
-  return inner.finish(name);
+  return inner.finish(std::string(name));
 }
 
 /// The loop's operands as its body sees them: the first `count` are inputs of the subgraph.
@@ -50,12 +50,12 @@ Terms scan_items(const Step& step) {
   Terms inputs = part_of(step.operands, 0, count);
   if (loop.sequences == 0) {
     inner.input({i64, {}});
-    inputs.push_back(counting(step.out, step.get<Shape>("length")[0]));
+    inputs.push_back(counting(step.out, step.get<attr::Scan>().length[0]));
   }
   give_results(loop.body, translate(loop.body, sources, inner), inner);
   const auto sequences = static_cast<std::int64_t>(inputs.size() - loop.carries);
   Settings settings{{"body", inner.finish("body")}, {"num_scan_inputs", sequences}};
-  if (step.get<bool>("reverse")) {
+  if (step.get<attr::Scan>().reverse) {
     settings.emplace_back("scan_input_directions", Ints(sequences, 1));
     if (const std::size_t stacks = step.node.outputs.size() - loop.carries; stacks > 0)
       settings.emplace_back("scan_output_directions", Ints(stacks, 1));
@@ -64,23 +64,24 @@ Terms scan_items(const Step& step) {
 }
 
 /// A `while`, whose stacks are the Loop's stacked outputs, or the `unwind` that reads those back.
-Terms turn_by_turn(const Step& step) {
+Terms loop_by_iteration(const Step& step) {
   const ops::Loop loop(step.node.attributes);
-  const bool is_while = step.node.is("while");
+  const bool is_while = step.node.is(op::while_loop);
   Terms inputs = part_of(step.operands, 0, loop.carries);
-  Term turns;
-  if (!is_while) turns = step.out.dim(step.out.lengths(step[loop.carries], {Dim::unknown()})[0]);
-  if (is_while && step.get<std::int64_t>("limit") != to_end)
-    turns = step.out.dim(step.get<std::int64_t>("limit"));
+  Term iterations;
+  if (!is_while)
+    iterations = step.out.dim(step.out.lengths(step[loop.carries], {Dim::unknown()})[0]);
+  if (is_while && step.get<attr::While>().limit != to_end)
+    iterations = step.out.dim(step.get<attr::While>().limit);
   inputs.insert(inputs.begin(),
-                {turns, is_while ? reshaped(step[0], {}) : step.out.constant(scalar(true))});
+                {iterations, is_while ? reshaped(step[0], {}) : step.out.constant(scalar(true))});
 
   Emitter inner(step.out.context, &step.out);
-  const Term turn = inner.input({i64, {}});
+  const Term iteration = inner.input({i64, {}});
   const Term goes_on = inner.input({boolean, {}});
   Terms sources = body_sources(step, loop.body, loop.carries, inner);
   for (std::size_t i = loop.carries; !loop.is_capture(i); ++i)
-    sources[i] = inner.op("Gather", {step[i], -1.0 - turn});
+    sources[i] = inner.op("Gather", {step[i], -1.0 - iteration});
   const Terms terms = translate(loop.body, sources, inner);
   inner.output(is_while ? reshaped(terms[loop.body.results[0].value], {}) : goes_on, {boolean, {}});
   give_results(loop.body, terms, inner);
@@ -88,18 +89,18 @@ Terms turn_by_turn(const Step& step) {
 }
 
 Terms conditional(const Step& step) {
-  return step.out.node(
-      "If", {step[0]},
-      {{"then_branch", branch(step, "then")}, {"else_branch", branch(step, "else")}},
-      result_dtypes(step));
+  return step.out.node("If", {step[0]},
+                       {{"then_branch", branch(step, attr::then_block)},
+                        {"else_branch", branch(step, attr::else_block)}},
+                       result_dtypes(step));
 }
 
 }  // namespace
 
 void add_control(Translations& table) {
-  table["cond"] = {conditional, Translation::Takes::any};
-  table["scan"] = {scan_items, Translation::Takes::any};
-  table["while"] = table["unwind"] = {turn_by_turn, Translation::Takes::any};
+  table[op::cond] = {conditional, Translation::Takes::any};
+  table[op::scan] = {scan_items, Translation::Takes::any};
+  table[op::while_loop] = table[op::unwind] = {loop_by_iteration, Translation::Takes::any};
 }
 
 }  // namespace gradcut::onnx::exporting

@@ -10,9 +10,10 @@ Term picking(const Step& step, const char* op) {
 }
 
 Terms scatter_elements(const Step& step) {
-  const auto& combine = step.get<std::string>("combine");
+  // ONNX's words, in the order of `Combine`.
+  constexpr std::array reductions{"none", "add", "mul", "max", "min"};
   const std::string reduction =
-      combine == "multiply" ? "mul" : (combine == "replace" ? "none" : combine);
+      reductions.at(static_cast<std::size_t>(step.get<attr::Scatter>().combine));
   return {step.out.op("ScatterElements", {step[0], as(step[1], i64), step[2]},
                       {{"axis", step.axis()}, {"reduction", reduction}})};
 }
@@ -32,24 +33,25 @@ Term position(const Step& step, const char* op) {
 }
 
 Terms top_indices(const Step& step) {
-  const Settings settings{{"axis", step.axis()}, {"largest", step.get<bool>("largest") ? 1 : 0}};
-  return {step.out.node("TopK", {step[0], step.out.dims(step.get<Shape>("count"))}, settings,
+  const Settings settings{{"axis", step.axis()},
+                          {"largest", step.get<attr::TopK>().largest ? 1 : 0}};
+  return {step.out.node("TopK", {step[0], step.out.dims(step.get<attr::TopK>().count)}, settings,
                         {step[0].dtype, i64})[1]};
 }
 
 }  // namespace
 
 void add_indexing(Translations& table) {
-  table["gather"] = {[](const Step& step) -> Terms { return {picking(step, "Gather")}; },
-                     Translation::Takes::storable};
-  table["take_along_axis"] = {
+  table[op::gather] = {[](const Step& step) -> Terms { return {picking(step, "Gather")}; },
+                       Translation::Takes::storable};
+  table[op::take_along_axis] = {
       [](const Step& step) -> Terms { return {picking(step, "GatherElements")}; },
       Translation::Takes::storable};
-  table["scatter"] = {scatter_elements};
-  table["index_add"] = {index_add};
-  table["argmax"] = {[](const Step& step) -> Terms { return {position(step, "ArgMax")}; }};
-  table["argmin"] = {[](const Step& step) -> Terms { return {position(step, "ArgMin")}; }};
-  table["top_k"] = {top_indices};
+  table[op::scatter] = {scatter_elements};
+  table[op::index_add] = {index_add};
+  table[op::argmax] = {[](const Step& step) -> Terms { return {position(step, "ArgMax")}; }};
+  table[op::argmin] = {[](const Step& step) -> Terms { return {position(step, "ArgMin")}; }};
+  table[op::top_k] = {top_indices};
 }
 
 }  // namespace gradcut::onnx::exporting

@@ -60,11 +60,11 @@ Terms next_key(const Step& step) {
 }  // namespace
 
 void add_random(Translations& table) {
-  table["random_key"] = {[](const Step& step) -> Terms {
+  table[op::random_key] = {[](const Step& step) -> Terms {
     return {Term{std::string(random_key_name), u64, &step.out}};
   }};
-  table["uniform"] = table["uniform_like"] = {uniform_numbers};
-  table["next_key"] = {next_key};
+  table[op::uniform] = table[op::uniform_like] = {uniform_numbers};
+  table[op::next_key] = {next_key};
 }
 
 }  // namespace gradcut::onnx::exporting

@@ -13,7 +13,7 @@ Term reduced(const char* op, const Term& x, const Ints& axes, bool keep_dims = t
 }
 
 Term reduction(const Step& step, const char* op) {
-  return reduced(op, step[0], step.get<Ints>("axes"), step.get<bool>("keep_dims"));
+  return reduced(op, step[0], step.get<attr::Axes>().axes, step.get<attr::Reduction>().keep_dims);
 }
 
 Terms sum_to_like(const Step& step) {
@@ -51,7 +51,7 @@ Term of_rows(const char* op, const Term& x, double masked) {
 
 Terms cross_entropy(const Step& step) {
   const Term labels = with_axes("Unsqueeze", as(step[1], i64), {-1});
-  const Term is_ignored = equal(labels, step.out.dim(step.get<std::int64_t>("ignore_label")));
+  const Term is_ignored = equal(labels, step.out.dim(step.get<attr::CrossEntropy>().ignore_label));
   const Term picked = step.out.op(
       "GatherElements",
       {of_rows("LogSoftmax", step[0], -HUGE_VAL), choose(is_ignored, 0.0, labels)}, {{"axis", -1}});
@@ -61,19 +61,19 @@ Terms cross_entropy(const Step& step) {
 }  // namespace
 
 void add_reductions(Translations& table) {
-  table["sum"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceSum")}; }};
-  table["prod"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceProd")}; }};
-  table["max"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceMax")}; }};
-  table["min"] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceMin")}; }};
-  table["sum_to_like"] = {sum_to_like};
-  table["cumsum"] = {[](const Step& step) -> Terms {
+  table[op::sum] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceSum")}; }};
+  table[op::prod] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceProd")}; }};
+  table[op::max] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceMax")}; }};
+  table[op::min] = {[](const Step& step) -> Terms { return {reduction(step, "ReduceMin")}; }};
+  table[op::sum_to_like] = {sum_to_like};
+  table[op::cumsum] = {[](const Step& step) -> Terms {
     return {step.out.op("CumSum", {step[0], step.out.dim(step.axis())},
-                        {{"reverse", step.get<bool>("reverse") ? 1 : 0}})};
+                        {{"reverse", step.get<attr::Cumsum>().reverse ? 1 : 0}})};
   }};
-  table["softmax"] = {[](const Step& step) -> Terms { return {of_rows("Softmax", step[0], 0)}; }};
-  table["log_softmax"] = {
+  table[op::softmax] = {[](const Step& step) -> Terms { return {of_rows("Softmax", step[0], 0)}; }};
+  table[op::log_softmax] = {
       [](const Step& step) -> Terms { return {of_rows("LogSoftmax", step[0], -HUGE_VAL)}; }};
-  table["cross_entropy"] = {cross_entropy};
+  table[op::cross_entropy] = {cross_entropy};
 }
 
 }  // namespace gradcut::onnx::exporting

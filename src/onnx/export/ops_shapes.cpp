@@ -12,7 +12,7 @@ namespace {
 Terms size(const Step& step) {
   const Shape shape = step.shape(0);
   Dim count = 1;
-  for (const std::int64_t axis : step.get<Ints>("axes")) count = count * shape[axis];
+  for (const std::int64_t axis : step.get<attr::Axes>().axes) count = count * shape[axis];
   return {step.out.dim(count)};
 }
 
@@ -30,7 +30,7 @@ Term with_dims(const Step& step, std::int64_t first, std::int64_t end, const Sha
 }
 
 Terms flatten_axes(const Step& step) {
-  const auto& axes = step.get<Ints>("axes");
+  const auto& axes = step.get<attr::Axes>().axes;
   const Shape shape = step.shape(0);
   return {
       with_dims(step, axes.front(), axes.back() + 1,
@@ -49,8 +49,8 @@ Shape settled(Shape dims, const Dim& count) {
 /// The slice that the op's attributes give, of a value whose `axis` is as long as the first
 /// operand's.
 Term slice_of(const Step& step, const Term& x, std::int64_t axis) {
-  const auto& range = step.get<Shape>("range");
-  const auto stride = step.get<std::int64_t>("step");
+  const auto& range = step.get<attr::Slice>().range;
+  const auto stride = step.get<attr::Slice>().step;
   if (stride > 0 || limits_of(range[0]).first >= -1)
     return cut(x, axis, range[0], range[1], stride);
   // Going backward from before the first element, Python takes nothing, but ONNX takes that
@@ -61,10 +61,10 @@ Term slice_of(const Step& step, const Term& x, std::int64_t axis) {
 
 Terms slice_update(const Step& step) {
   const std::int64_t axis = step.axis();
-  const auto& range = step.get<Shape>("range");
+  const auto& range = step.get<attr::Slice>().range;
   const Shape part = step.shape(1);
   const Dim length = step.shape(0)[axis];
-  if (step.get<std::int64_t>("step") == 1 && is_static(range) && length.is_static()) {
+  if (step.get<attr::Slice>().step == 1 && is_static(range) && length.is_static()) {
     const auto place = resolve_slice(length.size(), range[0].size(), range[1].size(), 1);
     Terms pieces{step[1]};
     if (place.first > 0) pieces.insert(pieces.begin(), cut(step[0], axis, 0, place.first));
@@ -80,7 +80,7 @@ Terms slice_update(const Step& step) {
 }
 
 Terms part_like(const Step& step) {
-  const auto index = static_cast<std::size_t>(step.get<std::int64_t>("index"));
+  const auto index = static_cast<std::size_t>(step.get<attr::Part>().index);
   Dim start = 0;
   for (std::size_t i = 1; i <= index; ++i) start = start + step.shape(i)[step.axis()];
   return {cut(step[0], step.axis(), start, start + step.shape(index + 1)[step.axis()])};
@@ -89,50 +89,52 @@ Terms part_like(const Step& step) {
 }  // namespace
 
 void add_shapes(Translations& table) {
-  table["constant"] = {
-      [](const Step& step) -> Terms { return {step.out.constant(step.get<Tensor>("value"))}; }};
-  table["dim"] = {
-      [](const Step& step) -> Terms { return {step.out.dim(step.get<Shape>("shape")[0])}; }};
-  table["size"] = {size};
-  table["iota"] = table["iota_like"] = {iota};
-  table["identity"] = table["copy"] = {[](const Step& step) -> Terms { return {step[0]}; },
-                                       Translation::Takes::any};
-  table["reshape"] = table["reshape_like"] = {
+  table[op::constant] = {[](const Step& step) -> Terms {
+    return {step.out.constant(step.get<attr::Constant>().value)};
+  }};
+  table[op::dim] = {[](const Step& step) -> Terms {
+    return {step.out.dim(step.get<attr::ResultShape>().shape[0])};
+  }};
+  table[op::size] = {size};
+  table[op::iota] = table[op::iota_like] = {iota};
+  table[op::identity] = table[op::copy] = {[](const Step& step) -> Terms { return {step[0]}; },
+                                           Translation::Takes::any};
+  table[op::reshape] = table[op::reshape_like] = {
       [](const Step& step) -> Terms {
         return {reshaped(step[0], settled(step.target(), element_count(step.shape(0))))};
       },
       Translation::Takes::storable};
-  table["broadcast"] = table["broadcast_like"] = {
+  table[op::broadcast] = table[op::broadcast_like] = {
       [](const Step& step) -> Terms { return {expanded(step[0], step.target())}; },
       Translation::Takes::storable};
-  table["permute"] = {[](const Step& step) -> Terms {
-                        return {step.out.transposed(step[0], step.get<Ints>("order"))};
-                      },
-                      Translation::Takes::storable};
-  table["flatten"] = {flatten_axes, Translation::Takes::storable};
-  table["unflatten"] = {
-      [](const Step& step) -> Terms {
-        return {with_dims(step, step.axis(), step.axis() + 1,
-                          settled(step.get<Shape>("dims"), step.shape(0)[step.axis()]))};
-      },
-      Translation::Takes::storable};
-  table["squeeze"] = {[](const Step& step) -> Terms {
-                        return {with_axes("Squeeze", step[0], step.get<Ints>("axes"))};
-                      },
-                      Translation::Takes::storable};
-  table["unsqueeze"] = {[](const Step& step) -> Terms {
-                          return {with_axes("Unsqueeze", step[0], step.get<Ints>("axes"))};
+  table[op::permute] = {[](const Step& step) -> Terms {
+                          return {step.out.transposed(step[0], step.get<attr::Permute>().order)};
                         },
                         Translation::Takes::storable};
-  table["slice"] = {
+  table[op::flatten] = {flatten_axes, Translation::Takes::storable};
+  table[op::unflatten] = {
+      [](const Step& step) -> Terms {
+        return {with_dims(step, step.axis(), step.axis() + 1,
+                          settled(step.get<attr::Unflatten>().dims, step.shape(0)[step.axis()]))};
+      },
+      Translation::Takes::storable};
+  table[op::squeeze] = {[](const Step& step) -> Terms {
+                          return {with_axes("Squeeze", step[0], step.get<attr::Axes>().axes)};
+                        },
+                        Translation::Takes::storable};
+  table[op::unsqueeze] = {[](const Step& step) -> Terms {
+                            return {with_axes("Unsqueeze", step[0], step.get<attr::Axes>().axes)};
+                          },
+                          Translation::Takes::storable};
+  table[op::slice] = {
       [](const Step& step) -> Terms { return {slice_of(step, step[0], step.axis())}; },
       Translation::Takes::storable};
-  table["slice_update"] = {slice_update, Translation::Takes::storable};
-  table["part_like"] = {part_like, Translation::Takes::storable};
-  table["concat"] = {[](const Step& step) -> Terms {
-                       return {step.out.op("Concat", step.operands, {{"axis", step.axis()}})};
-                     },
-                     Translation::Takes::storable};
+  table[op::slice_update] = {slice_update, Translation::Takes::storable};
+  table[op::part_like] = {part_like, Translation::Takes::storable};
+  table[op::concat] = {[](const Step& step) -> Terms {
+                         return {step.out.op("Concat", step.operands, {{"axis", step.axis()}})};
+                       },
+                       Translation::Takes::storable};
 }
 
 }  // namespace gradcut::onnx::exporting

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include <utility>
+#include "ir/match.hpp"
 #include "onnx/export/translate.hpp"
 #include "ops/window.hpp"
 
@@ -25,14 +26,11 @@ Ints order_with(std::size_t rank, const Ints& first, const Ints& last = {}) {
 /// ONNX needs a number of groups. An average pool has the same weights for every channel, so where
 /// the channels are no number, each can be an image of its own.
 bool is_pool_of_any_channels(const Step& step) {
-  if (step.node.is("max_pool") || step.get<std::int64_t>("groups") != 0 ||
+  if (step.node.is(op::max_pool) || step.get<attr::Conv>().groups != 0 ||
       step.shape(0).back().is_static())
     return false;
-  ir::ValueId weights = step.node.inputs[1];
-  for (const ir::Node* maker = nullptr;
-       (maker = step.graph.producer(weights)) != nullptr &&
-       (maker->is("cast") || maker->op->name.starts_with("broadcast"));)
-    weights = maker->inputs[0];
+  const ir::ValueId weights =
+      ir::skip_ops(step.graph, step.node.inputs[1], op::cast, op::broadcast, op::broadcast_like);
   if (!step.graph.type(weights).shape.empty()) fail("ONNX needs a number for the channels");
   return true;
 }
@@ -112,7 +110,7 @@ class Windowed {
       fail("ONNX has no pool of 64-bit integers");
     const Term x = is_float(step_[0].dtype) ? image(0) : as(image(0), f64);
     if (std::ranges::min(window_.padding) < 0) fail("ONNX has no pool with negative padding");
-    const Settings settings{{"kernel_shape", step_.get<Ints>("window")},
+    const Settings settings{{"kernel_shape", step_.get<attr::MaxPool>().window},
                             {"strides", window_.stride},
                             {"dilations", window_.dilation},
                             {"pads", window_.padding}};
@@ -152,7 +150,7 @@ class Windowed {
   }
 
   std::int64_t groups(const Shape& image_shape) const {
-    if (const auto given = step_.get<std::int64_t>("groups"); given != 0 || folds_channels_)
+    if (const auto given = step_.get<attr::Conv>().groups; given != 0 || folds_channels_)
       return std::max<std::int64_t>(given, 1);
     return (image_shape.back().is_static() ? image_shape : step_.shape(0)).back().size();
   }
@@ -181,9 +179,9 @@ class Windowed {
 
 /// A bias joins its convolution, so that no transposes are left around it.
 Terms add(const Step& step) {
-  const ir::Node* conv = step.graph.producer(step.node.inputs[0]);
+  const ir::Node* conv = ir::made_by(step.graph, step.node.inputs[0], op::conv);
   const Shape& bias = step.graph.type(step.node.inputs[1]).shape;
-  if (conv == nullptr || !conv->is("conv") || !is_static(bias) ||
+  if (conv == nullptr || !is_static(bias) ||
       !surely_equal(bias, Shape{step.graph.type(conv->outputs[0]).shape.back()}))
     return {step[0] + step[1]};
   Step inner{step.out, step.graph, *conv, {}, step.terms};
@@ -195,15 +193,15 @@ Terms add(const Step& step) {
 }  // namespace
 
 void add_windows(Translations& table) {
-  table["add"] = {add};
-  table["conv"] = {[](const Step& step) -> Terms { return {Windowed(step).conv({})}; }};
-  table["conv_image"] = table["conv_image_like"] = {
+  table[op::add] = {add};
+  table[op::conv] = {[](const Step& step) -> Terms { return {Windowed(step).conv({})}; }};
+  table[op::conv_image] = table[op::conv_image_like] = {
       [](const Step& step) -> Terms { return {Windowed(step).conv_image(step.target())}; }};
-  table["conv_transpose"] = {
+  table[op::conv_transpose] = {
       [](const Step& step) -> Terms { return {Windowed(step).conv_image({})}; }};
-  table["conv_weights"] = table["conv_weights_like"] = {
+  table[op::conv_weights] = table[op::conv_weights_like] = {
       [](const Step& step) -> Terms { return {Windowed(step).conv_weights()}; }};
-  table["max_pool"] = {[](const Step& step) -> Terms { return {Windowed(step).max_pool()}; }};
+  table[op::max_pool] = {[](const Step& step) -> Terms { return {Windowed(step).max_pool()}; }};
 }
 
 }  // namespace gradcut::onnx::exporting

@@ -16,8 +16,12 @@ const Translation* find_translation(const ir::Node& node) {
       add(all);
     return all;
   }();
-  const auto found = table.find(node.op->name);
-  return found == table.end() ? nullptr : &found->second;
+  const auto found = table.find(node.op->id);
+  if (found != table.end()) return &found->second;
+  static const Translation one_operator{[](const Step& step) {
+    return Terms{step.out.op(std::string(step.node.op->onnx_operator), step.operands)};
+  }};
+  return node.op->onnx_operator.empty() ? nullptr : &one_operator;
 }
 
 Term widened(const Term& x, Takes takes) {

@@ -4,8 +4,8 @@
 #include <functional>
 
 #include "base/fail.hpp"
-#include "onnx/export/emitter.hpp"
 #include "ir/graph.hpp"
+#include "onnx/export/emitter.hpp"
 
 namespace gradcut::onnx::exporting {
 
@@ -18,14 +18,15 @@ struct Step {
   }
   /// The attribute `shape`, or in the twin that ends in `_like`, the shape of the last operand.
   Shape target() const {
-    return node.op->name.ends_with("_like") ? shape(operands.size() - 1) : get<Shape>("shape");
+    return node.op->shaped_form.is_builtin() ? shape(operands.size() - 1)
+                                             : get<attr::ResultShape>().shape;
   }
   const Type& result(std::size_t output = 0) const { return graph.type(node.outputs[output]); }
-  template <class T>
-  const T& get(std::string_view attribute) const {
-    return node.attributes.get<T>(attribute);
+  template <class Struct>
+  Struct get() const {
+    return node.get<Struct>();
   }
-  std::int64_t axis() const { return get<std::int64_t>("axis"); }
+  std::int64_t axis() const { return get<attr::Axis>().axis; }
 
   Emitter& out;
   const ir::Graph& graph;
@@ -49,7 +50,7 @@ struct Translation {
   Takes takes = Takes::computable;
 };
 
-using Translations = std::map<std::string_view, Translation>;
+using Translations = std::map<ir::OpId, Translation>;
 void add_arithmetic(Translations& table);
 void add_casts(Translations& table);
 void add_shapes(Translations& table);

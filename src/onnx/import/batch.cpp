@@ -37,13 +37,12 @@ void try_other_size(Program program, std::int64_t size) {
 bool works_along_batch(const ir::Graph& graph, const ir::Node& node) {
   if (node.inputs.empty() || graph.type(node.inputs[0]).shape.empty()) return false;
   const Shape& shape = graph.type(node.inputs[0]).shape;
-  if (const auto* axis = std::get_if<std::int64_t>(node.attributes.find("axis")))
-    return mentions_batch(shape[*axis]);
-  if (node.attributes.find("keep_dims") != nullptr)
-    return std::ranges::any_of(node.attributes.get<Ints>("axes"),
+  if (attr::has<attr::Axis>(node.attributes))
+    return mentions_batch(shape[node.get<attr::Axis>().axis]);
+  if (attr::has<attr::Reduction>(node.attributes))
+    return std::ranges::any_of(node.get<attr::Axes>().axes,
                                [&](std::int64_t axis) { return mentions_batch(shape[axis]); });
-  return (node.is("softmax") || node.is("log_softmax") || node.is("normalise") ||
-          node.is("matmul")) &&
+  return node.is(op::softmax, op::log_softmax, op::normalise, op::matmul) &&
          mentions_batch(shape.back());
 }
 
@@ -54,8 +53,8 @@ bool keeps_batch_apart(const ir::Graph& graph, const Batch& batch) {
       return false;
     const bool takes_batch =
         std::ranges::any_of(node.inputs, [&](ir::ValueId id) { return has_batch(graph.type(id)); });
-    const bool may_drop_it = !takes_batch || node.is("size") || node.is("moments") ||
-                             node.attributes.find("keep_dims") != nullptr;
+    const bool may_drop_it = !takes_batch || node.is(op::size, op::moments) ||
+                             attr::has<attr::Reduction>(node.attributes);
     const auto is_fine = [&](ir::ValueId id) {
       return has_it_apart(graph.type(id)) || (may_drop_it && !has_batch(graph.type(id)));
     };

@@ -35,8 +35,8 @@ const Values& Call::sequence(std::size_t input) const {
   fail("its input {} must be a sequence", input);
 }
 
-Tensor Call::known(const Value& value) const { return importer_.knowledge.tensor(value); }
-Shape Call::dims(const Value& value) const { return importer_.knowledge.dims(value); }
+Tensor Call::known(const Value& value) const { return importer_.evaluator.tensor(value); }
+Shape Call::dims(const Value& value) const { return importer_.evaluator.dims(value); }
 
 Dim Call::dim(std::size_t input) const {
   const Shape all = dims(input);
@@ -62,7 +62,7 @@ std::vector<double> Call::known_reals(std::size_t input) const {
 }
 
 std::optional<bool> Call::decided(const Value& truth) const {
-  const std::optional<Shape> found = importer_.knowledge.formulas(truth);
+  const std::optional<Shape> found = importer_.evaluator.formulas(truth);
   if (!found || found->size() != 1 || !found->front().is_static()) return std::nullopt;
   return found->front() != 0;
 }

@@ -5,12 +5,12 @@
 #include "base/float_state.hpp"
 #include "base/storage.hpp"
 #include "gradcut/detail/weight_paths.hpp"
+#include "ir/rewrite.hpp"
 #include "onnx/import/importer.hpp"
 #include "onnx/import/weights.hpp"
-#include "onnx/weights/merged_weights.hpp"
 #include "onnx/model/roles.hpp"
 #include "onnx/model/walk.hpp"
-#include "ir/rewrite.hpp"
+#include "onnx/weights/merged_weights.hpp"
 #include "passes/standard.hpp"
 
 namespace gradcut::onnx {

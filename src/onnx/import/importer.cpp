@@ -7,7 +7,7 @@
 #include "onnx/import/weights.hpp"
 #include "onnx/model/tensors.hpp"
 #include "onnx/model/walk.hpp"
-#include "ops/op_builder.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -43,7 +43,7 @@ const Attribute* Scope::attribute(const Node& node, std::string_view name) const
 
 Importer::Importer(const Model& model, const ImportOptions& given, Program& program)
     : options(given),
-      knowledge(program, given.examples),
+      evaluator(program, given.examples),
       model_(model),
       graph_(ir::Graph::of(program)) {
   graph_.builder.most_values = limits::imported_values;
@@ -58,9 +58,8 @@ DType Importer::dtype(std::int32_t element_code) const {
 }
 
 Value Importer::constant(const Tensor& tensor) const {
-  return graph_.handle(
-      graph_.emit(ir::find_record("constant"), {},
-                  {{"value", tensor.to(converted(tensor.dtype(), options)).contiguous()}})[0]);
+  return graph_.handle(graph_.emit(
+      op::constant, {}, {.value = tensor.to(converted(tensor.dtype(), options)).contiguous()})[0]);
 }
 
 Value Importer::tensor_named(const Scope& scope, const std::string& name) const {

@@ -43,7 +43,7 @@ class Importer {
   Value constant(const Tensor& tensor) const;
 
   const ImportOptions& options;
-  Knowledge knowledge;
+  PartialEvaluator evaluator;
   Batch batch;
   /// Advice for the errors of some nodes.
   std::map<const Node*, std::string> hints;

@@ -41,8 +41,9 @@ Values branch(Call& call) {
 }
 
 /// A Loop becomes a scan if it has a count and no real condition, and a while if it has no outputs
-/// for each turn. Failing those, or where a shape changes from turn to turn, it is unrolled.
-/// As in ONNX Runtime, the body's condition ends the loop even if the node was given none.
+/// for each iteration. Failing those, or where a shape changes from iteration to iteration, it is
+/// unrolled. As in ONNX Runtime, the body's condition ends the loop even if the node was given
+/// none.
 class LoopImport {
  public:
   explicit LoopImport(const Call& call)
@@ -61,7 +62,7 @@ class LoopImport {
   }
 
  private:
-  Values turn(const Value& number, const Values& carry) const {
+  Values iteration(const Value& number, const Values& carry) const {
     return call_.run(
         body_, joined({{as_declared(number, 0), as_declared(constant(scalar(true)), 1)}, carry}));
   }
@@ -80,9 +81,9 @@ class LoopImport {
     if (!is_stacked && !call_.decided(call_[0] == call_[0])) fail("its count is data");
     const Scanned scanned = scan(
         first_, {arange(max_dim(call_.dim(0), 0))}, [&](const Values& carry, const Values& items) {
-          const Values results = turn(items[0], carry);
+          const Values results = iteration(items[0], carry);
           if (call_.decided(part_of(results, 0, 1)[0]) != true)
-            fail("its number of turns depends on data");
+            fail("its number of iterations depends on data");
           return Scanned{part_of(results, 1, 1 + carry.size()), part_of(results, 1 + carry.size())};
         });
     return joined({scanned.carry, scanned.outputs});
@@ -93,7 +94,7 @@ class LoopImport {
       return call_.has(0) ? carry[1] & (carry[0] < reshape(call_[0], {})) : carry[1];
     };
     const auto body = [&](const Values& carry) {
-      const Values results = turn(carry[0], part_of(carry, 2));
+      const Values results = iteration(carry[0], part_of(carry, 2));
       if (results.size() != carry.size() - 1)
         fail("the length of its stacked outputs depends on data");
       return joined({{carry[0] + 1, reshape(results[0], {})}, part_of(results, 1)});
@@ -102,14 +103,14 @@ class LoopImport {
   }
 
   Values unrolled() const {
-    constexpr std::int64_t most_turns = 10000;
+    constexpr std::int64_t most_iterations = 10000;
     const std::int64_t count = call_.has(0) ? call_.known_int(0) : INT64_MAX;
     Values carry = first_;
     std::vector<Values> stacks;
     Value holds = starts_;
     for (std::int64_t i = 0; i < count && call_.dims(holds) != Shape{0}; ++i) {
-      if (i == most_turns) fail("it would unroll to more than {} turns", most_turns);
-      const Values results = turn(cast(i, i64), carry);
+      if (i == most_iterations) fail("it would unroll to more than {} iterations", most_iterations);
+      const Values results = iteration(cast(i, i64), carry);
       carry = part_of(results, 1, 1 + carry.size());
       holds = results[0];
       stacks.resize(results.size() - 1 - carry.size());
@@ -125,7 +126,7 @@ class LoopImport {
   Values empty_stacks() const {
     if (body_.outputs.size() <= 1 + first_.size()) return {};
     Values stacks;
-    for (const Value& item : part_of(turn(cast(0, i64), first_), 1 + first_.size())) {
+    for (const Value& item : part_of(iteration(cast(0, i64), first_), 1 + first_.size())) {
       Shape shape = item.shape();
       shape.insert(shape.begin(), 0);
       stacks.push_back(broadcast(cast(false, item.dtype()), shape));
@@ -184,11 +185,12 @@ Values scan_node(Call& call) {
 void add_control(Operators& table) {
   table.push_back({"If", 1, branch, Operator::plain,
                    "branches of different shapes need a condition that is known"});
-  table.push_back({"Loop", any_inputs,
-                   [](Call& call) -> Values { return {LoopImport(call).run()}; }, Operator::plain,
-                   "it carries no sequences; stacked outputs need a number of turns that is known; "
-                   "first derivatives only "
-                   "where it is not"});
+  table.push_back(
+      {"Loop", any_inputs, [](Call& call) -> Values { return {LoopImport(call).run()}; },
+       Operator::plain,
+       "it carries no sequences; stacked outputs need a number of iterations that is known; "
+       "first derivatives only "
+       "where it is not"});
   table.push_back({"Scan", any_inputs, scan_node, Operator::plain, "no `sequence_lens`"});
 }
 

@@ -4,6 +4,7 @@
 
 #include "onnx/import/call.hpp"
 #include "onnx/import/window.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -156,10 +157,11 @@ Values col_to_image(Call& call) {
   const Dim count = element_count(image);
   const Value columns =
       unflatten(with_dim(call[0], 2, element_count(places)), 1, {-1, block.count()});
-  const Value sums = apply("index_add",
-                           {filled({columns.dim(0), columns.dim(1), count + 1}, 0, columns.dtype()),
-                            flatten(where(is_inside, pixels, count)), flatten(columns, 2)},
-                           {{"axis", std::int64_t{2}}})[0];
+  const Value sums =
+      ops::emit(op::index_add,
+                {filled({columns.dim(0), columns.dim(1), count + 1}, 0, columns.dtype()),
+                 flatten(where(is_inside, pixels, count)), flatten(columns, 2)},
+                {.axis = 2});
   return {unflatten(slice(sums, 2, 0, count), 2, image)};
 }
 

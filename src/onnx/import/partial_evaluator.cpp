@@ -6,19 +6,19 @@
 #include "base/dims.hpp"
 #include "base/storage.hpp"
 #include "gradcut/function.hpp"
-#include "ir/subgraph.hpp"
 #include "ir/rewrite.hpp"
-#include "ops/op_builder.hpp"
+#include "ir/subgraph.hpp"
+#include "ops/call_site.hpp"
 
 namespace gradcut::onnx {
 
-Shape Knowledge::dims(const Value& value) {
+Shape PartialEvaluator::dims(const Value& value) {
   if (std::optional<Shape> found = formulas(value)) return *std::move(found);
   const Ints numbers = tensor(value).to_vector<std::int64_t>();
   return {numbers.begin(), numbers.end()};
 }
 
-Tensor Knowledge::argument(ir::Source& source, bool is_read, const Value& wanted) {
+Tensor PartialEvaluator::argument(ir::Source& source, bool is_read, const Value& wanted) {
   const std::string& name = graph_.name(source.value);
   const Type& type = graph_.type(source.value);
   if (!is_read) {
@@ -36,7 +36,7 @@ Tensor Knowledge::argument(ir::Source& source, bool is_read, const Value& wanted
   return source.tensor = example->second.to(type.dtype).clone();
 }
 
-Tensor Knowledge::from_formulas(const Value& value) {
+Tensor PartialEvaluator::from_formulas(const Value& value) {
   const std::optional<Elements>& found = elements(graph_.id(value));
   if (!found) return {};
   std::vector<double> numbers;
@@ -47,7 +47,7 @@ Tensor Knowledge::from_formulas(const Value& value) {
   return gradcut::tensor(numbers).reshape(to_sizes(value.shape())).to(value.dtype());
 }
 
-Tensor Knowledge::tensor(const Value& value) {
+Tensor PartialEvaluator::tensor(const Value& value) {
   if (Tensor constant = value.known(); constant.defined()) return constant;
   const ir::ValueId id = graph_.id(value);
   const std::vector<bool> needed = ir::ancestors(graph_, {id});
@@ -58,7 +58,7 @@ Tensor Knowledge::tensor(const Value& value) {
   for (std::size_t index = needed.size(); index-- > 0;) {
     if (!needed[index]) continue;
     const ir::Node& node = graph_.nodes[index];
-    if (node.is("random_key") || (node.is("stop_gradient") && node.inputs.empty()))
+    if (node.is(op::random_key) || (node.is(op::stop_gradient) && node.inputs.empty()))
       fail("it needs {}, which changes from turn to turn or from call to call",
            printable(value.name()));
     const bool runs =
@@ -81,7 +81,7 @@ Tensor Knowledge::tensor(const Value& value) {
         printable(value.name()), join(symbols, " or ", printable));
   }
 
-  ir::Excerpt excerpt(graph_, Part::plain);
+  ir::Subgraph excerpt(graph_, Part::plain);
   std::vector<Tensor> arguments;
   for (ir::Source& source : graph_.sources) {
     if (!is_used[source.value]) continue;

@@ -9,9 +9,9 @@
 
 namespace gradcut::onnx {
 
-class Knowledge {
+class PartialEvaluator {
  public:
-  Knowledge(Program& program, const std::map<std::string, Tensor>& examples)
+  PartialEvaluator(Program& program, const std::map<std::string, Tensor>& examples)
       : graph_(ir::Graph::of(program)), examples_(examples) {}
 
   /// The elements in row-major order as dims, if they follow from constants and shapes alone.
@@ -33,7 +33,7 @@ class Knowledge {
   std::optional<Elements> evaluate(const ir::Node& node) const;
   std::optional<Elements> moved(const ir::Node& node) const;
   std::optional<Elements> mapped(const ir::Node& node) const;
-  static Fraction compute(std::string_view op, const Elements& in, DType dtype);
+  static Fraction compute(ir::OpId op, const Elements& in, DType dtype);
   const Elements& operand(const ir::Node& node, std::size_t index) const;
   /// The value, if its formulas are plain numbers; otherwise undefined.
   Tensor from_formulas(const Value& value);

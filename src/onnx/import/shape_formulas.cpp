@@ -8,6 +8,7 @@
 #include "base/dims.hpp"
 #include "base/elements.hpp"
 #include "base/storage.hpp"
+#include "gradcut/ops.hpp"
 #include "onnx/import/partial_evaluator.hpp"
 
 namespace gradcut::onnx {
@@ -42,64 +43,66 @@ Tensor numbered(const Sizes& sizes, std::int64_t first) {
 
 }  // namespace
 
-Knowledge::Fraction Knowledge::compute(std::string_view op, const Elements& in, DType dtype) {
-  if (op == "where") {
+PartialEvaluator::Fraction PartialEvaluator::compute(ir::OpId op, const Elements& in, DType dtype) {
+  if (op == op::where) {
     if (in[0].top.is_static()) return in[0].top == 0 ? in[2] : in[1];
     return in[1].bottom * in[2].bottom == 1
                ? Fraction{in[2].top + in[0].top * (in[1].top - in[2].top)}
                : Fraction{};
   }
   const auto& [top, bottom] = in[0];
-  if (op == "cast" && dtype == boolean) return {is_nonzero(top)};
+  if (op == op::cast && dtype == boolean) return {is_nonzero(top)};
   // Narrower dtypes could round or wrap a size.
   if (element_bits(dtype) < 32 && dtype != boolean) return {};
-  if (op == "cast")
+  if (op == op::cast)
     return is_float(dtype) || bottom == 1
                ? in[0]
                : (limits_of(top).first >= 0 ? Fraction{top / bottom} : Fraction{});
-  if (op == "floor") return {top / bottom};
-  if (op == "ceil") return {(top + (bottom - 1)) / bottom};
-  if (op == "neg") return {0 - top, bottom};
-  if (op == "abs") return {max_dim(top, 0 - top), bottom};
-  if (op == "relu") return {max_dim(top, 0), bottom};
+  if (op == op::floor) return {top / bottom};
+  if (op == op::ceil) return {(top + (bottom - 1)) / bottom};
+  if (op == op::neg) return {0 - top, bottom};
+  if (op == op::abs) return {max_dim(top, 0 - top), bottom};
+  if (op == op::relu) return {max_dim(top, 0), bottom};
   if (in.size() != 2) return {};
 
   const std::int64_t common = checked_mul(bottom, in[1].bottom);
-  if (op == "mul" || (op == "and" && dtype == boolean)) return {times(top, in[1].top), common};
+  if (op == op::mul || (op == op::bit_and && dtype == boolean))
+    return {times(top, in[1].top), common};
   const Dim a = top * in[1].bottom;
   const Dim b = in[1].top * bottom;
-  if (op == "add") return {a + b, common};
-  if (op == "sub") return {a - b, common};
-  if (op == "minimum") return {min_dim(a, b), common};
-  if (op == "maximum") return {max_dim(a, b), common};
-  if (op == "div") return b.is_static() && b.size() > 0 ? Fraction{a, b.size()} : Fraction{};
-  if (op == "floor_div") return {a / b};
-  if (op == "mod") return {a - a / b * b, common};
-  if (op == "less") return {is_positive(b - a)};
-  if (op == "less_equal") return {1 - is_positive(a - b)};
-  if (op == "equal") return {1 - is_nonzero(a - b)};
-  if (op == "not_equal" || (op == "xor" && dtype == boolean)) return {is_nonzero(a - b)};
-  return op == "or" && dtype == boolean ? Fraction{max_dim(a, b)} : Fraction{};
+  if (op == op::add) return {a + b, common};
+  if (op == op::sub) return {a - b, common};
+  if (op == op::minimum) return {min_dim(a, b), common};
+  if (op == op::maximum) return {max_dim(a, b), common};
+  if (op == op::div) return b.is_static() && b.size() > 0 ? Fraction{a, b.size()} : Fraction{};
+  if (op == op::floor_div) return {a / b};
+  if (op == op::mod) return {a - a / b * b, common};
+  if (op == op::less) return {is_positive(b - a)};
+  if (op == op::less_equal) return {1 - is_positive(a - b)};
+  if (op == op::equal) return {1 - is_nonzero(a - b)};
+  if (op == op::not_equal || (op == op::bit_xor && dtype == boolean)) return {is_nonzero(a - b)};
+  return op == op::bit_or && dtype == boolean ? Fraction{max_dim(a, b)} : Fraction{};
 }
 
-const Knowledge::Elements& Knowledge::operand(const ir::Node& node, std::size_t index) const {
+const PartialEvaluator::Elements& PartialEvaluator::operand(const ir::Node& node,
+                                                            std::size_t index) const {
   const std::optional<Elements>& found = known_.at(node.inputs[index]);
   if (!found) fail("it is not known");
   return *found;
 }
 
 /// An elementwise op, or a reduction of all elements.
-std::optional<Knowledge::Elements> Knowledge::mapped(const ir::Node& node) const {
+std::optional<PartialEvaluator::Elements> PartialEvaluator::mapped(const ir::Node& node) const {
   const Type& type = graph_.type(node.outputs[0]);
   const Sizes sizes = to_sizes(type.shape);
   if (node.op->kind != ir::OpKind::elementwise) {
-    const std::map<std::string_view, std::string_view> folds{
-        {"sum", "add"}, {"prod", "mul"}, {"min", "minimum"}, {"max", "maximum"}};
-    if (!folds.contains(node.op->name) || sizes.count() != 1 || operand(node, 0).empty())
+    const std::map<ir::OpId, ir::OpId> folds{
+        {op::sum, op::add}, {op::prod, op::mul}, {op::min, op::minimum}, {op::max, op::maximum}};
+    if (!folds.contains(node.op->id) || sizes.count() != 1 || operand(node, 0).empty())
       return std::nullopt;
     const Elements& all = operand(node, 0);
     const auto combine = [&](const Fraction& a, const Fraction& b) {
-      return compute(folds.at(node.op->name), {a, b}, type.dtype);
+      return compute(folds.at(node.op->id), {a, b}, type.dtype);
     };
     return Elements{std::accumulate(all.begin() + 1, all.end(), all[0], combine)};
   }
@@ -112,17 +115,17 @@ std::optional<Knowledge::Elements> Knowledge::mapped(const ir::Node& node) const
   for_each_position(sizes, strides, [&](const auto& at) {
     Elements in;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) in.push_back(operand(node, i)[at[i]]);
-    result.push_back(compute(node.op->name, in, type.dtype));
+    result.push_back(compute(node.op->id, in, type.dtype));
   });
   return result;
 }
 
 /// An op that only moves elements is run on their numbers.
-std::optional<Knowledge::Elements> Knowledge::moved(const ir::Node& node) const {
+std::optional<PartialEvaluator::Elements> PartialEvaluator::moved(const ir::Node& node) const {
   const bool has_indices =
-      node.is("gather") || node.is("take_along_axis") ||
-      (node.is("scatter") && node.attributes.get<std::string>("combine") == "replace");
-  if (!has_indices && !node.is("concat") && !node.op->view) return std::nullopt;
+      node.is(op::gather, op::take_along_axis) ||
+      (node.is(op::scatter) && node.get<attr::Scatter>().combine == Combine::replace);
+  if (!has_indices && !node.is(op::concat) && !node.op->view) return std::nullopt;
   Elements all;
   std::vector<Tensor> tensors;
   std::vector<View> views;
@@ -138,9 +141,7 @@ std::optional<Knowledge::Elements> Knowledge::moved(const ir::Node& node) const 
   const Tensor picks = uninitialised(i64, to_sizes(graph_.type(node.outputs[0]).shape));
   View out = view_of(picks);
   if (node.op->view) {
-    if (const Shape* range = std::get_if<Shape>(node.attributes.find("range"));
-        range != nullptr && !is_static(*range))
-      return std::nullopt;
+    if (node.is(op::slice) && !is_static(node.get<attr::Slice>().range)) return std::nullopt;
     const Layout layout =
         node.op->view(row_major(views[0].sizes), out.sizes, node.attributes).value_or(Layout());
     copy_elements({address(views[0], layout.offset), i64, layout.sizes, layout.strides}, out);
@@ -155,7 +156,7 @@ std::optional<Knowledge::Elements> Knowledge::moved(const ir::Node& node) const 
   return result;
 }
 
-std::optional<Knowledge::Elements> Knowledge::evaluate(const ir::Node& node) const {
+std::optional<PartialEvaluator::Elements> PartialEvaluator::evaluate(const ir::Node& node) const {
   if (const Tensor* tensor = graph_.constant(node.outputs[0])) {
     Elements result;
     for (const std::int64_t number : tensor->to_vector<std::int64_t>()) result.push_back({number});
@@ -171,26 +172,25 @@ std::optional<Knowledge::Elements> Knowledge::evaluate(const ir::Node& node) con
     }
     return result;
   }
-  if (node.is("dim")) return Elements{{node.attributes.get<Shape>("shape")[0]}};
-  if (node.is("size")) {
+  if (node.is(op::dim)) return Elements{{node.get<attr::ResultShape>().shape[0]}};
+  if (node.is(op::size)) {
     Dim count = 1;
-    for (const std::int64_t axis : node.attributes.get<Ints>("axes"))
+    for (const std::int64_t axis : node.get<attr::Axes>().axes)
       count = count * graph_.type(node.inputs[0]).shape[axis];
     return Elements{{count}};
   }
-  if (node.is("iota")) {
+  if (node.is(op::iota)) {
     Elements result(element_count(graph_.type(node.outputs[0]).shape).size());
     for (std::size_t i = 0; i < result.size(); ++i) result[i].top = i;
     return result;
   }
   if (node.inputs.empty()) return std::nullopt;
-  if (node.is("flatten") || node.is("unflatten") || node.is("squeeze") || node.is("unsqueeze"))
-    return operand(node, 0);
+  if (node.is(op::flatten, op::unflatten, op::squeeze, op::unsqueeze)) return operand(node, 0);
   std::optional<Elements> result = moved(node);
   return result ? result : mapped(node);
 }
 
-const std::optional<Knowledge::Elements>& Knowledge::elements(ValueId id) {
+const std::optional<PartialEvaluator::Elements>& PartialEvaluator::elements(ValueId id) {
   for (std::vector open{id}; !open.empty();) {
     const ValueId next = open.back();
     const ir::Node* node = is_small(graph_.type(next)) ? graph_.producer(next) : nullptr;
@@ -210,7 +210,7 @@ const std::optional<Knowledge::Elements>& Knowledge::elements(ValueId id) {
   return known_.at(id);
 }
 
-std::optional<Shape> Knowledge::formulas(const Value& value) {
+std::optional<Shape> PartialEvaluator::formulas(const Value& value) {
   const std::optional<Elements>& found = elements(graph_.id(value));
   if (!found) return std::nullopt;
   Shape dims;

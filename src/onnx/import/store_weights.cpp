@@ -5,12 +5,13 @@
 #include "base/fail.hpp"
 #include "base/storage.hpp"
 #include "gradcut/onnx.hpp"
+#include "ir/graph.hpp"
+#include "ir/match.hpp"
 #include "onnx/import/weights.hpp"
-#include "onnx/weights/merged_weights.hpp"
 #include "onnx/model/roles.hpp"
 #include "onnx/model/tensors.hpp"
 #include "onnx/model/walk.hpp"
-#include "ir/graph.hpp"
+#include "onnx/weights/merged_weights.hpp"
 
 namespace gradcut::onnx {
 namespace {
@@ -22,8 +23,8 @@ Tensor weight_named(const ir::Graph& graph, const std::string& name) {
   std::vector<const ir::Node*> views;
   for (const ir::Node* view = graph.producer(id); view != nullptr; view = graph.producer(id)) {
     const bool is_transpose =
-        view->is("permute") && view->attributes.get<Ints>("order") == Ints{1, 0};
-    if (!is_transpose && !view->is("reshape") && !view->is("identity")) return {};
+        view->is(op::permute) && view->get<attr::Permute>().order == Ints{1, 0};
+    if (!is_transpose && !view->is(op::reshape, op::identity)) return {};
     views.push_back(view);
     id = view->inputs[0];
   }
@@ -33,8 +34,8 @@ Tensor weight_named(const ir::Graph& graph, const std::string& name) {
   Tensor weight = source.tensor;
   for (; !views.empty(); views.pop_back()) {
     const ir::Node& view = *views.back();
-    weight = view.is("permute") ? weight.transpose()
-                                : weight.reshape(to_sizes(graph.type(view.outputs[0]).shape));
+    weight = view.is(op::permute) ? weight.transpose()
+                                  : weight.reshape(to_sizes(graph.type(view.outputs[0]).shape));
   }
   return weight;
 }
@@ -116,8 +117,7 @@ void store_weights(const Program& program, Model& model) {
     const Tensor weight = weight_named(graph, name);
     has_any |= weight.defined();
     // One that was untied but not trained is a constant, which may have been folded away.
-    const bool follows_source =
-        id != ir::none && graph.producer(id) != nullptr && graph.producer(id)->is("identity");
+    const bool follows_source = id != ir::none && ir::made_by(graph, id, op::identity) != nullptr;
     const Tensor next = stored[name] =
         weight.defined() ? fitted(weight, old, name) : (follows_source ? source : old);
     if (!identical(next, source)) add_initialiser(edited, name, next);

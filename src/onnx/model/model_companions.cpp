@@ -1,8 +1,8 @@
 // The files that belong to a model, in the format that the end of its path tells.
-#include "gradcut/detail/files.hpp"
 #include "formats/files/files.hpp"
-#include "onnx/model/model_files.hpp"
 #include "formats/program_format.hpp"
+#include "gradcut/detail/files.hpp"
+#include "onnx/model/model_files.hpp"
 
 namespace gradcut {
 namespace {

@@ -9,9 +9,9 @@
 
 #include "base/arithmetic.hpp"
 #include "base/storage.hpp"
+#include "formats/files/files.hpp"
 #include "gradcut/detail/files.hpp"
 #include "gradcut/onnx/make.hpp"
-#include "formats/files/files.hpp"
 #include "onnx/model/tensors.hpp"
 #include "onnx/model/walk.hpp"
 #include "onnx/model/wire.hpp"

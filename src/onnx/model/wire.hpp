@@ -1,8 +1,8 @@
 // The protobuf encoding of ONNX's messages.
 #pragma once
 
-#include "gradcut/onnx/model.hpp"
 #include "formats/files/files.hpp"
+#include "gradcut/onnx/model.hpp"
 
 namespace gradcut::onnx {
 

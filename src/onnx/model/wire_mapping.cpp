@@ -22,7 +22,8 @@ constexpr std::size_t least_hole = 64 << 10;
 
 class CopyWithHoles {
  public:
-  explicit CopyWithHoles(const formats::InputFile& file) : file_(file), memory_(reserve(file.size())) {
+  explicit CopyWithHoles(const formats::InputFile& file)
+      : file_(file), memory_(reserve(file.size())) {
     try {
       scan(0, file.size(), fields_to_data);
     } catch (const protozero::exception&) {

@@ -1,6 +1,6 @@
 // CUDA graphs. Each test runs the same calls on the CPU.
 
-#include "backend/cuda/gpu.hpp"
+#include "backend/cuda/on_gpu.hpp"
 
 namespace {
 

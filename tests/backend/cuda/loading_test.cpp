@@ -4,7 +4,7 @@
 
 #include "backend/cuda/compiler.hpp"
 #include "backend/cuda/disk_cache.hpp"
-#include "backend/cuda/gpu.hpp"
+#include "backend/cuda/on_gpu.hpp"
 #include "support/programs.hpp"
 
 namespace {

@@ -1,6 +1,6 @@
 // Tensors, streams and devices.
 
-#include "backend/cuda/gpu.hpp"
+#include "backend/cuda/on_gpu.hpp"
 
 namespace {
 

@@ -1,17 +1,14 @@
 subdir('stand_in')
 
-foreach name : ['compile', 'graphs', 'loading', 'memory', 'table']
-  test_programs += {
-    'cuda/' + name: executable(
-      'cuda_' + name,
-      name + '_test.cpp',
-      include_directories: test_include,
-      dependencies: test_deps + [cuda_dep],
-      link_with: [support, test_main, workloads],
-      override_options: quick_build,
-    ),
-  }
-endforeach
+cuda_tests = executable(
+  'cuda_tests',
+  files('compile_test.cpp', 'graphs_test.cpp', 'loading_test.cpp', 'memory_test.cpp', 'table_test.cpp'),
+  include_directories: test_include,
+  dependencies: test_deps + [cuda_dep],
+  link_with: [support, test_main, workloads],
+  override_options: quick_build,
+)
+test_programs += {'cuda': cuda_tests}
 
 cuda_libraries = cuda_home / (cuda_home == '/usr' ? get_option('libdir') : 'lib64')
 cuda_env = test_env + {
@@ -27,23 +24,26 @@ stand_ins = [stand_in_driver, stand_in_nvrtc, stand_in_cublas]
 on_any_gpu = []
 foreach line : fs.read('on_any_gpu.txt').strip().split('\n')
   if not line.startswith('#')
+    suite = line.split('/')[0]
     test(
       line.replace('/', ' '),
-      test_programs[line],
+      test_programs[suite],
+      args: '--source-file=*/@0@_test.cpp'.format(line),
       suite: 'cuda',
       env: stand_in_env + {'GRADCUT_DEVICE': 'cuda'},
       depends: stand_ins,
       priority: line == 'cuda/table' ? 1 : 0,
       timeout: 1800,
     )
-    on_any_gpu += test_programs[line]
+    on_any_gpu += test_programs[suite]
   endif
 endforeach
 alias_target('gpu_tests', on_any_gpu, gradcut_tool)
 
 test(
   'loading',
-  test_programs['cuda/loading'],
+  cuda_tests,
+  args: '--source-file=*/loading_test.cpp',
   suite: 'cuda',
   env: stand_in_env,
   depends: stand_ins + [gradcut_tool],
@@ -52,7 +52,8 @@ test(
 foreach architecture : ['80', '90']
   test(
     'compile for sm_' + architecture,
-    test_programs['cuda/compile'],
+    cuda_tests,
+    args: '--source-file=*/compile_test.cpp',
     suite: 'cuda',
     env: cuda_env + {
       'LD_LIBRARY_PATH': stand_in_device_path,

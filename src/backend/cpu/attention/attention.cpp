@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/simd/gemm.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/attention.hpp"
+#include "backend/cpu/simd/gemm.hpp"
 #include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
 
@@ -18,21 +18,21 @@ namespace {
 
 using Index = std::int64_t;
 
-Matrix transposed(const Matrix& matrix) {
+Matrix<float> transposed(const Matrix<float>& matrix) {
   return {matrix.data, matrix.column_stride, matrix.row_stride};
 }
-Matrix from_row(const Matrix& matrix, Index row) {
+Matrix<float> from_row(const Matrix<float>& matrix, Index row) {
   return {matrix.at(row, 0), matrix.row_stride, matrix.column_stride};
 }
 
 class AttentionKernel final : public Kernel {
  public:
   AttentionKernel(const StepView& step, const Machine& machine)
-      : gemm_(gemm_kernels(machine.isa)),
-        kernels_(score_kernels(machine.isa)),
+      : gemm_(gemm_kernels<float>(machine.isa)),
+        kernels_(score_kernels<float>(machine.isa)),
         flushes_(machine.paths.flush_subnormals),
-        is_gradient_(step.node().is("attention_gradient")),
-        form_(step.node().attributes, is_gradient_),
+        is_gradient_(step.node().is(op::attention_gradient)),
+        form_(step.node().get<attr::Attention>(), is_gradient_),
         outputs_(step.input_count()),
         heads_(step.operand(0).layout.sizes[2]),
         queries_(step.operand(0).layout.sizes[1]),
@@ -41,14 +41,14 @@ class AttentionKernel final : public Kernel {
         value_width_(step.operand(2).layout.sizes[3]),
         stride_(round_up(keys_, gemm_.tile_columns) + 16) {
     const Index batch = step.operand(0).layout.sizes[0];
-    division = by_leading_dims(step, batch);
+    partition = by_leading_dims(step, batch);
     for (std::size_t i = 0; i < step.operand_count(); ++i) {
       const Layout& layout = step.operand(i).layout;
       const bool is_mask = i >= form_.first_mask && i < outputs_;
       strides_.push_back(is_mask ? broadcast_strides(layout.sizes, layout.strides,
                                                      {batch, heads_, queries_, keys_})
                                  : layout.strides);
-      if (layout.sizes[0] != batch) division.parts[i] = 1;
+      if (layout.sizes[0] != batch) partition.parts[i] = 1;
     }
     // Short blocks follow a mask more closely, and long ones make longer sums.
     const auto fitting = static_cast<Index>(machine.l2_bytes / 4 / sizeof(float)) / stride_;
@@ -70,7 +70,7 @@ class AttentionKernel final : public Kernel {
   }
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
-    const Share share(division.units * heads_ * pieces_, tasks[0], task);
+    const WorkRange share(partition.units * heads_ * pieces_, tasks[0], task);
     for (Index unit = share.begin; unit < share.end; ++unit)
       run_head(launch, unit / pieces_, unit % pieces_, pieces_);
   }
@@ -104,7 +104,7 @@ class AttentionKernel final : public Kernel {
     Index count;
   };
 
-  Matrix matrix(const Head& head, std::size_t operand) const {
+  Matrix<float> matrix(const Head& head, std::size_t operand) const {
     const Sizes& strides = strides_[operand];
     return {static_cast<const float*>(head.operands[operand]) + head.item * strides[0] +
                 head.number * strides[2],
@@ -145,8 +145,8 @@ class AttentionKernel final : public Kernel {
   }
 
   /// The block's rows of `a` times the transposed keys or values.
-  void against_keys(const Head& head, const Block& block, const Matrix& a, const float* panels,
-                    Index depth, float* to) const {
+  void against_keys(const Head& head, const Block& block, const Matrix<float>& a,
+                    const float* panels, Index depth, float* to) const {
     gemm_.multiply({from_row(a, block.row),
                     {panels + block.first * depth, gemm_.tile_columns, 1},
                     to,
@@ -162,7 +162,7 @@ class AttentionKernel final : public Kernel {
 
   /// A block of scores times the values or keys, into the block's rows of an output.
   void mix(const Head& head, const Block& block, const float* scores, const float* panels,
-           Index columns, const Matrix& out) const {
+           Index columns, const Matrix<float>& out) const {
     gemm_.multiply({{scores, stride_, 1},
                     {panels + block.first * gemm_.tile_columns, gemm_.tile_columns, 1},
                     const_cast<float*>(out.at(block.row, 0)),
@@ -178,8 +178,8 @@ class AttentionKernel final : public Kernel {
 
   /// Adds a transposed block of scores times the block's rows of `b` to the keys' rows of an
   /// output.
-  void add_to_keys(const Head& head, const Block& block, const float* scores, const Matrix& b,
-                   Index columns, const Matrix& out) const {
+  void add_to_keys(const Head& head, const Block& block, const float* scores,
+                   const Matrix<float>& b, Index columns, const Matrix<float>& out) const {
     gemm_.multiply({{scores, 1, stride_},
                     from_row(b, block.row),
                     const_cast<float*>(out.at(block.first, 0)),
@@ -211,7 +211,7 @@ class AttentionKernel final : public Kernel {
       gemm_.pack(transposed(matrix(head, 2)), value_width_, keys_, head.values);
       gemm_.pack(matrix(head, 1), keys_, width_, head.plain_keys);
       for (const auto& [output, columns] : {std::pair(1, width_), std::pair(2, value_width_)}) {
-        const Matrix sums = matrix(head, outputs_ + output);
+        const Matrix<float> sums = matrix(head, outputs_ + output);
         for (Index key = 0; key < keys_; ++key)
           std::fill_n(const_cast<float*>(sums.at(key, 0)), columns, 0.0F);
       }
@@ -227,13 +227,13 @@ class AttentionKernel final : public Kernel {
     if (is_gradient_)
       against_keys(head, block, matrix(head, 3), head.values, value_width_, head.gradients);
     for (Index r = 0; r < block.rows; ++r) {
-      const ScoreRow row{block.count,
-                         static_cast<float>(form_.scale),
-                         mask_at<std::uint8_t>(head, form_.keep, block.row + r, block.first),
-                         static_cast<float>(form_.fill),
-                         mask_at<float>(head, form_.bias, block.row + r, block.first),
-                         mask_at<float>(head, form_.factor, block.row + r, block.first),
-                         form_.clears_nans};
+      const ScoreRow<float> row{block.count,
+                                static_cast<float>(form_.scale),
+                                mask_at<std::uint8_t>(head, form_.keep, block.row + r, block.first),
+                                static_cast<float>(form_.fill),
+                                mask_at<float>(head, form_.bias, block.row + r, block.first),
+                                mask_at<float>(head, form_.factor, block.row + r, block.first),
+                                form_.clears_nans};
       if (is_gradient_) {
         kernels_.backward(row, head.scores + r * stride_, head.gradients + r * stride_);
       } else {
@@ -250,8 +250,8 @@ class AttentionKernel final : public Kernel {
                 matrix(head, outputs_ + 2));
   }
 
-  const GemmKernels& gemm_;
-  const ScoreKernels& kernels_;
+  const GemmKernels<float>& gemm_;
+  const ScoreKernels<float>& kernels_;
   bool flushes_;
   bool is_gradient_;
   ops::AttentionForm form_;

@@ -3,8 +3,8 @@
 // task takes each sum through its whole depth.
 
 #include "backend/cpu/conv/conv_problem.hpp"
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
@@ -18,15 +18,15 @@ class DepthwiseKernel final : public Kernel {
  public:
   DepthwiseKernel(ConvProblem problem, const StepView& step, const Machine& machine)
       : problem_(std::move(problem)),
-        kernels_(row_kernels(machine.isa)),
+        kernels_(row_kernels<float>(machine.isa)),
         flushes_(machine.paths.flush_subnormals) {
     nanoseconds = problem_.products * (0.1 + 3 / static_cast<double>(problem_.groups));
     workspace_bytes = problem_.tap_offsets.size() * problem_.groups * sizeof(float);
-    scratch_bytes = problem_.tap_offsets.size() * sizeof(RunPair);
+    scratch_bytes = problem_.tap_offsets.size() * sizeof(RunPair<float>);
     tasks[1] = machine.tasks_for(nanoseconds);
     packing = {1, false};
-    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
-    division.has_setup = true;
+    partition = by_leading_dims(step, problem_.scans[0].images, {1});
+    partition.has_setup = true;
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
@@ -40,39 +40,39 @@ class DepthwiseKernel final : public Kernel {
       }
       return;
     }
-    for (const Sweep& sweep : problem_.sweeps) {
-      const Share share(sweep.rows(), tasks[1], task);
-      run_rows(launch, sweep, share.begin, share.end);
+    for (const WindowScan& scan : problem_.scans) {
+      const WorkRange share(scan.rows(), tasks[1], task);
+      run_rows(launch, scan, share.begin, share.end);
     }
   }
 
   void run_units(const Launch& launch, Index begin, Index end) const override {
-    for (const Sweep& sweep : problem_.sweeps)
-      run_rows(launch, sweep, begin * sweep.rows_in_image(), end * sweep.rows_in_image());
+    for (const WindowScan& scan : problem_.scans)
+      run_rows(launch, scan, begin * scan.rows_in_image(), end * scan.rows_in_image());
   }
 
  private:
-  void run_rows(const Launch& launch, const Sweep& sweep, Index begin, Index end) const {
+  void run_rows(const Launch& launch, const WindowScan& scan, Index begin, Index end) const {
     const FlushSubnormals flush(flushes_);
     const Index channels = problem_.groups;
     const auto* const weights = reinterpret_cast<const float*>(launch.workspace);
-    auto* const pairs = reinterpret_cast<RunPair*>(launch.scratch);
-    sweep.for_each_row(begin, end, [&](Index /*row*/, const Sweep::Place& place) {
+    auto* const pairs = reinterpret_cast<RunPair<float>*>(launch.scratch);
+    scan.for_each_row(begin, end, [&](Index /*row*/, const WindowScan::Place& place) {
       const float* const image =
-          static_cast<const float*>(launch.operands[0]) + sweep.first_position(place) * channels;
+          static_cast<const float*>(launch.operands[0]) + scan.first_position(place) * channels;
       std::size_t count = 0;
-      for (const Sweep::Tap& tap : sweep.taps) {
-        if (const Index position = sweep.source_position(place, tap); position >= 0)
+      for (const WindowScan::Tap& tap : scan.taps) {
+        if (const Index position = scan.source_position(place, tap); position >= 0)
           pairs[count++] = {image + position * channels, weights + tap.number * channels};
       }
       kernels_.sum_of_products(
           {pairs, count}, channels,
-          static_cast<float*>(launch.operands[2]) + sweep.target_position(place) * channels, false);
+          static_cast<float*>(launch.operands[2]) + scan.target_position(place) * channels, false);
     });
   }
 
   ConvProblem problem_;
-  const RowKernels& kernels_;
+  const RowKernels<float>& kernels_;
   bool flushes_;
 };
 
@@ -81,7 +81,7 @@ class ConvKernel final : public Kernel {
  public:
   ConvKernel(ConvProblem problem, const StepView& step, const Machine& machine)
       : problem_(std::move(problem)),
-        gemm_(gemm_kernels(machine.isa)),
+        gemm_(gemm_kernels<float>(machine.isa)),
         flushes_(machine.paths.flush_subnormals),
         channels_(problem_.source_pixel / problem_.groups),
         columns_(problem_.target_pixel / problem_.groups),
@@ -96,17 +96,17 @@ class ConvKernel final : public Kernel {
     block_rows_ = round_up(std::clamp<Index>(budget / depth_, 48, 192), gemm_.tile_rows);
     column_blocks_ = ceil_div(panels_ * gemm_.tile_columns * block_rows_, budget);
     Index row_blocks = 0;
-    for (const Sweep& sweep : problem_.sweeps)
-      row_blocks += ceil_div(sweep.rows(), block_rows_) * problem_.groups;
+    for (const WindowScan& scan : problem_.scans)
+      row_blocks += ceil_div(scan.rows(), block_rows_) * problem_.groups;
     column_blocks_ = std::min(
         panels_, std::max(column_blocks_, workers == 1 ? 1 : ceil_div(3 * workers, row_blocks)));
 
     Index floats = 0;
-    for (const Sweep& sweep : problem_.sweeps) {
+    for (const WindowScan& scan : problem_.scans) {
       parts_.push_back(
-          {cut_patches(sweep, problem_.source_pixel, channels_, depth_), floats, blocks_});
-      floats += problem_.groups * panels_ * panel_size(sweep);
-      blocks_ += ceil_div(sweep.rows(), block_rows_) * problem_.groups * column_blocks_;
+          {split_im2col(scan, problem_.source_pixel, channels_, depth_), floats, blocks_});
+      floats += problem_.groups * panels_ * panel_size(scan);
+      blocks_ += ceil_div(scan.rows(), block_rows_) * problem_.groups * column_blocks_;
     }
     workspace_bytes = floats * sizeof(float);
     widest_ = ceil_div(panels_, column_blocks_) * gemm_.tile_columns;
@@ -115,16 +115,16 @@ class ConvKernel final : public Kernel {
                     sizeof(float);
     tasks = {machine.tasks_for(static_cast<double>(floats), problem_.groups * panels_),
              static_cast<std::size_t>(workers == 1 ? 1 : std::min(blocks_, 8 * workers))};
-    looks_ahead_ = workspace_bytes > machine.l2_bytes / 2;
+    prefetches_ = workspace_bytes > machine.l2_bytes / 2;
     packing = {1, false};
-    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
-    division.has_setup = true;
-    division.least = division.best =
-        ceil_div(looks_ahead_ ? block_rows_ : 1, problem_.sweeps[0].rows_in_image());
+    partition = by_leading_dims(step, problem_.scans[0].images, {1});
+    partition.has_setup = true;
+    partition.least = partition.best =
+        ceil_div(prefetches_ ? block_rows_ : 1, problem_.scans[0].rows_in_image());
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
-    const Share share(phase == 0 ? problem_.groups * panels_ : blocks_, tasks[phase], task);
+    const WorkRange share(phase == 0 ? problem_.groups * panels_ : blocks_, tasks[phase], task);
     for (Index index = share.begin; index < share.end; ++index) {
       if (phase == 0) {
         pack(launch, index);
@@ -135,13 +135,13 @@ class ConvKernel final : public Kernel {
       const Index block = index - parts_[part].first_block;
       const Index row = block / columns_in_all() * block_rows_;
       run_block(launch, part, block % columns_in_all(), row,
-                std::min(block_rows_, problem_.sweeps[part].rows() - row));
+                std::min(block_rows_, problem_.scans[part].rows() - row));
     }
   }
 
   void run_units(const Launch& launch, Index begin, Index end) const override {
     for (std::size_t part = 0; part < parts_.size(); ++part) {
-      const Index in_image = problem_.sweeps[part].rows_in_image();
+      const Index in_image = problem_.scans[part].rows_in_image();
       const Index rows = (end - begin) * in_image;
       const Index step = round_up(ceil_div(rows, ceil_div(rows, block_rows_)), gemm_.tile_rows);
       for (Index done = 0; done < rows; done += step) {
@@ -152,17 +152,17 @@ class ConvKernel final : public Kernel {
   }
 
  private:
-  /// What goes with one sweep.
+  /// What goes with one scan.
   struct Part {
-    std::vector<Patches> patches;
+    std::vector<Im2col> patches;
     Index first_weight;
     Index first_block;
   };
 
   /// The blocks of columns of all groups.
   Index columns_in_all() const { return problem_.groups * column_blocks_; }
-  Index panel_size(const Sweep& sweep) const {
-    return std::ssize(sweep.taps) * channels_ * gemm_.tile_columns;
+  Index panel_size(const WindowScan& scan) const {
+    return std::ssize(scan.taps) * channels_ * gemm_.tile_columns;
   }
   /// The scratch holds the matrix product's own, then the patches, then a block of the product.
   Index patches_offset() const {
@@ -172,7 +172,7 @@ class ConvKernel final : public Kernel {
 
   float* panel(const Launch& launch, std::size_t part, Index number) const {
     return reinterpret_cast<float*>(launch.workspace) + parts_[part].first_weight +
-           number * panel_size(problem_.sweeps[part]);
+           number * panel_size(problem_.scans[part]);
   }
 
   /// Channel by channel, which reads PyTorch's layout in order.
@@ -184,7 +184,7 @@ class ConvKernel final : public Kernel {
                                  first * problem_.target_stride;
     if (problem_.tap_offsets.size() == 1) {
       for (std::size_t part = 0; part < parts_.size(); ++part) {
-        if (problem_.sweeps[part].taps.empty()) continue;
+        if (problem_.scans[part].taps.empty()) continue;
         gemm_.pack({weights, problem_.source_stride, problem_.target_stride}, channels_, columns,
                    panel(launch, part, number));
       }
@@ -195,9 +195,9 @@ class ConvKernel final : public Kernel {
     for (Index channel = 0; channel < channels_; ++channel) {
       problem_.pack_taps(gemm_, weights + channel * problem_.source_stride, columns, taps);
       for (std::size_t part = 0; part < parts_.size(); ++part) {
-        if (problem_.sweeps[part].taps.empty()) continue;
+        if (problem_.scans[part].taps.empty()) continue;
         float* to = panel(launch, part, number) + channel * width;
-        for (const Sweep::Tap& tap : problem_.sweeps[part].taps) {
+        for (const WindowScan::Tap& tap : problem_.scans[part].taps) {
           std::copy_n(taps + tap.number * width, width, to);
           to += channels_ * width;
         }
@@ -207,23 +207,23 @@ class ConvKernel final : public Kernel {
 
   void run_block(const Launch& launch, std::size_t part, Index block, Index row, Index rows) const {
     const FlushSubnormals flush(flushes_);
-    const Sweep& sweep = problem_.sweeps[part];
-    const Share panels(panels_, column_blocks_, block % column_blocks_);
+    const WindowScan& scan = problem_.scans[part];
+    const WorkRange panels(panels_, column_blocks_, block % column_blocks_);
     const Index group = block / column_blocks_;
     const Index column = panels.begin * gemm_.tile_columns;
     const Index columns = std::min(panels.end * gemm_.tile_columns, columns_) - column;
     auto* const scratch = reinterpret_cast<float*>(launch.scratch);
     float* const target = static_cast<float*>(launch.operands[2]) + group * columns_ + column;
-    // The places of one sweep among several are not evenly spaced in the target.
-    const bool is_direct = parts_.size() == 1 && !sweep.taps.empty();
+    // The places of one scan among several are not evenly spaced in the target.
+    const bool is_direct = parts_.size() == 1 && !scan.taps.empty();
     float* const product =
         is_direct ? target + row * problem_.target_pixel : scratch + product_offset();
     const Index stride = is_direct ? problem_.target_pixel : widest_;
 
-    if (sweep.taps.empty()) std::fill_n(product, rows * stride, 0.0F);
-    for (const Patches& patches : parts_[part].patches) {
+    if (scan.taps.empty()) std::fill_n(product, rows * stride, 0.0F);
+    for (const Im2col& patches : parts_[part].patches) {
       const Index depth = patches.columns();
-      patches.gather(sweep, static_cast<const float*>(launch.operands[0]) + group * channels_, row,
+      patches.gather(scan, static_cast<const float*>(launch.operands[0]) + group * channels_, row,
                      rows, scratch + patches_offset());
       const float* const weights = panel(launch, part, group * panels_ + panels.begin) +
                                    patches.first_column() * gemm_.tile_columns;
@@ -238,21 +238,21 @@ class ConvKernel final : public Kernel {
                       depth,
                       scratch,
                       patches.first_column() > 0,
-                      panel_size(sweep),
-                      looks_ahead_,
+                      panel_size(scan),
+                      prefetches_,
                       is_last ? nullptr : weights + depth * gemm_.tile_columns});
     }
     if (is_direct) return;
-    sweep.for_each_row(row, row + rows, [&](Index at, const Sweep::Place& place) {
+    scan.for_each_row(row, row + rows, [&](Index at, const WindowScan::Place& place) {
       std::copy_n(product + (at - row) * stride, columns,
-                  target + sweep.target_position(place) * problem_.target_pixel);
+                  target + scan.target_position(place) * problem_.target_pixel);
     });
   }
 
   ConvProblem problem_;
-  const GemmKernels& gemm_;
+  const GemmKernels<float>& gemm_;
   bool flushes_;
-  bool looks_ahead_ = false;
+  bool prefetches_ = false;
   /// Of one group: the source's channels, and the target's, also in panels.
   Index channels_;
   Index columns_;
@@ -270,7 +270,7 @@ class ConvKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_conv(const StepView& step, const Machine& machine) {
   if (step.output().layout.sizes.count() == 0) return nullptr;
-  if (is_mostly_padding(conv_geometry(step), !step.node().is("conv"))) return nullptr;
+  if (is_mostly_padding(conv_geometry(step), !step.node().is(op::conv))) return nullptr;
   if (std::unique_ptr<Kernel> winograd = make_winograd(step, machine)) return winograd;
   ConvProblem problem(step);
   if (problem.is_depthwise())

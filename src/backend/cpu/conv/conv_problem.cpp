@@ -3,7 +3,7 @@
 namespace gradcut::backend::cpu {
 
 ops::Geometry conv_geometry(const StepView& step) {
-  const bool is_forward = step.node().is("conv");
+  const bool is_forward = step.node().is(op::conv);
   return {step.node().attributes, step.operand(is_forward ? 0 : 2).layout.sizes,
           step.operand(is_forward ? 2 : 0).layout.sizes, step.operand(1).layout.sizes};
 }
@@ -11,12 +11,12 @@ ops::Geometry conv_geometry(const StepView& step) {
 ConvProblem::ConvProblem(const StepView& step)
     : source_pixel(step.operand(0).layout.sizes.back()),
       target_pixel(step.output().layout.sizes.back()) {
-  const bool is_forward = step.node().is("conv");
+  const bool is_forward = step.node().is(op::conv);
   const Sizes& image = step.operand(is_forward ? 0 : 2).layout.sizes;
   const Layout& weights = step.operand(1).layout;
   const ops::Geometry geometry = conv_geometry(step);
-  sweeps = is_forward ? std::vector{forward_sweep(geometry, image[0])}
-                      : backward_sweeps(geometry, image[0]);
+  scans = is_forward ? std::vector{forward_scan(geometry, image[0])}
+                     : backward_scans(geometry, image[0]);
   groups = image.back() / weights.sizes[geometry.dims];
   source_stride = weights.strides[geometry.dims];
   target_stride = weights.strides.back();
@@ -28,11 +28,11 @@ ConvProblem::ConvProblem(const StepView& step)
     are_taps_dense &= tap_offsets.back() == tap;
   }
   const auto per_tap = source_pixel / groups * target_pixel;
-  for (const Sweep& sweep : sweeps)
-    products += static_cast<double>(sweep.rows() * std::ssize(sweep.taps) * per_tap);
+  for (const WindowScan& scan : scans)
+    products += static_cast<double>(scan.rows() * std::ssize(scan.taps) * per_tap);
 }
 
-void ConvProblem::pack_taps(const GemmKernels& gemm, const float* first, Index columns,
+void ConvProblem::pack_taps(const GemmKernels<float>& gemm, const float* first, Index columns,
                             float* panel) const {
   if (are_taps_dense) {
     gemm.pack({first, 1, target_stride}, std::ssize(tap_offsets), columns, panel);

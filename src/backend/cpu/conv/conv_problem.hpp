@@ -18,9 +18,10 @@ struct ConvProblem {
   bool is_depthwise() const { return source_pixel == groups && target_pixel == groups; }
   /// Writes a panel with a row for each tap, from the weights of one channel of the source and some
   /// of the target.
-  void pack_taps(const GemmKernels& gemm, const float* first, Index columns, float* panel) const;
+  void pack_taps(const GemmKernels<float>& gemm, const float* first, Index columns,
+                 float* panel) const;
 
-  std::vector<Sweep> sweeps;
+  std::vector<WindowScan> scans;
   Index source_pixel;
   Index target_pixel;
   Index groups;

@@ -1,8 +1,8 @@
 // The gradient of a convolution's weights: the transposed patches times the seed.
 
-#include "backend/cpu/kernels.hpp"
-#include "backend/cpu/conv/partial_sums.hpp"
 #include "backend/cpu/conv/im2col.hpp"
+#include "backend/cpu/conv/partial_sums.hpp"
+#include "backend/cpu/kernels.hpp"
 #include "backend/cpu/simd/gemm.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
@@ -16,28 +16,28 @@ class ConvWeightsKernel final : public PartialSumsKernel {
  public:
   ConvWeightsKernel(const ops::Geometry& geometry, const StepView& step, const Machine& machine)
       : PartialSumsKernel(step, machine),
-        gemm_(gemm_kernels(machine.isa)),
-        rows_(row_kernels(machine.isa)),
-        sweep_(forward_sweep(geometry, step.operand(0).layout.sizes[0])),
+        gemm_(gemm_kernels<float>(machine.isa)),
+        rows_(row_kernels<float>(machine.isa)),
+        scan_(forward_scan(geometry, step.operand(0).layout.sizes[0])),
         pixel_(step.operand(0).layout.sizes.back()),
         outputs_(step.output().layout.sizes.back()),
         weights_(step.output().layout.sizes.count()),
-        channels_(weights_ / outputs_ / std::ssize(sweep_.taps)),
+        channels_(weights_ / outputs_ / std::ssize(scan_.taps)),
         groups_(pixel_ / channels_),
         is_depthwise_(channels_ == 1 && outputs_ == groups_) {
     Index blocks = 1;
     if (!is_depthwise_) {
-      patches_ = cut_patches(sweep_, pixel_, channels_, side);
+      patches_ = split_im2col(scan_, pixel_, channels_, side);
       column_blocks_ = ceil_div(outputs_ / groups_, side);
       blocks = groups_ * std::ssize(patches_) * column_blocks_;
     }
     nanoseconds =
-        static_cast<double>(sweep_.rows() * weights_) *
+        static_cast<double>(scan_.rows() * weights_) *
         (is_depthwise_ ? 0.15
                        : 0.2 / static_cast<double>(gemm_.lanes) +
                              0.3 * static_cast<double>(groups_) / static_cast<double>(outputs_));
     scratch_bytes = 3 * side * run_length * sizeof(float);
-    divide(step, machine, blocks, sweep_.rows_in_image(), 4 * run_length);
+    divide(step, machine, blocks, scan_.rows_in_image(), 4 * run_length);
   }
 
  private:
@@ -53,7 +53,7 @@ class ConvWeightsKernel final : public PartialSumsKernel {
     bool accumulates;
   };
 
-  void sum_block(const Launch& launch, Index block, Share rows, float* totals) const override {
+  void sum_block(const Launch& launch, Index block, WorkRange rows, float* totals) const override {
     for (Index row = rows.begin; row < rows.end; row += run_length) {
       const Piece piece{row, std::min(run_length, rows.end - row), totals, row > rows.begin};
       if (is_depthwise_) {
@@ -66,12 +66,12 @@ class ConvWeightsKernel final : public PartialSumsKernel {
 
   void add_block(const Launch& launch, const Piece& piece, Index block) const {
     const Index column = block % column_blocks_ * side;
-    const Patches& patches = patches_[block / column_blocks_ % std::ssize(patches_)];
+    const Im2col& patches = patches_[block / column_blocks_ % std::ssize(patches_)];
     const Index group = block / column_blocks_ / std::ssize(patches_);
     const Index first_output = group * (outputs_ / groups_) + column;
     auto* const scratch = reinterpret_cast<float*>(launch.scratch);
     float* const gathered = scratch + 2 * side * run_length;
-    patches.gather(sweep_, static_cast<const float*>(launch.operands[0]) + group * channels_,
+    patches.gather(scan_, static_cast<const float*>(launch.operands[0]) + group * channels_,
                    piece.row, piece.rows, gathered);
     gemm_.multiply(
         {{gathered, 1, patches.columns()},
@@ -88,14 +88,14 @@ class ConvWeightsKernel final : public PartialSumsKernel {
   }
 
   void add_depthwise(const Launch& launch, const Piece& piece) const {
-    auto* const pairs = reinterpret_cast<RunPair*>(launch.scratch);
-    for (const Sweep::Tap& tap : sweep_.taps) {
+    auto* const pairs = reinterpret_cast<RunPair<float>*>(launch.scratch);
+    for (const WindowScan::Tap& tap : scan_.taps) {
       std::size_t count = 0;
-      sweep_.for_each_row(
-          piece.row, piece.row + piece.rows, [&](Index row, const Sweep::Place& place) {
-            if (const Index position = sweep_.source_position(place, tap); position >= 0) {
+      scan_.for_each_row(
+          piece.row, piece.row + piece.rows, [&](Index row, const WindowScan::Place& place) {
+            if (const Index position = scan_.source_position(place, tap); position >= 0) {
               pairs[count++] = {static_cast<const float*>(launch.operands[0]) +
-                                    (sweep_.first_position(place) + position) * pixel_,
+                                    (scan_.first_position(place) + position) * pixel_,
                                 static_cast<const float*>(launch.operands[1]) + row * pixel_};
             }
           });
@@ -104,16 +104,16 @@ class ConvWeightsKernel final : public PartialSumsKernel {
     }
   }
 
-  const GemmKernels& gemm_;
-  const RowKernels& rows_;
-  Sweep sweep_;
+  const GemmKernels<float>& gemm_;
+  const RowKernels<float>& rows_;
+  WindowScan scan_;
   Index pixel_;
   Index outputs_;
   Index weights_;
   Index channels_;
   Index groups_;
   bool is_depthwise_;
-  std::vector<Patches> patches_;
+  std::vector<Im2col> patches_;
   Index column_blocks_ = 1;
 };
 

@@ -42,7 +42,7 @@ inline void copy_runs(const float* from, Index from_step, Index length, Index co
 
 }  // namespace
 
-bool is_mostly_padding(const Geometry& geometry, bool sweeps_backward) {
+bool is_mostly_padding(const Geometry& geometry, bool is_backward) {
   // The plain kernels take up to about this many times as long for each product.
   constexpr double plain_cost = 1024;
   double waste = 1;
@@ -55,43 +55,45 @@ bool is_mostly_padding(const Geometry& geometry, bool sweeps_backward) {
     // A place has only so many taps inside the image, and a tap is inside at only so many places.
     const double useful = std::min({places * taps, places * steps_across(geometry.dilation[d]),
                                     taps * steps_across(geometry.stride[d])});
-    const double swept = (sweeps_backward ? steps_across(geometry.stride[d]) : places) * taps;
+    const double swept = (is_backward ? steps_across(geometry.stride[d]) : places) * taps;
     waste *= swept / std::max(useful, 1.0);
   }
   return waste > plain_cost;
 }
 
-Sweep forward_sweep(const Geometry& geometry, Index images) {
-  Sweep sweep{images, geometry.places, geometry.lengths, geometry.stride, geometry.places};
+WindowScan forward_scan(const Geometry& geometry, Index images) {
+  WindowScan scan{images, geometry.places, geometry.lengths, geometry.stride, geometry.places};
   // With padding, a pool's window can be far larger than any tensor. Backward has three tables.
-  require_memory(checked_mul<std::size_t>(Geometry::count(geometry.taps), 3 * sizeof(Sweep::Tap)));
-  sweep.taps.reserve(Geometry::count(geometry.taps));
+  require_memory(
+      checked_mul<std::size_t>(Geometry::count(geometry.taps), 3 * sizeof(WindowScan::Tap)));
+  scan.taps.reserve(Geometry::count(geometry.taps));
   for (Index number = 0; number < Geometry::count(geometry.taps); ++number) {
     Geometry::Triple shift = Geometry::unravel(number, geometry.taps);
     for (std::size_t d = 0; d < 3; ++d)
       shift[d] = shift[d] * geometry.dilation[d] - geometry.before[d];
-    sweep.taps.push_back({shift, number});
+    scan.taps.push_back({shift, number});
   }
-  return sweep;
+  return scan;
 }
 
-std::vector<Sweep> backward_sweeps(const Geometry& geometry, Index images) {
+std::vector<WindowScan> backward_scans(const Geometry& geometry, Index images) {
   Geometry::Triple remainders;
   for (std::size_t d = 0; d < 3; ++d)
     remainders[d] = std::min(geometry.stride[d], geometry.lengths[d]);
-  std::vector<Sweep::Tap> taps = forward_sweep(geometry, images).taps;
+  std::vector<WindowScan::Tap> taps = forward_scan(geometry, images).taps;
   std::ranges::reverse(taps);
-  require_memory(checked_mul<std::size_t>(Geometry::count(remainders), 2 * sizeof(Sweep)));
-  std::vector<Sweep> sweeps;
+  require_memory(checked_mul<std::size_t>(Geometry::count(remainders), 2 * sizeof(WindowScan)));
+  std::vector<WindowScan> scans;
   for (Index index = 0; index < Geometry::count(remainders); ++index) {
     const Geometry::Triple start = Geometry::unravel(index, remainders);
-    Sweep sweep{images, {}, geometry.places, {1, 1, 1}, geometry.lengths, geometry.stride, start};
+    WindowScan scan{images,          {},   geometry.places, {1, 1, 1}, geometry.lengths,
+                    geometry.stride, start};
     for (std::size_t d = 0; d < 3; ++d)
-      sweep.places[d] = ceil_div(geometry.lengths[d] - start[d], geometry.stride[d]);
-    sweeps.push_back(std::move(sweep));
+      scan.places[d] = ceil_div(geometry.lengths[d] - start[d], geometry.stride[d]);
+    scans.push_back(std::move(scan));
   }
   // Each tap reaches the places of one remainder.
-  for (Sweep::Tap tap : taps) {
+  for (WindowScan::Tap tap : taps) {
     Index index = 0;
     bool reaches = true;
     for (std::size_t d = 0; d < 3; ++d) {
@@ -101,18 +103,19 @@ std::vector<Sweep> backward_sweeps(const Geometry& geometry, Index images) {
       index = reaches ? index * remainders[d] + start : 0;
       tap.shift[d] = (start - tap.shift[d]) / stride;
     }
-    if (reaches) sweeps[index].taps.push_back(tap);
+    if (reaches) scans[index].taps.push_back(tap);
   }
-  return sweeps;
+  return scans;
 }
 
-Patches::Patches(const Sweep& sweep, Index pixel, Index channels, Index first_column, Index columns)
+Im2col::Im2col(const WindowScan& scan, Index pixel, Index channels, Index first_column,
+               Index columns)
     : pixel_(pixel), first_column_(first_column), columns_(columns) {
   for (Index column = first_column; column < first_column + columns;
        column += runs_.back().length) {
     Run run{column / channels, column % channels, 0, 0};
     run.length = std::min(channels - run.channel, first_column + columns - column);
-    run.offset = sweep.distance(sweep.taps[0], sweep.taps[run.tap]) * pixel + run.channel;
+    run.offset = scan.distance(scan.taps[0], scan.taps[run.tap]) * pixel + run.channel;
     runs_.push_back(run);
     if (!merged_.empty() && merged_.back().offset + merged_.back().length == run.offset) {
       merged_.back().length += run.length;
@@ -122,13 +125,13 @@ Patches::Patches(const Sweep& sweep, Index pixel, Index channels, Index first_co
   }
 }
 
-void Patches::gather(const Sweep& sweep, const float* source, Index first_row, Index rows,
-                     float* to) const {
-  const Index step = sweep.source_step[2] * pixel_;
-  sweep.for_each_stretch(
+void Im2col::gather(const WindowScan& scan, const float* source, Index first_row, Index rows,
+                    float* to) const {
+  const Index step = scan.source_step[2] * pixel_;
+  scan.for_each_stretch(
       first_row, first_row + rows,
-      [&](Index /*row*/, const Sweep::Place& place, Index count, Index corner) {
-        const float* const image = source + sweep.first_position(place) * pixel_;
+      [&](Index /*row*/, const WindowScan::Place& place, Index count, Index corner) {
+        const float* const image = source + scan.first_position(place) * pixel_;
         if (corner >= 0) {
           float* column = to;
           for (const Run& run : merged_) {
@@ -140,7 +143,7 @@ void Patches::gather(const Sweep& sweep, const float* source, Index first_row, I
           return;
         }
         for (const Run& run : runs_) {
-          if (const Index position = sweep.source_position(place, sweep.taps[run.tap]);
+          if (const Index position = scan.source_position(place, scan.taps[run.tap]);
               position >= 0) {
             copy_runs(image + position * pixel_ + run.channel, 0, run.length, 1, to, 0);
           } else {
@@ -151,14 +154,15 @@ void Patches::gather(const Sweep& sweep, const float* source, Index first_row, I
       });
 }
 
-std::vector<Patches> cut_patches(const Sweep& sweep, Index pixel, Index channels, Index widest) {
-  const Index columns = std::ssize(sweep.taps) * channels;
-  std::vector<Patches> patches;
+std::vector<Im2col> split_im2col(const WindowScan& scan, Index pixel, Index channels,
+                                 Index widest) {
+  const Index columns = std::ssize(scan.taps) * channels;
+  std::vector<Im2col> patches;
   if (columns == 0) return patches;
   const Index width =
       std::min(round_up<Index>(ceil_div(columns, ceil_div(columns, widest)), 12), widest);
   for (Index first = 0; first < columns; first += width)
-    patches.emplace_back(sweep, pixel, channels, first, std::min(width, columns - first));
+    patches.emplace_back(scan, pixel, channels, first, std::min(width, columns - first));
   return patches;
 }
 

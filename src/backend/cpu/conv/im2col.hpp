@@ -10,7 +10,7 @@
 namespace gradcut::backend::cpu {
 
 /// Places of a target that read a source through the same taps. Positions count whole pixels.
-struct Sweep {
+struct WindowScan {
   using Index = std::int64_t;
   using Triple = ops::Geometry::Triple;
 
@@ -102,25 +102,25 @@ struct Sweep {
   std::vector<Tap> taps = {};
 };
 
-/// Whether sweeps would spend nearly all their time on taps that fall in the padding. The op's
+/// Whether scans would spend nearly all their time on taps that fall in the padding. The op's
 /// plain kernel, which skips those, is then the faster one.
-bool is_mostly_padding(const ops::Geometry& geometry, bool sweeps_backward = false);
+bool is_mostly_padding(const ops::Geometry& geometry, bool is_backward = false);
 
 /// From the image to the result.
-Sweep forward_sweep(const ops::Geometry& geometry, std::int64_t images);
+WindowScan forward_scan(const ops::Geometry& geometry, std::int64_t images);
 /// From the result back to the image. Under a stride, only some taps reach each place, so there is
-/// a sweep for each remainder of the stride and no product with a zero is computed.
-std::vector<Sweep> backward_sweeps(const ops::Geometry& geometry, std::int64_t images);
+/// a scan for each remainder of the stride and no product with a zero is computed.
+std::vector<WindowScan> backward_scans(const ops::Geometry& geometry, std::int64_t images);
 
-/// Some columns of a sweep's matrix, for one group of channels.
-class Patches {
+/// Some columns of a scan's matrix, for one group of channels.
+class Im2col {
  public:
   using Index = std::int64_t;
 
   /// Each pixel of the source has `pixel` channels, of which a group has `channels`.
-  Patches(const Sweep& sweep, Index pixel, Index channels, Index first_column, Index columns);
+  Im2col(const WindowScan& scan, Index pixel, Index channels, Index first_column, Index columns);
   /// Writes these rows, one after the other. `source` points at the group's first channel.
-  void gather(const Sweep& sweep, const float* source, Index first_row, Index rows,
+  void gather(const WindowScan& scan, const float* source, Index first_row, Index rows,
               float* to) const;
 
   Index first_column() const { return first_column_; }
@@ -144,8 +144,8 @@ class Patches {
   std::vector<Run> merged_;
 };
 
-/// Cuts a sweep's matrix into nearly equal ranges of at most `widest` columns.
-std::vector<Patches> cut_patches(const Sweep& sweep, std::int64_t pixel, std::int64_t channels,
+/// Cuts a scan's matrix into nearly equal ranges of at most `widest` columns.
+std::vector<Im2col> split_im2col(const WindowScan& scan, std::int64_t pixel, std::int64_t channels,
                                  std::int64_t widest);
 
 }  // namespace gradcut::backend::cpu

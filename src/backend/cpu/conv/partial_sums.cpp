@@ -10,7 +10,7 @@ namespace gradcut::backend::cpu {
 using Index = std::int64_t;
 
 PartialSumsKernel::PartialSumsKernel(const StepView& step, const Machine& machine)
-    : sums_(row_kernels(machine.isa).folds[static_cast<std::size_t>(Fold::sum)]),
+    : sums_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(ReduceOp::sum)]),
       flushes_(machine.paths.flush_subnormals),
       elements_(step.output().layout.sizes.count()) {}
 
@@ -27,14 +27,14 @@ void PartialSumsKernel::divide(const StepView& step, const Machine& machine, Ind
   if (chunks_.count() == 1) return;
   tasks[1] = machine.tasks_for(0.2 * static_cast<double>(chunks_.count() * elements_));
   workspace_bytes = chunks_.count() * elements_ * sizeof(float);
-  division = by_leading_dims(step, images);
-  division.parts.back() = plan::Division::only_in_finish;
-  division.grain = chunks_.grain();
-  division.has_finish = true;
+  partition = by_leading_dims(step, images);
+  partition.parts.back() = plan::Partition::only_in_finish;
+  partition.grain = chunks_.grain();
+  partition.has_finish = true;
 }
 
 void PartialSumsKernel::run(const Launch& launch, std::size_t phase, std::size_t task) const {
-  const Share share(phase == 0 ? blocks_ * chunks_.count() : elements_, tasks[phase], task);
+  const WorkRange share(phase == 0 ? blocks_ * chunks_.count() : elements_, tasks[phase], task);
   if (phase == 0) {
     sum_blocks(launch, share.begin, share.end);
     return;

@@ -20,13 +20,13 @@ class PartialSumsKernel : public Kernel {
   void divide(const StepView& step, const Machine& machine, std::int64_t blocks,
               std::int64_t rows_in_image, std::int64_t least_rows);
   /// Writes one block of `totals`, which are laid out as the result is.
-  virtual void sum_block(const Launch& launch, std::int64_t block, Share rows,
+  virtual void sum_block(const Launch& launch, std::int64_t block, WorkRange rows,
                          float* totals) const = 0;
 
  private:
   void sum_blocks(const Launch& launch, std::int64_t begin, std::int64_t end) const;
 
-  const FoldKernels& sums_;
+  const ReduceKernels<float>& sums_;
   bool flushes_;
   std::int64_t elements_;
   std::int64_t blocks_ = 1;

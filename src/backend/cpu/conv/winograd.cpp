@@ -4,10 +4,10 @@
 #include <algorithm>
 
 #include "backend/cpu/conv/conv_problem.hpp"
-#include "backend/cpu/partition.hpp"
-#include "backend/cpu/kernels.hpp"
-#include "backend/cpu/subnormals.hpp"
 #include "backend/cpu/conv/winograd_tiles.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
 
 namespace gradcut::backend::cpu {
@@ -22,14 +22,14 @@ class WinogradKernel final : public Kernel {
       : problem_(std::move(problem)),
         tiles_(tiles),
         transforms_(*tiles.transforms),
-        gemm_(gemm_kernels(machine.isa)),
+        gemm_(gemm_kernels<float>(machine.isa)),
         flushes_(machine.paths.flush_subnormals),
         depth_(tiles.source_pixel),
         panels_(ceil_div(tiles.target_pixel, gemm_.tile_columns)),
         panel_plane_(WinogradTiles::plane(depth_ * gemm_.tile_columns)) {
     nanoseconds = tiles.nanoseconds;
     workspace_bytes = panels_ * panel_size() * sizeof(float);
-    looks_ahead_ = workspace_bytes > machine.l2_bytes / 4;
+    prefetches_ = workspace_bytes > machine.l2_bytes / 4;
     // The last strip takes what is left over too, so that none is narrower than a vector.
     strip_ = round_up<Index>(depth_ >= 128 ? 64 : 32, gemm_.tile_columns);
     strips_ = std::max<Index>(tiles.target_pixel / strip_, 1);
@@ -52,22 +52,22 @@ class WinogradKernel final : public Kernel {
              static_cast<std::size_t>(
                  workers == 1 ? 1 : std::min(tile_blocks_ * strip_blocks_, 8 * workers))};
     packing = {1, false};
-    division = by_leading_dims(step, problem_.sweeps[0].images, {1});
-    division.has_setup = true;
-    division.least = division.best = ceil_div(block_tiles_ * 2 / 3, tiles.in_image());
+    partition = by_leading_dims(step, problem_.scans[0].images, {1});
+    partition.has_setup = true;
+    partition.least = partition.best = ceil_div(block_tiles_ * 2 / 3, tiles.in_image());
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
     const FlushSubnormals flush(flushes_);
-    const Share share(phase == 0 ? panels_ : tile_blocks_ * strip_blocks_, tasks[phase], task);
+    const WorkRange share(phase == 0 ? panels_ : tile_blocks_ * strip_blocks_, tasks[phase], task);
     for (Index index = share.begin; index < share.end; ++index) {
       if (phase == 0) {
         transform_weights(launch, index);
         continue;
       }
-      const Share tiles(tiles_.count(), tile_blocks_, index / strip_blocks_);
+      const WorkRange tiles(tiles_.count(), tile_blocks_, index / strip_blocks_);
       run_block(launch, tiles.begin, tiles.end - tiles.begin,
-                Share(strips_, strip_blocks_, index % strip_blocks_));
+                WorkRange(strips_, strip_blocks_, index % strip_blocks_));
     }
   }
 
@@ -76,9 +76,9 @@ class WinogradKernel final : public Kernel {
     const Index count = (end - begin) * tiles_.in_image();
     const Index blocks = ceil_div(count, block_tiles_);
     for (Index block = 0; block < blocks; ++block) {
-      const Share tiles(count, blocks, block);
+      const WorkRange tiles(count, blocks, block);
       run_block(launch, begin * tiles_.in_image() + tiles.begin, tiles.end - tiles.begin,
-                Share(strips_, 1, 0));
+                WorkRange(strips_, 1, 0));
     }
   }
 
@@ -100,7 +100,7 @@ class WinogradKernel final : public Kernel {
     auto* const taps = reinterpret_cast<float*>(launch.scratch);
     std::array<const float*, 9> rows;
     for (std::size_t i = 0; i < rows.size(); ++i)
-      rows[i] = taps + problem_.sweeps[0].taps[i].number * width;
+      rows[i] = taps + problem_.scans[0].taps[i].number * width;
     const float* const weights =
         static_cast<const float*>(launch.operands[1]) + panel * width * problem_.target_stride;
     float* const to = reinterpret_cast<float*>(launch.workspace) + panel * panel_size();
@@ -111,7 +111,7 @@ class WinogradKernel final : public Kernel {
     }
   }
 
-  void run_block(const Launch& launch, Index first, Index count, Share strips) const {
+  void run_block(const Launch& launch, Index first, Index count, WorkRange strips) const {
     auto* const spare = reinterpret_cast<float*>(launch.scratch);
     float* const source = spare + source_offset();
     float* const products = spare + products_offset();
@@ -140,7 +140,7 @@ class WinogradKernel final : public Kernel {
                         nullptr,
                         false,
                         panel_size(),
-                        looks_ahead_,
+                        prefetches_,
                         weights + panel_plane_});
       }
       for (Index tile = 0; tile < count; ++tile) {
@@ -158,13 +158,13 @@ class WinogradKernel final : public Kernel {
 
   ConvProblem problem_;
   WinogradTiles tiles_;
-  const WinogradTransforms& transforms_;
-  const GemmKernels& gemm_;
+  const WinogradTransforms<float>& transforms_;
+  const GemmKernels<float>& gemm_;
   bool flushes_;
   Index depth_;
   Index panels_;
   Index panel_plane_;
-  bool looks_ahead_;
+  bool prefetches_;
   Index strip_;
   Index strips_;
   Index widest_;
@@ -177,9 +177,9 @@ class WinogradKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_winograd(const StepView& step, const Machine& machine) {
   ConvProblem problem(step);
-  if (problem.groups > 1 || problem.sweeps.size() > 1) return nullptr;
+  if (problem.groups > 1 || problem.scans.size() > 1) return nullptr;
   const std::optional<WinogradTiles> tiles =
-      WinogradTiles::choose(problem.sweeps[0], problem.source_pixel, problem.target_pixel, machine);
+      WinogradTiles::choose(problem.scans[0], problem.source_pixel, problem.target_pixel, machine);
   if (!tiles) return nullptr;
   return std::make_unique<WinogradKernel>(std::move(problem), *tiles, step, machine);
 }

@@ -11,14 +11,14 @@ using Index = std::int64_t;
 /// So that every transform fills a vector.
 constexpr Index least_channels = 16;
 
-bool is_three_by_three(const Sweep& sweep) {
-  constexpr Sweep::Triple ones{1, 1, 1};
-  if (sweep.taps.size() != 9 || sweep.source_step != ones || sweep.target_step != ones ||
-      sweep.source[0] != 1 || sweep.target[0] != 1)
+bool is_three_by_three(const WindowScan& scan) {
+  constexpr WindowScan::Triple ones{1, 1, 1};
+  if (scan.taps.size() != 9 || scan.source_step != ones || scan.target_step != ones ||
+      scan.source[0] != 1 || scan.target[0] != 1)
     return false;
-  const Sweep::Triple& corner = sweep.taps[0].shift;
+  const WindowScan::Triple& corner = scan.taps[0].shift;
   for (Index tap = 0; tap < 9; ++tap) {
-    if (sweep.taps[tap].shift != Sweep::Triple{0, corner[1] + tap / 3, corner[2] + tap % 3})
+    if (scan.taps[tap].shift != WindowScan::Triple{0, corner[1] + tap / 3, corner[2] + tap % 3})
       return false;
   }
   return true;
@@ -31,21 +31,21 @@ double weights_nanoseconds(Index floats, const Machine& machine) {
 }
 
 double products_nanoseconds(double count, const Machine& machine) {
-  return count * 0.18 / static_cast<double>(gemm_kernels(machine.isa).lanes);
+  return count * 0.18 / static_cast<double>(gemm_kernels<float>(machine.isa).lanes);
 }
 
 }  // namespace
 
-WinogradTiles::WinogradTiles(const Sweep& sweep, const WinogradTransforms& chosen,
+WinogradTiles::WinogradTiles(const WindowScan& scan, const WinogradTransforms<float>& chosen,
                              Index source_channels, Index target_channels, const Machine& machine)
     : transforms(&chosen),
       source_pixel(source_channels),
       target_pixel(target_channels),
-      images_(sweep.images),
-      down_(ceil_div(sweep.target[1], chosen.m)),
-      across_(ceil_div(sweep.target[2], chosen.m)),
-      source_{sweep.taps[0].shift[1], sweep.taps[0].shift[2], sweep.source[1], sweep.source[2]},
-      target_{0, 0, sweep.target[1], sweep.target[2]} {
+      images_(scan.images),
+      down_(ceil_div(scan.target[1], chosen.m)),
+      across_(ceil_div(scan.target[2], chosen.m)),
+      source_{scan.taps[0].shift[1], scan.taps[0].shift[2], scan.source[1], scan.source[2]},
+      target_{0, 0, scan.target[1], scan.target[2]} {
   // Transforming a number costs about as much as this many products.
   constexpr Index transform = 12;
   const Index pairs = source_pixel * target_pixel;
@@ -56,18 +56,18 @@ WinogradTiles::WinogradTiles(const Sweep& sweep, const WinogradTransforms& chose
                 weights_nanoseconds(chosen.points() * pairs, machine);
 }
 
-std::optional<WinogradTiles> WinogradTiles::choose(const Sweep& sweep, Index source_pixel,
+std::optional<WinogradTiles> WinogradTiles::choose(const WindowScan& scan, Index source_pixel,
                                                    Index target_pixel, const Machine& machine) {
-  if (!machine.paths.winograd || !is_three_by_three(sweep) ||
+  if (!machine.paths.winograd || !is_three_by_three(scan) ||
       std::min(source_pixel, target_pixel) < least_channels)
     return std::nullopt;
   const Index weights = 9 * source_pixel * target_pixel;
   double least = products_nanoseconds(
-                     static_cast<double>(sweep.rows()) * static_cast<double>(weights), machine) +
+                     static_cast<double>(scan.rows()) * static_cast<double>(weights), machine) +
                  weights_nanoseconds(weights, machine);
   std::optional<WinogradTiles> best;
-  for (const WinogradTransforms& transforms : winograd_transforms(machine.isa)) {
-    const WinogradTiles tiles(sweep, transforms, source_pixel, target_pixel, machine);
+  for (const WinogradTransforms<float>& transforms : winograd_transforms<float>(machine.isa)) {
+    const WinogradTiles tiles(scan, transforms, source_pixel, target_pixel, machine);
     if (tiles.nanoseconds >= least) continue;
     least = tiles.nanoseconds;
     best = tiles;

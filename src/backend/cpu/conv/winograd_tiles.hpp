@@ -14,7 +14,7 @@ class WinogradTiles {
   using Index = std::int64_t;
 
   /// The size of tile that should be fastest, by the shapes alone; nothing if the plain method is.
-  static std::optional<WinogradTiles> choose(const Sweep& sweep, Index source_pixel,
+  static std::optional<WinogradTiles> choose(const WindowScan& scan, Index source_pixel,
                                              Index target_pixel, const Machine& machine);
 
   Index in_image() const { return down_ * across_; }
@@ -28,14 +28,14 @@ class WinogradTiles {
                                              const float* spare) const;
   std::array<float*, 36> target_pixels(Index tile, float* target, float* spare) const;
 
-  const WinogradTransforms* transforms;
+  const WinogradTransforms<float>* transforms;
   Index source_pixel;
   Index target_pixel;
   double nanoseconds = 0;
 
  private:
-  WinogradTiles(const Sweep& sweep, const WinogradTransforms& chosen, Index source_channels,
-                Index target_channels, const Machine& machine);
+  WinogradTiles(const WindowScan& scan, const WinogradTransforms<float>& chosen,
+                Index source_channels, Index target_channels, const Machine& machine);
 
   /// Where the first tile begins in an image, and its sizes.
   struct Frame {

@@ -2,10 +2,10 @@
 // seed is summed over the tiles of a chunk, and only that sum is transformed back.
 #include <algorithm>
 
-#include "backend/cpu/kernels.hpp"
 #include "backend/cpu/conv/partial_sums.hpp"
-#include "backend/cpu/simd/gemm.hpp"
 #include "backend/cpu/conv/winograd_tiles.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/simd/gemm.hpp"
 #include "base/arithmetic.hpp"
 
 namespace gradcut::backend::cpu {
@@ -24,7 +24,7 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
       : PartialSumsKernel(step, machine),
         tiles_(tiles),
         transforms_(*tiles.transforms),
-        gemm_(gemm_kernels(machine.isa)),
+        gemm_(gemm_kernels<float>(machine.isa)),
         row_blocks_(std::max<Index>(tiles.source_pixel / side, 1)),
         column_blocks_(std::max<Index>(tiles.target_pixel / side, 1)) {
     const Index rows = ceil_div(tiles.source_pixel, row_blocks_);
@@ -42,9 +42,9 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
   }
 
  private:
-  void sum_block(const Launch& launch, Index block, Share tiles, float* totals) const override {
-    const Share inputs(tiles_.source_pixel, row_blocks_, block / column_blocks_);
-    const Share outputs(tiles_.target_pixel, column_blocks_, block % column_blocks_);
+  void sum_block(const Launch& launch, Index block, WorkRange tiles, float* totals) const override {
+    const WorkRange inputs(tiles_.source_pixel, row_blocks_, block / column_blocks_);
+    const WorkRange outputs(tiles_.target_pixel, column_blocks_, block % column_blocks_);
     const Index rows = inputs.end - inputs.begin;
     const Index columns = outputs.end - outputs.begin;
     const Index stride = round_up(columns, gemm_.lanes);
@@ -58,7 +58,7 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
 
     const Index runs = ceil_div(tiles.end - tiles.begin, run_length);
     for (Index run = 0; run < runs; ++run) {
-      const Share own(tiles.end - tiles.begin, runs, run);
+      const WorkRange own(tiles.end - tiles.begin, runs, run);
       const Index count = own.end - own.begin;
       for (Index i = 0; i < count; ++i) {
         const Index tile = tiles.begin + own.begin + i;
@@ -99,8 +99,8 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
   }
 
   WinogradTiles tiles_;
-  const WinogradTransforms& transforms_;
-  const GemmKernels& gemm_;
+  const WinogradTransforms<float>& transforms_;
+  const GemmKernels<float>& gemm_;
   Index row_blocks_;
   Index column_blocks_;
   /// The scratch has a pixel of zeros, these for each point, and then the matrix product's own.
@@ -116,10 +116,10 @@ std::unique_ptr<Kernel> make_winograd_weights(const StepView& step, const Machin
   const Sizes& image = step.operand(0).layout.sizes;
   const Sizes& weights = step.output().layout.sizes;
   if (weights[weights.size() - 2] != image.back()) return nullptr;  // it has groups
-  const Sweep sweep = forward_sweep(
+  const WindowScan scan = forward_scan(
       {step.node().attributes, image, step.operand(1).layout.sizes, weights}, image[0]);
   const std::optional<WinogradTiles> tiles =
-      WinogradTiles::choose(sweep, image.back(), weights.back(), machine);
+      WinogradTiles::choose(scan, image.back(), weights.back(), machine);
   if (!tiles) return nullptr;
   return std::make_unique<WinogradWeightsKernel>(*tiles, step, machine);
 }

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "backend/cpu/subnormals.hpp"
 
@@ -15,7 +15,7 @@ using Index = std::int64_t;
 class AdamKernel final : public RangeKernel {
  public:
   AdamKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)),
+      : kernels_(row_kernels<float>(machine.isa)),
         flushes_(machine.paths.flush_subnormals),
         inputs_(step.input_count()) {
     const Index count = step.output().layout.sizes.count();
@@ -29,14 +29,15 @@ class AdamKernel final : public RangeKernel {
     const double step = setting(4);
     const double beta1 = setting(6);
     const double beta2 = setting(7);
-    const AdamFactors factors{static_cast<float>(beta1),
-                              static_cast<float>(1 - beta1),
-                              static_cast<float>(beta2),
-                              static_cast<float>(1 - beta2),
-                              static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step))),
-                              static_cast<float>(setting(8)),
-                              static_cast<float>(setting(5) / (1 - std::pow(beta1, step))),
-                              static_cast<float>(inputs_ > 9 ? 1 - setting(5) * setting(9) : 1)};
+    const AdamFactors<float> factors{
+        static_cast<float>(beta1),
+        static_cast<float>(1 - beta1),
+        static_cast<float>(beta2),
+        static_cast<float>(1 - beta2),
+        static_cast<float>(1 / std::sqrt(1 - std::pow(beta2, step))),
+        static_cast<float>(setting(8)),
+        static_cast<float>(setting(5) / (1 - std::pow(beta1, step))),
+        static_cast<float>(inputs_ > 9 ? 1 - setting(5) * setting(9) : 1)};
     const auto at = [&](std::size_t i) { return static_cast<float*>(launch.operands[i]) + begin; };
     const FlushSubnormals flush(flushes_);
     kernels_.adam(factors, {at(0), at(1), at(2), at(3)},
@@ -44,7 +45,7 @@ class AdamKernel final : public RangeKernel {
   }
 
  private:
-  const RowKernels& kernels_;
+  const RowKernels<float>& kernels_;
   bool flushes_;
   std::size_t inputs_;
 };

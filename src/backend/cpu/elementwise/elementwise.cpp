@@ -1,10 +1,10 @@
 // Dividing an Expression over the positions of its outputs.
 #include <algorithm>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/elementwise/expression.hpp"
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "base/arithmetic.hpp"
 
 namespace gradcut::backend::cpu {
@@ -48,11 +48,11 @@ class ElementwiseKernel final : public Kernel {
     tasks[0] = machine.tasks_for(nanoseconds);
     by_columns_ = all_rows_ < 4 * static_cast<Index>(tasks[0]);
 
-    division.units = all_rows_ == 1 ? grid_.columns : all_rows_;
+    partition.units = all_rows_ == 1 ? grid_.columns : all_rows_;
     const Sizes& sizes = step.output().layout.sizes;
     for (std::size_t i = 0; i < step.operand_count(); ++i) {
       const Layout& layout = step.operand(i).layout;
-      division.parts.push_back(
+      partition.parts.push_back(
           parts_of(step, i, sizes, broadcast_strides(layout.sizes, layout.strides, sizes)));
     }
   }
@@ -62,11 +62,11 @@ class ElementwiseKernel final : public Kernel {
       run_block(launch, 0, all_rows_, 0, grid_.columns);
     } else if (by_columns_) {
       constexpr Index grain = 64;  // whole vectors and cache lines
-      const Share share(ceil_div(grid_.columns, grain), tasks[0], task);
+      const WorkRange share(ceil_div(grid_.columns, grain), tasks[0], task);
       run_block(launch, 0, all_rows_, share.begin * grain,
                 std::min(share.end * grain, grid_.columns) - share.begin * grain);
     } else {
-      const Share share(all_rows_, tasks[0], task);
+      const WorkRange share(all_rows_, tasks[0], task);
       run_block(launch, share.begin, share.end, 0, grid_.columns);
     }
   }
@@ -81,7 +81,7 @@ class ElementwiseKernel final : public Kernel {
 
  private:
   void run_block(const Launch& launch, Index row, Index end, Index column, Index columns) const {
-    std::array<Plane, Expression::most_planes> planes;
+    std::array<StridedOperand, Expression::most_planes> planes;
     while (row < end && columns > 0) {
       const Index matrix = row / grid_.rows;
       const Index first = row % grid_.rows;

@@ -11,12 +11,12 @@ using Index = std::int64_t;
 /// Runs the instructions on one tile after another.
 class Expression::TileRun {
  public:
-  TileRun(const Expression& expression, const Plane* planes, std::byte* scratch)
+  TileRun(const Expression& expression, const StridedOperand* planes, std::byte* scratch)
       : code_(expression.code_),
         kernels_(expression.kernels_),
         planes_(planes),
         registers_(reinterpret_cast<float*>(scratch)) {
-    const Index width = LaneCall::unrolled * kernels_.lanes;
+    const Index width = ElementwiseCall<float>::unrolled * kernels_.lanes;
     for (std::size_t i = 0; i < code_.size(); ++i) {
       if (!code_[i].is_uniform) continue;
       float* const to = registers_ + expression.registers_ * tile_size + code_[i].reg * width;
@@ -52,13 +52,13 @@ class Expression::TileRun {
   }
 
   std::byte* corner(const Instruction& instruction) const {
-    const Plane& plane = planes_[instruction.plane];
+    const StridedOperand& plane = planes_[instruction.plane];
     return plane.data +
            (row_ * plane.row_stride + column_ * plane.column_stride) * instruction.element_bytes;
   }
 
-  LaneInput compute(const Instruction& instruction) const {
-    LaneCall call;
+  ElementwiseInput<float> compute(const Instruction& instruction) const {
+    ElementwiseCall<float> call;
     call.rows = is_flattened_ ? 1 : rows_;
     call.columns =
         is_flattened_ ? (rows_ * columns_ + kernels_.lanes - 1) & -kernels_.lanes : columns_;
@@ -71,12 +71,13 @@ class Expression::TileRun {
       is_one_run &= call.in[k].row_stride == call.in[k].step * columns_;
     }
     if (is_one_run) call.columns *= std::exchange(call.rows, 1);
+    call.scalar = instruction.scalar;
     instruction.op(call);
     return {call.out, call.out_stride, 1};
   }
 
-  LaneInput load(const Instruction& instruction) const {
-    const Plane& plane = planes_[instruction.plane];
+  ElementwiseInput<float> load(const Instruction& instruction) const {
+    const StridedOperand& plane = planes_[instruction.plane];
     const std::byte* const from = corner(instruction);
     if (instruction.dtype == f32 && plane.column_stride == 1 && !is_flattened_) {
       return {reinterpret_cast<const float*>(from), plane.row_stride, 1};
@@ -84,7 +85,7 @@ class Expression::TileRun {
     const bool rows_repeat = plane.row_stride == 0 || rows_ == 1;
     const bool splats = plane.column_stride == 0 && (rows_repeat || !is_flattened_);
     const Index rows = rows_repeat && (splats || !is_flattened_) ? 1 : rows_;
-    const Index widest_splat = LaneCall::unrolled * kernels_.lanes;
+    const Index widest_splat = ElementwiseCall<float>::unrolled * kernels_.lanes;
     const Index width =
         splats ? (rows == 1 ? widest_splat : std::min(widest_splat, columns_)) : columns_;
     float* const to = register_of(instruction);
@@ -94,7 +95,7 @@ class Expression::TileRun {
   }
 
   void store(const Instruction& instruction) const {
-    const LaneInput& value = values_[instruction.in[0]];
+    const ElementwiseInput<float>& value = values_[instruction.in[0]];
     std::byte* const to = corner(instruction);
     if (reinterpret_cast<const std::byte*>(value.data) == to) return;
     const Index stride = planes_[instruction.plane].row_stride;
@@ -113,8 +114,8 @@ class Expression::TileRun {
   }
 
   const std::vector<Instruction>& code_;
-  const LaneKernels& kernels_;
-  const Plane* planes_;
+  const ElementwiseKernels<float>& kernels_;
+  const StridedOperand* planes_;
   float* registers_;
   Index row_ = 0;
   Index rows_ = 0;
@@ -123,10 +124,11 @@ class Expression::TileRun {
   Index skipped_ = 0;
   bool is_flattened_ = false;
   /// An op takes two instructions at most, and a plane one.
-  std::array<LaneInput, 2 * most_ops + most_planes> values_;
+  std::array<ElementwiseInput<float>, 2 * most_ops + most_planes> values_;
 };
 
-void Expression::run(Index rows, Index columns, const Plane* planes, std::byte* scratch) const {
+void Expression::run(Index rows, Index columns, const StridedOperand* planes,
+                     std::byte* scratch) const {
   // A transposed operand is read in squares, so that each cache line is used whole.
   const bool has_transposed = std::ranges::any_of(code_, [&](const Instruction& instruction) {
     return instruction.kind == Instruction::Kind::load && rows > 1 &&

@@ -11,11 +11,12 @@
 
 #include "backend/backend.hpp"
 #include "backend/cpu/simd/elementwise.hpp"
+#include "passes/fusion.hpp"
 
 namespace gradcut::backend::cpu {
 
 /// One operand over a block of rows and columns. Strides count elements.
-struct Plane {
+struct StridedOperand {
   std::byte* data;
   std::int64_t row_stride;
   std::int64_t column_stride;
@@ -24,22 +25,20 @@ struct Plane {
 class Expression {
  public:
   /// The most planes: a step's inputs and outputs, and the product of a fused matmul.
-  static constexpr std::size_t most_planes = 128;
-  static constexpr std::size_t most_ops = 64;
+  static constexpr std::size_t most_planes = passes::most_fused_operands + 1;
+  static constexpr std::size_t most_ops = passes::most_fused_ops;
 
-  /// Whether a node is an elementwise op, or a `fused` one, that an Expression can run.
-  static bool can_run(const ir::Graph& graph, const ir::Node& node);
-  /// The matmul that a `fused` node begins with, if any.
-  static const ir::Node* fused_matmul(const ir::Node& node);
-
-  /// Plane i is the step's operand i. The product of a fused matmul is one more, after them.
+  /// StridedOperand i is the step's operand i. The product of a fused matmul is one more, after
+  /// them.
   Expression(const StepView& step, const Machine& machine);
 
-  void run(std::int64_t rows, std::int64_t columns, const Plane* planes, std::byte* scratch) const;
+  void run(std::int64_t rows, std::int64_t columns, const StridedOperand* planes,
+           std::byte* scratch) const;
 
   bool uses(std::size_t plane) const;
   std::size_t scratch_bytes() const {
-    return (registers_ * tile_size + uniforms_ * LaneCall::unrolled * kernels_.lanes) *
+    return (registers_ * tile_size +
+            uniforms_ * ElementwiseCall<float>::unrolled * kernels_.lanes) *
            sizeof(float);
   }
   double nanoseconds_per_element() const { return nanoseconds_; }
@@ -60,14 +59,16 @@ class Expression {
     std::uint8_t arity = 0;
     std::uint8_t element_bytes = sizeof(float);
     std::array<std::uint16_t, 4> in = {};
-    LaneOp op = nullptr;
+    Microkernel<float> op = nullptr;
+    /// The function that `op` calls, if it is the scalar fallback.
+    double (*scalar)(double, double) = nullptr;
     /// A load of one number throughout. It has a short register of its own, filled once.
     bool is_uniform = false;
   };
   class Compiler;
   class TileRun;
 
-  const LaneKernels& kernels_;
+  const ElementwiseKernels<float>& kernels_;
   std::vector<Instruction> code_;
   std::size_t registers_ = 0;
   std::uint8_t uniforms_ = 0;

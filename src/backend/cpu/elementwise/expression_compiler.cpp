@@ -5,7 +5,7 @@
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
 #include "ir/cost.hpp"
-#include "passes/standard.hpp"
+#include "passes/fusion.hpp"
 
 namespace gradcut::backend::cpu {
 namespace {
@@ -14,45 +14,16 @@ using ir::Graph;
 using ir::Node;
 using ir::ValueId;
 
-const Graph& body_of(const Node& fused) { return Graph::of(*fused.attributes.get<Block>("body")); }
+const Graph& body_of(const Node& fused) { return Graph::of(*fused.get<attr::Body>().body); }
 
 }  // namespace
-
-const Node* Expression::fused_matmul(const Node& node) {
-  if (!node.is("fused")) return nullptr;
-  const std::vector<Node>& nodes = body_of(node).nodes;
-  const auto found =
-      std::ranges::find_if(nodes, [](const Node& inner) { return inner.is("matmul"); });
-  return found == nodes.end() ? nullptr : &*found;
-}
-
-bool Expression::can_run(const Graph& graph, const Node& node) {
-  if (!node.is("fused")) return passes::is_fusible(graph, node);
-  // The fuse pass keeps to all of this, but a block can also come from a file or a user's pass.
-  const Graph& body = body_of(node);
-  if (node.inputs.size() + node.outputs.size() >= most_planes || body.nodes.size() > most_ops)
-    return false;
-  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-    if (body.type(body.sources[i].value) != graph.type(node.inputs[i])) return false;
-  }
-  const Node* matmul = fused_matmul(node);
-  const auto is_input = [&](ValueId id) { return body.values[id].source != ir::none; };
-  const auto fits = [&](const Node& inner) {
-    const Type& type = body.type(inner.outputs[0]);
-    if (type.shape != graph.type(node.outputs[0]).shape) return false;
-    return &inner == matmul ? type.dtype == f32 && std::ranges::all_of(inner.inputs, is_input)
-                            : passes::is_fusible(body, inner);
-  };
-  return std::ranges::all_of(body.nodes, fits) &&
-         std::ranges::none_of(body.results, is_input, &ir::Result::value);
-}
 
 class Expression::Compiler {
  public:
   Compiler(Expression& expression, const StepView& step, bool pairs)
       : expression_(expression), code_(expression.code_), step_(step) {
     const Node& node = step.node();
-    if (node.is("fused")) {
+    if (node.is(op::fused)) {
       compile_block(body_of(node));
     } else {
       std::vector<std::uint16_t> inputs(node.inputs.size());
@@ -88,15 +59,25 @@ class Expression::Compiler {
     return append(instruction);
   }
 
-  std::uint16_t call(std::string_view op, const std::vector<std::uint16_t>& inputs) {
+  std::uint16_t call(Microkernel<float> microkernel, const std::vector<std::uint16_t>& inputs) {
     Instruction instruction{.kind = Kind::compute,
                             .arity = static_cast<std::uint8_t>(inputs.size()),
-                            .op = expression_.kernels_.find(op)};
-    if (instruction.op == nullptr) fail("the cpu back end has no instruction for {}", op);
+                            .op = microkernel};
     std::ranges::copy(inputs, instruction.in.begin());
-    names_.resize(code_.size());
-    names_.emplace_back(op);
     return append(instruction);
+  }
+
+  std::uint16_t call(const ir::OpRecord& op, const std::vector<std::uint16_t>& inputs) {
+    const ElementwiseKernels<float>& kernels = expression_.kernels_;
+    if (const Microkernel<float> microkernel = kernels.find(op.id)) {
+      ops_.resize(code_.size());
+      ops_.push_back(op.id);
+      return call(microkernel, inputs);
+    }
+    if (op.scalar == nullptr) fail("the cpu back end has no instruction for {}", op.name);
+    const std::uint16_t result = call(kernels.scalar_fallback, {inputs.front(), inputs.back()});
+    code_[result].scalar = op.scalar;
+    return result;
   }
 
   std::uint16_t compute(const Graph& graph, const Node& node,
@@ -105,11 +86,15 @@ class Expression::Compiler {
     expression_.nanoseconds_ += 0.5 / static_cast<double>(expression_.kernels_.lanes) *
                                 ir::estimated_flops(graph, node) /
                                 std::max(ir::estimated_count(type.shape), 1.0);
-    if (node.is("cast") && type.dtype == boolean) return call("to_bool", inputs);
-    if (node.is("cast") && is_half(type.dtype)) return call("to_" + to_string(type.dtype), inputs);
-    const std::uint16_t result = call(node.is("cast") ? "copy" : node.op->name, inputs);
-    // Rounded after every op, as if it had been stored, so that fusing changes no bits.
-    return is_half(type.dtype) ? call("to_" + to_string(type.dtype), {result}) : result;
+    const auto rounded = [&](std::uint16_t value) {
+      return call(expression_.kernels_.find_rounding(type.dtype), {value});
+    };
+    if (node.is(op::cast) && (type.dtype == boolean || is_half(type.dtype)))
+      return rounded(inputs[0]);
+    const std::uint16_t result = call(*node.op, inputs);
+    // The result is rounded after every op, as if it had been stored, so that fusing changes no
+    // bits.
+    return is_half(type.dtype) ? rounded(result) : result;
   }
 
   /// `is_last` says that no later instruction reads an input, which the output may lie over.
@@ -137,7 +122,7 @@ class Expression::Compiler {
     std::vector<std::uint16_t> made_by(body.values.size(), missing);
     for (const Node& node : body.nodes) {
       const ValueId output = node.outputs[0];
-      if (node.is("matmul")) {
+      if (passes::is_matmul(node)) {
         made_by[output] = load(step_.operand_count());
       } else {
         std::vector<std::uint16_t> inputs;
@@ -157,7 +142,7 @@ class Expression::Compiler {
   /// An op whose result one other op alone reads is done within that, where there is an instruction
   /// for the two. That spares a store and a load, and rounds as before.
   void pair_ops() {
-    names_.resize(code_.size());
+    ops_.resize(code_.size());
     std::vector<int> readers(code_.size());
     for (const Instruction& instruction : code_) {
       for (std::size_t k = 0; k < instruction.arity; ++k) ++readers[instruction.in[k]];
@@ -165,12 +150,11 @@ class Expression::Compiler {
     std::vector<Instruction> paired;
     std::vector<bool> is_absorbed(code_.size());
     for (std::size_t i = 0; i < code_.size(); ++i) {
-      for (std::size_t k = 0; k < code_[i].arity && !names_[i].empty(); ++k) {
+      for (std::size_t k = 0; k < code_[i].arity && ops_[i].is_builtin(); ++k) {
         const std::uint16_t inner = code_[i].in[k];
-        if (names_[inner].empty() || readers[inner] != 1) continue;
-        const LaneOp both = expression_.kernels_.find(
-            fmt::format("{} {} {}", names_[inner], k == 0 ? "then" : "under", names_[i]));
-        if (both == nullptr || k > 1) continue;
+        if (k > 1 || !ops_[inner].is_builtin() || readers[inner] != 1) continue;
+        const Microkernel<float> both = expression_.kernels_.find_pair(ops_[inner], ops_[i], k);
+        if (both == nullptr) continue;
         Instruction merged = code_[i];
         merged.op = both;
         merged.in = code_[inner].in;
@@ -179,7 +163,7 @@ class Expression::Compiler {
           if (other != k) merged.in[merged.arity++] = code_[i].in[other];
         }
         code_[i] = merged;
-        names_[i].clear();
+        ops_[i] = {};
         is_absorbed[inner] = true;
       }
     }
@@ -217,11 +201,11 @@ class Expression::Compiler {
   const StepView& step_;
   std::vector<Instruction> late_stores_;
   /// By instruction: its op, while it can still be paired.
-  std::vector<std::string> names_;
+  std::vector<ir::OpId> ops_;
 };
 
 Expression::Expression(const StepView& step, const Machine& machine)
-    : kernels_(lane_kernels(machine.isa)) {
+    : kernels_(elementwise_kernels<float>(machine.isa)) {
   const Compiler compiler(*this, step, machine.paths.paired_ops);
 }
 

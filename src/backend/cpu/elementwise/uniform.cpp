@@ -1,8 +1,8 @@
 // Random numbers, many counters of Philox to a vector.
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/kernels.hpp"
-#include "backend/cpu/simd/rows.hpp"
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/simd/float32.hpp"
 #include "base/arithmetic.hpp"
 #include "ops/random.hpp"
 
@@ -14,17 +14,17 @@ using Index = std::int64_t;
 class UniformKernel final : public Kernel {
  public:
   UniformKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)),
+      : kernels_(float32_kernels(machine.isa)),
         first_counter_(ops::first_counter(step.node().attributes)),
         count_(step.output().layout.sizes.count()) {
     nanoseconds = 0.8 * static_cast<double>(count_);
     tasks[0] = machine.tasks_for(nanoseconds, ceil_div(count_, grain));
-    division = by_leading_dims(step, count_, {0});
-    division.grain = grain;
+    partition = by_leading_dims(step, count_, {0});
+    partition.grain = grain;
   }
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
-    const Share share(ceil_div(count_, grain), tasks[0], task);
+    const WorkRange share(ceil_div(count_, grain), tasks[0], task);
     run_units(launch, share.begin * grain, std::min(share.end * grain, count_));
   }
 
@@ -37,7 +37,7 @@ class UniformKernel final : public Kernel {
  private:
   static constexpr Index grain = 256;  // whole counters, vectors and cache lines
 
-  const RowKernels& kernels_;
+  const Float32Kernels& kernels_;
   std::uint64_t first_counter_;
   Index count_;
 };

@@ -8,9 +8,9 @@
 #include <limits>
 #include <numeric>
 
-#include "backend/cpu/partition.hpp"
-#include "backend/cpu/kernels.hpp"
 #include "backend/cpu/gemm/matmul_problem.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
 #include "base/memory.hpp"
@@ -19,29 +19,15 @@ namespace gradcut::backend::cpu {
 namespace {
 
 using Index = std::int64_t;
-using Area = Product::Area;
-
-/// Whether a float32 value has been widened from bfloat16, as the operands of such a matmul are.
-bool was_bfloat16(const ir::Graph& graph, ir::ValueId id) {
-  const ir::Node* node = graph.producer(id);
-  while (node != nullptr && node->op->kind == ir::OpKind::view) {
-    id = node->inputs[0];
-    node = graph.producer(id);
-  }
-  if (node == nullptr) return false;
-  if (!node->is("fused")) return node->is("cast") && graph.type(node->inputs[0]).dtype == bf16;
-  const ir::Graph& body = ir::Graph::of(*node->attributes.get<Block>("body"));
-  return was_bfloat16(
-      body, body.results[std::ranges::find(node->outputs, id) - node->outputs.begin()].value);
-}
+using Area = MatmulProblem::Area;
 
 class MatmulKernel final : public Kernel {
  public:
-  MatmulKernel(Product product, const StepView& step, const Machine& machine)
+  MatmulKernel(MatmulProblem product, const StepView& step, const Machine& machine)
       : product_(std::move(product)),
         gemm_(product_.gemm),
         b_bytes_(static_cast<std::size_t>(column_tiles() * panel_size()) * sizeof(float)),
-        looks_ahead_(b_bytes_ > machine.l2_bytes / 2) {
+        prefetches_(b_bytes_ > machine.l2_bytes / 2) {
     nanoseconds = product_.nanoseconds;
     choose_method(step, machine);
     const std::size_t workers = machine.tasks_for(nanoseconds);
@@ -56,7 +42,7 @@ class MatmulKernel final : public Kernel {
 
     const Index columns = ceil_div(column_tiles(), column_blocks_) * gemm_.tile_columns;
     const auto bytes = [](Index floats) { return round_up(floats * sizeof(float), alignment); };
-    product_offset_ = bytes(product_.depth_step * (most_rows_ + columns));
+    product_offset_ = bytes(std::max(product_.depth_step * (most_rows_ + columns), thin_scratch()));
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
     product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, padded_columns());
     registers_offset_ =
@@ -73,10 +59,10 @@ class MatmulKernel final : public Kernel {
                  panels(launch, area.column));
       return;
     }
-    const Share blocks(block_count(), tasks[phase], task);
+    const WorkRange blocks(block_count(), tasks[phase], task);
     for (Index index = blocks.begin; index < blocks.end; ++index) {
       const Index within = index / column_blocks_;
-      const Share tiles(row_tiles(), row_blocks_, within % row_blocks_);
+      const WorkRange tiles(row_tiles(), row_blocks_, within % row_blocks_);
       const Index row = tiles.begin * gemm_.tile_rows;
       const Index rows = std::min(tiles.end * gemm_.tile_rows, product_.rows()) - row;
       run_block(launch, with_columns({within / row_blocks_, row, rows, 0, 0}, column_blocks_,
@@ -107,6 +93,12 @@ class MatmulKernel final : public Kernel {
     return product_.columns() < gemm_.lanes ? product_.columns()
                                             : round_up(product_.columns(), gemm_.lanes);
   }
+  Index thin_scratch() const {
+    const bool widens = product_.a_layout().dtype != f32 || product_.b_layout().dtype != f32;
+    if (method_ != Method::thin || !widens) return 0;
+    return product_.depth *
+           (std::min(thin_rows, product_.rows()) + std::min(thin_columns, product_.columns()));
+  }
   Index panel_size() const { return product_.depth * gemm_.tile_columns; }
   Index block_count() const { return product_.matrices() * row_blocks_ * column_blocks_; }
   float* panels(const Launch& launch, Index column) const {
@@ -114,7 +106,7 @@ class MatmulKernel final : public Kernel {
   }
 
   Area with_columns(Area area, std::size_t parts, std::size_t part) const {
-    const Share tiles(column_tiles(), parts, part);
+    const WorkRange tiles(column_tiles(), parts, part);
     area.column = tiles.begin * gemm_.tile_columns;
     area.columns = std::min(tiles.end * gemm_.tile_columns, product_.columns()) - area.column;
     return area;
@@ -127,13 +119,12 @@ class MatmulKernel final : public Kernel {
         product_.rows() <= (depth >= 256 ? 8 : 4) ||
         product_.columns() * (depth + 64) < round_up(product_.columns(), gemm_.lanes) * depth;
     if (machine.paths.thin_products && is_thin && depth >= 4 * gemm_.lanes &&
-        product_.a_strides().column_stride == 1 && product_.b_strides().row_stride == 1) {
+        product_.a_layout().column_stride == 1 && product_.b_layout().row_stride == 1) {
       method_ = Method::thin;
       return;
     }
-    if (machine.has_bfloat16_products() &&
-        was_bfloat16(step.graph(), step.node().inputs[product_.a]) &&
-        was_bfloat16(step.graph(), step.node().inputs[product_.b])) {
+    if (machine.has_bfloat16_products() && product_.a_layout().dtype == bf16 &&
+        product_.b_layout().dtype == bf16) {
       method_ = Method::bfloat16;
       return;
     }
@@ -141,7 +132,7 @@ class MatmulKernel final : public Kernel {
     const Index reads = step.reads(product_.b);
     const Index rows = product_.matrices() * product_.rows() * (reads > 2 ? reads : 1);
     if (machine.paths.pack_once && product_.has_one_b() && rows >= enough_rows &&
-        (depth > shallow_depth || product_.b_strides().column_stride != 1) &&
+        (depth > shallow_depth || product_.b_layout().column_stride != 1) &&
         b_bytes_ <= machine.l3_bytes / 2)
       method_ = Method::packed;
   }
@@ -154,7 +145,7 @@ class MatmulKernel final : public Kernel {
     most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
     const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
     // Each block packs a transposed a for itself, and so should have many columns to use that on.
-    const bool is_wide = method_ == Method::packed && product_.a_strides().row_stride == 1;
+    const bool is_wide = method_ == Method::packed && product_.a_layout().row_stride == 1;
     const Index least_columns =
         ceil_div(column_tiles(), ceil_div(is_wide ? 4 * side : side, gemm_.tile_columns));
     // Fetching and packing an element costs about as much as this many multiplications.
@@ -178,11 +169,11 @@ class MatmulKernel final : public Kernel {
   void divide_rows(const StepView& step, const Machine& machine) {
     const bool is_b_cheap = b_bytes_ <= machine.l1_bytes;
     if (method_ != Method::packed && product_.has_one_b() && !is_b_cheap) return;
-    division.units = product_.matrices() * product_.rows();
-    division.has_setup = method_ == Method::packed;
-    division.least = b_bytes_ <= machine.l2_bytes ? gemm_.tile_rows : 8 * gemm_.tile_rows;
-    division.best = b_bytes_ <= machine.l2_bytes ? 10 * gemm_.tile_rows : most_rows_ * 3 / 4;
-    if (!product_.has_one_b()) division.least = division.best = product_.rows();
+    partition.units = product_.matrices() * product_.rows();
+    partition.has_setup = method_ == Method::packed;
+    partition.least = b_bytes_ <= machine.l2_bytes ? gemm_.tile_rows : 8 * gemm_.tile_rows;
+    partition.best = b_bytes_ <= machine.l2_bytes ? 10 * gemm_.tile_rows : most_rows_ * 3 / 4;
+    if (!product_.has_one_b()) partition.least = partition.best = product_.rows();
 
     const Sizes& result = step.output().layout.sizes;
     const auto parts = [&](std::size_t operand, Index rows, Index columns) {
@@ -194,21 +185,21 @@ class MatmulKernel final : public Kernel {
     };
     const Index rows = result[result.size() - 2];
     for (std::size_t i = 0; i < step.operand_count(); ++i) {
-      Index count = division.units;
+      Index count = partition.units;
       if (i == product_.a) count = std::gcd(count, parts(i, rows, product_.depth));
       if (i == product_.b)
-        count = std::gcd(std::gcd(count, division.units / rows),
+        count = std::gcd(std::gcd(count, partition.units / rows),
                          parts(i, product_.depth, result.back()));
       if (i >= step.input_count() || product_.is_read_by_epilogue(i))
         count = std::gcd(count, parts(i, rows, result.back()));
-      division.parts.push_back(count);
+      partition.parts.push_back(count);
     }
   }
 
   void run_block(const Launch& launch, const Area& area) const {
-    GemmBlock block = product_.block(launch, area);
+    GemmBlock<float> block = product_.block(launch, area);
     block.scratch = reinterpret_cast<float*>(launch.scratch);
-    block.looks_ahead = looks_ahead_;
+    block.prefetches = prefetches_;
     if (product_.epilogue) {
       block.c = reinterpret_cast<float*>(launch.scratch + product_offset_);
       block.c_stride = product_stride_;
@@ -230,10 +221,10 @@ class MatmulKernel final : public Kernel {
     product_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
   }
 
-  Product product_;
-  const GemmKernels& gemm_;
+  MatmulProblem product_;
+  const GemmKernels<float>& gemm_;
   std::size_t b_bytes_;
-  bool looks_ahead_;
+  bool prefetches_;
   Method method_ = Method::blocks;
   Index most_rows_ = 0;
   Index row_blocks_ = 1;
@@ -246,8 +237,8 @@ class MatmulKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_matmul(const StepView& step, const Machine& machine) {
-  Product product(step, machine);
-  if (std::unique_ptr<Kernel> deep = make_deep_matmul(product, step, machine)) return deep;
+  MatmulProblem product(step, machine);
+  if (std::unique_ptr<Kernel> deep = make_split_k(product, step, machine)) return deep;
   return std::make_unique<MatmulKernel>(std::move(product), step, machine);
 }
 

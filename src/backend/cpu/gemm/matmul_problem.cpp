@@ -13,16 +13,18 @@ bool are_zeros(std::span<const std::int64_t> strides) {
 
 }  // namespace
 
-Product::Product(const StepView& step, const Machine& machine)
-    : gemm(gemm_kernels(machine.isa)),
+MatmulProblem::MatmulProblem(const StepView& step, const Machine& machine)
+    : gemm(gemm_kernels<float>(machine.isa)),
       flushes(machine.paths.flush_subnormals),
       planes_(step.operand_count()) {
-  if (const ir::Node* matmul = Expression::fused_matmul(step.node())) {
-    const ir::Graph& body = ir::Graph::of(*step.node().attributes.get<Block>("body"));
+  if (const ir::Node* matmul = passes::fused_matmul(step.node())) {
+    const ir::Graph& body = ir::Graph::of(*step.node().get<attr::Body>().body);
     a = body.values[matmul->inputs[0]].source;
     b = body.values[matmul->inputs[1]].source;
     epilogue.emplace(step, machine);
   }
+  a_dtype_ = step.operand(a).dtype;
+  b_dtype_ = step.operand(b).dtype;
   lay_out(step);
 
   const auto elements = static_cast<double>(matrices() * rows() * round_up(columns(), gemm.lanes));
@@ -37,7 +39,7 @@ Product::Product(const StepView& step, const Machine& machine)
 
 /// The grid has the step's operands as the epilogue sees them, then a and b. Batches that share one
 /// b become more rows of one product.
-void Product::lay_out(const StepView& step) {
+void MatmulProblem::lay_out(const StepView& step) {
   const Sizes& sizes = step.output().layout.sizes;
   const std::size_t last = sizes.size() - 1;
   std::vector<Sizes> strides;
@@ -66,34 +68,32 @@ void Product::lay_out(const StepView& step) {
   depth = step.operand(a).layout.sizes.back();
 }
 
-bool Product::has_one_b() const { return are_zeros(grid_.operands[planes_ + 1].outer); }
+bool MatmulProblem::has_one_b() const { return are_zeros(grid_.operands[planes_ + 1].outer); }
 
-Matrix Product::b_of(const Launch& launch, const Area& area) const {
-  Matrix columns = b_strides();
-  columns.data = reinterpret_cast<float*>(
-      grid_.address(launch.operands[b], planes_ + 1, area.matrix, area.row, area.column));
+GemmOperand MatmulProblem::b_of(const Launch& launch, const Area& area) const {
+  GemmOperand columns = b_layout();
+  columns.data = grid_.address(launch.operands[b], planes_ + 1, area.matrix, area.row, area.column);
   return columns;
 }
 
-GemmBlock Product::block(const Launch& launch, const Area& area) const {
+GemmBlock<float> MatmulProblem::block(const Launch& launch, const Area& area) const {
   const auto corner = [&](std::size_t plane, std::size_t operand) {
-    return reinterpret_cast<float*>(
-        grid_.address(launch.operands[operand], plane, area.matrix, area.row, area.column));
+    return grid_.address(launch.operands[operand], plane, area.matrix, area.row, area.column);
   };
-  GemmBlock block{a_strides(), b_of(launch, area), nullptr, 0, area.rows, area.columns,
-                  depth,       depth_step,         nullptr};
+  GemmBlock<float> block{a_layout(), b_of(launch, area), nullptr, 0, area.rows, area.columns,
+                         depth,      depth_step,         nullptr};
   block.a.data = corner(planes_, a);
   if (!epilogue) {
-    block.c = corner(2, 2);
+    block.c = reinterpret_cast<float*>(corner(2, 2));
     block.c_stride = grid_.operands[2].row_stride;
   }
   return block;
 }
 
-void Product::finish(const Launch& launch, const Area& area, const float* product, Index stride,
-                     std::byte* registers) const {
+void MatmulProblem::finish(const Launch& launch, const Area& area, const float* product,
+                           Index stride, std::byte* registers) const {
   if (!epilogue) return;
-  std::array<Plane, Expression::most_planes> planes;
+  std::array<StridedOperand, Expression::most_planes> planes;
   for (std::size_t i = 0; i < planes_; ++i) {
     planes[i] = {grid_.address(launch.operands[i], i, area.matrix, area.row, area.column),
                  grid_.operands[i].row_stride, grid_.operands[i].column_stride};

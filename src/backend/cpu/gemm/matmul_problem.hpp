@@ -9,7 +9,7 @@
 
 namespace gradcut::backend::cpu {
 
-class Product {
+class MatmulProblem {
  public:
   using Index = std::int64_t;
 
@@ -22,17 +22,17 @@ class Product {
     Index columns;
   };
 
-  Product(const StepView& step, const Machine& machine);
+  MatmulProblem(const StepView& step, const Machine& machine);
 
   Index matrices() const { return grid_.outer.count(); }
   Index rows() const { return grid_.rows; }
   Index columns() const { return grid_.columns; }
-  /// Those of one product; `data` is null.
-  Matrix a_strides() const {
-    return {nullptr, grid_.operands[planes_].row_stride, a_depth_stride_};
+  /// The strides and the stored dtype that each a, or each b, has. Their `data` is null.
+  GemmOperand a_layout() const {
+    return {nullptr, grid_.operands[planes_].row_stride, a_depth_stride_, a_dtype_};
   }
-  Matrix b_strides() const {
-    return {nullptr, b_depth_stride_, grid_.operands[planes_ + 1].column_stride};
+  GemmOperand b_layout() const {
+    return {nullptr, b_depth_stride_, grid_.operands[planes_ + 1].column_stride, b_dtype_};
   }
   bool has_one_b() const;
   bool is_read_by_epilogue(std::size_t operand) const {
@@ -40,14 +40,14 @@ class Product {
   }
 
   /// The columns of b that an area needs. It looks at no other operand: a band's setup has none.
-  Matrix b_of(const Launch& launch, const Area& area) const;
+  GemmOperand b_of(const Launch& launch, const Area& area) const;
   /// An area through the whole depth, into the step's result. It has no scratch yet.
-  GemmBlock block(const Launch& launch, const Area& area) const;
+  GemmBlock<float> block(const Launch& launch, const Area& area) const;
   /// Runs the epilogue on an area, whose product lies elsewhere.
   void finish(const Launch& launch, const Area& area, const float* product, Index stride,
               std::byte* registers) const;
 
-  const GemmKernels& gemm;
+  const GemmKernels<float>& gemm;
   bool flushes;
   /// The operands that are multiplied.
   std::size_t a = 0;
@@ -65,6 +65,8 @@ class Product {
   Grid grid_;
   Index a_depth_stride_ = 0;
   Index b_depth_stride_ = 0;
+  DType a_dtype_ = f32;
+  DType b_dtype_ = f32;
 };
 
 }  // namespace gradcut::backend::cpu

@@ -3,9 +3,9 @@
 // their products in order, and runs the epilogue.
 #include <algorithm>
 
-#include "backend/cpu/partition.hpp"
-#include "backend/cpu/kernels.hpp"
 #include "backend/cpu/gemm/matmul_problem.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "backend/cpu/subnormals.hpp"
 #include "base/arithmetic.hpp"
@@ -21,15 +21,15 @@ constexpr Index least_chunk = 128;
 constexpr Index most_chunks = 64;
 constexpr Index most_elements = 8192;
 
-class DeepMatmulKernel final : public Kernel {
+class SplitKKernel final : public Kernel {
  public:
-  DeepMatmulKernel(Product product, const StepView& step, const Machine& machine)
+  SplitKKernel(MatmulProblem product, const StepView& step, const Machine& machine)
       : product_(std::move(product)),
-        sums_(row_kernels(machine.isa).folds[static_cast<std::size_t>(Fold::sum)]),
+        sums_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(ReduceOp::sum)]),
         chunks_(product_.depth, 1, std::max(least_chunk, product_.depth / most_chunks)),
         elements_(product_.rows() * product_.columns()),
         // A few columns would leave most of each vector idle.
-        is_turned_(product_.columns() < std::min(product_.gemm.lanes, product_.rows())) {
+        is_transposed_(product_.columns() < std::min(product_.gemm.lanes, product_.rows())) {
     nanoseconds = product_.nanoseconds;
     workspace_bytes = chunks_.count() * elements_ * sizeof(float);
     registers_offset_ = round_up(elements_ * sizeof(float), alignment);
@@ -42,27 +42,27 @@ class DeepMatmulKernel final : public Kernel {
              machine.tasks_for(0.25 * static_cast<double>(chunks_.count() * elements_),
                                product_.rows())};
 
-    division = {product_.depth, chunks_.grain()};
-    division.has_finish = true;
-    division.parts.assign(step.operand_count(), plan::Division::only_in_finish);
-    const Matrix a = product_.a_strides();
-    const Matrix b = product_.b_strides();
-    division.parts[product_.a] = parts_of(step, product_.a, {product_.depth, product_.rows()},
-                                          {a.column_stride, a.row_stride});
-    division.parts[product_.b] = parts_of(step, product_.b, {product_.depth, product_.columns()},
-                                          {b.row_stride, b.column_stride});
+    partition = {product_.depth, chunks_.grain()};
+    partition.has_finish = true;
+    partition.parts.assign(step.operand_count(), plan::Partition::only_in_finish);
+    const GemmOperand a = product_.a_layout();
+    const GemmOperand b = product_.b_layout();
+    partition.parts[product_.a] = parts_of(step, product_.a, {product_.depth, product_.rows()},
+                                           {a.column_stride, a.row_stride});
+    partition.parts[product_.b] = parts_of(step, product_.b, {product_.depth, product_.columns()},
+                                           {b.row_stride, b.column_stride});
     if (product_.a == product_.b || product_.is_read_by_epilogue(product_.a) ||
         product_.is_read_by_epilogue(product_.b))
-      division = {};
+      partition = {};
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
-    const Share share(phase == 0 ? chunks_.count() : product_.rows(), tasks[phase], task);
+    const WorkRange share(phase == 0 ? chunks_.count() : product_.rows(), tasks[phase], task);
     if (phase == 0) {
       multiply(launch, share.begin, share.end);
       return;
     }
-    const Product::Area area{0, share.begin, share.end - share.begin, 0, product_.columns()};
+    const MatmulProblem::Area area{0, share.begin, share.end - share.begin, 0, product_.columns()};
     auto* const total = product_.epilogue ? reinterpret_cast<float*>(launch.scratch)
                                           : product_.block(launch, area).c;
     std::fill_n(total, area.rows * area.columns, 0.0F);
@@ -80,59 +80,46 @@ class DeepMatmulKernel final : public Kernel {
     const FlushSubnormals flush(product_.flushes);
     const Index rows = product_.rows();
     const Index columns = product_.columns();
-    const GemmBlock whole = product_.block(launch, {0, 0, rows, 0, columns});
-    const Matrix& a = whole.a;
-    const Matrix& b = whole.b;
+    const GemmBlock<float> whole = product_.block(launch, {0, 0, rows, 0, columns});
+
     auto* const turned = reinterpret_cast<float*>(launch.scratch);
     auto* const scratch = reinterpret_cast<float*>(launch.scratch + registers_offset_);
     for (Index chunk = first_chunk; chunk < end_chunk; ++chunk) {
       const auto [first, end] = chunks_.rows(chunk);
+      const GemmOperand a = whole.a.from(0, first);
+      const GemmOperand b = whole.b.from(first, 0);
       float* const partial = reinterpret_cast<float*>(launch.workspace) + chunk * elements_;
-      if (!is_turned_) {
-        product_.gemm.multiply({{a.at(0, first), a.row_stride, a.column_stride},
-                                {b.at(first, 0), b.row_stride, b.column_stride},
-                                partial,
-                                columns,
-                                rows,
-                                columns,
-                                end - first,
-                                least_chunk,
-                                scratch});
+      if (!is_transposed_) {
+        product_.gemm.multiply(
+            {a, b, partial, columns, rows, columns, end - first, least_chunk, scratch});
         continue;
       }
-      product_.gemm.multiply({{b.at(first, 0), b.column_stride, b.row_stride},
-                              {a.at(0, first), a.column_stride, a.row_stride},
-                              turned,
-                              rows,
-                              columns,
-                              rows,
-                              end - first,
-                              least_chunk,
-                              scratch});
+      product_.gemm.multiply({b.transposed(), a.transposed(), turned, rows, columns, rows,
+                              end - first, least_chunk, scratch});
       for (Index j = 0; j < columns; ++j) {
         for (Index i = 0; i < rows; ++i) partial[i * columns + j] = turned[j * rows + i];
       }
     }
   }
 
-  Product product_;
-  const FoldKernels& sums_;
+  MatmulProblem product_;
+  const ReduceKernels<float>& sums_;
   Chunks chunks_;
   Index elements_;
-  bool is_turned_;
+  bool is_transposed_;
   std::size_t registers_offset_;
 };
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_deep_matmul(const Product& product, const StepView& step,
-                                         const Machine& machine) {
+std::unique_ptr<Kernel> make_split_k(const MatmulProblem& product, const StepView& step,
+                                     const Machine& machine) {
   const Sizes& a = step.operand(product.a).layout.sizes;
   const bool is_a_transposed = step.operand(product.a).layout.strides[a.size() - 2] == 1;
   if (!machine.paths.split_depth || step.output().layout.sizes.size() > 2 || !is_a_transposed ||
       product.depth < 2 * least_chunk || product.rows() * product.columns() > most_elements)
     return nullptr;
-  return std::make_unique<DeepMatmulKernel>(product, step, machine);
+  return std::make_unique<SplitKKernel>(product, step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

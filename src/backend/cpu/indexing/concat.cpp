@@ -1,8 +1,8 @@
 // concat and slice_update. Each task copies its share of every piece.
 
-#include "backend/cpu/partition.hpp"
-#include "backend/cpu/kernels.hpp"
 #include "backend/cpu/indexing/strided_copy.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "ops/slicing.hpp"
 
 namespace gradcut::backend::cpu {
@@ -10,12 +10,12 @@ namespace {
 
 using Index = std::int64_t;
 
-class AssemblyKernel final : public Kernel {
+class ConcatKernel final : public Kernel {
  public:
-  AssemblyKernel(const StepView& step, const Machine& machine) {
+  ConcatKernel(const StepView& step, const Machine& machine) {
     const auto& [buffer, dtype, whole] = step.output();
-    const auto axis = static_cast<std::size_t>(step.node().attributes.get<Index>("axis"));
-    const bool is_update = step.node().is("slice_update");
+    const auto axis = static_cast<std::size_t>(step.node().get<attr::Axis>().axis);
+    const bool is_update = step.node().is(op::slice_update);
     for (Index start = 0; pieces_.size() < step.input_count();) {
       const Layout& from = step.operand(pieces_.size()).layout;
       const Layout to = is_update && !pieces_.empty()
@@ -28,7 +28,7 @@ class AssemblyKernel final : public Kernel {
     // An update goes over the copy, so it waits for that.
     if (is_update) tasks[1] = machine.tasks_for(pieces_[1].nanoseconds());
     if (const Index rows = first_dim_before(whole.sizes, axis); rows > 1)
-      division = by_leading_dims(step, rows);
+      partition = by_leading_dims(step, rows);
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
@@ -40,7 +40,7 @@ class AssemblyKernel final : public Kernel {
   void run_units(const Launch& launch, Index begin, Index end) const override {
     for (std::size_t i = 0; i < pieces_.size(); ++i) {
       pieces_[i].run_units(launch.operands[i], launch.operands[pieces_.size()], begin, end,
-                           division.units);
+                           partition.units);
     }
   }
 
@@ -50,8 +50,8 @@ class AssemblyKernel final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_assembly(const StepView& step, const Machine& machine) {
-  return std::make_unique<AssemblyKernel>(step, machine);
+std::unique_ptr<Kernel> make_concat(const StepView& step, const Machine& machine) {
+  return std::make_unique<ConcatKernel>(step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

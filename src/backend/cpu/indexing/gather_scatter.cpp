@@ -4,12 +4,13 @@
 #include <cmath>
 #include <cstring>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/grid.hpp"
-#include "backend/cpu/kernels.hpp"
-#include "backend/cpu/simd/rows.hpp"
 #include "backend/cpu/indexing/strided_copy.hpp"
+#include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
+#include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
+#include "gradcut/ops.hpp"
 #include "ops/positions.hpp"
 
 namespace gradcut::backend::cpu {
@@ -20,7 +21,7 @@ using Index = std::int64_t;
 /// What the four kernels know of their table and indices.
 struct Lookup {
   explicit Lookup(const StepView& step)
-      : axis(step.node().attributes.get<Index>("axis")),
+      : axis(step.node().get<attr::Axis>().axis),
         table{nullptr, step.operand(0).dtype, step.operand(0).layout.sizes,
               step.operand(0).layout.strides},
         lines(table.sizes, axis),
@@ -61,7 +62,7 @@ class GatherKernel final : public RangeKernel {
     is_dense_ = is_row_major(inner_.sizes, inner_.strides);
     const Index slices = lookup_.lines.outer * lookup_.index_count;
     // Through an outer dim it goes over the indices again and again.
-    plan::Division by_slices = by_leading_dims(step, slices, {0});
+    plan::Partition by_slices = by_leading_dims(step, slices, {0});
     if (lookup_.lines.outer > 1) by_slices.parts[1] = 1;
     divide(machine, std::move(by_slices),
            static_cast<double>(slices) * (4 + 0.15 * static_cast<double>(lookup_.lines.inner)));
@@ -109,13 +110,13 @@ class ElementKernel : public Kernel {
     nanoseconds = 1.5 * static_cast<double>(lookup.index_count);
     tasks[phase] = machine.tasks_for(nanoseconds, lookup.lines.outer * strips_);
     if (const Index rows = first_dim_before(lookup.table.sizes, lookup.axis); rows > 1)
-      division = by_leading_dims(step, rows);
+      partition = by_leading_dims(step, rows);
   }
 
-  Share strips_of(std::size_t task) const {
+  WorkRange strips_of(std::size_t task) const {
     return {lookup.lines.outer * strips_, tasks[phase_], task};
   }
-  Index strips_in_unit() const { return lookup.lines.outer * strips_ / division.units; }
+  Index strips_in_unit() const { return lookup.lines.outer * strips_ / partition.units; }
 
   /// Calls `visit(offset in the table, offset among the indices)`.
   template <class Visit>
@@ -177,7 +178,7 @@ class ScatterKernel final : public ElementKernel {
   ScatterKernel(const StepView& step, const Machine& machine)
       : ElementKernel(step, machine, 1),
         start_(f32, step.operand(0).layout, step.output().layout),
-        combine_(step.node().attributes.get<std::string>("combine")) {
+        combine_(step.node().get<attr::Scatter>().combine) {
     tasks[0] = machine.tasks_for(start_.nanoseconds());
   }
 
@@ -189,7 +190,7 @@ class ScatterKernel final : public ElementKernel {
     }
   }
   void run_units(const Launch& launch, Index begin, Index end) const override {
-    start_.run_units(launch.operands[0], launch.operands[3], begin, end, division.units);
+    start_.run_units(launch.operands[0], launch.operands[3], begin, end, partition.units);
     update(launch, begin * strips_in_unit(), end * strips_in_unit());
   }
 
@@ -197,14 +198,14 @@ class ScatterKernel final : public ElementKernel {
   void update(const Launch& launch, Index first_strip, Index end_strip) const {
     const auto* const updates = static_cast<const float*>(launch.operands[2]);
     auto* const out = static_cast<float*>(launch.operands[3]);
-    if (combine_ == "add") {
+    if (combine_ == Combine::add) {
       for_each_pick(launch, first_strip, end_strip,
                     [&](Index to, Index from) { out[to] += updates[from]; });
-    } else if (combine_ == "multiply") {
+    } else if (combine_ == Combine::multiply) {
       for_each_pick(launch, first_strip, end_strip,
                     [&](Index to, Index from) { out[to] *= updates[from]; });
-    } else if (combine_ != "replace") {
-      const float sign = combine_ == "max" ? 1 : -1;
+    } else if (combine_ != Combine::replace) {
+      const float sign = combine_ == Combine::max ? 1 : -1;
       for_each_pick(launch, first_strip, end_strip, [&](Index to, Index from) {
         if (!(sign * updates[from] <= sign * out[to]) && !std::isnan(out[to]))
           out[to] = updates[from];
@@ -216,7 +217,7 @@ class ScatterKernel final : public ElementKernel {
   }
 
   StridedCopy start_;
-  std::string_view combine_;
+  Combine combine_;
 };
 
 /// A task owns some slices of the table, and skips the indices of the others.
@@ -225,7 +226,7 @@ class IndexAddKernel final : public Kernel {
   IndexAddKernel(const StepView& step, const Machine& machine)
       : lookup_(step),
         start_(f32, step.operand(0).layout, step.output().layout),
-        sums_(row_kernels(machine.isa).folds[static_cast<std::size_t>(Fold::sum)]) {
+        sums_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(ReduceOp::sum)]) {
     const auto [outer, length, inner] = lookup_.lines;
     nanoseconds =
         static_cast<double>(outer * lookup_.index_count) * (4 + 0.2 * static_cast<double>(inner));
@@ -233,10 +234,10 @@ class IndexAddKernel final : public Kernel {
              machine.tasks_for(nanoseconds, outer * length)};
     nanoseconds += start_.nanoseconds();
     if (const Index rows = first_dim_before(lookup_.table.sizes, lookup_.axis + 1); rows > 1) {
-      division = by_leading_dims(step, rows, {1});
-      if (outer == 1) division.parts[2] = 1;
+      partition = by_leading_dims(step, rows, {1});
+      if (outer == 1) partition.parts[2] = 1;
       // Each range goes through all of the indices.
-      if (outer == 1) division.best = 32 * lookup_.index_count / inner + 1;
+      if (outer == 1) partition.best = 32 * lookup_.index_count / inner + 1;
     }
   }
 
@@ -245,13 +246,13 @@ class IndexAddKernel final : public Kernel {
       start_.run(launch.operands[0], launch.operands[3], tasks[0], task);
       return;
     }
-    const Share share(lookup_.lines.outer * lookup_.lines.length, tasks[1], task);
+    const WorkRange share(lookup_.lines.outer * lookup_.lines.length, tasks[1], task);
     add(launch, share.begin, share.end);
   }
 
   void run_units(const Launch& launch, Index begin, Index end) const override {
-    start_.run_units(launch.operands[0], launch.operands[3], begin, end, division.units);
-    const Index slices = lookup_.lines.outer * lookup_.lines.length / division.units;
+    start_.run_units(launch.operands[0], launch.operands[3], begin, end, partition.units);
+    const Index slices = lookup_.lines.outer * lookup_.lines.length / partition.units;
     add(launch, begin * slices, end * slices);
   }
 
@@ -277,11 +278,11 @@ class IndexAddKernel final : public Kernel {
 
   Lookup lookup_;
   StridedCopy start_;
-  const FoldKernels& sums_;
+  const ReduceKernels<float>& sums_;
 };
 
 bool indices_cover_table(const StepView& step) {
-  const auto axis = static_cast<std::size_t>(step.node().attributes.get<Index>("axis"));
+  const auto axis = static_cast<std::size_t>(step.node().get<attr::Axis>().axis);
   return without_axis(step.operand(0).layout.sizes, axis) ==
          without_axis(step.operand(1).layout.sizes, axis);
 }
@@ -289,12 +290,12 @@ bool indices_cover_table(const StepView& step) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_gather(const StepView& step, const Machine& machine) {
-  if (step.node().is("gather")) return std::make_unique<GatherKernel>(step, machine);
+  if (step.node().is(op::gather)) return std::make_unique<GatherKernel>(step, machine);
   return indices_cover_table(step) ? std::make_unique<TakeKernel>(step, machine) : nullptr;
 }
 
 std::unique_ptr<Kernel> make_scatter(const StepView& step, const Machine& machine) {
-  if (step.node().is("index_add")) return std::make_unique<IndexAddKernel>(step, machine);
+  if (step.node().is(op::index_add)) return std::make_unique<IndexAddKernel>(step, machine);
   return indices_cover_table(step) ? std::make_unique<ScatterKernel>(step, machine) : nullptr;
 }
 

@@ -23,7 +23,7 @@ class StridedCopy {
   }
 
   void run(void* from, void* to, std::size_t tasks, std::size_t task) const {
-    const Share share(sizes_[0], tasks, task);
+    const WorkRange share(sizes_[0], tasks, task);
     run_range(from, to, share.begin, share.end);
   }
 

@@ -3,8 +3,8 @@
 // them.
 #include <algorithm>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
 
@@ -16,12 +16,12 @@ using Index = std::int64_t;
 constexpr Index least_chunk = 64;
 constexpr Index most_chunks = 128;
 
-class ColumnsKernel final : public Kernel {
+class ColumnReductionKernel final : public Kernel {
  public:
-  ColumnsKernel(const StepView& step, const Machine& machine, std::size_t row_dims)
-      : kernels_(row_kernels(machine.isa)),
-        sums_(kernels_.folds[static_cast<std::size_t>(Fold::sum)]),
-        has_moments_(step.node().is("moments")),
+  ColumnReductionKernel(const StepView& step, const Machine& machine, std::size_t row_dims)
+      : kernels_(row_kernels<float>(machine.isa)),
+        sums_(kernels_.reductions[static_cast<std::size_t>(ReduceOp::sum)]),
+        has_moments_(step.node().is(op::moments)),
         width_(step.output().layout.sizes.count()),
         rows_(step.operand(0).layout.sizes.count() / width_),
         units_(first_dim_before(step.operand(0).layout.sizes, row_dims)),
@@ -34,15 +34,15 @@ class ColumnsKernel final : public Kernel {
         machine.tasks_for(nanoseconds, chunks_.count() * strips_),
         machine.tasks_for((has_moments_ ? 2 : 0.2) * static_cast<double>(chunks_.count() * width_),
                           ceil_div(width_, line))};
-    division = by_leading_dims(step, units_);
-    std::fill(division.parts.begin() + 1, division.parts.end(), plan::Division::only_in_finish);
-    division.grain = chunks_.grain();
-    division.has_finish = true;
+    partition = by_leading_dims(step, units_);
+    std::fill(partition.parts.begin() + 1, partition.parts.end(), plan::Partition::only_in_finish);
+    partition.grain = chunks_.grain();
+    partition.has_finish = true;
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
-    const Share share(phase == 0 ? chunks_.count() * strips_ : ceil_div(width_, line), tasks[phase],
-                      task);
+    const WorkRange share(phase == 0 ? chunks_.count() * strips_ : ceil_div(width_, line),
+                          tasks[phase], task);
     if (phase == 0) {
       take(launch, share.begin, share.end);
     } else {
@@ -67,7 +67,7 @@ class ColumnsKernel final : public Kernel {
 
   void take(const Launch& launch, Index first_block, Index end_block) const {
     for (Index block = first_block; block < end_block; ++block) {
-      const Share rows = chunks_.rows(block / strips_);
+      const WorkRange rows = chunks_.rows(block / strips_);
       const Index column = block % strips_ * strip;
       const Index columns = std::min(strip, width_ - column);
       const float* const x = static_cast<const float*>(launch.operands[0]) + column;
@@ -99,7 +99,7 @@ class ColumnsKernel final : public Kernel {
       std::array<double, line> variances{};
       const auto for_each_chunk = [&](const auto& visit) {
         for (Index chunk = 0; chunk < chunks_.count(); ++chunk) {
-          const Share rows = chunks_.rows(chunk);
+          const WorkRange rows = chunks_.rows(chunk);
           const float* const own = table(launch, 0, chunk) + column;
           const float* const squares = table(launch, 1, chunk) + column;
           for (Index j = 0; j < columns; ++j)
@@ -119,8 +119,8 @@ class ColumnsKernel final : public Kernel {
     }
   }
 
-  const RowKernels& kernels_;
-  const FoldKernels& sums_;
+  const RowKernels<float>& kernels_;
+  const ReduceKernels<float>& sums_;
   bool has_moments_;
   Index width_;
   Index rows_;
@@ -132,16 +132,17 @@ class ColumnsKernel final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_moments(const StepView& step, const Machine& machine) {
-  return std::make_unique<ColumnsKernel>(step, machine, step.operand(0).layout.sizes.size() - 1);
+  return std::make_unique<ColumnReductionKernel>(step, machine,
+                                                 step.operand(0).layout.sizes.size() - 1);
 }
 
 std::unique_ptr<Kernel> make_column_sums(const StepView& step, const Machine& machine) {
-  const Ints& axes = step.node().attributes.get<Ints>("axes");
+  const Ints& axes = step.node().get<attr::Axes>().axes;
   const Index width = step.output().layout.sizes.count();
-  if (!step.node().is("sum") || axes.empty() || axes.back() + 1 != std::ssize(axes) || width == 1 ||
-      step.operand(0).layout.sizes.count() / width < 2 * least_chunk)
+  if (!step.node().is(op::sum) || axes.empty() || axes.back() + 1 != std::ssize(axes) ||
+      width == 1 || step.operand(0).layout.sizes.count() / width < 2 * least_chunk)
     return nullptr;
-  return std::make_unique<ColumnsKernel>(step, machine, axes.size());
+  return std::make_unique<ColumnReductionKernel>(step, machine, axes.size());
 }
 
 }  // namespace gradcut::backend::cpu

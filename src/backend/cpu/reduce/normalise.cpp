@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 
 namespace gradcut::backend::cpu {
@@ -14,10 +14,10 @@ using Index = std::int64_t;
 class NormaliseKernel final : public RangeKernel {
  public:
   NormaliseKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)),
+      : kernels_(row_kernels<float>(machine.isa)),
         is_gradient_(step.input_count() > 1),
-        centres_(step.node().attributes.get<bool>("centre")),
-        epsilon_(is_gradient_ ? 0 : step.node().attributes.get<double>("epsilon")),
+        centres_(step.node().get<attr::NormaliseGradient>().centre),
+        epsilon_(is_gradient_ ? 0 : step.node().get<attr::Normalise>().epsilon),
         width_(step.output().layout.sizes.back()),
         rows_(step.output().layout.sizes.count() / width_) {
     divide(machine, by_leading_dims(step, rows_),
@@ -31,7 +31,7 @@ class NormaliseKernel final : public RangeKernel {
     for (Index row = begin; row < end; ++row) {
       const float* const x = floats(0) + row * width_;
       const auto shift = static_cast<float>(centres_ ? average([&](Index at, Index count) {
-        return kernels_.folds[static_cast<std::size_t>(Fold::sum)].along(x + at, count);
+        return kernels_.reductions[static_cast<std::size_t>(ReduceOp::sum)].along(x + at, count);
       })
                                                      : 0);
       if (is_gradient_) {
@@ -60,7 +60,7 @@ class NormaliseKernel final : public RangeKernel {
     return total / static_cast<double>(width_);
   }
 
-  const RowKernels& kernels_;
+  const RowKernels<float>& kernels_;
   bool is_gradient_;
   bool centres_;
   double epsilon_;

@@ -4,6 +4,7 @@
 
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/simd/float32.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
 
@@ -14,17 +15,17 @@ using Index = std::int64_t;
 
 Lines lines_of(const StepView& step) {
   return {step.operand(0).layout.sizes,
-          static_cast<std::size_t>(step.node().attributes.get<Index>("axis"))};
+          static_cast<std::size_t>(step.node().get<attr::Axis>().axis)};
 }
 
 /// Neighbouring lines advance together, a strip at a time, with their totals in double.
 class CumsumKernel final : public Kernel {
  public:
   CumsumKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)),
+      : kernels_(float32_kernels(machine.isa)),
         lines_(lines_of(step)),
         strips_(ceil_div(lines_.inner, strip)),
-        reverse_(step.node().attributes.get<bool>("reverse")) {
+        reverse_(step.node().get<attr::Cumsum>().reverse) {
     nanoseconds =
         static_cast<double>(step.output().layout.sizes.count()) * (lines_.inner == 1 ? 1 : 0.3);
     tasks[0] = machine.tasks_for(nanoseconds, lines_.outer * strips_);
@@ -32,7 +33,7 @@ class CumsumKernel final : public Kernel {
 
   void run(const Launch& launch, std::size_t /*phase*/, std::size_t task) const override {
     const auto [outer, length, inner] = lines_;
-    const Share share(outer * strips_, tasks[0], task);
+    const WorkRange share(outer * strips_, tasks[0], task);
     for (Index unit = share.begin; unit < share.end; ++unit) {
       const Index column = unit % strips_ * strip;
       const Index first = (unit / strips_ * length + (reverse_ ? length - 1 : 0)) * inner + column;
@@ -43,23 +44,24 @@ class CumsumKernel final : public Kernel {
   }
 
  private:
-  static constexpr Index strip = RowKernels::widest_running_sum;
-  const RowKernels& kernels_;
+  static constexpr Index strip = Float32Kernels::widest_running_sum;
+  const Float32Kernels& kernels_;
   Lines lines_;
   Index strips_;
   bool reverse_;
 };
 
-class RankingKernel final : public Kernel {
+class ArgReduceKernel final : public Kernel {
  public:
-  RankingKernel(const StepView& step, const Machine& machine)
+  ArgReduceKernel(const StepView& step, const Machine& machine)
       : lines_(lines_of(step)),
         count_(step.output().layout.sizes.count() / (lines_.outer * lines_.inner)),
-        largest_(step.node().is("top_k") ? step.node().attributes.get<bool>("largest")
-                                         : step.node().is("argmax")),
-        sorts_(step.node().is("top_k")),
-        extreme_(row_kernels(machine.isa)
-                     .folds[static_cast<std::size_t>(largest_ ? Fold::max : Fold::min)]) {
+        largest_(step.node().is(op::top_k) ? step.node().get<attr::TopK>().largest
+                                           : step.node().is(op::argmax)),
+        sorts_(step.node().is(op::top_k)),
+        extreme_(
+            row_kernels<float>(machine.isa)
+                .reductions[static_cast<std::size_t>(largest_ ? ReduceOp::max : ReduceOp::min)]) {
     nanoseconds = static_cast<double>(step.operand(0).layout.sizes.count()) * (sorts_ ? 4 : 0.6);
     scratch_bytes =
         lines_.length * ((sorts_ ? sizeof(Index) : 0) + (lines_.inner > 1 ? sizeof(float) : 0));
@@ -71,7 +73,7 @@ class RankingKernel final : public Kernel {
     const Index inner = lines_.inner;
     const std::span order(reinterpret_cast<Index*>(launch.scratch), sorts_ ? length : 0);
     auto* const copy = reinterpret_cast<float*>(order.data() + order.size());
-    const Share share(lines_.outer * inner, tasks[0], task);
+    const WorkRange share(lines_.outer * inner, tasks[0], task);
     for (Index unit = share.begin; unit < share.end; ++unit) {
       const float* line = static_cast<const float*>(launch.operands[0]) +
                           unit / inner * length * inner + unit % inner;
@@ -97,7 +99,7 @@ class RankingKernel final : public Kernel {
   Index count_;
   bool largest_;
   bool sorts_;
-  const FoldKernels& extreme_;
+  const ReduceKernels<float>& extreme_;
 };
 
 }  // namespace
@@ -106,8 +108,8 @@ std::unique_ptr<Kernel> make_cumsum(const StepView& step, const Machine& machine
   return std::make_unique<CumsumKernel>(step, machine);
 }
 
-std::unique_ptr<Kernel> make_ranking(const StepView& step, const Machine& machine) {
-  return std::make_unique<RankingKernel>(step, machine);
+std::unique_ptr<Kernel> make_arg_reduce(const StepView& step, const Machine& machine) {
+  return std::make_unique<ArgReduceKernel>(step, machine);
 }
 
 }  // namespace gradcut::backend::cpu

@@ -8,9 +8,9 @@
 #include <cmath>
 #include <limits>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
 
@@ -19,18 +19,18 @@ namespace {
 
 using Index = std::int64_t;
 
-Fold fold_of(const ir::Node& node) {
-  if (node.is("sum")) return Fold::sum;
-  return node.is("max") ? Fold::max : Fold::min;
+ReduceOp reduce_op_of(const ir::Node& node) {
+  if (node.is(op::sum)) return ReduceOp::sum;
+  return node.is(op::max) ? ReduceOp::max : ReduceOp::min;
 }
 
 class ReductionKernel final : public Kernel {
  public:
   ReductionKernel(const StepView& step, const Machine& machine)
-      : fold_(fold_of(step.node())),
-        kernels_(row_kernels(machine.isa).folds[static_cast<std::size_t>(fold_)]),
+      : fold_(reduce_op_of(step.node())),
+        kernels_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(fold_)]),
         results_(step.output().layout.sizes.count()) {
-    group_dims(step.operand(0).layout.sizes, step.node().attributes.get<Ints>("axes"));
+    group_dims(step.operand(0).layout.sizes, step.node().get<attr::Axes>().axes);
     const Index elements = step.operand(0).layout.sizes.count();
     units_ = kept_.sizes.count() * ceil_div(width_, strip);
     constexpr Index enough_units = 64;
@@ -44,10 +44,10 @@ class ReductionKernel final : public Kernel {
       workspace_bytes = chunks_ * results_ * sizeof(float);
       return;
     }
-    const Ints& axes = step.node().attributes.get<Ints>("axes");
+    const Ints& axes = step.node().get<attr::Axes>().axes;
     const Sizes& sizes = step.operand(0).layout.sizes;
     const Index leading = Sizes(std::span(sizes).first(axes.empty() ? 0 : axes[0])).count();
-    if (kept_.sizes.count() % leading == 0) division = by_leading_dims(step, leading);
+    if (kept_.sizes.count() % leading == 0) partition = by_leading_dims(step, leading);
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
@@ -58,12 +58,12 @@ class ReductionKernel final : public Kernel {
       kernels_.across(partials, chunks_, results_, results_, out);
       return;
     }
-    const Share share(units_ * chunks_, tasks[0], task);
+    const WorkRange share(units_ * chunks_, tasks[0], task);
     fold_units(launch, share.begin, share.end);
   }
 
   void run_units(const Launch& launch, Index begin, Index end) const override {
-    fold_units(launch, begin * (units_ / division.units), end * (units_ / division.units));
+    fold_units(launch, begin * (units_ / partition.units), end * (units_ / partition.units));
   }
 
  private:
@@ -81,15 +81,15 @@ class ReductionKernel final : public Kernel {
                                 offset_at(kept_.sizes, kept_.strides, position) + column;
       float* const to =
           (chunks_ > 1 ? partials + chunk * results_ : out) + position * width_ + column;
-      fold_range(from, Share(outer_.sizes.count() * length_, chunks_, chunk),
+      fold_range(from, WorkRange(outer_.sizes.count() * length_, chunks_, chunk),
                  std::min(strip, width_ - column), to);
     }
   }
 
   float neutral() const {
     constexpr float infinity = std::numeric_limits<float>::infinity();
-    if (fold_ == Fold::sum) return 0;
-    return fold_ == Fold::max ? -infinity : infinity;
+    if (fold_ == ReduceOp::sum) return 0;
+    return fold_ == ReduceOp::max ? -infinity : infinity;
   }
 
   /// Merges neighbouring dims that are both reduced or both kept.
@@ -115,7 +115,7 @@ class ReductionKernel final : public Kernel {
   }
 
   /// Folds some of the reduced positions, in pieces short enough that float32 loses little.
-  void fold_range(const float* from, const Share& range, Index columns, float* to) const {
+  void fold_range(const float* from, const WorkRange& range, Index columns, float* to) const {
     const bool along = width_ == 1;
     const Index longest = along ? 4096 : 128;
     double total = neutral();
@@ -131,17 +131,17 @@ class ReductionKernel final : public Kernel {
         continue;
       }
       const double part = kernels_.along(piece, count);
-      if (fold_ == Fold::sum) {
+      if (fold_ == ReduceOp::sum) {
         total += part;
-      } else if (std::isnan(part) || (fold_ == Fold::max ? part > total : part < total)) {
+      } else if (std::isnan(part) || (fold_ == ReduceOp::max ? part > total : part < total)) {
         total = part;
       }
     }
     if (along) *to = static_cast<float>(total);
   }
 
-  Fold fold_;
-  const FoldKernels& kernels_;
+  ReduceOp fold_;
+  const ReduceKernels<float>& kernels_;
   Index results_;
   /// The kept dims, without the last dim of all, whose size is `width_` if it is kept.
   Layout kept_;

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backend/cpu/partition.hpp"
 #include "backend/cpu/grid.hpp"
 #include "backend/cpu/kernels.hpp"
+#include "backend/cpu/partition.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/elements.hpp"
 #include "ops/labels.hpp"
@@ -18,14 +18,14 @@ using Index = std::int64_t;
 class SoftmaxKernel final : public RangeKernel {
  public:
   SoftmaxKernel(const StepView& step, const Machine& machine)
-      : kernels_(row_kernels(machine.isa)),
+      : kernels_(row_kernels<float>(machine.isa)),
         inputs_(step.input_count()),
-        is_logarithm_(step.node().is("log_softmax")),
+        is_logarithm_(step.node().is(op::log_softmax)),
         classes_(step.operand(0).layout.sizes.back()),
         rows_(step.operand(0).layout.sizes.count() / classes_) {
     if (inputs_ > 1) {
       labels_ = step.operand(1);
-      ignored_ = step.node().attributes.get<std::int64_t>("ignore_label");
+      ignored_ = step.node().get<attr::CrossEntropy>().ignore_label;
     }
     if (inputs_ > 2) seeds_ = step.operand(2).layout;
     divide(machine, by_leading_dims(step, rows_),
@@ -84,7 +84,7 @@ class SoftmaxKernel final : public RangeKernel {
     out[label] = at_label;
   }
 
-  const RowKernels& kernels_;
+  const RowKernels<float>& kernels_;
   std::size_t inputs_;
   bool is_logarithm_;
   Index classes_;

@@ -1,4 +1,4 @@
-// The instructions of an expression program. Each works on a tile of float32 lanes, in which a
+// The microkernels of elementwise ops. Each works on a tile of elements of T, in which a
 // boolean is 0 or 1 and a 16-bit float is held exactly.
 #pragma once
 
@@ -7,28 +7,33 @@
 
 #include "backend/cpu/machine.hpp"
 #include "gradcut/dtype.hpp"
+#include "ir/op_id.hpp"
 
 namespace gradcut::backend::cpu {
 
-struct LaneInput {
-  const float* data;
+template <class T>
+struct ElementwiseInput {
+  const T* data;
   std::int64_t row_stride;
-  /// 1, or 0 where the first `LaneCall::unrolled` vectors serve the whole row.
+  /// 1, or 0 where the first `ElementwiseCall::unrolled` vectors serve the whole row.
   std::int64_t step;
 };
 
-struct LaneCall {
+template <class T>
+struct ElementwiseCall {
   static constexpr std::int64_t unrolled = 4;
 
   std::int64_t rows;
   /// A multiple of the vector's length.
   std::int64_t columns;
-  float* out;
+  T* out;
   std::int64_t out_stride;
-  LaneInput in[4];
+  ElementwiseInput<T> in[4];
+  double (*scalar)(double, double);
 };
 
-using LaneOp = void (*)(const LaneCall& call);
+template <class T>
+using Microkernel = void (*)(const ElementwiseCall<T>& call);
 
 /// Elements of any dtype. Strides count elements.
 struct Elements {
@@ -37,21 +42,30 @@ struct Elements {
   std::int64_t column_stride;
 };
 
-struct LaneKernels {
+template <class T>
+struct ElementwiseKernels {
   std::int64_t lanes;
-  /// The instruction for an elementwise op, or for `to_bool`, `to_f16` or `to_bf16`. Null if none.
-  /// `f then g` is g(f(a, b), c), and `f under g` is g(c, f(a, b)).
-  LaneOp (*find)(std::string_view op);
-  /// To rows that follow each other.
-  void (*load)(DType dtype, const Elements& from, std::int64_t rows, std::int64_t columns,
-               float* to);
-  /// To contiguous elements of f32, f16, bf16 or boolean.
-  void (*store)(DType dtype, const float* from, std::int64_t count, void* to);
-  /// A vector for each row, but for its first lanes.
-  void (*store_ends)(const LaneInput& from, std::int64_t rows, std::int64_t skipped, float* to,
-                     std::int64_t stride);
+  /// The microkernel of an elementwise op. Null if it has none.
+  Microkernel<T> (*find)(ir::OpId op);
+  /// One microkernel for two ops, where `inner` gives operand 0 or 1 of `outer`. It takes the
+  /// operands of `inner`, and then the others of `outer`. Null if the pair has none.
+  Microkernel<T> (*find_pair)(ir::OpId inner, ir::OpId outer, std::size_t operand);
+  /// The microkernel that rounds each lane to boolean, f16 or bf16.
+  Microkernel<T> (*find_rounding)(DType dtype);
+  /// Calls `ElementwiseCall::scalar` for each element.
+  Microkernel<T> scalar_fallback;
+  /// Converts a tile to contiguous rows of T.
+  void (*load)(DType dtype, const Elements& from, std::int64_t rows, std::int64_t columns, T* to);
+  /// Converts a run to contiguous elements of f32, f16, bf16 or boolean.
+  void (*store)(DType dtype, const T* from, std::int64_t count, void* to);
+  /// Stores one vector in each row, except for its first `skipped` lanes.
+  void (*store_ends)(const ElementwiseInput<T>& from, std::int64_t rows, std::int64_t skipped,
+                     T* to, std::int64_t stride);
 };
 
-const LaneKernels& lane_kernels(Isa isa);
+template <class T>
+const ElementwiseKernels<T>& elementwise_kernels(Isa isa);
+template <>
+const ElementwiseKernels<float>& elementwise_kernels(Isa isa);
 
 }  // namespace gradcut::backend::cpu

@@ -1,31 +1,69 @@
-// The register-tile kernel, and the loops that feed it for one block of a matrix product.
+// The GEMM microkernel, and the loops that feed it for one block of a matrix product.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "backend/cpu/machine.hpp"
+#include "gradcut/dtype.hpp"
 
 namespace gradcut::backend::cpu {
 
-/// Strides count elements.
+/// A strided matrix. Strides count elements.
+template <class Element>
 struct Matrix {
-  const float* data;
+  const Element* data;
   std::int64_t row_stride;
   std::int64_t column_stride;
 
-  const float* at(std::int64_t row, std::int64_t column) const {
+  const Element* at(std::int64_t row, std::int64_t column) const {
     return data + row * row_stride + column * column_stride;
   }
 };
+
+/// An operand of a product, in the type that it is stored in. The float32 kernels also take f16 and
+/// bf16, which they widen while they pack it.
+struct GemmOperand {
+  GemmOperand(const void* first, std::int64_t rows_apart, std::int64_t columns_apart, DType stored)
+      : data(first), row_stride(rows_apart), column_stride(columns_apart), dtype(stored) {}
+  template <class T>
+  GemmOperand(const T* first, std::int64_t rows_apart, std::int64_t columns_apart)
+      : GemmOperand(first, rows_apart, columns_apart, dtype_of<T>()) {}
+  template <class T>
+  GemmOperand(const Matrix<T>& matrix)
+      : GemmOperand(matrix.data, matrix.row_stride, matrix.column_stride) {}
+
+  std::int64_t bytes_each() const { return dtype == f32 ? 4 : (dtype == f64 ? 8 : 2); }
+  /// The part of it that begins at this element.
+  GemmOperand from(std::int64_t row, std::int64_t column) const {
+    const std::int64_t offset = (row * row_stride + column * column_stride) * bytes_each();
+    return {static_cast<const std::byte*>(data) + offset, row_stride, column_stride, dtype};
+  }
+  GemmOperand transposed() const { return {data, column_stride, row_stride, dtype}; }
+  template <class Element>
+  Matrix<Element> as() const {
+    return {static_cast<const Element*>(data), row_stride, column_stride};
+  }
+
+  const void* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  DType dtype;
+};
+
+/// `multiply_thin` widens this many rows of a, and columns of b, at a time.
+constexpr std::int64_t thin_rows = 16;
+constexpr std::int64_t thin_columns = 3;
 
 /// A product no deeper than this gains nothing from packing.
 constexpr std::int64_t shallow_depth = 2;
 
 /// c = a b, where a is rows x depth and b is depth x columns.
+template <class T>
 struct GemmBlock {
-  Matrix a;
-  Matrix b;
-  float* c;
+  GemmOperand a;
+  GemmOperand b;
+  T* c;
   std::int64_t c_stride;
   std::int64_t rows;
   std::int64_t columns;
@@ -34,36 +72,40 @@ struct GemmBlock {
   /// bits of the result.
   std::int64_t depth_step;
   /// Room for depth_step x (rows + columns), each rounded up to whole tiles.
-  /// It may be null if b comes packed and the columns of a are adjacent.
-  float* scratch;
+  /// It may be null if b comes packed and a is stored as T, with contiguous rows.
+  T* scratch;
   /// Adds to c.
   bool accumulate = false;
   /// Unless it is 0, `b.data` points into packed panels, which lie so many elements apart.
   std::int64_t panel_stride = 0;
   /// b may be far from the cache, so each panel is asked for during the one before. After the last,
   /// so is the first of the next product, if that is given.
-  bool looks_ahead = false;
-  const float* next_b = nullptr;
+  bool prefetches = false;
+  const T* next_b = nullptr;
 };
 
+template <class T>
 struct GemmKernels {
   std::int64_t lanes;
   std::int64_t tile_rows;
   std::int64_t tile_columns;
-  void (*multiply)(const GemmBlock& block);
+  void (*multiply)(const GemmBlock<T>& block);
   /// Lays b out as panels of depth x tile_columns, one after the other.
-  void (*pack)(const Matrix& b, std::int64_t depth, std::int64_t columns, float* panels);
+  void (*pack)(const GemmOperand& b, std::int64_t depth, std::int64_t columns, T* panels);
   /// The same product where the rows of a and the columns of b are contiguous, as dot products. It
   /// packs nothing, which is faster for a few rows or columns. Its bits are not those of
-  /// `multiply`.
-  void (*multiply_thin)(const GemmBlock& block);
-  /// The same product where every element is a bfloat16, two of which then share a lane. b does not
-  /// come packed.
-  void (*multiply_bfloat16)(const GemmBlock& block);
+  /// `multiply`. It needs scratch only to widen: depth x (thin_rows + thin_columns) at most.
+  void (*multiply_thin)(const GemmBlock<T>& block);
+  /// The same product of two bfloat16 operands, with the instruction that multiplies two in each
+  /// lane. b does not come packed. It is null unless T is float.
+  void (*multiply_bfloat16)(const GemmBlock<T>& block);
   /// Does so many multiply-adds of a vector that wait for nothing, and returns what they come to.
-  float (*spin)(std::int64_t count);
+  T (*spin)(std::int64_t count);
 };
 
-const GemmKernels& gemm_kernels(Isa isa);
+template <class T>
+const GemmKernels<T>& gemm_kernels(Isa isa);
+template <>
+const GemmKernels<float>& gemm_kernels(Isa isa);
 
 }  // namespace gradcut::backend::cpu

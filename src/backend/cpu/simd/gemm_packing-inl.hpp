@@ -1,4 +1,4 @@
-// Laying the operands of a product out in the order that its tiles read them.
+// Packs the operands of a product in the order that its tiles read them, widening 16-bit ones.
 // Highway includes this once for each target, hence the toggling guard.
 #if defined(GRADCUT_SIMD_GEMM_PACKING_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRADCUT_SIMD_GEMM_PACKING_INL
@@ -10,7 +10,6 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
-#include <bit>
 #include <cstring>
 
 #include "backend/cpu/simd/gemm_tile-inl.hpp"
@@ -19,84 +18,132 @@
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE::gemm {
 
-/// The steps in depth that packing reads at once.
-constexpr Index together = 8;
+/// Packing reads this many steps of the depth at once.
+constexpr Index pack_depth = 8;
+
+/// Calls `use` with the operand as a Matrix of its stored type.
+template <class T, class Use>
+HWY_INLINE void with_stored_type(const GemmOperand& operand, const Use& use) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (operand.dtype == bf16) return use(operand.as<StoredBf16>());
+    if (operand.dtype == f16) return use(operand.as<StoredF16>());
+  }
+  return use(operand.as<T>());
+}
 
 /// Packs one panel of any b, padded with zeros.
-inline void pack_panel(const Matrix& b, Index depth, Index columns, float* panel) {
+template <class T, class Stored>
+void pack_panel(const Matrix<Stored>& b, Index depth, Index columns, T* panel) {
+  constexpr Index lanes = lanes_of<T>;
   if (columns % lanes != 0) {
     for (Index k = 0; k < depth; ++k)
-      hn::Store(hn::Zero(Tag()), Tag(), panel + k * tile_columns + columns / lanes * lanes);
+      hn::Store(splat<T>(0), TagOf<T>(), panel + k * tile_columns<T> + columns / lanes * lanes);
   }
   if (b.row_stride == 1 && b.column_stride != 1) {
-    math::transpose(b.data, b.column_stride, depth, columns, panel, tile_columns);
+    math::transpose(b.data, b.column_stride, depth, columns, panel, tile_columns<T>);
     return;
   }
   for (Index k = 0; k < depth; ++k) {
-    for (Index j = 0; j < columns; ++j) panel[k * tile_columns + j] = *b.at(k, j);
+    for (Index j = 0; j < columns; ++j) panel[k * tile_columns<T> + j] = widen(*b.at(k, j));
   }
 }
 
 /// Packs whole panels of a b whose rows are contiguous. It reads a few rows at a time from end to
 /// end, which the hardware prefetches well, and writes each panel some cache lines in a row.
-inline void pack_rows(const Matrix& b, Index depth, Index panels, float* packed) {
-  const Tag d;
-  for (Index first = 0; first < depth && panels > 0; first += together) {
-    const Index rows = std::min(together, depth - first);
+template <class T, class Stored>
+void pack_rows(const Matrix<Stored>& b, Index depth, Index panels, T* packed) {
+  const TagOf<T> d;
+  for (Index first = 0; first < depth && panels > 0; first += pack_depth) {
+    const Index rows = std::min(pack_depth, depth - first);
     for (Index panel = 0; panel < panels; ++panel) {
-      const float* from = b.at(first, panel * tile_columns);
-      float* to = packed + (panel * depth + first) * tile_columns;
-      for (Index k = 0; k < rows; ++k, from += b.row_stride, to += tile_columns) {
-#pragma GCC unroll 4
-        for (int v = 0; v < tile_vectors; ++v)
-          hn::Store(hn::LoadU(d, from + v * lanes), d, to + v * lanes);
+      const Stored* from = b.at(first, panel * tile_columns<T>);
+      T* to = packed + (panel * depth + first) * tile_columns<T>;
+      for (Index k = 0; k < rows; ++k, from += b.row_stride, to += tile_columns<T>) {
+        for (int v = 0; v < tile_vectors<T>; ++v)
+          hn::Store(load_widened(d, from + v * lanes_of<T>), d, to + v * lanes_of<T>);
       }
     }
   }
 }
 
-inline void pack(const Matrix& b, Index depth, Index columns, float* panels) {
-  const Index whole = b.column_stride == 1 ? columns / tile_columns : 0;
-  pack_rows(b, depth, whole, panels);
-  for (Index column = whole * tile_columns; column < columns; column += tile_columns) {
-    pack_panel({b.at(0, column), b.row_stride, b.column_stride}, depth,
-               std::min(tile_columns, columns - column), panels + column * depth);
+template <class T>
+void pack(const GemmOperand& operand, Index depth, Index columns, T* panels) {
+  with_stored_type<T>(operand, [&]<class Stored>(const Matrix<Stored>& b) HWY_ATTR {
+    constexpr Index width = tile_columns<T>;
+    const Index whole = b.column_stride == 1 ? columns / width : 0;
+    pack_rows(b, depth, whole, panels);
+    for (Index column = whole * width; column < columns; column += width) {
+      pack_panel(Matrix<Stored>{b.at(0, column), b.row_stride, b.column_stride}, depth,
+                 std::min(width, columns - column), panels + column * depth);
+    }
+  });
+}
+
+template <class T, class Stored>
+HWY_INLINE void copy_tile_column(const Stored* from, T* to) {
+  if constexpr (std::is_same_v<Stored, T>) {
+    std::memcpy(to, from, tile_rows * sizeof(T));
+  } else {
+    // The last vector overlaps the one before.
+    const hn::CappedTag<T, 4> d;
+    constexpr Index lanes = hn::MaxLanes(d);
+    for (Index row = 0; row < tile_rows; row += lanes) {
+      const Index at = std::min(row, tile_rows - lanes);
+      hn::StoreU(load_widened(d, from + at), d, to + at);
+    }
   }
 }
 
-/// Packs a transposed a into panels of tile_rows, in the same way.
-inline void pack_columns(const Matrix& a, Index rows, Index depth, float* packed) {
+/// Packs a transposed a into panels of tile_rows, in the same way as `pack_rows`.
+template <class T, class Stored>
+void pack_columns(const Matrix<Stored>& a, Index rows, Index depth, T* packed) {
   const Index stride = a.column_stride;
-  for (Index first = 0; first < depth; first += together) {
-    const Index count = std::min(together, depth - first);
+  for (Index first = 0; first < depth; first += pack_depth) {
+    const Index count = std::min(pack_depth, depth - first);
     for (Index row = 0; row < rows; row += tile_rows) {
-      const float* from = a.at(row, first);
-      float* to = packed + row * depth + first * tile_rows;
-      if (row + tile_rows <= rows && count == together) {
-#pragma GCC unroll 8
-        for (Index k = 0; k < together; ++k)
-          std::memcpy(to + k * tile_rows, from + k * stride, tile_rows * sizeof(float));
+      const Stored* from = a.at(row, first);
+      T* to = packed + row * depth + first * tile_rows;
+      if (row + tile_rows <= rows && count == pack_depth) {
+        for (Index k = 0; k < pack_depth; ++k)
+          copy_tile_column(from + k * stride, to + k * tile_rows);
         continue;
       }
       for (Index k = 0; k < count; ++k, from += stride, to += tile_rows) {
-        for (Index r = 0; r < tile_rows && row + r < rows; ++r) to[r] = from[r];
+        for (Index r = 0; r < tile_rows && row + r < rows; ++r) to[r] = widen(from[r]);
       }
     }
   }
 }
 
-/// Of `count` floats, those from `kept` on go into the low halves of the first, which are zeros.
-inline void pair_up(float* floats, Index count, Index kept) {
-  const hn::RebindToUnsigned<Tag> words;
-  Index i = 0;
-  for (; kept + i + lanes <= count; i += lanes) {
-    const auto low = hn::ShiftRight<16>(hn::BitCast(words, hn::LoadU(Tag(), floats + kept + i)));
-    hn::StoreU(hn::Or(hn::LoadU(Tag(), floats + i), hn::BitCast(Tag(), low)), Tag(), floats + i);
+/// Copies any matrix to contiguous rows of T.
+template <class T>
+void widen_rows(const GemmOperand& operand, Index rows, Index columns, T* to) {
+  with_stored_type<T>(operand, [&](const auto& from) HWY_ATTR {
+    constexpr Index lanes = lanes_of<T>;
+    for (Index row = 0; row < rows; ++row, to += columns) {
+      const auto* const first = from.at(row, 0);
+      if (from.column_stride != 1 || columns < lanes) {
+        for (Index k = 0; k < columns; ++k) to[k] = widen(first[k * from.column_stride]);
+        continue;
+      }
+      for (Index k = 0; k < columns; k += lanes) {
+        const Index at = std::min(k, columns - lanes);
+        store(load_widened(TagOf<T>(), first + at), to + at);
+      }
+    }
+  });
+}
+
+/// Packs a block of a: into panels if it is transposed, and otherwise into rows.
+template <class T>
+Matrix<T> pack_a(const GemmOperand& a, Index rows, Index depth, T* packed) {
+  if (a.row_stride != 1) {
+    widen_rows(a, rows, depth, packed);
+    return {packed, depth, 1};
   }
-  for (; kept + i < count; ++i) {
-    floats[i] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(floats[i]) |
-                                     std::bit_cast<std::uint32_t>(floats[kept + i]) >> 16);
-  }
+  with_stored_type<T>(
+      a, [&](const auto& stored) HWY_ATTR { pack_columns(stored, rows, depth, packed); });
+  return {packed, 1, tile_rows};
 }
 
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE::gemm

@@ -1,5 +1,5 @@
-// Vector functions that are right for every float: zeros, subnormals, infinities and NaN too.
-// Highway includes this once for each target, hence the toggling guard.
+// Vectorised float32 functions that are right for every float: zeros, subnormals, infinities and
+// NaN too. Highway includes this once for each target, hence the toggling guard.
 #if defined(GRADCUT_SIMD_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRADCUT_SIMD_MATH_INL
 #undef GRADCUT_SIMD_MATH_INL
@@ -15,34 +15,16 @@
 #include <limits>
 #include <numbers>
 
+#include "backend/cpu/simd/vector-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE::math {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Tag = hn::ScalableTag<float>;
+using Tag = TagOf<float>;
 using IntTag = hn::RebindToSigned<Tag>;
-using Vector = hn::Vec<Tag>;
-using Index = std::int64_t;
+using Vector = VectorOf<float>;
 
-constexpr Index lanes = hn::MaxLanes(Tag());
-constexpr float infinity = std::numeric_limits<float>::infinity();
-
-HWY_INLINE Vector splat(float value) { return hn::Set(Tag(), value); }
-HWY_INLINE Vector load(const float* from) { return hn::LoadU(Tag(), from); }
-HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, Tag(), to); }
-
-/// The first `count` lanes from memory, and `padding` in the others.
-HWY_INLINE Vector load_some(const float* from, Index count, float padding) {
-  HWY_ALIGN float buffer[lanes];
-  for (Index i = 0; i < lanes; ++i) buffer[i] = i < count ? from[i] : padding;
-  return load(buffer);
-}
-
-HWY_INLINE void store_some(Vector value, Index count, float* to) {
-  HWY_ALIGN float buffer[lanes];
-  store(value, buffer);
-  for (Index i = 0; i < lanes && i < count; ++i) to[i] = buffer[i];
-}
+constexpr float infinity = infinity_of<float>;
 
 /// c0 + c1 x + c2 x^2 + ...
 template <class... Rest>
@@ -52,14 +34,6 @@ HWY_INLINE Vector polynomial(Vector x, float c0, Rest... rest) {
   } else {
     return hn::MulAdd(polynomial(x, rest...), x, splat(c0));
   }
-}
-
-HWY_INLINE Vector larger(Vector a, Vector b) {
-  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
-}
-
-HWY_INLINE Vector smaller(Vector a, Vector b) {
-  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
 
 /// exp(r) - 1 for r = x - n ln 2, where n makes |r| at most ln 2 / 2. ln 2 is taken in two parts,
@@ -142,6 +116,17 @@ HWY_INLINE Vector exp_of_negative(Vector x) {
   return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::MulAdd(small, scale, scale));
 }
 
+// Other element types have no polynomials, and take the C library's function on each lane.
+inline double exact_exp(double x, double /*unused*/) { return std::exp(x); }
+template <class V>
+HWY_INLINE V exp(V x) {
+  return each_lane(exact_exp, x, x);
+}
+template <class V>
+HWY_INLINE V exp_of_negative(V x) {
+  return exp(x);
+}
+
 /// The normal distribution function, from `bell` = exp(-x^2 / 2). Its tail is that times a
 /// polynomial in 1 / (1 + 0.3 |x|), and so keeps its digits.
 HWY_INLINE Vector normal_below(Vector x, Vector bell) {
@@ -158,16 +143,6 @@ HWY_INLINE Vector gelu_slope(Vector x) {
   constexpr float density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   const Vector height = bell(x);
   return hn::MulAdd(hn::Mul(x, splat(density)), height, normal_below(x, height));
-}
-
-/// A function of the C library, in double, on each lane.
-HWY_INLINE Vector each_lane(double (*function)(double, double), Vector a, Vector b) {
-  HWY_ALIGN float first[lanes];
-  HWY_ALIGN float second[lanes];
-  store(a, first);
-  store(b, second);
-  for (Index i = 0; i < lanes; ++i) first[i] = static_cast<float>(function(first[i], second[i]));
-  return load(first);
 }
 
 /// Highway's sine and cosine lose precision for large arguments, which go to the C library.

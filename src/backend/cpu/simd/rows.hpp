@@ -1,5 +1,4 @@
-// Vector loops over contiguous runs of float32: reductions, softmax, norms, windows, random numbers
-// and Adam.
+// Microkernels over contiguous rows of T: reductions, softmax, norms, depthwise products and Adam.
 #pragma once
 
 #include <array>
@@ -10,84 +9,70 @@
 
 namespace gradcut::backend::cpu {
 
-enum class Fold : std::uint8_t { sum, max, min };
+enum class ReduceOp : std::uint8_t { sum, max, min };
 
-struct FoldKernels {
+template <class T>
+struct ReduceKernels {
   /// Folds a run into one number.
-  float (*along)(const float* run, std::int64_t count);
+  T (*along)(const T* run, std::int64_t count);
   /// Folds `rows` runs that lie `stride` apart into the run `totals`, element by element.
-  void (*across)(const float* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
-                 float* totals);
+  void (*across)(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
+                 T* totals);
 };
 
 /// The exponentials of one row, less its largest element.
+template <class T>
 struct RowExponentials {
-  float shift;
+  T shift;
   /// Zero only for a row that is all minus infinity.
   double total;
 };
 
 /// One step of Adam with its bias corrections folded into two factors.
+template <class T>
 struct AdamFactors {
-  float beta1;
-  float one_minus_beta1;
-  float beta2;
-  float one_minus_beta2;
-  float root_scale;
-  float epsilon;
-  float step_size;
+  T beta1;
+  T one_minus_beta1;
+  T beta2;
+  T one_minus_beta2;
+  T root_scale;
+  T epsilon;
+  T step_size;
   /// What its decay leaves of a weight.
-  float kept;
+  T kept;
 };
 
+template <class T>
 struct RunPair {
-  const float* first;
-  const float* second;
+  const T* first;
+  const T* second;
 };
 
-/// Windows on a row of places of an image. Positions count pixels.
-struct Windows {
-  const float* image;
-  std::int64_t channels;
-  /// The taps of window i are at `taps` + `first` + i `step`.
-  std::span<const std::int32_t> taps;
-  std::int64_t first;
-  std::int64_t step;
-  std::int64_t count;
-};
-
+template <class T>
 struct RowKernels {
-  std::array<FoldKernels, 3> folds;
+  std::array<ReduceKernels<T>, 3> reductions;
   /// As the sum's `across`, of the squared distances from the run `centres`.
-  void (*squares_across)(const float* first, std::int64_t rows, std::int64_t stride,
-                         std::int64_t count, const float* centres, float* totals);
+  void (*squares_across)(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
+                         const T* centres, T* totals);
   /// Writes exp(x - shift) to `out`, unless that is null.
-  RowExponentials (*exponentials)(const float* row, std::int64_t count, float* out);
+  RowExponentials<T> (*exponentials)(const T* row, std::int64_t count, T* out);
   /// out = (x - shift) * scale + offset.
-  void (*affine)(const float* x, std::int64_t count, float shift, float scale, float offset,
-                 float* out);
+  void (*affine)(const T* x, std::int64_t count, T shift, T scale, T offset, T* out);
   /// `in` is weight, gradient, mean and square; `out` is weight, mean and square.
-  void (*adam)(const AdamFactors& factors, const std::array<const float*, 4>& in,
-               const std::array<float*, 3>& out, std::int64_t count);
+  void (*adam)(const AdamFactors<T>& factors, const std::array<const T*, 4>& in,
+               const std::array<T*, 3>& out, std::int64_t count);
   /// The sum of (a - shift) * (b - shift).
-  float (*dot)(const float* a, const float* b, std::int64_t count, float shift);
+  T (*dot)(const T* a, const T* b, std::int64_t count, T shift);
   /// out = (x - shift - y * slope) * scale.
-  void (*residual)(const float* x, const float* y, std::int64_t count, float shift, float slope,
-                   float scale, float* out);
-  /// The running sums down `rows` runs that lie `stride` apart, in both `x` and `out`.
-  void (*running_sums)(const float* x, std::int64_t rows, std::int64_t stride, std::int64_t count,
-                       float* out);
-  static constexpr std::int64_t widest_running_sum = 256;
+  void (*residual)(const T* x, const T* y, std::int64_t count, T shift, T slope, T scale, T* out);
   /// The sum over pairs of runs of their products, element by element; or `out` plus that.
-  void (*sum_of_products)(std::span<const RunPair> pairs, std::int64_t count, float* out,
+  void (*sum_of_products)(std::span<const RunPair<T>> pairs, std::int64_t count, T* out,
                           bool accumulate);
-  /// For each window and channel, the first largest element and its position.
-  void (*largest_at)(const Windows& windows, float* out, std::int32_t* winners);
-  /// Numbers in [0, 1), four from each counter from `low` on. `low` is a multiple of 64.
-  void (*uniform)(std::uint64_t key, std::uint64_t low, std::uint64_t high, std::int64_t count,
-                  float* out);
 };
 
-const RowKernels& row_kernels(Isa isa);
+template <class T>
+const RowKernels<T>& row_kernels(Isa isa);
+template <>
+const RowKernels<float>& row_kernels(Isa isa);
 
 }  // namespace gradcut::backend::cpu

@@ -11,55 +11,59 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "backend/cpu/simd/vector-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE::math {
 
 /// Writes rows of `columns` elements, from columns that are contiguous and lie `stride` apart. It
 /// turns 4 x 4 squares in each 128-bit block of a vector; those at the edges overlap the others.
-inline void transpose(const float* from, std::int64_t stride, std::int64_t rows,
-                      std::int64_t columns, float* to, std::int64_t to_stride) {
+template <class Stored, class T>
+void transpose(const Stored* from, std::int64_t stride, std::int64_t rows, std::int64_t columns,
+               T* to, std::int64_t to_stride) {
 #if HWY_TARGET != HWY_SCALAR
-  namespace hn = hwy::HWY_NAMESPACE;
-  const hn::CappedTag<float, 8> d;
-  const hn::Repartition<std::uint64_t, decltype(d)> pairs;
-  const hn::FixedTag<float, 4> quad;
-  constexpr std::int64_t width = hn::MaxLanes(d);
-  const auto load = [&](const float* at) HWY_ATTR {
+  if constexpr (std::is_same_v<T, float>) {
+    const hn::CappedTag<float, 8> d;
+    const hn::Repartition<std::uint64_t, decltype(d)> pairs;
+    const hn::FixedTag<float, 4> quad;
+    constexpr std::int64_t width = hn::MaxLanes(d);
+    const auto load = [&](const Stored* at) HWY_ATTR {
 #if HWY_MAX_BYTES >= 32
-    return hn::Combine(d, hn::LoadU(quad, at + 4 * stride), hn::LoadU(quad, at));
+      return hn::Combine(d, load_widened(quad, at + 4 * stride), load_widened(quad, at));
 #else
-    return hn::LoadU(quad, at);
+      return load_widened(quad, at);
 #endif
-  };
-  if (rows >= 4 && columns >= width) {
-    for (std::int64_t next = 0; next < columns; next += width) {
-      const std::int64_t column = std::min(next, columns - width);
-      for (std::int64_t k = 0; k < rows; k += 4) {
-        const std::int64_t row = std::min(k, rows - 4);
-        const float* const at = from + column * stride + row;
-        const auto r0 = load(at);
-        const auto r1 = load(at + stride);
-        const auto r2 = load(at + 2 * stride);
-        const auto r3 = load(at + 3 * stride);
-        const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(d, r0, r1));
-        const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(d, r2, r3));
-        const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(d, r0, r1));
-        const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(d, r2, r3));
-        float* const out = to + row * to_stride + column;
-        hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23)), d, out);
-        hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23)), d, out + to_stride);
-        hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d,
-                   out + 2 * to_stride);
-        hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d,
-                   out + 3 * to_stride);
+    };
+    if (rows >= 4 && columns >= width) {
+      for (std::int64_t next = 0; next < columns; next += width) {
+        const std::int64_t column = std::min(next, columns - width);
+        for (std::int64_t k = 0; k < rows; k += 4) {
+          const std::int64_t row = std::min(k, rows - 4);
+          const Stored* const at = from + column * stride + row;
+          const auto r0 = load(at);
+          const auto r1 = load(at + stride);
+          const auto r2 = load(at + 2 * stride);
+          const auto r3 = load(at + 3 * stride);
+          const auto low01 = hn::BitCast(pairs, hn::InterleaveLower(d, r0, r1));
+          const auto low23 = hn::BitCast(pairs, hn::InterleaveLower(d, r2, r3));
+          const auto high01 = hn::BitCast(pairs, hn::InterleaveUpper(d, r0, r1));
+          const auto high23 = hn::BitCast(pairs, hn::InterleaveUpper(d, r2, r3));
+          float* const out = to + row * to_stride + column;
+          hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, low01, low23)), d, out);
+          hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, low01, low23)), d, out + to_stride);
+          hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, high01, high23)), d,
+                     out + 2 * to_stride);
+          hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, high01, high23)), d,
+                     out + 3 * to_stride);
+        }
       }
+      return;
     }
-    return;
   }
 #endif
   for (std::int64_t column = 0; column < columns; ++column) {
     for (std::int64_t row = 0; row < rows; ++row)
-      to[row * to_stride + column] = from[column * stride + row];
+      to[row * to_stride + column] = widen(from[column * stride + row]);
   }
 }
 

@@ -12,12 +12,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "backend/cpu/simd/vector-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE {
 namespace {
-
-namespace hn = hwy::HWY_NAMESPACE;
-using Index = std::int64_t;
 
 /// A vector with the arithmetic of a number.
 template <class D>
@@ -28,12 +27,14 @@ struct Lanes {
 
   HWY_INLINE Lanes operator+(Lanes other) const { return {hn::Add(raw, other.raw)}; }
   HWY_INLINE Lanes operator-(Lanes other) const { return {hn::Sub(raw, other.raw)}; }
-  HWY_INLINE Lanes operator*(float factor) const { return {hn::Mul(raw, hn::Set(D(), factor))}; }
+  HWY_INLINE Lanes operator*(hn::TFromD<D> factor) const {
+    return {hn::Mul(raw, hn::Set(D(), factor))};
+  }
   /// This plus a multiple of another.
-  HWY_INLINE Lanes plus(float factor, Lanes other) const {
+  HWY_INLINE Lanes plus(hn::TFromD<D> factor, Lanes other) const {
     return {hn::MulAdd(hn::Set(D(), factor), other.raw, raw)};
   }
-  HWY_INLINE Lanes minus(float factor, Lanes other) const {
+  HWY_INLINE Lanes minus(hn::TFromD<D> factor, Lanes other) const {
     return {hn::NegMulAdd(hn::Set(D(), factor), other.raw, raw)};
   }
 
@@ -76,20 +77,21 @@ struct OfTwo {
 };
 
 /// The points are 0, a, -a, b, -b and infinity. These lose a quarter of what 1 and 2 would.
+template <class T>
 struct OfFour {
   static constexpr int m = 4;
-  static constexpr float a = 0.75F;
-  static constexpr float b = 1.5F;
-  static constexpr float aa = a * a;
-  static constexpr float bb = b * b;
+  static constexpr T a = 0.75F;
+  static constexpr T b = 1.5F;
+  static constexpr T aa = a * a;
+  static constexpr T bb = b * b;
   /// One over the product of a point's distances from the others.
-  static constexpr float at_0 = 1 / (aa * bb);
-  static constexpr float at_a = 1 / (2 * aa * (aa - bb));
-  static constexpr float at_b = 1 / (2 * bb * (bb - aa));
+  static constexpr T at_0 = 1 / (aa * bb);
+  static constexpr T at_a = 1 / (2 * aa * (aa - bb));
+  static constexpr T at_b = 1 / (2 * bb * (bb - aa));
 
   /// A polynomial's values at a point and at its negative.
   template <class V>
-  static HWY_INLINE void mirror(V even, V odd, float point, V* y) {
+  static HWY_INLINE void mirror(V even, V odd, T point, V* y) {
     y[0] = even.plus(point, odd);
     y[1] = even.minus(point, odd);
   }
@@ -149,35 +151,35 @@ HWY_INLINE void transform_lanes(D d, Index at, const From& from, const To& to) {
 }
 
 /// `count` is a vector at least. The last vector overlaps the one before.
-template <class Method, Line line, int In, int Out, class From, class To>
+template <class T, class Method, Line line, int In, int Out, class From, class To>
 HWY_INLINE void transform(Index count, const From& from, const To& to) {
-  const hn::ScalableTag<float> d;
+  const TagOf<T> d;
   constexpr Index lanes = hn::MaxLanes(d);
   for (Index at = 0; at < count; at += lanes)
     transform_lanes<Method, line, In, Out>(d, std::min(at, count - lanes), from, to);
 }
 
-template <class Method, Line line, int In>
-void spread(const float* const* from, Index count, float* to, Index stride) {
-  transform<Method, line, In, Method::m + 2>(
+template <class T, class Method, Line line, int In>
+void spread(const T* const* from, Index count, T* to, Index stride) {
+  transform<T, Method, line, In, Method::m + 2>(
       count, [=](int i) { return from[i]; }, [=](int i) { return to + i * stride; });
 }
 
-template <class Method, Line line, int Out>
-void collect(const float* from, Index stride, Index count, float* const* to) {
-  transform<Method, line, Method::m + 2, Out>(
+template <class T, class Method, Line line, int Out>
+void collect(const T* from, Index stride, Index count, T* const* to) {
+  transform<T, Method, line, Method::m + 2, Out>(
       count, [=](int i) { return from + i * stride; }, [=](int i) { return to[i]; });
 }
 
-template <class Method>
-constexpr WinogradTransforms transforms{Method::m,
-                                        spread<Method, Line::source, Method::m + 2>,
-                                        spread<Method, Line::weights, 3>,
-                                        spread<Method, Line::seed, Method::m>,
-                                        collect<Method, Line::result, Method::m>,
-                                        collect<Method, Line::weights_gradient, 3>};
+template <class T, class Method>
+constexpr WinogradTransforms<T> transforms{Method::m,
+                                           spread<T, Method, Line::source, Method::m + 2>,
+                                           spread<T, Method, Line::weights, 3>,
+                                           spread<T, Method, Line::seed, Method::m>,
+                                           collect<T, Method, Line::result, Method::m>,
+                                           collect<T, Method, Line::weights_gradient, 3>};
 
-constexpr std::array table{transforms<OfTwo>, transforms<OfFour>};
+constexpr std::array table{transforms<float, OfTwo>, transforms<float, OfFour<float>>};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE
@@ -185,7 +187,8 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace gradcut::backend::cpu {
-const std::array<WinogradTransforms, 2>& winograd_transforms(Isa isa) {
+template <>
+const std::array<WinogradTransforms<float>, 2>& winograd_transforms(Isa isa) {
   return GRADCUT_TABLE_FOR(isa, table);
 }
 }  // namespace gradcut::backend::cpu

@@ -9,13 +9,13 @@
 
 namespace gradcut::backend::cpu {
 
+template <class T>
 struct WinogradTransforms {
-  /// From a square of runs of `count` floats, row by row, to (m + 2)^2 runs that lie `stride`
+  /// From a square of runs of `count` elements, row by row, to (m + 2)^2 runs that lie `stride`
   /// apart.
-  using Spread = void(const float* const* from, std::int64_t count, float* to, std::int64_t stride);
+  using Spread = void(const T* const* from, std::int64_t count, T* to, std::int64_t stride);
   /// The other way.
-  using Collect = void(const float* from, std::int64_t stride, std::int64_t count,
-                       float* const* to);
+  using Collect = void(const T* from, std::int64_t stride, std::int64_t count, T* const* to);
 
   std::int64_t m;
   /// Of (m + 2)^2 pixels of the source, of the 9 taps, and of m^2 pixels of a result's seed.
@@ -29,6 +29,9 @@ struct WinogradTransforms {
 };
 
 /// For m = 2 and m = 4.
-const std::array<WinogradTransforms, 2>& winograd_transforms(Isa isa);
+template <class T>
+const std::array<WinogradTransforms<T>, 2>& winograd_transforms(Isa isa);
+template <>
+const std::array<WinogradTransforms<float>, 2>& winograd_transforms(Isa isa);
 
 }  // namespace gradcut::backend::cpu

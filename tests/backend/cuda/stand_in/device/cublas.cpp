@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "base/float_format.hpp"
 #include "backend/cuda/stand_in/device/machine.hpp"
+#include "base/float_format.hpp"
 
 using namespace stand_in;
 

@@ -1,4 +1,4 @@
-#include "ops/op_builder.hpp"
+#include "ops/call_site.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -51,24 +51,26 @@ bool is_strong_float(const Operand& operand) {
 }
 
 /// What a number or an integer becomes in float64.
-ir::Node leaf_recipe(std::string_view op, std::vector<ir::ValueId> inputs, Attributes attributes) {
-  return {&ir::find_record(op), std::move(inputs), {}, std::move(attributes), nullptr};
+template <class Struct>
+ir::Node leaf_recipe(const ir::BuiltinOp<Struct>& op, std::vector<ir::ValueId> inputs,
+                     const std::type_identity_t<Struct>& attributes) {
+  return {&ir::record_of(op), std::move(inputs), {}, attr::store(attributes), nullptr};
 }
 
 /// A placeholder that has no need to wait.
 bool is_constant_reshape(const ir::Graph& graph, const ir::Node& node) {
   return graph.constant(node.inputs[0]) != nullptr &&
          is_static(graph.type(node.outputs[0]).shape) &&
-         (node.is("flatten") || node.is("unflatten") || node.is("squeeze") || node.is("unsqueeze"));
+         (node.is(op::flatten, op::unflatten, op::squeeze, op::unsqueeze));
 }
 
 int kind_rank(DType dtype) { return is_float(dtype) ? 2 : static_cast<int>(is_integer(dtype)); }
 
 }  // namespace
 
-Site::Site(std::string_view op, std::initializer_list<const Operand*> operands)
-    : op_(op),
-      graph_(graph_of(op, operands)),
+CallSite::CallSite(FunctionName op, std::initializer_list<const Operand*> operands)
+    : op_(op.text),
+      graph_(graph_of(op_, operands)),
       is_outermost_(graph_.builder.origin == nullptr),
       origin_(graph_, (*operands.begin())->where()) {
   if (is_outermost_) graph_.builder.direct_origin = graph_.builder.origin;
@@ -79,34 +81,36 @@ Site::Site(std::string_view op, std::initializer_list<const Operand*> operands)
   }
 }
 
-Site::Site(std::string_view op, const std::vector<Value>& operands,
-           const std::source_location& where)
-    : Site(op, operands.empty() ? Operand(0, where) : Operand(operands[0], where)) {}
+CallSite::CallSite(FunctionName op, const std::vector<Value>& operands,
+                   const std::source_location& where)
+    : CallSite(op, operands.empty() ? Operand(0, where) : Operand(operands[0], where)) {}
 
-std::string Site::describe() const { return ir::describe(op_, *graph_.builder.origin); }
+std::string CallSite::describe() const { return ir::describe(op_, *graph_.builder.origin); }
 
-DType Site::default_float() const {
+DType CallSite::default_float() const {
   // Passes and importers follow rules of their own, and expect float32.
   return is_direct(graph_) && is_float64_program(graph_) ? f64 : f32;
 }
 
-DType Site::natural_dtype(const Operand& operand) const {
+DType CallSite::natural_dtype(const Operand& operand) const {
   const Operand::Content& content = operand.content();
   if (const Value* value = std::get_if<Value>(&content)) return value->dtype();
   if (std::holds_alternative<bool>(content)) return boolean;
   return std::holds_alternative<double>(content) ? default_float() : i64;
 }
 
-Value Site::value(const Operand& operand) const { return value(operand, natural_dtype(operand)); }
+Value CallSite::value(const Operand& operand) const {
+  return value(operand, natural_dtype(operand));
+}
 
-Value Site::value(const Operand& operand, DType dtype) const {
+Value CallSite::value(const Operand& operand, DType dtype) const {
   const bool is_weak =
       !has_strong_float_ && !is_strong_float(operand) &&
       (dtype == f32 || (dtype == f64 && (has_weak_f64_ || default_float() == f64)));
   return converted(operand, dtype, is_weak);
 }
 
-Value Site::cast(const Operand& operand, DType dtype) const {
+Value CallSite::cast(const Operand& operand, DType dtype) const {
   if (is_outermost_ && is_float(dtype) && dtype != f64) graph_.builder.has_narrow_cast = true;
   const Value* given = std::get_if<Value>(&operand.content());
   // A composite casts to the dtype that it has already, which decides nothing.
@@ -117,15 +121,15 @@ Value Site::cast(const Operand& operand, DType dtype) const {
   Value result = converted(operand, dtype, false);
   if (!is_weak(result)) return result;
   const Tensor* known = graph_.constant(graph_.id(result));
-  return known != nullptr ? constant(Tensor(*known)) : emit("identity", {result});
+  return known != nullptr ? constant(Tensor(*known)) : emit(op::identity, {result});
 }
 
-Value Site::converted(const Operand& operand, DType dtype, bool is_weak) const {
+Value CallSite::converted(const Operand& operand, DType dtype, bool is_weak) const {
   const auto convert = [&](const Value& value) {
     if (value.dtype() == dtype) return value;
     const bool widens = dtype == f64 && value.dtype() == f32 && ops::is_weak(value);
-    Value result = widens ? widened(*this, value) : emit("cast", {value}, {{"to", dtype}});
-    if (is_weak) mark_weak(result, leaf_recipe("cast", {graph_.id(value)}, {{"to", f64}}));
+    Value result = widens ? widened(*this, value) : emit(op::cast, {value}, {.to = dtype});
+    if (is_weak) mark_weak(result, leaf_recipe(op::cast, {graph_.id(value)}, {.to = f64}));
     return result;
   };
   const auto make = [&]<class T>(const T& content) {
@@ -133,7 +137,7 @@ Value Site::converted(const Operand& operand, DType dtype, bool is_weak) const {
       return convert(content);
     } else if constexpr (std::is_same_v<T, Dim>) {
       if (content.is_static()) return converted(content.size(), dtype, is_weak);
-      return convert(emit("dim", {}, {{"shape", Shape{content}}}));
+      return convert(emit(op::dim, {}, {.shape = Shape{content}}));
     } else {
       const Tensor number = scalar(content).to(dtype);
       if (is_integer(dtype) && number.item() != static_cast<double>(content)) {
@@ -141,19 +145,19 @@ Value Site::converted(const Operand& operand, DType dtype, bool is_weak) const {
       }
       Value result = constant(number);
       if (is_weak)
-        mark_weak(result, leaf_recipe("constant", {}, {{"value", scalar(content).to(f64)}}));
+        mark_weak(result, leaf_recipe(op::constant, {}, {.value = scalar(content).to(f64)}));
       return result;
     }
   };
   return std::visit(make, operand.content());
 }
 
-Value Site::real(const Operand& operand) const {
+Value CallSite::real(const Operand& operand) const {
   const DType dtype = natural_dtype(operand);
   return value(operand, is_float(dtype) ? dtype : default_float());
 }
 
-DType Site::common_dtype(const Operand& a, const Operand& b) const {
+DType CallSite::common_dtype(const Operand& a, const Operand& b) const {
   const auto dtype_beside = [&](const Operand& operand, const Operand& other) {
     // A number or a weakly typed float64 gives way to another float, as float32 would.
     const bool is_number = std::holds_alternative<double>(operand.content());
@@ -176,13 +180,13 @@ DType Site::common_dtype(const Operand& a, const Operand& b) const {
   return kind_rank(number) > kind_rank(tensor) ? number : tensor;
 }
 
-std::int64_t Site::axis(std::int64_t axis, std::size_t rank) const {
+std::int64_t CallSite::axis(std::int64_t axis, std::size_t rank) const {
   const auto count = static_cast<std::int64_t>(rank);
   if (axis < -count || axis >= count) refuse("axis {} is out of range for rank {}", axis, rank);
   return axis < 0 ? axis + count : axis;
 }
 
-Ints Site::axes(const Ints& axes, std::size_t rank) const {
+Ints CallSite::axes(const Ints& axes, std::size_t rank) const {
   Ints resolved(axes.empty() ? rank : 0);
   std::iota(resolved.begin(), resolved.end(), 0);
   for (const std::int64_t given : axes) resolved.push_back(axis(given, rank));
@@ -190,17 +194,8 @@ Ints Site::axes(const Ints& axes, std::size_t rank) const {
   return resolved;
 }
 
-Value Site::emit(const std::vector<Value>& operands, Attributes attributes) const {
-  return emit(op_, operands, std::move(attributes));
-}
-
-Value Site::emit(std::string_view op, const std::vector<Value>& operands,
-                 Attributes attributes) const {
-  return emit_all(op, operands, std::move(attributes))[0];
-}
-
-std::vector<Value> Site::emit_all(std::string_view op, const std::vector<Value>& operands,
-                                  Attributes attributes) const {
+Values CallSite::emit_record(const ir::OpRecord& op, const Values& operands,
+                             Attributes attributes) const {
   std::vector<ir::ValueId> ids;
   try {
     ids = graph_.ids(operands);
@@ -209,13 +204,12 @@ std::vector<Value> Site::emit_all(std::string_view op, const std::vector<Value>&
     refuse("{}", error.what());
   }
   // An identity is how a constant gets a value of its own, to differentiate with respect to.
-  const bool may_fold = !ids.empty() && op != "identity";
-  Values outputs =
-      graph_.handles(graph_.emit(ir::find_record(op), std::move(ids), std::move(attributes)));
+  const bool may_fold = !ids.empty() && op.id != op::identity;
+  Values outputs = graph_.handles(graph_.emit(op, std::move(ids), std::move(attributes)));
   if (may_fold && is_constant_reshape(graph_, graph_.nodes.back())) {
     const Shape shape = outputs[0].shape();
     graph_.truncate(graph_.nodes.size() - 1);
-    return {emit("reshape", operands, {{"shape", shape}})};
+    return {emit(op::reshape, operands, {.shape = shape})};
   }
   std::optional<ir::Node> recipe;
   if (gives_weak_floats(graph_, graph_.nodes.back())) recipe = graph_.nodes.back();
@@ -232,18 +226,18 @@ std::vector<Value> Site::emit_all(std::string_view op, const std::vector<Value>&
   return outputs;
 }
 
-Value Site::emit_shaped(std::string_view op, std::vector<Value> operands, const Value& like,
-                        Attributes attributes) const {
-  if (Shape shape = like.shape(); is_static(shape)) {
-    attributes.set("shape", std::move(shape));
-    return emit(op, operands, std::move(attributes));
+Value CallSite::emit_like_record(const ir::OpRecord& op, Values operands, const Value& like,
+                                 Attributes attributes) const {
+  if (const Shape shape = like.shape(); is_static(shape)) {
+    attr::set(attributes, attr::ResultShape{shape});
+    return emit_record(ir::record_of(op.shaped_form), operands, std::move(attributes))[0];
   }
   operands.push_back(like);
-  return emit(std::string(op) + "_like", operands, std::move(attributes));
+  return emit_record(op, operands, std::move(attributes))[0];
 }
 
-Value Site::constant(const Tensor& tensor) const {
-  return emit("constant", {}, {{"value", tensor}});
+Value CallSite::constant(const Tensor& tensor) const {
+  return emit(op::constant, {}, {.value = tensor});
 }
 
 std::string describe(const Value& value) {

@@ -1,0 +1,220 @@
+// The arithmetic microkernels of `elementwise.hpp`.
+// Highway includes this once for each target, hence the toggling guard.
+#if defined(GRADCUT_SIMD_ELEMENTWISE_INL) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRADCUT_SIMD_ELEMENTWISE_INL
+#undef GRADCUT_SIMD_ELEMENTWISE_INL
+#else
+#define GRADCUT_SIMD_ELEMENTWISE_INL
+#endif
+
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/cpu/simd/elementwise.hpp"
+#include "backend/cpu/simd/math-inl.hpp"
+#include "ir/builtin_ops.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace gradcut::backend::cpu::HWY_NAMESPACE::elementwise {
+
+template <class T, class Function, std::size_t... Inputs>
+HWY_INLINE void map_tile(const ElementwiseCall<T>& call, const Function& function,
+                         std::index_sequence<Inputs...> /*inputs*/) {
+  constexpr Index lanes = lanes_of<T>;
+  constexpr Index unrolled = ElementwiseCall<T>::unrolled;
+  constexpr Index width = unrolled * lanes;
+  const Index columns = call.columns;
+  const Index steps[] = {call.in[Inputs].step * width...};
+  for (Index row = 0; row < call.rows; ++row) {
+    const T* in[] = {call.in[Inputs].data + row * call.in[Inputs].row_stride...};
+    T* out = call.out + row * call.out_stride;
+    Index left = columns;
+    for (; left >= width; left -= width, out += width) {
+      // No store comes between these loads, so none has to wait to learn where a store goes.
+      VectorOf<T> results[unrolled];
+      for (Index i = 0; i < unrolled; ++i) results[i] = function(load(in[Inputs] + i * lanes)...);
+      for (Index i = 0; i < unrolled; ++i) store(results[i], out + i * lanes);
+      ((in[Inputs] += steps[Inputs]), ...);
+    }
+    for (Index at = 0; at < left; at += lanes) store(function(load(in[Inputs] + at)...), out + at);
+  }
+}
+
+/// Makes the function a part of the type, so that it is inlined.
+template <auto function>
+struct Inlined {
+  template <class... V>
+  HWY_INLINE auto operator()(V... operands) const {
+    return function(operands...);
+  }
+};
+
+template <class T, auto function, std::size_t Arity>
+void map(const ElementwiseCall<T>& call) {
+  map_tile(call, Inlined<function>(), std::make_index_sequence<Arity>());
+}
+
+/// The microkernel for an op that has none of its own.
+template <class T>
+void map_scalar(const ElementwiseCall<T>& call) {
+  for (Index row = 0; row < call.rows; ++row) {
+    const auto at = [&](const ElementwiseInput<T>& in, Index column) {
+      return in.data[row * in.row_stride + column * in.step];
+    };
+    for (Index column = 0; column < call.columns; ++column) {
+      call.out[row * call.out_stride + column] =
+          static_cast<T>(call.scalar(at(call.in[0], column), at(call.in[1], column)));
+    }
+  }
+}
+
+template <class T>
+struct Arithmetic {
+  using V = VectorOf<T>;
+
+  static HWY_INLINE V truth(hn::Mask<TagOf<T>> mask) {
+    return hn::IfThenElseZero(mask, splat<T>(1));
+  }
+
+  static HWY_INLINE V same(V x) { return x; }
+  static HWY_INLINE V negate(V x) { return hn::Xor(x, splat<T>(-0.0F)); }
+  static HWY_INLINE V absolute(V x) { return hn::AndNot(splat<T>(-0.0F), x); }
+  static HWY_INLINE V relu(V x) { return hn::IfThenZeroElse(hn::Le(x, splat<T>(0)), x); }
+  static HWY_INLINE V sign(V x) {
+    return hn::IfThenElse(hn::Gt(absolute(x), splat<T>(0)), hn::CopySign(splat<T>(1), x), x);
+  }
+  static HWY_INLINE V floor(V x) { return hn::Floor(x); }
+  static HWY_INLINE V ceil(V x) { return hn::Ceil(x); }
+  static HWY_INLINE V round(V x) {
+    // From this number on, T has no fraction, so adding it rounds to even.
+    const V whole = splat<T>(1 / std::numeric_limits<T>::epsilon());
+    const V size = absolute(x);
+    return hn::IfThenElse(hn::Lt(size, whole),
+                          hn::CopySign(hn::Sub(hn::Add(size, whole), whole), x), x);
+  }
+  static HWY_INLINE V sqrt(V x) { return hn::Sqrt(x); }
+  static HWY_INLINE V to_bool(V x) { return not_equal(x, splat<T>(0)); }
+
+  static HWY_INLINE V add(V a, V b) { return hn::Add(a, b); }
+  static HWY_INLINE V subtract(V a, V b) { return hn::Sub(a, b); }
+  static HWY_INLINE V multiply(V a, V b) { return hn::Mul(a, b); }
+  static HWY_INLINE V divide(V a, V b) { return hn::Div(a, b); }
+  static HWY_INLINE V equal(V a, V b) { return truth(hn::Eq(a, b)); }
+  static HWY_INLINE V not_equal(V a, V b) { return hn::IfThenZeroElse(hn::Eq(a, b), splat<T>(1)); }
+  static HWY_INLINE V less(V a, V b) { return truth(hn::Lt(a, b)); }
+  static HWY_INLINE V less_equal(V a, V b) { return truth(hn::Le(a, b)); }
+  static HWY_INLINE V bit_and(V a, V b) { return hn::And(a, b); }
+  static HWY_INLINE V bit_or(V a, V b) { return hn::Or(a, b); }
+  static HWY_INLINE V bit_xor(V a, V b) { return hn::Xor(a, b); }
+  static HWY_INLINE V where(V condition, V a, V b) {
+    return hn::IfThenElse(hn::Eq(condition, splat<T>(0)), b, a);
+  }
+
+  template <auto inner, auto outer>
+  static HWY_INLINE V inner_first(V a, V b, V c) {
+    return outer(inner(a, b), c);
+  }
+  template <auto inner, auto outer>
+  static HWY_INLINE V inner_second(V a, V b, V c) {
+    return outer(c, inner(a, b));
+  }
+  static HWY_INLINE V relu_of_sum(V a, V b) { return relu(add(a, b)); }
+  static HWY_INLINE V negated_product(V a, V b) { return negate(multiply(a, b)); }
+  static HWY_INLINE V where_less_equal(V a, V b, V c, V d) {
+    return hn::IfThenElse(hn::Le(a, b), c, d);
+  }
+};
+
+template <class T>
+using Table = std::initializer_list<std::pair<ir::OpId, Microkernel<T>>>;
+
+template <class T>
+Microkernel<T> look_up(Table<T> table, ir::OpId op) {
+  for (const auto& [id, microkernel] : table) {
+    if (id == op) return microkernel;
+  }
+  return nullptr;
+}
+
+/// The approximations of `math-inl.hpp` are fitted for float32.
+template <class T>
+Microkernel<T> find_approximation(ir::OpId op) {
+  if constexpr (std::is_same_v<T, float>) {
+    constexpr math::Vector (*exp)(math::Vector) = math::exp;
+    return look_up<T>({{op::exp, map<T, exp, 1>},
+                       {op::log, map<T, math::log, 1>},
+                       {op::expm1, map<T, math::expm1, 1>},
+                       {op::log1p, map<T, math::log1p, 1>},
+                       {op::atan, map<T, math::atan, 1>},
+                       {op::tanh, map<T, math::tanh, 1>},
+                       {op::sigmoid, map<T, math::sigmoid, 1>},
+                       {op::sin, map<T, math::sin, 1>},
+                       {op::cos, map<T, math::cos, 1>},
+                       {op::erf, map<T, math::erf, 1>},
+                       {op::gelu, map<T, math::gelu, 1>},
+                       {op::gelu_slope, map<T, math::gelu_slope, 1>},
+                       {op::pow, map<T, math::pow, 2>}},
+                      op);
+  }
+  return nullptr;
+}
+
+template <class T>
+Microkernel<T> find(ir::OpId op) {
+  using A = Arithmetic<T>;
+  const Microkernel<T> found = look_up<T>({{op::copy, map<T, A::same, 1>},
+                                           {op::cast, map<T, A::same, 1>},
+                                           {op::neg, map<T, A::negate, 1>},
+                                           {op::abs, map<T, A::absolute, 1>},
+                                           {op::relu, map<T, A::relu, 1>},
+                                           {op::sign, map<T, A::sign, 1>},
+                                           {op::floor, map<T, A::floor, 1>},
+                                           {op::ceil, map<T, A::ceil, 1>},
+                                           {op::round, map<T, A::round, 1>},
+                                           {op::sqrt, map<T, A::sqrt, 1>},
+                                           {op::add, map<T, A::add, 2>},
+                                           {op::sub, map<T, A::subtract, 2>},
+                                           {op::mul, map<T, A::multiply, 2>},
+                                           {op::div, map<T, A::divide, 2>},
+                                           {op::maximum, map<T, larger<VectorOf<T>>, 2>},
+                                           {op::minimum, map<T, smaller<VectorOf<T>>, 2>},
+                                           {op::equal, map<T, A::equal, 2>},
+                                           {op::not_equal, map<T, A::not_equal, 2>},
+                                           {op::less, map<T, A::less, 2>},
+                                           {op::less_equal, map<T, A::less_equal, 2>},
+                                           {op::bit_and, map<T, A::bit_and, 2>},
+                                           {op::bit_or, map<T, A::bit_or, 2>},
+                                           {op::bit_xor, map<T, A::bit_xor, 2>},
+                                           {op::where, map<T, A::where, 3>}},
+                                          op);
+  return found != nullptr ? found : find_approximation<T>(op);
+}
+
+template <class T, auto inner>
+Microkernel<T> find_after(ir::OpId outer, std::size_t operand) {
+  using A = Arithmetic<T>;
+  if (outer == op::add) return map<T, A::template inner_first<inner, A::add>, 3>;
+  if (outer == op::mul) return map<T, A::template inner_first<inner, A::multiply>, 3>;
+  if (outer != op::sub) return nullptr;
+  return operand == 0 ? map<T, A::template inner_first<inner, A::subtract>, 3>
+                      : map<T, A::template inner_second<inner, A::subtract>, 3>;
+}
+
+template <class T>
+Microkernel<T> find_pair(ir::OpId inner, ir::OpId outer, std::size_t operand) {
+  using A = Arithmetic<T>;
+  if (inner == op::add && outer == op::relu) return map<T, A::relu_of_sum, 2>;
+  if (inner == op::mul && outer == op::neg) return map<T, A::negated_product, 2>;
+  if (inner == op::less_equal && outer == op::where && operand == 0)
+    return map<T, A::where_less_equal, 4>;
+  if (inner == op::add) return find_after<T, A::add>(outer, operand);
+  if (inner == op::sub) return find_after<T, A::subtract>(outer, operand);
+  return inner == op::mul ? find_after<T, A::multiply>(outer, operand) : nullptr;
+}
+
+}  // namespace gradcut::backend::cpu::HWY_NAMESPACE::elementwise
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,7 @@
+units += {
+  'compile': files(
+    'compile.cpp',
+    'legalise.cpp',
+    'prepacking.cpp',
+  ),
+}

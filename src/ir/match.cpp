@@ -1,0 +1,104 @@
+#include "ir/match.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace gradcut::ir {
+
+struct Pattern::Term {
+  /// If it is an op, `parts` are its operands. Otherwise they are alternatives, if there are any.
+  OpId op = {};
+  std::vector<Pattern> parts = {};
+  Test test = {};
+};
+
+/// A depth-first search with backtracking. The work that remains is a list on the call stack.
+class Pattern::Search {
+ public:
+  Search(const Graph& graph, const Skips& skips) : match(graph), skips_(skips) {}
+
+  struct Goal {
+    const Pattern& pattern;
+    ValueId id;
+    const Goal* next;
+    /// The pattern's parts have matched, and only its test remains.
+    bool is_test = false;
+  };
+
+  bool solve(const Goal* goal) {
+    if (goal == nullptr) return true;
+    const Term& term = *goal->pattern.term_;
+    if (goal->is_test) return (!term.test || term.test(match, goal->id)) && solve(goal->next);
+    const ValueId id = skips_ ? skip_nodes(match.graph(), goal->id, skips_) : goal->id;
+    if (const ValueId earlier = match[goal->pattern]; earlier != none)
+      return earlier == id && solve(goal->next);
+
+    match.bound_.emplace_back(&term, id);
+    const Goal test{goal->pattern, id, goal->next, true};
+    if (term.op.is_builtin() ? solve_op(term, id, test) : solve_alternatives(term, id, test))
+      return true;
+    match.bound_.pop_back();
+    return false;
+  }
+
+  Match match;
+
+ private:
+  bool solve_alternatives(const Term& term, ValueId id, const Goal& rest) {
+    if (term.parts.empty()) return solve(&rest);
+    return std::ranges::any_of(term.parts, [&](const Pattern& alternative) {
+      const Goal goal{alternative, id, &rest};
+      return solve(&goal);
+    });
+  }
+
+  bool solve_op(const Term& term, ValueId id, const Goal& rest) {
+    const Node* node = made_by(match.graph(), id, term.op);
+    if (node == nullptr || node->inputs.size() < term.parts.size()) return false;
+    if (solve_operands(term.parts, node->inputs, &rest)) return true;
+    return node->is(op::add, op::mul) &&
+           solve_operands(term.parts, std::array{node->inputs[1], node->inputs[0]}, &rest);
+  }
+
+  /// Puts the operands before `rest`, so that they are matched from left to right.
+  bool solve_operands(std::span<const Pattern> parts, std::span<const ValueId> ids,
+                      const Goal* rest) {
+    if (parts.empty()) return solve(rest);
+    const Goal last{parts.back(), ids[parts.size() - 1], rest};
+    return solve_operands(parts.first(parts.size() - 1), ids, &last);
+  }
+
+  const Skips& skips_;
+};
+
+Pattern::Pattern(Term term) : term_(std::make_shared<const Term>(std::move(term))) {}
+
+Pattern::Pattern(double number)
+    : Pattern(Term{.test = [number](const Match& match, ValueId id) {
+        const double found = number_in(match.graph(), id).value_or(NAN);
+        return std::isinf(number) ? found == number
+                                  : std::abs(found - number) <= 2e-7 * std::abs(number);
+      }}) {}
+
+Pattern::Pattern(OpId op, std::vector<Pattern> operands) : Pattern(Term{op, std::move(operands)}) {}
+
+Pattern Pattern::any() { return Pattern(Term{}); }
+
+Pattern Pattern::where(Test test) const { return Pattern(Term{{}, {*this}, std::move(test)}); }
+
+Pattern operator|(const Pattern& a, const Pattern& b) { return Pattern(Pattern::Term{{}, {a, b}}); }
+
+std::optional<Match> Pattern::match(const Graph& graph, ValueId id, const Skips& skips) const {
+  Search search(graph, skips);
+  const Search::Goal goal{*this, id, nullptr};
+  return search.solve(&goal) ? std::optional(std::move(search.match)) : std::nullopt;
+}
+
+ValueId Match::operator[](const Pattern& part) const {
+  for (const auto& [term, id] : bound_) {
+    if (term == part.term_.get()) return id;
+  }
+  return none;
+}
+
+}  // namespace gradcut::ir
