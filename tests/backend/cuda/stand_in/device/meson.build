@@ -7,7 +7,7 @@ stand_in_driver = shared_library(
 )
 stand_in_cublas = shared_library(
   'cublas',
-  ['cublas.cpp', '../../../../src/base/float_format.cpp'],
+  ['cublas.cpp', '../../../../../src/base/float_format.cpp'],
   include_directories: [test_include, public_include],
   dependencies: cuda_dep,
   link_with: stand_in_driver,
