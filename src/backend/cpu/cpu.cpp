@@ -19,7 +19,7 @@ bool is_any_dtype(DType /*dtype*/) { return true; }
 struct Entry {
   ir::OpId op;
   Factory* make;
-  /// A bit for each operand that must be contiguous, the first operand's lowest.
+  /// A bit for each operand that must be contiguous. The lowest bit is the first operand's.
   unsigned contiguous;
   /// Whether the kernel takes a first operand of this dtype. The op's type rule fixes the others.
   bool (*takes)(DType) = is_float32;
@@ -65,7 +65,7 @@ constexpr auto entries = std::to_array<Entry>({
     {op::attention_gradient, make_attention, 0b1110000},
 });
 
-/// Null if there is no kernel for the op with these dtypes.
+/// The op's entry, or null if it has no kernel for these dtypes.
 const Entry* entry_for(const ir::OpRecord& op, std::span<const DType> dtypes) {
   if (passes::is_fusible(op, dtypes)) return &elementwise;
   const auto* found = std::ranges::find(entries, op.id, &Entry::op);

@@ -31,7 +31,7 @@ struct Lines {
   std::int64_t inner = 1;
 };
 
-/// A stack of matrices: some outer dims, then rows and columns.
+/// A batch of matrices: some outer dims, then rows and columns.
 struct Grid {
   struct Operand {
     std::vector<std::int64_t> outer;

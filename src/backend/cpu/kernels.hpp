@@ -17,12 +17,12 @@ using Factory = std::unique_ptr<Kernel>(const StepView& step, const Machine& mac
 Factory make_elementwise;
 /// A matmul, or a `fused` op that has one.
 Factory make_matmul;
-/// Null unless the result is small and the depth long.
+/// Returns null unless the result is small and the depth is long.
 std::unique_ptr<Kernel> make_split_k(const MatmulProblem& product, const StepView& step,
                                      const Machine& machine);
 /// sum, max and min.
 Factory make_reduction;
-/// Null unless it is a sum of many rows.
+/// Returns null unless the step sums many rows.
 Factory make_column_sums;
 Factory make_moments;
 /// attention and its gradient.
@@ -34,7 +34,8 @@ Factory make_normalise;
 /// conv and conv_image.
 Factory make_conv;
 Factory make_conv_weights;
-/// For the same ops. Null unless the windows are 3 x 3, and Winograd's method would be faster.
+/// Winograd kernels for conv, conv_image and conv_weights. They return null unless the window is 3
+/// x 3 and Winograd's method would be faster.
 Factory make_winograd;
 Factory make_winograd_weights;
 Factory make_max_pool;

@@ -65,7 +65,7 @@ Machine::Machine(std::string_view isa_name, std::size_t thread_count, const Fast
 bool Machine::has_bfloat16_products() const {
   if (!paths.bfloat16_products) return false;
 #if defined(__x86_64__)
-  // The baseline imitates the instruction, so that all but that itself is tested on every machine.
+  // The baseline emulates the instruction, so that the code around it is tested on every machine.
   return isa == Isa::baseline || (isa == Isa::avx512 && __builtin_cpu_supports("avx512bf16"));
 #else
   return false;

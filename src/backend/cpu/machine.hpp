@@ -14,7 +14,7 @@ namespace gradcut::backend::cpu {
 
 enum class Isa : std::uint8_t { avx512, avx2, sse4, neon, baseline };
 
-/// The names of those that this build has kernels for and this machine can run, the fastest first.
+/// The instruction sets that this build has kernels for and this machine can run, fastest first.
 std::vector<std::string> supported_isas();
 
 struct Machine {
@@ -23,7 +23,7 @@ struct Machine {
 
   /// How many tasks to divide work of this length into. Short work stays on the calling thread.
   std::size_t tasks_for(double nanoseconds) const;
-  /// The same for work that comes in so many indivisible units.
+  /// The number of tasks for work that has `units` indivisible units.
   std::size_t tasks_for(double nanoseconds, std::int64_t units) const {
     return std::min(tasks_for(nanoseconds),
                     static_cast<std::size_t>(std::max<std::int64_t>(units, 1)));

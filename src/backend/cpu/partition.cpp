@@ -46,7 +46,8 @@ Index first_dim_before(const Sizes& sizes, std::size_t end) {
 Chunks::Chunks(Index units, Index unit_rows, Index wanted_rows)
     : units_(units),
       unit_rows_(unit_rows),
-      // A power of two, so that the grains of several sums have a small common multiple.
+      // The grain is a power of two, so that the grains of several sums have a small common
+      // multiple.
       grain_(static_cast<Index>(
           std::bit_ceil(static_cast<std::uint64_t>(ceil_div(wanted_rows, unit_rows))))),
       pieces_(std::max<Index>(unit_rows / wanted_rows, 1)) {}

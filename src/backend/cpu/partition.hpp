@@ -1,4 +1,4 @@
-// What kernels share to divide their work: among tasks, into bands, and into the chunks of a sum.
+// Helpers that kernels use to divide their work among tasks, into bands, and into chunks of a sum.
 #pragma once
 
 #include "backend/backend.hpp"
@@ -6,16 +6,17 @@
 
 namespace gradcut::backend::cpu {
 
-/// An operand's entry in `Partition::parts`, for work that goes through these sizes in row-major
-/// order, and through the operand with these strides.
+/// An operand's entry in `Partition::parts`, for work that iterates over `sizes` in row-major order
+/// and steps through the operand with `strides`.
 std::int64_t parts_of(const StepView& step, std::size_t operand, const Sizes& sizes,
                       const Sizes& strides);
 
-/// For work whose units are the leading dims of each operand, but for those in `whole`.
+/// The partition of work whose units are the leading dims of each operand. The operands listed in
+/// `whole` are not partitioned.
 plan::Partition by_leading_dims(const StepView& step, std::int64_t units,
                                 std::initializer_list<std::size_t> whole = {});
 
-/// The first dim that is not 1, if it comes before `end`, and otherwise 1.
+/// The size of the first dim before `end` that is not 1, or 1 if there is none.
 std::int64_t first_dim_before(const Sizes& sizes, std::size_t end);
 
 /// A kernel whose tasks are ranges of its units.
@@ -34,15 +35,15 @@ class RangeKernel : public Kernel {
   }
 };
 
-/// The rows of a long sum, cut by their shape alone into chunks that are summed apart and then
-/// combined in order. A chunk is a whole number of units, or a piece of one.
+/// The rows of a long sum, cut by their shape alone into chunks that are summed separately and then
+/// combined in order. A chunk is a whole number of units, or a piece of one unit.
 class Chunks {
  public:
   /// Each chunk has `wanted_rows` or somewhat more.
   Chunks(std::int64_t units, std::int64_t unit_rows, std::int64_t wanted_rows);
 
   std::int64_t count() const { return first_of(units_); }
-  /// The units in a chunk, or 1.
+  /// The number of units in a chunk, or 1 if a chunk is a piece of a unit.
   std::int64_t grain() const { return grain_; }
   std::int64_t first_of(std::int64_t unit) const { return (unit + grain_ - 1) / grain_ * pieces_; }
   WorkRange rows(std::int64_t chunk) const;

@@ -12,7 +12,7 @@
 namespace gradcut::backend::cpu {
 namespace {
 
-/// The least of a few tries at one task for each thread.
+/// The shortest time, over several tries, to run one task on each thread.
 double best_seconds(const Machine& machine, int tries, Callback<std::size_t, std::size_t> task) {
   double best = std::numeric_limits<double>::infinity();
   Team::gather(machine.threads, true, [&](Team& team) {

@@ -1,4 +1,4 @@
-// Measuring what the processor can do at best, for profiles.
+// Measures the processor's peak rates, for profiles.
 #pragma once
 
 #include "backend/backend.hpp"
@@ -6,7 +6,7 @@
 
 namespace gradcut::backend::cpu {
 
-/// It takes about a fifth of a second.
+/// The measurement takes about a fifth of a second.
 Peak measure_peak(const Machine& machine);
 
 }  // namespace gradcut::backend::cpu

@@ -5,8 +5,8 @@
 
 namespace gradcut::backend::cpu {
 
-/// While it lives, the thread reads and writes subnormal floats as zeros. Its state is then
-/// restored, so the host and custom ops never see the setting.
+/// While this object lives, the thread reads and writes subnormal floats as zeros. The previous
+/// mode is then restored, so the host and custom ops never see the setting.
 class FlushSubnormals {
  public:
   explicit FlushSubnormals(bool flushes) : before_(read()), flushes_(flushes) {

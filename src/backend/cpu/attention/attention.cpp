@@ -1,6 +1,6 @@
-// attention and its gradient, a few queries of one head at a time. Their scores stay in the
-// thread's cache, and the gradient computes them again. Keys that a mask hides from all of those
-// queries are left out, which for a causal mask is nearly half.
+// Fused attention and its gradient, for one block of one head's queries at a time. The scores stay
+// in the thread's cache, and the gradient recomputes them. Keys that a mask hides from the whole
+// block are skipped, which for a causal mask is nearly half.
 #include "ops/attention.hpp"
 
 #include <algorithm>
@@ -50,13 +50,14 @@ class AttentionKernel final : public Kernel {
                                  : layout.strides);
       if (layout.sizes[0] != batch) partition.parts[i] = 1;
     }
-    // Short blocks follow a mask more closely, and long ones make longer sums.
+    // Short query blocks skip more masked keys, and long ones give the gradient's GEMMs more depth.
     const auto fitting = static_cast<Index>(machine.l2_bytes / 4 / sizeof(float)) / stride_;
     block_ = std::min(queries_, (form_.keep && keys_ <= 128) || fitting < 48 ? Index{16} : 48);
     nanoseconds =
         static_cast<double>(batch * heads_ * queries_ * keys_) * (is_gradient_ ? 2.5 : 1) *
         (4 + 0.2 * static_cast<double>(width_ + value_width_)) / static_cast<double>(gemm_.lanes);
-    // The gradients of a head's keys are sums over its queries, so that is one thread's work.
+    // The gradients of a head's keys are sums over its queries, so the gradient never splits a head
+    // between threads.
     const auto workers = static_cast<Index>(machine.tasks_for(nanoseconds));
     if (!is_gradient_ && batch * heads_ < workers)
       pieces_ = std::min(ceil_div(2 * workers, batch * heads_), ceil_div(queries_, block_));
@@ -87,7 +88,8 @@ class AttentionKernel final : public Kernel {
     Index item;
     Index number;
     void* const* operands;
-    /// Packed: the transposed keys; the values, transposed for the gradient; and for that the keys.
+    /// The packed operands: the transposed keys, the values (transposed for the gradient), and the
+    /// untransposed keys (for the gradient only).
     float* keys;
     float* values;
     float* plain_keys;
@@ -96,7 +98,7 @@ class AttentionKernel final : public Kernel {
     float* scratch;
   };
 
-  /// Some queries, and the keys that any of them sees.
+  /// A block of queries, and the range of keys that any of them attends to.
   struct Block {
     Index row;
     Index rows;
@@ -120,7 +122,8 @@ class AttentionKernel final : public Kernel {
            head.number * strides[1] + row * strides[2] + key;
   }
 
-  /// The keys outside weigh exactly nothing. With a finite filling, that needs a key in each row.
+  /// Finds the block's range of keys, outside which the weights are exactly zero. With a finite
+  /// fill value, that holds only if every row has an unmasked key.
   Block visible(const Head& head, Index row, Index rows) const {
     const bool hides =
         form_.keep && (form_.fill == -INFINITY || (form_.fill < -1e30 && !form_.bias));
@@ -144,7 +147,7 @@ class AttentionKernel final : public Kernel {
     return {row, rows, first, std::min(round_up(end, gemm_.lanes), keys_) - first};
   }
 
-  /// The block's rows of `a` times the transposed keys or values.
+  /// Multiplies the block's rows of `a` by the transposed keys or values.
   void against_keys(const Head& head, const Block& block, const Matrix<float>& a,
                     const float* panels, Index depth, float* to) const {
     gemm_.multiply({from_row(a, block.row),
@@ -160,7 +163,7 @@ class AttentionKernel final : public Kernel {
                     depth * gemm_.tile_columns});
   }
 
-  /// A block of scores times the values or keys, into the block's rows of an output.
+  /// Multiplies a block of scores by the values or keys, into the block's rows of an output.
   void mix(const Head& head, const Block& block, const float* scores, const float* panels,
            Index columns, const Matrix<float>& out) const {
     gemm_.multiply({{scores, stride_, 1},
@@ -192,7 +195,7 @@ class AttentionKernel final : public Kernel {
                     true});
   }
 
-  /// Does every so many blocks of a head, which evens out a causal mask.
+  /// Runs every `block_step`-th query block of a head, which balances the load under a causal mask.
   void run_head(const Launch& launch, Index index, Index first_block, Index block_step) const {
     const FlushSubnormals flush(flushes_);
     auto* const memory = reinterpret_cast<float*>(launch.scratch);
@@ -255,14 +258,14 @@ class AttentionKernel final : public Kernel {
   bool flushes_;
   bool is_gradient_;
   ops::AttentionForm form_;
-  /// The first output among the operands.
+  /// The index of the first output among the operands.
   std::size_t outputs_;
   Index heads_;
   Index queries_;
   Index keys_;
   Index width_;
   Index value_width_;
-  /// Of the rows of scores.
+  /// The row stride of the scores.
   Index stride_;
   std::vector<Sizes> strides_;
   Index block_;

@@ -1,6 +1,6 @@
-// conv and conv_image. The first phase lays the weights out for the second. That is a matrix
-// product with the patches, or for depthwise convolution a sum of products along the channels. A
-// task takes each sum through its whole depth.
+// conv and conv_image. The first phase packs the weights. The second is an im2col GEMM, or for
+// depthwise convolution a sum of products vectorised over the channels. No sum is split between
+// tasks.
 
 #include "backend/cpu/conv/conv_problem.hpp"
 #include "backend/cpu/kernels.hpp"
@@ -76,7 +76,8 @@ class DepthwiseKernel final : public Kernel {
   bool flushes_;
 };
 
-/// A block of patches stays in L2 while the panels of weights, each of which fits in L1, go by.
+/// A block of the im2col matrix stays in L2 while it is multiplied by each panel of weights, and
+/// each panel fits in L1.
 class ConvKernel final : public Kernel {
  public:
   ConvKernel(ConvProblem problem, const StepView& step, const Machine& machine)
@@ -152,19 +153,19 @@ class ConvKernel final : public Kernel {
   }
 
  private:
-  /// What goes with one scan.
+  /// The im2col column ranges of one window scan, and where its weights and its blocks start.
   struct Part {
     std::vector<Im2col> patches;
     Index first_weight;
     Index first_block;
   };
 
-  /// The blocks of columns of all groups.
+  /// The number of column blocks over all groups.
   Index columns_in_all() const { return problem_.groups * column_blocks_; }
   Index panel_size(const WindowScan& scan) const {
     return std::ssize(scan.taps) * channels_ * gemm_.tile_columns;
   }
-  /// The scratch holds the matrix product's own, then the patches, then a block of the product.
+  /// The scratch holds the GEMM's scratch, then an im2col block, then a block of the product.
   Index patches_offset() const {
     return round_up<Index>(depth_ * (block_rows_ + gemm_.tile_columns), 16);
   }
@@ -175,7 +176,7 @@ class ConvKernel final : public Kernel {
            number * panel_size(problem_.scans[part]);
   }
 
-  /// Channel by channel, which reads PyTorch's layout in order.
+  /// Packs one panel of weights channel by channel, which reads PyTorch's layout in order.
   void pack(const Launch& launch, Index number) const {
     const Index first = number % panels_ * gemm_.tile_columns;
     const Index columns = std::min(gemm_.tile_columns, columns_ - first);
@@ -214,7 +215,8 @@ class ConvKernel final : public Kernel {
     const Index columns = std::min(panels.end * gemm_.tile_columns, columns_) - column;
     auto* const scratch = reinterpret_cast<float*>(launch.scratch);
     float* const target = static_cast<float*>(launch.operands[2]) + group * columns_ + column;
-    // The places of one scan among several are not evenly spaced in the target.
+    // With several scans, one scan's outputs are not evenly spaced in the target, so they go
+    // through the scratch.
     const bool is_direct = parts_.size() == 1 && !scan.taps.empty();
     float* const product =
         is_direct ? target + row * problem_.target_pixel : scratch + product_offset();
@@ -253,11 +255,11 @@ class ConvKernel final : public Kernel {
   const GemmKernels<float>& gemm_;
   bool flushes_;
   bool prefetches_ = false;
-  /// Of one group: the source's channels, and the target's, also in panels.
+  /// One group's numbers of source channels, of target channels, and of panels of target channels.
   Index channels_;
   Index columns_;
   Index panels_;
-  /// The most columns of the patches that are gathered at once.
+  /// The most im2col columns that are gathered at once.
   Index depth_;
   Index block_rows_ = 0;
   Index column_blocks_ = 0;

@@ -1,4 +1,5 @@
-// conv and conv_image, which both gather from a source through weights into a target.
+// The problem description that conv and conv_image share: both read a source image, apply weights
+// and write a target image.
 #pragma once
 
 #include "backend/backend.hpp"
@@ -16,8 +17,8 @@ struct ConvProblem {
   explicit ConvProblem(const StepView& step);
 
   bool is_depthwise() const { return source_pixel == groups && target_pixel == groups; }
-  /// Writes a panel with a row for each tap, from the weights of one channel of the source and some
-  /// of the target.
+  /// Packs a panel with a row for each tap, from the weights of one source channel and `columns`
+  /// target channels.
   void pack_taps(const GemmKernels<float>& gemm, const float* first, Index columns,
                  float* panel) const;
 
@@ -25,7 +26,7 @@ struct ConvProblem {
   Index source_pixel;
   Index target_pixel;
   Index groups;
-  /// Through the weights.
+  /// Each tap's offset in the weights. The strides below are also those of the weights.
   std::vector<Index> tap_offsets;
   bool are_taps_dense = true;
   Index group_stride;

@@ -1,4 +1,4 @@
-// The gradient of a convolution's weights: the transposed patches times the seed.
+// The gradient of a convolution's weights: the transposed im2col matrix times the seed.
 
 #include "backend/cpu/conv/im2col.hpp"
 #include "backend/cpu/conv/partial_sums.hpp"
@@ -41,8 +41,9 @@ class ConvWeightsKernel final : public PartialSumsKernel {
   }
 
  private:
-  /// A block of the result, a whole number of tiles either way, and the places that are added to it
-  /// at once. With their patches and seeds they fit in L2.
+  /// `side` is the side of a block of the result, a whole number of tiles either way. `run_length`
+  /// is how many window positions are accumulated at once. The block, im2col rows and seeds fit in
+  /// L2.
   static constexpr Index side = 192;
   static constexpr Index run_length = 128;
 

@@ -12,7 +12,7 @@ namespace {
 using Index = std::int64_t;
 using ops::Geometry;
 
-/// In pieces of so many floats, the last of which overlaps the one before.
+/// Copies runs in pieces of `Piece` floats. The last piece of a run overlaps the one before.
 template <Index Piece>
 void copy_in_pieces(const float* from, Index from_step, Index length, Index count, float* to,
                     Index to_step) {
@@ -23,7 +23,8 @@ void copy_in_pieces(const float* from, Index from_step, Index length, Index coun
   }
 }
 
-/// A call of memcpy would cost more than a few channels do.
+/// Copies `count` runs. Short ones are copied inline, since calling memcpy would cost more than
+/// copying a few channels.
 inline void copy_runs(const float* from, Index from_step, Index length, Index count, float* to,
                       Index to_step) {
   if (length >= 64) {
@@ -43,7 +44,7 @@ inline void copy_runs(const float* from, Index from_step, Index length, Index co
 }  // namespace
 
 bool is_mostly_padding(const Geometry& geometry, bool is_backward) {
-  // The plain kernels take up to about this many times as long for each product.
+  // The plain kernels are up to about this many times slower for each multiplication.
   constexpr double plain_cost = 1024;
   double waste = 1;
   for (std::size_t d = 0; d < 3; ++d) {
@@ -52,7 +53,8 @@ bool is_mostly_padding(const Geometry& geometry, bool is_backward) {
     };
     const auto places = static_cast<double>(geometry.places[d]);
     const auto taps = static_cast<double>(geometry.taps[d]);
-    // A place has only so many taps inside the image, and a tap is inside at only so many places.
+    // The image's size bounds both a place's taps inside it and the places at which a tap is
+    // inside.
     const double useful = std::min({places * taps, places * steps_across(geometry.dilation[d]),
                                     taps * steps_across(geometry.stride[d])});
     const double swept = (is_backward ? steps_across(geometry.stride[d]) : places) * taps;
@@ -63,7 +65,8 @@ bool is_mostly_padding(const Geometry& geometry, bool is_backward) {
 
 WindowScan forward_scan(const Geometry& geometry, Index images) {
   WindowScan scan{images, geometry.places, geometry.lengths, geometry.stride, geometry.places};
-  // With padding, a pool's window can be far larger than any tensor. Backward has three tables.
+  // With padding, a pool's window can be far larger than any tensor. The backward pass holds three
+  // tables of taps.
   require_memory(
       checked_mul<std::size_t>(Geometry::count(geometry.taps), 3 * sizeof(WindowScan::Tap)));
   scan.taps.reserve(Geometry::count(geometry.taps));

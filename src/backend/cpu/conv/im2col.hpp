@@ -1,5 +1,5 @@
-// A sliding window as a matrix: a row for each place, and a column for each tap and channel. The
-// matrix is never stored whole. Kernels gather a block of it at a time.
+// im2col: a sliding window as a matrix, with a row for each window position (a place) and a column
+// for each tap and channel. The matrix is never stored whole. Kernels gather a block at a time.
 #pragma once
 
 #include <algorithm>
@@ -9,14 +9,14 @@
 
 namespace gradcut::backend::cpu {
 
-/// Places of a target that read a source through the same taps. Positions count whole pixels.
+/// The places of a target that read a source through the same taps. Positions count whole pixels.
 struct WindowScan {
   using Index = std::int64_t;
   using Triple = ops::Geometry::Triple;
 
   struct Tap {
     Triple shift;
-    /// Its position in the window.
+    /// The tap's row-major index in the window.
     Index number;
   };
   struct Place {
@@ -29,7 +29,7 @@ struct WindowScan {
   Index first_position(const Place& place) const {
     return place.image * ops::Geometry::count(source);
   }
-  /// Within its image; -1 in the padding.
+  /// The position that a tap reads within its image, or -1 if it falls in the padding.
   Index source_position(const Place& place, const Tap& tap) const {
     Index position = 0;
     for (std::size_t d = 0; d < 3; ++d) {
@@ -46,7 +46,7 @@ struct WindowScan {
     return position;
   }
 
-  /// From one tap's position to another's, where neither is in the padding.
+  /// The offset from one tap's position to another's, when neither is in the padding.
   Index distance(const Tap& from, const Tap& to) const {
     Index offset = 0;
     for (std::size_t d = 0; d < 3; ++d) offset = offset * source[d] + to.shift[d] - from.shift[d];
@@ -98,7 +98,7 @@ struct WindowScan {
   Triple target;
   Triple target_step{1, 1, 1};
   Triple target_start{0, 0, 0};
-  /// In the order of their positions in the source.
+  /// The taps, ordered by their positions in the source.
   std::vector<Tap> taps = {};
 };
 
@@ -106,20 +106,21 @@ struct WindowScan {
 /// plain kernel, which skips those, is then the faster one.
 bool is_mostly_padding(const ops::Geometry& geometry, bool is_backward = false);
 
-/// From the image to the result.
+/// The scan of the forward pass, which reads the image and writes the result.
 WindowScan forward_scan(const ops::Geometry& geometry, std::int64_t images);
-/// From the result back to the image. Under a stride, only some taps reach each place, so there is
-/// a scan for each remainder of the stride and no product with a zero is computed.
+/// The scans of the backward pass, which read the result and write the image. With a stride, only
+/// some taps reach each place, so each remainder of the stride gets a scan, and no product with a
+/// zero is computed.
 std::vector<WindowScan> backward_scans(const ops::Geometry& geometry, std::int64_t images);
 
-/// Some columns of a scan's matrix, for one group of channels.
+/// A range of columns of a scan's im2col matrix, for one group of channels.
 class Im2col {
  public:
   using Index = std::int64_t;
 
   /// Each pixel of the source has `pixel` channels, of which a group has `channels`.
   Im2col(const WindowScan& scan, Index pixel, Index channels, Index first_column, Index columns);
-  /// Writes these rows, one after the other. `source` points at the group's first channel.
+  /// Writes a range of rows contiguously to `to`. `source` points at the group's first channel.
   void gather(const WindowScan& scan, const float* source, Index first_row, Index rows,
               float* to) const;
 
@@ -127,19 +128,20 @@ class Im2col {
   Index columns() const { return columns_; }
 
  private:
-  /// Neighbouring columns that are neighbours in the source.
+  /// Adjacent columns that are also adjacent in the source.
   struct Run {
     Index tap;
     Index channel;
     Index length;
-    /// From where the first tap's first channel is.
+    /// The offset from the first channel of the first tap.
     Index offset;
   };
 
   Index pixel_;
   Index first_column_;
   Index columns_;
-  /// One for each tap, and the same merged, for places with no tap in the padding.
+  /// `runs_` has one run for each tap. `merged_` joins adjacent runs, for places with no tap in the
+  /// padding.
   std::vector<Run> runs_;
   std::vector<Run> merged_;
 };

@@ -1,4 +1,4 @@
-// Max-pooling, with the channels of one place in a vector. The places are divided among tasks.
+// Max-pooling, vectorised over the channels. The window positions are divided among tasks.
 #include <numeric>
 
 #include "backend/cpu/conv/im2col.hpp"
@@ -17,7 +17,7 @@ class MaxPoolKernel final : public RangeKernel {
       : kernels_(float32_kernels(machine.isa)),
         channels_(step.output().layout.sizes.back()),
         scan_(forward_scan(geometry, step.output().layout.sizes[0])) {
-    // Windows may overlap, so only whole images have their own part of the operand.
+    // Windows may overlap, so the input can be partitioned only at whole images.
     plan::Partition by_places = by_leading_dims(step, scan_.rows());
     by_places.parts[0] = std::gcd(by_places.parts[0], scan_.images);
     divide(machine, std::move(by_places),
@@ -54,7 +54,7 @@ class MaxPoolKernel final : public RangeKernel {
   const Float32Kernels& kernels_;
   Index channels_;
   WindowScan scan_;
-  /// Of the taps, from the first.
+  /// Each tap's offset from the first tap.
   std::vector<std::int32_t> offsets_;
 };
 

@@ -16,7 +16,7 @@ PartialSumsKernel::PartialSumsKernel(const StepView& step, const Machine& machin
 
 void PartialSumsKernel::divide(const StepView& step, const Machine& machine, Index blocks,
                                Index rows_in_image, Index least_rows) {
-  // Enough for many threads, unless the partial results would then crowd the cache.
+  // Make enough chunks for many threads, unless their partial results would crowd the cache.
   const Index images = step.operand(0).layout.sizes[0];
   const Index wanted =
       std::clamp<Index>(std::min(64 / blocks, (Index{1} << 20) / elements_), 1, 64);

@@ -1,5 +1,6 @@
-// What the gradients of a convolution's weights share. The sum runs over all places and the result
-// is small, so the places are cut into chunks, whose partial results a second phase adds in order.
+// The base of the kernels for a convolution's weight gradient. The sum runs over all window
+// positions and the result is small, so it uses split-k: the positions are cut into chunks, whose
+// partial results a second phase adds in order.
 #pragma once
 
 #include "backend/cpu/partition.hpp"
@@ -15,8 +16,8 @@ class PartialSumsKernel : public Kernel {
  protected:
   PartialSumsKernel(const StepView& step, const Machine& machine);
 
-  /// The result has so many blocks. Each image has so many rows to sum over, and a chunk at least
-  /// `least_rows`. `nanoseconds` must be set.
+  /// Chooses chunks and tasks for a result of `blocks` blocks. Each image has `rows_in_image` rows
+  /// to sum over, and a chunk has at least `least_rows`. `nanoseconds` must already be set.
   void divide(const StepView& step, const Machine& machine, std::int64_t blocks,
               std::int64_t rows_in_image, std::int64_t least_rows);
   /// Writes one block of `totals`, which are laid out as the result is.

@@ -1,6 +1,7 @@
-// conv and conv_image by Winograd's method. The first phase transforms the weights. In the second a
-// thread transforms a block of tiles, and for one strip of the target's channels after another does
-// a matrix product for each point and transforms those back, so that none of it leaves its cache.
+// conv and conv_image by Winograd's method. The first phase transforms the weights. In the second,
+// a thread transforms a block of tiles. Then, for each strip of target channels, it runs one GEMM
+// for each Winograd point and applies the output transform, so that the intermediates stay in
+// cache.
 #include <algorithm>
 
 #include "backend/cpu/conv/conv_problem.hpp"
@@ -30,7 +31,7 @@ class WinogradKernel final : public Kernel {
     nanoseconds = tiles.nanoseconds;
     workspace_bytes = panels_ * panel_size() * sizeof(float);
     prefetches_ = workspace_bytes > machine.l2_bytes / 4;
-    // The last strip takes what is left over too, so that none is narrower than a vector.
+    // The last strip also takes the leftover channels, so that no strip is narrower than a vector.
     strip_ = round_up<Index>(depth_ >= 128 ? 64 : 32, gemm_.tile_columns);
     strips_ = std::max<Index>(tiles.target_pixel / strip_, 1);
     widest_ = round_up(tiles.target_pixel - (strips_ - 1) * strip_, gemm_.tile_columns);
@@ -85,7 +86,7 @@ class WinogradKernel final : public Kernel {
  private:
   /// The workspace has, for each panel of the target's channels, a matrix for each point.
   Index panel_size() const { return transforms_.points() * panel_plane_; }
-  /// The scratch has a spare pixel or the taps of a panel, the transformed source, and the
+  /// The scratch holds a spare pixel or a panel's taps, then the transformed source, then the
   /// products.
   Index source_offset() const {
     return round_up<Index>(std::max({depth_, widest_, 9 * gemm_.tile_columns}), 16);

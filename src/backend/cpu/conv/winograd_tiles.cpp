@@ -8,7 +8,7 @@ namespace {
 
 using Index = std::int64_t;
 
-/// So that every transform fills a vector.
+/// With this many channels, every transform fills a vector.
 constexpr Index least_channels = 16;
 
 bool is_three_by_three(const WindowScan& scan) {
@@ -24,7 +24,7 @@ bool is_three_by_three(const WindowScan& scan) {
   return true;
 }
 
-/// Of writing so many floats of weights and reading them back, which is slower beyond each cache.
+/// The time to write `floats` weights and read them back, which is longer once they outgrow L3.
 double weights_nanoseconds(Index floats, const Machine& machine) {
   const auto bytes = static_cast<std::size_t>(floats) * sizeof(float);
   return static_cast<double>(floats) * (bytes > machine.l3_bytes / 2 ? 0.7 : 0.35);

@@ -13,17 +13,18 @@ class WinogradTiles {
  public:
   using Index = std::int64_t;
 
-  /// The size of tile that should be fastest, by the shapes alone; nothing if the plain method is.
+  /// Picks the tile size that should be fastest, from the shapes alone. Returns nothing if im2col
+  /// should be faster.
   static std::optional<WinogradTiles> choose(const WindowScan& scan, Index source_pixel,
                                              Index target_pixel, const Machine& machine);
 
   Index in_image() const { return down_ * across_; }
   Index count() const { return images_ * in_image(); }
-  /// From the runs of one point to those of the next, for so many floats. The odd cache line keeps
-  /// them out of each other's sets.
+  /// The stride between the matrices of two Winograd points, each of `floats` elements. An odd
+  /// number of cache lines avoids cache set conflicts between them.
   static Index plane(Index floats) { return (floats + 31) / 32 * 32 + 16; }
 
-  /// A tile's pixels, row by row. Those that lie outside the image are `spare`.
+  /// Pointers to a tile's pixels, row by row. Pixels outside the image point at `spare`.
   std::array<const float*, 36> source_pixels(Index tile, const float* source,
                                              const float* spare) const;
   std::array<float*, 36> target_pixels(Index tile, float* target, float* spare) const;
@@ -37,7 +38,7 @@ class WinogradTiles {
   WinogradTiles(const WindowScan& scan, const WinogradTransforms<float>& chosen,
                 Index source_channels, Index target_channels, const Machine& machine);
 
-  /// Where the first tile begins in an image, and its sizes.
+  /// Where the first tile begins in an image, and the image's size.
   struct Frame {
     Index top;
     Index left;

@@ -13,8 +13,9 @@ namespace {
 
 using Index = std::int64_t;
 
-/// The channels of a block, either way: enough that transforming them again for each block costs a
-/// tenth. And the tiles that are added at once, and in one chunk at least.
+/// `side` is a block's number of input and of output channels, large enough that repeating the
+/// transforms for each block costs only a tenth. `run_length` is the number of tiles that are
+/// accumulated at once, and the least in a chunk.
 constexpr Index side = 128;
 constexpr Index run_length = 64;
 
@@ -54,7 +55,7 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
     float* const seed = source + points * source_plane_;
     float* const sums = seed + points * seed_plane_;
     std::fill_n(spare, spare_size_, 0.0F);
-    // The products cover whole vectors. What they make of the lanes past the end is never read.
+    // The GEMMs cover whole vectors. Their results for the lanes past the end are never read.
 
     const Index runs = ceil_div(tiles.end - tiles.begin, run_length);
     for (Index run = 0; run < runs; ++run) {
@@ -103,7 +104,7 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
   const GemmKernels<float>& gemm_;
   Index row_blocks_;
   Index column_blocks_;
-  /// The scratch has a pixel of zeros, these for each point, and then the matrix product's own.
+  /// The scratch holds a pixel of zeros, these three planes for each point, and the GEMM's scratch.
   Index spare_size_;
   Index source_plane_;
   Index seed_plane_;
@@ -115,7 +116,7 @@ class WinogradWeightsKernel final : public PartialSumsKernel {
 std::unique_ptr<Kernel> make_winograd_weights(const StepView& step, const Machine& machine) {
   const Sizes& image = step.operand(0).layout.sizes;
   const Sizes& weights = step.output().layout.sizes;
-  if (weights[weights.size() - 2] != image.back()) return nullptr;  // it has groups
+  if (weights[weights.size() - 2] != image.back()) return nullptr;  // a grouped convolution
   const WindowScan scan = forward_scan(
       {step.node().attributes, image, step.operand(1).layout.sizes, weights}, image[0]);
   const std::optional<WinogradTiles> tiles =

@@ -1,4 +1,4 @@
-// Dividing an Expression over the positions of its outputs.
+// The elementwise kernel, which divides the output positions among tasks and runs an Expression.
 #include <algorithm>
 
 #include "backend/cpu/elementwise/expression.hpp"

@@ -1,4 +1,4 @@
-// Running an Expression.
+// The interpreter of an Expression.
 #include "backend/cpu/elementwise/expression.hpp"
 
 #include <algorithm>
@@ -25,8 +25,8 @@ class Expression::TileRun {
     }
   }
 
-  /// A tile whose columns are whole vectors keeps its rows. A narrower one becomes one long row.
-  /// The results for the first `skipped` columns are not stored.
+  /// Runs one tile. A tile narrower than a vector is flattened into one long row. The results for
+  /// the first `skipped` columns are not stored.
   void run(Index row, Index rows, Index column, Index columns, Index skipped) {
     skipped_ = skipped;
     row_ = row;
@@ -123,7 +123,7 @@ class Expression::TileRun {
   Index columns_ = 0;
   Index skipped_ = 0;
   bool is_flattened_ = false;
-  /// An op takes two instructions at most, and a plane one.
+  /// An op needs at most two instructions, and a plane needs one.
   std::array<ElementwiseInput<float>, 2 * most_ops + most_planes> values_;
 };
 
@@ -148,7 +148,8 @@ void Expression::run(Index rows, Index columns, const StridedOperand* planes,
     }
   };
   if (whole > 0) sweep(0, whole, 0);
-  // The last vector of each row overlaps the one before, whose operands may be gone by now.
+  // The last vector of each row overlaps the one before. The overlap is not stored again, since its
+  // operands may have been overwritten.
   const Index last = std::max<Index>(columns - kernels_.lanes, 0);
   if (whole < columns) sweep(last, columns, whole - last);
 }

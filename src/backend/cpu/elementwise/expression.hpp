@@ -1,8 +1,9 @@
 // A chain of elementwise ops as a small program that runs tile by tile in L1.
 //
 // Each instruction is a vector loop over one tile, so interpreting costs little and nothing has to
-// be compiled. float32 operands with contiguous rows are read and written where they lie. Others,
-// and rows that do not fill a vector, pass through registers: tiles in the thread's scratch.
+// be compiled. float32 operands with contiguous rows are read and written in place. Other operands,
+// and rows that do not fill a vector, pass through registers, which are tiles in the thread's
+// scratch.
 #pragma once
 
 #include <cstddef>
@@ -24,12 +25,11 @@ struct StridedOperand {
 
 class Expression {
  public:
-  /// The most planes: a step's inputs and outputs, and the product of a fused matmul.
+  /// The most strided operands (planes): a step's inputs and outputs, and a fused matmul's product.
   static constexpr std::size_t most_planes = passes::most_fused_operands + 1;
   static constexpr std::size_t most_ops = passes::most_fused_ops;
 
-  /// StridedOperand i is the step's operand i. The product of a fused matmul is one more, after
-  /// them.
+  /// Plane i is the step's operand i. The product of a fused matmul is one more plane, after those.
   Expression(const StepView& step, const Machine& machine);
 
   void run(std::int64_t rows, std::int64_t columns, const StridedOperand* planes,
@@ -44,16 +44,17 @@ class Expression {
   double nanoseconds_per_element() const { return nanoseconds_; }
 
  private:
-  /// In elements. Half a dozen registers of this size fit in L1 beside the operands' lines.
+  /// The elements in a tile. Half a dozen such registers fit in L1 beside the operands' cache
+  /// lines.
   static constexpr std::int64_t tile_size = 1024;
   static constexpr std::uint8_t unused = 255;
 
-  /// Its result has the number of the instruction.
+  /// An instruction's result is referred to by the instruction's index.
   struct Instruction {
     enum class Kind : std::uint8_t { load, compute, store };
     Kind kind;
     DType dtype = f32;
-    /// What it loads or stores. For `compute`, an output that it may write to directly.
+    /// The plane to load or store. For `compute`, it is an output that may be written directly.
     std::uint8_t plane = unused;
     std::uint8_t reg = unused;
     std::uint8_t arity = 0;
@@ -62,7 +63,7 @@ class Expression {
     Microkernel<float> op = nullptr;
     /// The function that `op` calls, if it is the scalar fallback.
     double (*scalar)(double, double) = nullptr;
-    /// A load of one number throughout. It has a short register of its own, filled once.
+    /// Whether this loads a broadcast scalar. Such a load has its own short register, filled once.
     bool is_uniform = false;
   };
   class Compiler;

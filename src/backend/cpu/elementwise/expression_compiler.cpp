@@ -1,4 +1,4 @@
-// From the ops of a step to the instructions of an Expression.
+// Compiles the ops of a step into the instructions of an Expression.
 #include <algorithm>
 
 #include "backend/cpu/elementwise/expression.hpp"
@@ -97,7 +97,7 @@ class Expression::Compiler {
     return is_half(type.dtype) ? rounded(result) : result;
   }
 
-  /// `is_last` says that no later instruction reads an input, which the output may lie over.
+  /// `is_last` says that no later instruction reads an input. It matters if the output aliases one.
   void store(std::uint16_t value, std::size_t plane, bool is_last = true) {
     expression_.nanoseconds_ += 0.1;
     Instruction instruction = transfer(Kind::store, plane);
@@ -139,8 +139,8 @@ class Expression::Compiler {
     }
   }
 
-  /// An op whose result one other op alone reads is done within that, where there is an instruction
-  /// for the two. That spares a store and a load, and rounds as before.
+  /// Merges an op into its only consumer where one microkernel does both. That saves a store and a
+  /// load, and leaves the rounding unchanged.
   void pair_ops() {
     ops_.resize(code_.size());
     std::vector<int> readers(code_.size());
@@ -176,7 +176,8 @@ class Expression::Compiler {
     code_ = std::move(paired);
   }
 
-  /// A result never shares a register with its own operands: a broadcast one is read many times.
+  /// A result never shares a register with its operands, since a broadcast operand is read many
+  /// times.
   void assign_registers() {
     std::vector<std::size_t> last_use(code_.size());
     for (std::size_t i = 0; i < code_.size(); ++i) {
@@ -200,7 +201,7 @@ class Expression::Compiler {
   std::vector<Instruction>& code_;
   const StepView& step_;
   std::vector<Instruction> late_stores_;
-  /// By instruction: its op, while it can still be paired.
+  /// The op of each instruction that can still be paired.
   std::vector<ir::OpId> ops_;
 };
 

@@ -1,4 +1,4 @@
-// Random numbers, many counters of Philox to a vector.
+// Uniform random numbers from Philox, with one counter in each vector lane.
 
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/partition.hpp"

@@ -1,8 +1,8 @@
-// Dividing a matrix product into blocks. A block is computed through its whole depth, so the way
-// that blocks are cut, and with it the number of threads, has no effect on the bits. The ops fused
-// after the product run on each block while it is still in cache.
+// The matmul kernel, which divides a product into blocks. Each block is computed through the whole
+// depth (k), so neither the blocking nor the number of threads affects the bits. The fused epilogue
+// runs on each block while it is still in cache.
 //
-// A b that many rows go through is packed once, in a first phase. Then the rows are independent,
+// If many rows of a multiply the same b, a first phase packs b once. The rows are then independent,
 // and can be part of a band. Otherwise each block packs its own columns as it goes.
 #include <algorithm>
 #include <limits>
@@ -113,7 +113,7 @@ class MatmulKernel final : public Kernel {
   }
 
   void choose_method(const StepView& step, const Machine& machine) {
-    // A dot product's lanes meet at its end, which costs about as much as 64 elements of it.
+    // A dot product ends with a horizontal sum, which costs about as much as 64 of its elements.
     const Index depth = product_.depth;
     const bool is_thin =
         product_.rows() <= (depth >= 256 ? 8 : 4) ||
@@ -144,7 +144,7 @@ class MatmulKernel final : public Kernel {
     const Index side = std::clamp<Index>(budget / product_.depth_step, 96, 384);
     most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
     const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
-    // Each block packs a transposed a for itself, and so should have many columns to use that on.
+    // Each block packs a transposed a for itself, so it needs many columns to amortise that.
     const bool is_wide = method_ == Method::packed && product_.a_layout().row_stride == 1;
     const Index least_columns =
         ceil_div(column_tiles(), ceil_div(is_wide ? 4 * side : side, gemm_.tile_columns));

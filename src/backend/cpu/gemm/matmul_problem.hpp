@@ -1,4 +1,4 @@
-// A matmul step as its kernels see it: a stack of products, and the ops that are fused after them.
+// A matmul step as its kernels see it: a batch of matrix products and their fused epilogue.
 #pragma once
 
 #include <optional>
@@ -13,7 +13,7 @@ class MatmulProblem {
  public:
   using Index = std::int64_t;
 
-  /// Some rows and columns of one product of the stack.
+  /// A rectangle of one result matrix in the batch.
   struct Area {
     Index matrix;
     Index row;
@@ -27,7 +27,7 @@ class MatmulProblem {
   Index matrices() const { return grid_.outer.count(); }
   Index rows() const { return grid_.rows; }
   Index columns() const { return grid_.columns; }
-  /// The strides and the stored dtype that each a, or each b, has. Their `data` is null.
+  /// The strides and stored dtype of each matrix of a, or of b. The `data` of the result is null.
   GemmOperand a_layout() const {
     return {nullptr, grid_.operands[planes_].row_stride, a_depth_stride_, a_dtype_};
   }
@@ -39,22 +39,24 @@ class MatmulProblem {
     return epilogue && epilogue->uses(operand);
   }
 
-  /// The columns of b that an area needs. It looks at no other operand: a band's setup has none.
+  /// The columns of b that an area needs. No other operand is touched, because the others may be
+  /// null during a band's setup.
   GemmOperand b_of(const Launch& launch, const Area& area) const;
-  /// An area through the whole depth, into the step's result. It has no scratch yet.
+  /// The GEMM that computes an area over the whole depth, into the step's result. The caller must
+  /// set its scratch.
   GemmBlock<float> block(const Launch& launch, const Area& area) const;
-  /// Runs the epilogue on an area, whose product lies elsewhere.
+  /// Runs the epilogue on an area, reading the matmul's result from `product`.
   void finish(const Launch& launch, const Area& area, const float* product, Index stride,
               std::byte* registers) const;
 
   const GemmKernels<float>& gemm;
   bool flushes;
-  /// The operands that are multiplied.
+  /// The indices of the two multiplied operands among the step's operands.
   std::size_t a = 0;
   std::size_t b = 1;
   std::optional<Expression> epilogue;
   Index depth = 0;
-  /// So that a panel of b takes half of L1.
+  /// The depth of a block (kc), chosen so that a panel of b takes half of L1.
   Index depth_step = 0;
   double nanoseconds = 0;
 

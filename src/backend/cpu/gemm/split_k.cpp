@@ -1,6 +1,6 @@
-// The gradient of a small weight: a^T b, summed over many rows. There is too little of the result
-// to divide, so the depth is cut into chunks, which can be part of a band. A second phase adds
-// their products in order, and runs the epilogue.
+// Split-k matmul, for the gradient of a small weight: a^T b, summed over many rows. The result is
+// too small to divide, so the depth is cut into chunks, which can be part of a band. A second phase
+// adds their partial products in order, and runs the epilogue.
 #include <algorithm>
 
 #include "backend/cpu/gemm/matmul_problem.hpp"
@@ -16,7 +16,8 @@ namespace {
 
 using Index = std::int64_t;
 
-/// With these, adding the chunks takes a few hundredths of the time, and the result fits in L1.
+/// With these limits, adding the chunks takes a few per cent of the time, and the result fits in
+/// L1.
 constexpr Index least_chunk = 128;
 constexpr Index most_chunks = 64;
 constexpr Index most_elements = 8192;
@@ -28,7 +29,7 @@ class SplitKKernel final : public Kernel {
         sums_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(ReduceOp::sum)]),
         chunks_(product_.depth, 1, std::max(least_chunk, product_.depth / most_chunks)),
         elements_(product_.rows() * product_.columns()),
-        // A few columns would leave most of each vector idle.
+        // A result with few columns is computed transposed, or most vector lanes would be idle.
         is_transposed_(product_.columns() < std::min(product_.gemm.lanes, product_.rows())) {
     nanoseconds = product_.nanoseconds;
     workspace_bytes = chunks_.count() * elements_ * sizeof(float);

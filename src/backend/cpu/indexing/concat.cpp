@@ -25,7 +25,7 @@ class ConcatKernel final : public Kernel {
       start += from.sizes[axis];
     }
     tasks[0] = machine.tasks_for(nanoseconds);
-    // An update goes over the copy, so it waits for that.
+    // slice_update writes the update over a copy of the base, so the update runs in a second phase.
     if (is_update) tasks[1] = machine.tasks_for(pieces_[1].nanoseconds());
     if (const Index rows = first_dim_before(whole.sizes, axis); rows > 1)
       partition = by_leading_dims(step, rows);

@@ -1,5 +1,5 @@
-// Reading and writing a table through indices. Each element of the result belongs to one task,
-// which goes through the indices in order, so the number of threads changes no bits.
+// Gathers and scatters. Each element of the result belongs to one task, which goes through the
+// indices in order, so the number of threads changes no bits.
 
 #include <cmath>
 #include <cstring>
@@ -18,7 +18,7 @@ namespace {
 
 using Index = std::int64_t;
 
-/// What the four kernels know of their table and indices.
+/// The table and the indices, as the four kernels of this file see them.
 struct Lookup {
   explicit Lookup(const StepView& step)
       : axis(step.node().get<attr::Axis>().axis),
@@ -61,7 +61,7 @@ class GatherKernel final : public RangeKernel {
     }
     is_dense_ = is_row_major(inner_.sizes, inner_.strides);
     const Index slices = lookup_.lines.outer * lookup_.index_count;
-    // Through an outer dim it goes over the indices again and again.
+    // With an outer dim, the indices are reread for each outer position, and cannot be partitioned.
     plan::Partition by_slices = by_leading_dims(step, slices, {0});
     if (lookup_.lines.outer > 1) by_slices.parts[1] = 1;
     divide(machine, std::move(by_slices),
@@ -99,7 +99,8 @@ class GatherKernel final : public RangeKernel {
   bool is_dense_;
 };
 
-/// For indices that have all of the table's other dims, in strips of the inner ones.
+/// The base of take_along_axis and scatter, for indices that match the table in all other dims. The
+/// work is divided into strips of the inner dims.
 class ElementKernel : public Kernel {
  protected:
   ElementKernel(const StepView& step, const Machine& machine, std::size_t phase)
@@ -131,7 +132,8 @@ class ElementKernel : public Kernel {
       const Index table = unit / strips_ * length * inner;
       for (Index row = unit / strips_ * picks_, last = row + picks_; row < last; ++row) {
         Index i = first;
-        // The winners of a pool come this way, and there are many.
+        // A fast path for int32 indices that are in range, such as the many that max-pooling
+        // produces.
         for (const auto* const plain =
                  static_cast<const std::uint32_t*>(indices.data) + row * inner;
              indices.dtype == i32 && i < end && plain[i] < plain_limit; ++i)
@@ -236,7 +238,7 @@ class IndexAddKernel final : public Kernel {
     if (const Index rows = first_dim_before(lookup_.table.sizes, lookup_.axis + 1); rows > 1) {
       partition = by_leading_dims(step, rows, {1});
       if (outer == 1) partition.parts[2] = 1;
-      // Each range goes through all of the indices.
+      // Each range of units scans all of the indices, so ranges should be long.
       if (outer == 1) partition.best = 32 * lookup_.index_count / inner + 1;
     }
   }

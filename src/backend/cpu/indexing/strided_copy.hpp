@@ -9,7 +9,7 @@ namespace gradcut::backend::cpu {
 
 class StridedCopy {
  public:
-  /// The offset of `to` counts, since it is a part of an output. That of `from` does not.
+  /// The offset of `to` is applied, since it is part of an output. The offset of `from` is ignored.
   StridedCopy(DType dtype, const Layout& from, const Layout& to)
       : dtype_(dtype), sizes_(to.sizes), strides_{from.strides, to.strides}, offset_(to.offset) {
     coalesce(sizes_, strides_);
@@ -27,7 +27,7 @@ class StridedCopy {
     run_range(from, to, share.begin, share.end);
   }
 
-  /// `units` is the first dim that is not 1.
+  /// Copies a range of units. `units` is the size of the first dim that is not 1.
   void run_units(void* from, void* to, std::int64_t begin, std::int64_t end,
                  std::int64_t units) const {
     run_range(from, to, begin * (sizes_[0] / units), end * (sizes_[0] / units));

@@ -1,6 +1,6 @@
-// The sums of many rows, and their moments, as for a bias's gradient and a batch norm. The first
-// phase takes each chunk of the rows, perhaps while a band is in cache, and the second combines
-// them.
+// Column sums and moments over many rows, as for a bias's gradient and a batch norm. The first
+// phase reduces each chunk of rows, perhaps while a band is in cache, and the second combines the
+// chunks.
 #include <algorithm>
 
 #include "backend/cpu/kernels.hpp"
@@ -57,10 +57,10 @@ class ColumnReductionKernel final : public Kernel {
  private:
   static constexpr Index strip = 256;
   static constexpr Index line = 16;
-  /// Short enough for float32 to lose little.
+  /// The rows that are summed at once, few enough for float32 to lose little precision.
   static constexpr Index piece = 128;
 
-  /// The workspace has each chunk's sums, or its means and then its squared distances from those.
+  /// The workspace holds each chunk's sums, or its means and then its sums of squared deviations.
   float* table(const Launch& launch, Index number, Index chunk) const {
     return reinterpret_cast<float*>(launch.workspace) + (number * chunks_.count() + chunk) * width_;
   }

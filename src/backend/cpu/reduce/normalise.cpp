@@ -50,7 +50,7 @@ class NormaliseKernel final : public RangeKernel {
   }
 
  private:
-  /// Over a row, from the sums of pieces that are short enough for float32 to lose little.
+  /// The mean of a row, from the sums of pieces short enough for float32 to lose little precision.
   template <class SumOf>
   double average(const SumOf& sum_of) const {
     constexpr Index longest = 4096;

@@ -1,6 +1,6 @@
 // Reductions of a contiguous operand over any axes.
 //
-// The last dim is either reduced, and folded along its length, or kept, and folded across rows in
+// If the last dim is reduced, the vectors run along it. If it is kept, the rows are accumulated in
 // strips. With few results, the reduced positions are cut into chunks, whose partial results a
 // second phase combines in order. The chunks depend on the shape alone, so the thread count changes
 // no bits.
@@ -114,7 +114,8 @@ class ReductionKernel final : public Kernel {
     }
   }
 
-  /// Folds some of the reduced positions, in pieces short enough that float32 loses little.
+  /// Reduces a range of the reduced positions, in pieces short enough for float32 to lose little
+  /// precision.
   void fold_range(const float* from, const WorkRange& range, Index columns, float* to) const {
     const bool along = width_ == 1;
     const Index longest = along ? 4096 : 128;
@@ -143,10 +144,10 @@ class ReductionKernel final : public Kernel {
   ReduceOp fold_;
   const ReduceKernels<float>& kernels_;
   Index results_;
-  /// The kept dims, without the last dim of all, whose size is `width_` if it is kept.
+  /// The kept dims, except the operand's last dim, whose size is `width_` if it is kept.
   Layout kept_;
   Index width_ = 1;
-  /// The reduced dims, without the last of them, which has `length_` and `stride_`.
+  /// The reduced dims, except the last of them, which `length_` and `stride_` describe.
   Layout outer_;
   Index length_ = 1;
   Index stride_ = 1;

@@ -1,5 +1,5 @@
-// The ops that take the exponentials of each row of contiguous logits. Rows are divided among
-// tasks.
+// softmax, log_softmax, cross_entropy and its gradient, over contiguous rows of logits. Rows are
+// divided among tasks.
 #include <algorithm>
 #include <cmath>
 

@@ -37,8 +37,8 @@ HWY_INLINE hn::Mask<TagOf<T>> hidden_at(const ScoreRow<T>& row, Index at) {
   }
 }
 
-/// Leaves the exponentials, and returns what makes them probabilities. A NaN reaches their sum,
-/// though the maximum may drop it.
+/// Replaces the scores with their exponentials, and returns the factor that normalises them. A NaN
+/// reaches the sum even if the maximum drops it.
 template <class T>
 HWY_INLINE T exponentials(const ScoreRow<T>& row, T* scores) {
   VectorOf<T> largest = splat<T>(-infinity_of<T>);

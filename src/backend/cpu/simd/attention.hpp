@@ -1,4 +1,4 @@
-// The rows of attention's scores, while they are in cache.
+// Microkernels that mask and softmax the rows of attention's scores while they are in cache.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +7,8 @@
 
 namespace gradcut::backend::cpu {
 
-/// One query's row of each mask, where it has that mask. The rows of scores have room for whole
-/// vectors; these need not.
+/// One query's row of each mask, or null where that mask is absent. The rows of scores are padded
+/// to whole vectors, but the masks' rows need not be.
 template <class T>
 struct ScoreRow {
   std::int64_t count;
@@ -22,9 +22,9 @@ struct ScoreRow {
 
 template <class T>
 struct ScoreKernels {
-  /// From products to the weights of the values.
+  /// Turns a row of query-key products into attention weights, in place.
   void (*forward)(const ScoreRow<T>& row, T* scores);
-  /// The same, and from the gradient of the weights to that of the products.
+  /// Computes the weights as `forward` does, and turns their gradient into the products' gradient.
   void (*backward)(const ScoreRow<T>& row, T* scores, T* gradients);
 };
 

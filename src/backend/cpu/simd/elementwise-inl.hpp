@@ -32,7 +32,7 @@ HWY_INLINE void map_tile(const ElementwiseCall<T>& call, const Function& functio
     T* out = call.out + row * call.out_stride;
     Index left = columns;
     for (; left >= width; left -= width, out += width) {
-      // No store comes between these loads, so none has to wait to learn where a store goes.
+      // All loads come before the stores, so that no load waits for a store's address.
       VectorOf<T> results[unrolled];
       for (Index i = 0; i < unrolled; ++i) results[i] = function(load(in[Inputs] + i * lanes)...);
       for (Index i = 0; i < unrolled; ++i) store(results[i], out + i * lanes);
@@ -88,7 +88,7 @@ struct Arithmetic {
   static HWY_INLINE V floor(V x) { return hn::Floor(x); }
   static HWY_INLINE V ceil(V x) { return hn::Ceil(x); }
   static HWY_INLINE V round(V x) {
-    // From this number on, T has no fraction, so adding it rounds to even.
+    // From this magnitude on, T has no fraction bits, so adding it rounds to nearest even.
     const V whole = splat<T>(1 / std::numeric_limits<T>::epsilon());
     const V size = absolute(x);
     return hn::IfThenElse(hn::Lt(size, whole),

@@ -1,4 +1,4 @@
-// Moves elements of any dtype into float32 lanes and out again, and exports the table.
+// Converts elements of any dtype to and from float32 lanes, and exports the microkernel table.
 #include "backend/cpu/simd/elementwise.hpp"
 
 #include <algorithm>

@@ -15,7 +15,8 @@ template <class T>
 struct ElementwiseInput {
   const T* data;
   std::int64_t row_stride;
-  /// 1, or 0 where the first `ElementwiseCall::unrolled` vectors serve the whole row.
+  /// The column step: 1, or 0 if the first `ElementwiseCall::unrolled` vectors repeat along the
+  /// row.
   std::int64_t step;
 };
 
@@ -24,7 +25,7 @@ struct ElementwiseCall {
   static constexpr std::int64_t unrolled = 4;
 
   std::int64_t rows;
-  /// A multiple of the vector's length.
+  /// The number of columns, which must be a multiple of the vector length.
   std::int64_t columns;
   T* out;
   std::int64_t out_stride;

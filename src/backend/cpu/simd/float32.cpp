@@ -45,7 +45,7 @@ void running_sums(const float* x, Index rows, Index stride, Index count, float* 
   }
 }
 
-/// From the channel `at` on.
+/// Max-pools one vector of channels, starting at channel `at`.
 template <class D>
 HWY_INLINE void largest_in_lanes(D d, const Windows& windows, Index at, float* out,
                                  std::int32_t* winners) {

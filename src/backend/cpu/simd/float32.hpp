@@ -9,11 +9,11 @@
 
 namespace gradcut::backend::cpu {
 
-/// Windows on a row of places of an image. Positions count pixels.
+/// A row of pooling windows over an image. Positions count pixels.
 struct Windows {
   const float* image;
   std::int64_t channels;
-  /// The taps of window i are at `taps` + `first` + i `step`.
+  /// The taps of window i are at `taps` + `first` + i * `step`.
   std::span<const std::int32_t> taps;
   std::int64_t first;
   std::int64_t step;
@@ -21,13 +21,13 @@ struct Windows {
 };
 
 struct Float32Kernels {
-  /// The running sums down `rows` runs that lie `stride` apart, in both `x` and `out`.
+  /// Computes running sums down `rows` rows that lie `stride` apart, in both `x` and `out`.
   void (*running_sums)(const float* x, std::int64_t rows, std::int64_t stride, std::int64_t count,
                        float* out);
   static constexpr std::int64_t widest_running_sum = 256;
-  /// For each window and channel, the first largest element and its position.
+  /// Finds, for each window and channel, the first largest element and its position.
   void (*largest_at)(const Windows& windows, float* out, std::int32_t* winners);
-  /// Numbers in [0, 1), four from each counter from `low` on. `low` is a multiple of 64.
+  /// Generates numbers in [0, 1), four from each counter from `low` on. `low` is a multiple of 64.
   void (*uniform)(std::uint64_t key, std::uint64_t low, std::uint64_t high, std::int64_t count,
                   float* out);
 };

@@ -1,10 +1,10 @@
-// The loops that feed the tiles. For each run of the depth, a narrow panel of b stays in L1 while
-// the block of a streams past it from L2.
+// The loops around the GEMM microkernel. For each block of the depth, a narrow panel of b stays in
+// L1 while the block of a streams past it from L2.
 //
-// b is packed into panels, unless it comes so, is compact or is used once. a is read where it lies,
-// unless it is transposed and large, when each step in depth would touch a new cache line. An
-// operand that is stored in 16 bits is always packed, since that is when it is widened.
-// Highway includes this once for each target, hence the toggling guard.
+// b is packed into panels, unless it is prepacked, compact or used once. a is read in place, unless
+// it is transposed and large, when each step in depth would touch a new cache line. A 16-bit
+// operand is always packed, since packing is what widens it. Highway includes this once for each
+// target, hence the toggling guard.
 #if defined(GRADCUT_SIMD_GEMM_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRADCUT_SIMD_GEMM_INL
 #undef GRADCUT_SIMD_GEMM_INL
@@ -27,7 +27,7 @@ namespace gradcut::backend::cpu::HWY_NAMESPACE::gemm {
 /// Operands that span fewer bytes than this stay in L1 as they are.
 constexpr Index compact_bytes = Index{16} << 10;
 
-/// Prefetches the next panel a little at a time, between the tiles of this one. It counts bytes.
+/// Prefetches the next panel a little at a time, between the tiles of this one. Sizes are in bytes.
 class Prefetcher {
  public:
   Prefetcher() = default;
@@ -68,12 +68,12 @@ bool is_narrow(const GemmOperand& operand) {
   return operand.dtype != dtype_of<T>();
 }
 
-/// One panel of b against all rows of a, whose tiles lie `a_step` apart for each row.
+/// Multiplies all rows of a by one panel of b. Each row advances the pointer into a by `a_step`.
 template <class T, bool Paired = false>
 HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index column, Index columns, Index a_step,
                                bool is_a_packed, Prefetcher ahead) {
   for (Index left = rows; left > 0;) {
-    // A tile of few rows would wait for its own sums, so the last two share what is left.
+    // A tile with few rows is bound by FMA latency, so the last two tiles share the remaining rows.
     const bool shares = !is_a_packed && left > tile_rows && left < 2 * tile_rows;
     const Index height = shares ? (left + 1) / 2 : std::min<Index>(tile_rows, left);
     ahead.advance();
@@ -134,7 +134,7 @@ void multiply_run(const GemmBlock<T>& block, Index first, Index depth) {
       tile.b = wide_b.at(0, column);
       tile.b_stride = b.row_stride;
     } else if (panel >= whole_panels) {
-      // It is packed just before its use, into memory that is still in L1 from the panel before.
+      // The panel is packed just before use, into memory that the previous panel has left in L1.
       tile.b = packed_b;
       pack(b.from(0, column), depth, columns, packed_b);
       if (block.prefetches && later_columns > 0 && b.row_stride == 1) {
@@ -166,9 +166,9 @@ void add_rows(Matrix<T> a, Matrix<T> b, Index rows, Index columns, const T* befo
   }
 }
 
-/// With one row, or next to no depth, nothing is used twice and memory sets the pace. So b and c
-/// are gone through along their rows, not in panels. The sums are taken in the tiles' order.
-/// Returns the columns that it has done.
+/// With one row or almost no depth, nothing is reused and the product is memory-bound. So b and c
+/// are streamed along their rows, not in panels, with the microkernel's order of summation. Returns
+/// the number of columns computed.
 template <class T>
 Index multiply_along_rows(const GemmBlock<T>& block, Index first, Index depth) {
   const Index columns = block.columns / lanes_of<T> * lanes_of<T>;
@@ -217,7 +217,8 @@ void multiply(const GemmBlock<T>& block) {
   }
 }
 
-/// Of `count` floats, those from `kept` on go into the low halves of the first, which are zeros.
+/// Pairs up `count` widened bfloat16 values: those from `kept` on move into the low halves of the
+/// first ones, which are zero.
 inline void pair_up(float* floats, Index count, Index kept) {
   const TagOf<float> d;
   const hn::RebindToUnsigned<TagOf<float>> words;
@@ -256,7 +257,8 @@ inline void multiply_bfloat16(const GemmBlock<float>& block) {
   }
 }
 
-/// A vector of sums for each element, which meet only at the end. The depth is a vector at least.
+/// Computes a tile of dot products, each with a vector accumulator that is summed at the end. The
+/// depth must be at least one vector.
 template <class T, int Rows, int Columns>
 void dot_tile(const GemmBlock<T>& block, Index row, Index column) {
   const TagOf<T> d;

@@ -21,8 +21,8 @@ struct Matrix {
   }
 };
 
-/// An operand of a product, in the type that it is stored in. The float32 kernels also take f16 and
-/// bf16, which they widen while they pack it.
+/// A GEMM operand in its stored type. The float32 kernels also take f16 and bf16, which they widen
+/// while packing.
 struct GemmOperand {
   GemmOperand(const void* first, std::int64_t rows_apart, std::int64_t columns_apart, DType stored)
       : data(first), row_stride(rows_apart), column_stride(columns_apart), dtype(stored) {}
@@ -34,7 +34,7 @@ struct GemmOperand {
       : GemmOperand(matrix.data, matrix.row_stride, matrix.column_stride) {}
 
   std::int64_t bytes_each() const { return dtype == f32 ? 4 : (dtype == f64 ? 8 : 2); }
-  /// The part of it that begins at this element.
+  /// The submatrix that begins at this element.
   GemmOperand from(std::int64_t row, std::int64_t column) const {
     const std::int64_t offset = (row * row_stride + column * column_stride) * bytes_each();
     return {static_cast<const std::byte*>(data) + offset, row_stride, column_stride, dtype};
@@ -68,18 +68,19 @@ struct GemmBlock {
   std::int64_t rows;
   std::int64_t columns;
   std::int64_t depth;
-  /// Each element is summed in runs of this length, and the runs in order. Nothing else decides the
-  /// bits of the result.
+  /// The depth of a block (kc). Each element is summed in runs of this length, and the runs are
+  /// added in order. Nothing else affects the bits of the result.
   std::int64_t depth_step;
   /// Room for depth_step x (rows + columns), each rounded up to whole tiles.
   /// It may be null if b comes packed and a is stored as T, with contiguous rows.
   T* scratch;
-  /// Adds to c.
+  /// Whether the product is added to c, instead of overwriting it.
   bool accumulate = false;
-  /// Unless it is 0, `b.data` points into packed panels, which lie so many elements apart.
+  /// The distance in elements between the packed panels that `b.data` points into, or 0 if b is not
+  /// packed.
   std::int64_t panel_stride = 0;
-  /// b may be far from the cache, so each panel is asked for during the one before. After the last,
-  /// so is the first of the next product, if that is given.
+  /// Whether each panel of b is prefetched while the one before is multiplied. The last panel
+  /// prefetches `next_b`, the first panel of the next product, if that is given.
   bool prefetches = false;
   const T* next_b = nullptr;
 };
@@ -90,16 +91,17 @@ struct GemmKernels {
   std::int64_t tile_rows;
   std::int64_t tile_columns;
   void (*multiply)(const GemmBlock<T>& block);
-  /// Lays b out as panels of depth x tile_columns, one after the other.
+  /// Packs b into consecutive panels of depth x tile_columns.
   void (*pack)(const GemmOperand& b, std::int64_t depth, std::int64_t columns, T* panels);
-  /// The same product where the rows of a and the columns of b are contiguous, as dot products. It
-  /// packs nothing, which is faster for a few rows or columns. Its bits are not those of
-  /// `multiply`. It needs scratch only to widen: depth x (thin_rows + thin_columns) at most.
+  /// Computes the block as dot products, when the rows of a and the columns of b are contiguous. It
+  /// packs nothing, which is faster for a few rows or columns. Its bits differ from `multiply`'s.
+  /// It needs scratch only to widen: depth x (thin_rows + thin_columns) at most.
   void (*multiply_thin)(const GemmBlock<T>& block);
-  /// The same product of two bfloat16 operands, with the instruction that multiplies two in each
-  /// lane. b does not come packed. It is null unless T is float.
+  /// Computes the block from two bfloat16 operands, with the instruction that multiplies a pair in
+  /// each lane. b must not be prepacked. The pointer is null unless T is float.
   void (*multiply_bfloat16)(const GemmBlock<T>& block);
-  /// Does so many multiply-adds of a vector that wait for nothing, and returns what they come to.
+  /// Runs `count` vector multiply-adds in independent chains, to measure the peak rate, and returns
+  /// their result.
   T (*spin)(std::int64_t count);
 };
 

@@ -112,7 +112,7 @@ HWY_INLINE auto tile_of(Index rows, Index columns) {
   return tiles[(rows - 1) * tile_vectors<T> + (columns - 1) / lanes_of<T>];
 }
 
-/// A tile that ends inside a vector goes through a buffer.
+/// Computes an edge tile, whose width is not a whole number of vectors, through a buffer.
 template <class T, bool Paired>
 void multiply_edge(Tile<T> tile, Index rows, Index columns, Index columns_before) {
   HWY_ALIGN T padded[lanes_of<T> + tile_rows * tile_columns<T>];
@@ -131,7 +131,7 @@ void multiply_edge(Tile<T> tile, Index rows, Index columns, Index columns_before
     }
     return;
   }
-  // The last vector of a row overlaps what comes before it, which keeps its value.
+  // The last vector of a row overlaps earlier columns, which keep their values.
   const Index whole = columns / lanes_of<T> * lanes_of<T>;
   const auto stays = hn::FirstN(d, whole + lanes_of<T> - columns);
   for (Index r = 0; r < rows; ++r) {

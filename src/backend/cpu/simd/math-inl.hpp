@@ -49,7 +49,7 @@ HWY_INLINE Vector reduced_expm1(Vector x, Vector n) {
 /// the result overflow to infinity and underflow through the subnormals as it should.
 HWY_INLINE Vector exp(Vector x) {
   const IntTag ints;
-  const auto vanishes = hn::Lt(x, splat(-104));  // kept away from the slow subnormal arithmetic
+  const auto vanishes = hn::Lt(x, splat(-104));  // avoids slow subnormal arithmetic
   const Vector bounded =
       hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, splat(89)), splat(89), x));
   const Vector shifted = hn::MulAdd(bounded, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F));
@@ -87,7 +87,7 @@ HWY_INLINE Vector tanh(Vector x) {
   return hn::CopySign(hn::Div(e, hn::Add(e, splat(2))), x);
 }
 
-/// Uses exp(-|x|) on both sides, so that it keeps its precision far to the left.
+/// Uses exp(-|x|) for both signs, which keeps the precision for large negative x.
 HWY_INLINE Vector sigmoid(Vector x) {
   const Vector e = exp(hn::Neg(hn::Abs(x)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
@@ -108,7 +108,7 @@ HWY_INLINE Vector erf(Vector x) {
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
 }
 
-/// For x up to 0. It gives 0 where the result would be subnormal.
+/// exp(x) for x <= 0. It gives 0 where the result would be subnormal.
 HWY_INLINE Vector exp_of_negative(Vector x) {
   const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
   const Vector small = reduced_expm1(x, hn::Sub(shifted, splat(0x1.8p23F + 127)));
@@ -127,8 +127,8 @@ HWY_INLINE V exp_of_negative(V x) {
   return exp(x);
 }
 
-/// The normal distribution function, from `bell` = exp(-x^2 / 2). Its tail is that times a
-/// polynomial in 1 / (1 + 0.3 |x|), and so keeps its digits.
+/// The normal CDF, from `bell` = exp(-x^2 / 2). The tail is `bell` times a polynomial in 1 / (1 +
+/// 0.3 |x|), and so keeps its relative precision.
 HWY_INLINE Vector normal_below(Vector x, Vector bell) {
   const Vector u = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3F), splat(1)));
   const Vector tail = hn::Mul(
@@ -168,7 +168,7 @@ HWY_INLINE Vector cos(Vector x) {
 }
 // The emulated vectors narrow an overflow to the largest float, and not to infinity.
 #if HWY_HAVE_FLOAT64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128
-/// exp(b log |a|) in double, which leaves a float's worth of digits. Zeros, infinities, NaN and
+/// exp(b log |a|) in double, which is accurate to float precision. Zeros, infinities, NaN and
 /// fractional powers of negative numbers go to the C library.
 HWY_INLINE Vector pow(Vector a, Vector b) {
   const hn::Repartition<double, Tag> wide;
@@ -196,7 +196,7 @@ HWY_INLINE Vector pow(Vector a, Vector b) {
 HWY_INLINE Vector pow(Vector a, Vector b) { return each_lane(exact_pow, a, b); }
 #endif
 
-/// Near 0, the reduction of `exp` with the 1 taken off first.
+/// Near 0, this uses the range reduction of `exp`, and subtracts the 1 before it can cancel digits.
 HWY_INLINE Vector expm1(Vector x) {
   const auto is_near = hn::Lt(hn::Abs(x), splat(16));
   const Vector near = hn::IfThenElseZero(is_near, x);
@@ -209,7 +209,7 @@ HWY_INLINE Vector expm1(Vector x) {
                       x);
 }
 
-/// log(u) for the rounded u = 1 + x, plus what the rounding lost over u.
+/// log(u) for the rounded u = 1 + x, plus the rounding error divided by u.
 HWY_INLINE Vector log1p(Vector x) {
   const Vector u = hn::Add(x, splat(1));
   const Vector lost = hn::Div(hn::Sub(x, hn::Sub(u, splat(1))), u);

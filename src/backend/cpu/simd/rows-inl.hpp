@@ -37,7 +37,7 @@ HWY_INLINE T combine_lanes(VectorOf<T> x) {
 
 template <class T, ReduceOp fold>
 T along(const T* run, Index count) {
-  // Four totals hide the latency of an addition.
+  // Four accumulators hide the latency of an addition.
   VectorOf<T> totals[4] = {splat<T>(neutral<T, fold>), splat<T>(neutral<T, fold>),
                            splat<T>(neutral<T, fold>), splat<T>(neutral<T, fold>)};
   Index done = 0;
@@ -92,7 +92,7 @@ void across(const T* first, Index rows, Index stride, Index count, T* totals) {
   });
   if (done == count) return;
   if (count >= lanes_of<T>) {
-    // The last vector overlaps the one before, whose totals are put back.
+    // The last vector overlaps the one before, so the overlapping totals are restored afterwards.
     const Index at = count - lanes_of<T>;
     const VectorOf<T> before = load(totals + at);
     across_strip<T, fold, 1>(first + at, rows, stride, totals + at);
@@ -146,7 +146,7 @@ RowExponentials<T> exponentials(const T* row, Index count, T* out) {
   double total = 0;
   for (Index done = 0; done < count;) {
     const Index end = std::min(count, done + run);
-    // The largest terms are summed apart, or they would swallow a small loss.
+    // The terms that equal 1 are summed separately, or rounding would swallow a small loss.
     VectorOf<T> sum = splat<T>(0);
     VectorOf<T> ones = splat<T>(0);
     const auto add = [&](VectorOf<T> e) HWY_ATTR {

@@ -13,18 +13,18 @@ enum class ReduceOp : std::uint8_t { sum, max, min };
 
 template <class T>
 struct ReduceKernels {
-  /// Folds a run into one number.
+  /// Reduces a contiguous run to one number.
   T (*along)(const T* run, std::int64_t count);
-  /// Folds `rows` runs that lie `stride` apart into the run `totals`, element by element.
+  /// Reduces `rows` runs that lie `stride` apart into `totals`, element by element.
   void (*across)(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
                  T* totals);
 };
 
-/// The exponentials of one row, less its largest element.
+/// The shift of a row (its largest element) and the sum of exp(x - shift).
 template <class T>
 struct RowExponentials {
   T shift;
-  /// Zero only for a row that is all minus infinity.
+  /// The sum is zero only for a row that is all minus infinity.
   double total;
 };
 
@@ -38,7 +38,7 @@ struct AdamFactors {
   T root_scale;
   T epsilon;
   T step_size;
-  /// What its decay leaves of a weight.
+  /// The factor that weight decay multiplies a weight by.
   T kept;
 };
 
@@ -51,7 +51,7 @@ struct RunPair {
 template <class T>
 struct RowKernels {
   std::array<ReduceKernels<T>, 3> reductions;
-  /// As the sum's `across`, of the squared distances from the run `centres`.
+  /// Adds the squared deviations from `centres` of `rows` runs to `totals`, element by element.
   void (*squares_across)(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
                          const T* centres, T* totals);
   /// Writes exp(x - shift) to `out`, unless that is null.
@@ -65,7 +65,7 @@ struct RowKernels {
   T (*dot)(const T* a, const T* b, std::int64_t count, T shift);
   /// out = (x - shift - y * slope) * scale.
   void (*residual)(const T* x, const T* y, std::int64_t count, T shift, T slope, T scale, T* out);
-  /// The sum over pairs of runs of their products, element by element; or `out` plus that.
+  /// Writes the sum of the pairs' elementwise products to `out`, or adds it if `accumulate` is set.
   void (*sum_of_products)(std::span<const RunPair<T>> pairs, std::int64_t count, T* out,
                           bool accumulate);
 };

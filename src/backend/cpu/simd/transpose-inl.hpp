@@ -17,7 +17,7 @@ HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE::math {
 
 /// Writes rows of `columns` elements, from columns that are contiguous and lie `stride` apart. It
-/// turns 4 x 4 squares in each 128-bit block of a vector; those at the edges overlap the others.
+/// transposes 4 x 4 squares in each 128-bit block of a vector. Squares at the edges overlap.
 template <class Stored, class T>
 void transpose(const Stored* from, std::int64_t stride, std::int64_t rows, std::int64_t columns,
                T* to, std::int64_t to_stride) {

@@ -1,6 +1,5 @@
-// A correlation is the transpose of a product of polynomials, which is found from its values at
-// some points. Each transform is one of a line, applied to the columns of a square and then to its
-// rows.
+// A correlation is the transpose of a polynomial product, which is interpolated from its values at
+// some points. Each 2-D transform is a 1-D one, applied to a tile's columns and then to its rows.
 #include "backend/cpu/simd/winograd.hpp"
 
 #include <algorithm>
@@ -18,10 +17,10 @@ HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-/// A vector with the arithmetic of a number.
+/// A vector with arithmetic operators.
 template <class D>
 struct Lanes {
-  // GCC would compile a default one for the baseline, where Arm's vectors cannot be made.
+  // GCC would compile a defaulted constructor for the baseline, where Arm's vectors cannot be made.
   HWY_INLINE Lanes() {}  // NOLINT(modernize-use-equals-default)
   HWY_INLINE Lanes(hn::Vec<D> vector) : raw(vector) {}
 
@@ -30,7 +29,7 @@ struct Lanes {
   HWY_INLINE Lanes operator*(hn::TFromD<D> factor) const {
     return {hn::Mul(raw, hn::Set(D(), factor))};
   }
-  /// This plus a multiple of another.
+  /// Returns this + factor * other.
   HWY_INLINE Lanes plus(hn::TFromD<D> factor, Lanes other) const {
     return {hn::MulAdd(hn::Set(D(), factor), other.raw, raw)};
   }
@@ -43,7 +42,7 @@ struct Lanes {
 
 enum class Line : std::uint8_t { source, weights, seed, result, weights_gradient };
 
-/// The points are 0, 1, -1 and infinity.
+/// F(2, 3), with the interpolation points 0, 1, -1 and infinity.
 struct OfTwo {
   static constexpr int m = 2;
 
@@ -76,7 +75,8 @@ struct OfTwo {
   }
 };
 
-/// The points are 0, a, -a, b, -b and infinity. These lose a quarter of what 1 and 2 would.
+/// F(4, 3), with the interpolation points 0, a, -a, b, -b and infinity. These values of a and b
+/// give a quarter of the rounding error that 1 and 2 would.
 template <class T>
 struct OfFour {
   static constexpr int m = 4;
@@ -126,7 +126,7 @@ struct OfFour {
   }
 };
 
-/// `from(i)` and `to(i)` give the places of a square's runs.
+/// `from(i)` and `to(i)` give the address of the channels of a tile's element i.
 template <class Method, Line line, int In, int Out, class D, class From, class To>
 HWY_INLINE void transform_lanes(D d, Index at, const From& from, const To& to) {
   Lanes<D> half[In][Out];
@@ -150,7 +150,7 @@ HWY_INLINE void transform_lanes(D d, Index at, const From& from, const To& to) {
   }
 }
 
-/// `count` is a vector at least. The last vector overlaps the one before.
+/// `count` must be at least one vector. The last vector overlaps the one before.
 template <class T, class Method, Line line, int In, int Out, class From, class To>
 HWY_INLINE void transform(Index count, const From& from, const To& to) {
   const TagOf<T> d;

@@ -11,14 +11,15 @@ namespace gradcut::backend::cpu {
 
 template <class T>
 struct WinogradTransforms {
-  /// From a square of runs of `count` elements, row by row, to (m + 2)^2 runs that lie `stride`
-  /// apart.
+  /// Transforms a square of pixels with `count` channels, given row by row, into (m + 2)^2 runs
+  /// that lie `stride` apart.
   using Spread = void(const T* const* from, std::int64_t count, T* to, std::int64_t stride);
-  /// The other way.
+  /// Transforms (m + 2)^2 runs that lie `stride` apart back into a square of pixels.
   using Collect = void(const T* from, std::int64_t stride, std::int64_t count, T* const* to);
 
   std::int64_t m;
-  /// Of (m + 2)^2 pixels of the source, of the 9 taps, and of m^2 pixels of a result's seed.
+  /// These three transform (m + 2)^2 source pixels, the 9 taps, and m^2 pixels of the result's
+  /// seed.
   Spread* source;
   Spread* weights;
   Spread* seed;
@@ -28,7 +29,7 @@ struct WinogradTransforms {
   std::int64_t points() const { return (m + 2) * (m + 2); }
 };
 
-/// For m = 2 and m = 4.
+/// The transforms for m = 2 and m = 4.
 template <class T>
 const std::array<WinogradTransforms<T>, 2>& winograd_transforms(Isa isa);
 template <>
