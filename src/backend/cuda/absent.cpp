@@ -1,4 +1,4 @@
-// What stands for the back end in a build without the toolkit's headers.
+// Stubs that replace the CUDA back end in a build without the toolkit's headers.
 
 #include "backend/cuda/cuda.hpp"
 #include "base/fail.hpp"

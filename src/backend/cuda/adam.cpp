@@ -1,4 +1,5 @@
-// Adam's update as one kernel. Its settings are read on the GPU, so a graph follows a new rate.
+// Adam's update as one kernel. Its hyperparameters are read on the GPU, so a replayed CUDA graph
+// sees a new learning rate.
 
 #include "backend/cuda/kernels.hpp"
 
@@ -23,7 +24,7 @@ void write_adam(const Job& job) {
       setting(6), setting(7), setting(8));
   kernel.line("const {} kept = {};", type,
               job.in.size() > 9 ? fmt::format("1 - {} * {}", setting(5), setting(9)) : "1");
-  // Fewer blocks, so that the powers are computed less often.
+  // Launch fewer blocks, since each block computes the powers again.
   kernel.for_each(job.out[0].count(), 4);
   kernel.line("const {} weight = {}, g = {};", type, element(0), element(1));
   kernel.line("const {} mean = beta1 * {} + rest1 * g, square = beta2 * {} + rest2 * (g * g);",

@@ -36,8 +36,8 @@ Driver load_driver() {
   return loaded;
 }
 
-/// Where the loader looks, and then where toolkits lie. One that is newer than the driver cannot be
-/// used.
+/// The files to try for a library: on the loader's path, and then in the toolkit's folders.
+/// Versions newer than the driver cannot be used, and are left out.
 std::vector<std::string> toolkit_files(const std::string& stem) {
   std::vector<std::string> folders{""};
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {

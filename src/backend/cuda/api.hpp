@@ -124,12 +124,13 @@ struct Cublas {
 #undef GRADCUT_ENTRY
 #undef GRADCUT_TEXT
 
-/// Each throws an error that says what is missing, and tries again the next time.
+/// Each of these loads its library on first use. On failure it throws an error that says what is
+/// missing, and the next call tries again.
 const Driver& driver();
 const Nvrtc& nvrtc();
 const Cublas& cublas();
 
-/// `what` was being done, as in `launch a kernel`.
+/// Throws if `result` is an error. `what` names the action, as in `launch a kernel`.
 void check(CUresult result, const char* what);
 void check(nvrtcResult result, const char* what);
 void check(cublasStatus_t result, const char* what);

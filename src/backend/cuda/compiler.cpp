@@ -10,7 +10,7 @@
 namespace gradcut::backend::cuda {
 namespace {
 
-/// The newest that NVRTC knows and that the GPU can run.
+/// The newest architecture that NVRTC knows and that the GPU can run.
 int nearest_architecture(int architecture) {
   int count = 0;
   check(nvrtc().nvrtcGetNumSupportedArchs(&count), "ask NVRTC for its architectures");
@@ -65,7 +65,7 @@ std::string compile(const std::string& source, int architecture) {
   int major = 0;
   int minor = 0;
   check(nvrtc().nvrtcVersion(&major, &minor), "ask for NVRTC's version");
-  // From 12.9 on it keeps a cache of its own, through the driver.
+  // From 12.9 on, NVRTC keeps a cache of its own through the driver, which is switched off here.
   if (std::pair(major, minor) >= std::pair(12, 9)) options.emplace_back("--no-cache");
   return cached(fmt::format("// NVRTC {}.{} {}\n{}", major, minor, join(options, " "), source),
                 [&] { return run_nvrtc(source, options, target == architecture); });

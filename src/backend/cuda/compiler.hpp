@@ -1,4 +1,4 @@
-// From CUDA source to what the driver loads, through NVRTC and a cache on the disk.
+// Compiles CUDA source into an image that the driver loads, with NVRTC and a disk cache.
 #pragma once
 
 #include <string>

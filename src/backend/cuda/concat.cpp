@@ -6,7 +6,7 @@
 
 namespace gradcut::backend::cuda {
 
-/// One kernel takes several parts, each thread an element of one.
+/// One kernel copies several parts, with a thread for each element.
 void write_concat(const Job& job) {
   constexpr std::size_t most_parts = 32;
   const Array& out = job.out[0];

@@ -67,13 +67,13 @@ class CudaBackend final : public Backend {
         stream_(options.stream ? std::make_shared<Stream>(Gpu::of(device),
                                                           static_cast<CUstream>(*options.stream))
                                : Stream::of(device)) {
-    nvrtc();  // so that its absence is an error now, and not of the first call
+    nvrtc();  // a missing NVRTC is reported now, and not by the first call
   }
   ~CudaBackend() override {
     if (options_.stream) stream_->give_back();
   }
 
-  /// Its kernels are generated for whatever dtypes they get.
+  /// Kernels are generated for whatever dtypes the step has.
   bool supports(const ir::OpRecord& op, std::span<const DType> /*dtypes*/) const override {
     return entry_for(op) != nullptr;
   }

@@ -20,7 +20,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view extension = ".kernels";
 
-/// Empty if there is none.
+/// The cache's folder, or an empty path if there is none.
 fs::path cache_folder() {
   if (const char* own = std::getenv("GRADCUT_CUDA_CACHE")) return own;
   if (const char* shared = std::getenv("XDG_CACHE_HOME"); shared != nullptr && *shared != '\0')
@@ -34,7 +34,7 @@ std::string checksum_line(std::string_view bytes) {
                      crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size()));
 }
 
-/// Removes the entries that were used longest ago, until the rest fit.
+/// Removes the least recently used entries, until the rest fit.
 void trim(const fs::path& folder) {
   constexpr std::uintmax_t most_bytes = std::uintmax_t{256} << 20;
   std::error_code ignored;

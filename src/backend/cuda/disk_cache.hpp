@@ -6,8 +6,8 @@
 
 namespace gradcut::backend::cuda {
 
-/// What `make` gave for this key before, or else gives now. A cache that is damaged or cannot be
-/// written costs only time.
+/// Returns the cached value for `key`, or calls `make` and stores its result. A cache that is
+/// damaged or cannot be written costs only time.
 std::string cached(const std::string& key, const std::function<std::string()>& make);
 
 }  // namespace gradcut::backend::cuda

@@ -1,4 +1,4 @@
-// Elementwise ops, alone or as a fused group: a line of source for each.
+// Elementwise ops, alone or as a fused group. Each op becomes one line of CUDA source.
 
 #include <algorithm>
 
@@ -11,8 +11,8 @@ namespace {
 
 using Formulas = std::map<ir::OpId, std::string_view>;
 
-/// In each, {0}, {1} and {2} are the operands, and {3} is the suffix of the math library's
-/// functions.
+/// In a formula, {0}, {1} and {2} are the operands, {3} is the suffix of the math library's
+/// functions, and {4} is 1 / sqrt(2).
 const Formulas& formulas_for(DType dtype) {
   static const Formulas common{{op::maximum, "Max::of({0}, {1})"},
                                {op::minimum, "Min::of({0}, {1})"},
@@ -65,7 +65,7 @@ const Formulas& formulas_for(DType dtype) {
   return is_float(dtype) ? floats : integers;
 }
 
-/// The bits of an op's result. `dtype` is that of its last operand.
+/// An expression for the stored bits of an op's result. `dtype` is the dtype of its last operand.
 Code result_of(KernelSource& kernel, const ir::Node& node, std::vector<Code> operands, DType dtype,
                DType result) {
   if (node.is(op::narrow)) {
@@ -104,7 +104,7 @@ Code load_operand(KernelSource& kernel, const Array& array, const Sizes& sizes,
   return name;
 }
 
-/// All loads come before all stores, since a result may lie where an operand does.
+/// Generates a fused group. All loads come before all stores, since a result may alias an operand.
 void write_group(const Job& job, const ir::Graph& body) {
   const Sizes& sizes = job.out[0].sizes();
   KernelSource kernel;

@@ -3,10 +3,10 @@
 namespace gradcut::backend::cuda {
 namespace {
 
-/// How cuBLAS finds the transpose of a matrix.
+/// The operation and leading dimension with which cuBLAS reads the transpose of a matrix.
 struct Reading {
   cublasOperation_t operation = CUBLAS_OP_N;
-  /// 0 if it cannot.
+  /// The leading dimension, or 0 if cuBLAS cannot read the matrix.
   int leading = 0;
 };
 

@@ -1,5 +1,4 @@
-// One call of cuBLAS. It takes matrices by columns, so it is asked for the transpose of the
-// product.
+// One cuBLAS GEMM call. cuBLAS is column-major, so it is asked for the transpose of the product.
 #pragma once
 
 #include "backend/cuda/kernel_source.hpp"
@@ -11,7 +10,7 @@ namespace gradcut::backend::cuda {
 struct Gemm {
   /// Whether cuBLAS can read a matrix with these strides.
   static bool can_read(const Array& matrix);
-  /// It needs a Gpu::Use.
+  /// The caller must hold a Gpu::Use.
   void run(Stream& stream, const Launch& launch) const;
 
   Array a;

@@ -1,4 +1,4 @@
-// Ops that make numbers from positions: counts and random numbers.
+// Ops that generate numbers from positions: iota, dim and random numbers.
 
 #include "backend/cuda/kernels.hpp"
 #include "base/arithmetic.hpp"

@@ -12,11 +12,12 @@ namespace gradcut::backend::cuda {
 
 class Gpu {
  public:
-  /// It lives as long as the process.
+  /// The Gpu for a device, which lives as long as the process.
   static Gpu& of(Device device);
 
-  /// Every call of the driver is made while one lives. It makes the context current and leaves the
-  /// thread's own as it was. It also keeps other threads out, of a capture above all.
+  /// A guard that must be held for every driver call. It makes the context current, and restores
+  /// the thread's previous one afterwards. It also locks other threads out, above all during graph
+  /// capture.
   class Use {
    public:
     explicit Use(Gpu& gpu);
@@ -29,8 +30,8 @@ class Gpu {
     std::scoped_lock<std::recursive_mutex> lock_;
   };
 
-  /// For a destructor, which can do nothing about a failure. That is lasting, so a later call
-  /// reports it.
+  /// Runs `release` and ignores errors, for destructors. Such CUDA errors are sticky, so a later
+  /// call reports them.
   template <class Release>
   void quietly(const Release& release) noexcept {
     try {
@@ -40,22 +41,23 @@ class Gpu {
     }
   }
 
-  /// Takes charge of a handle of the driver's.
+  /// Wraps a driver handle in a shared_ptr that destroys it.
   template <class T, class Destroy>
   std::shared_ptr<T> own(T* handle, Destroy destroy) {
     return {handle, [this, destroy](T* owned) { quietly([&] { destroy(owned); }); }};
   }
 
-  /// Throws an error with the sizes if there is not enough. Freeing it does not wait.
+  /// Allocates device memory, or throws an error with the sizes if there is not enough. Freeing the
+  /// memory does not wait for queued work.
   std::shared_ptr<std::byte> allocate(std::size_t bytes);
   std::shared_ptr<std::byte> allocate_pinned(std::size_t bytes);
   std::shared_ptr<CUstream_st> make_stream();
   std::shared_ptr<CUevent_st> make_event();
-  /// Destroying a handle would wait for the whole GPU, so it comes back for the next stream.
+  /// Lends a cuBLAS handle from a pool, since destroying one would wait for the whole GPU.
   std::shared_ptr<cublasContext> lend_blas();
 
   const Device device;
-  /// As in 90 for sm_90.
+  /// The compute capability, such as 90 for sm_90.
   int architecture = 0;
   std::recursive_mutex call_mutex;
 

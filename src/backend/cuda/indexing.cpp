@@ -35,7 +35,8 @@ void for_each_pick(KernelSource& kernel, const Job& job, const Array& table, con
               offset_of("i", picked, in_table), size, table.layout.strides[axis]);
 }
 
-/// Each element notes the last update that is meant for it.
+/// A scatter that replaces. Each element first records the last update aimed at it, which then
+/// wins.
 void write_replacement(const Job& job) {
   const Array& out = job.out[0];
   const Array& updates = job.in[2];

@@ -7,7 +7,7 @@
 namespace gradcut::backend::cuda {
 namespace {
 
-/// Enough to fill any GPU many times over. Threads loop for what is beyond.
+/// This many blocks fill any GPU many times over. Threads loop over any further work.
 constexpr std::int64_t most_blocks = 1 << 16;
 
 }  // namespace
@@ -101,7 +101,7 @@ Code KernelSource::text() const {
   for (std::size_t at = 0; at < arrays.size(); ++at)
     parameters.push_back(fmt::format("{}* p{}", types_[at], at));
   if (uses_fault()) parameters.emplace_back("Fault* fault, u64 error");
-  // Half of the range is left for a loop's last step, and for places in the padding.
+  // Half of the 32-bit range is kept free for a loop's last increment and for positions in padding.
   Code whole = fmt::format("({}) {{\n  typedef {} I;\n", join(parameters),
                            reach_ < (1 << 30) ? "i32" : "i64");
   if (writes_state_) whole += "  if (fault->error != 0) return;\n";

@@ -1,5 +1,6 @@
-// Writing one __global__ function. Sizes and strides are numbers in its text, so the compiler turns
-// each division into a multiplication. `I` is its index type: 32 bits wherever those are enough.
+// Builds the source of one __global__ function. Sizes and strides are constants in the text, so the
+// compiler turns each division into a multiplication. `I` is the index type: 32 bits wherever those
+// are enough.
 #pragma once
 
 #include <vector>
@@ -13,13 +14,13 @@ namespace gradcut::backend::cuda {
 
 inline constexpr std::int64_t block_threads = 256;
 
-/// Elements in an operand of a step, or in its workspace.
+/// A strided view of one of a step's operands, or of its workspace.
 struct Array {
   static constexpr std::size_t workspace = SIZE_MAX;
 
   const Sizes& sizes() const { return layout.sizes; }
   std::int64_t count() const { return layout.sizes.count(); }
-  /// Other elements of the same memory.
+  /// Another view of the same memory, starting `further` elements on.
   Array with(const Sizes& sizes, const Sizes& strides, std::int64_t further = 0) const {
     return {operand, dtype, {sizes, strides, layout.offset + further}, is_state};
   }
@@ -27,9 +28,9 @@ struct Array {
 
   std::size_t operand;
   DType dtype;
-  /// Its offset is from the operand's first element.
+  /// The layout's offset counts from the operand's first element.
   Layout layout;
-  /// It is the caller's, so no kernel may write it once there has been a fault.
+  /// Whether this is the caller's state, which no kernel may write once there has been a fault.
   bool is_state = false;
 };
 
@@ -38,18 +39,18 @@ Code offset_of(const Code& position, const Sizes& sizes, const Sizes& strides);
 inline Code offset_of(const Code& position, const Array& array) {
   return offset_of(position, array.sizes(), array.layout.strides);
 }
-/// Its coordinate along one axis.
+/// The coordinate along one axis of the element that is `position`th in row-major order.
 Code coordinate_of(const Code& position, const Sizes& sizes, std::size_t axis);
 
 class KernelSource {
  public:
   /// The name of a parameter that points to the array, by default as its stored type.
   Code pointer(const Array& array, const Code& type = "");
-  /// An element's bits, to read.
+  /// An expression for an element's stored bits.
   Code element(const Array& array, const Code& offset) {
     return fmt::format("{}[{}]", pointer(array), offset);
   }
-  /// An element, in its working type.
+  /// An expression for an element in its working type.
   Code load(const Array& array, const Code& offset) {
     return decoded(element(array, offset), array.dtype);
   }
@@ -59,26 +60,26 @@ class KernelSource {
              std::optional<DType> from = {}) {
     store_bits(array, offset, encoded(number, from.value_or(array.dtype), array.dtype));
   }
-  /// An expression that records a fault, and is 0. A kernel has one error.
+  /// An expression that records a fault and evaluates to 0. A kernel can report only one kind of
+  /// error.
   Code report_error(DeviceError text, const Code& found);
 
   template <class... Arguments>
   void line(fmt::format_string<Arguments...> text, Arguments&&... arguments) {
     add_line(fmt::format(text, std::forward<Arguments>(arguments)...));
   }
-  /// Opens a loop in which the threads share out each `i` below `count`. The kernel's end closes
-  /// it.
+  /// Opens a grid-stride loop over each `i` below `count`. The end of the kernel closes it.
   void for_each(std::int64_t count, std::int64_t per_thread = 1);
-  /// Opens a loop over `row`, in which `lanes` threads work on each, as `lane`. They are one, a
-  /// warp or the block.
+  /// Opens a loop over `row`, in which `lanes` threads share each row and are numbered by `lane`.
+  /// `lanes` is 1, a warp or the block.
   void for_each_row(std::int64_t rows, std::int64_t lanes);
-  /// For a kernel that shares its work out by itself.
+  /// Sets the grid, for a kernel that divides its work among threads by itself.
   void set_grid(std::int64_t blocks, std::int64_t parts = 1);
-  /// Has `I` be wide enough for this, as it is for every array and every loop.
+  /// Makes `I` wide enough for this index. Arrays and loops do so automatically.
   void reach(std::int64_t index) { reach_ = std::max(reach_, index); }
 
   bool is_idle() const { return grid[0] == 0; }
-  /// Its parameters and its body.
+  /// The kernel's parameter list and body.
   Code text() const;
   bool uses_fault() const { return error.has_value() || writes_state_; }
 

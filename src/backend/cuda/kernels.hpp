@@ -1,11 +1,11 @@
-// The functions that write each family's sequences.
+// The code generators, which write the launch sequence for each family of ops.
 #pragma once
 
 #include "backend/cuda/launch_sequence.hpp"
 
 namespace gradcut::backend::cuda {
 
-/// A step whose launches is being written. Not all of its outputs are empty.
+/// A step whose launch sequence is being generated. At least one of its outputs is not empty.
 struct Job {
   template <class Struct>
   Struct get() const {
@@ -16,14 +16,14 @@ struct Job {
   const ir::Node& node;
   std::vector<Array> in;
   std::vector<Array> out;
-  /// The first output lies in the memory of an input.
+  /// Whether the first output shares a buffer with an input.
   bool is_in_place;
   bool tf32;
   LaunchSequence& launches;
 };
 
 using Codegen = void(const Job&);
-/// For one op, or for a fused group with its matmul.
+/// Generates one elementwise op, or a fused group with its matmul.
 Codegen write_elementwise;
 Codegen write_matmul, write_conv, write_max_pool;
 Codegen write_reduction, write_arg_reduce, write_top_k, write_cumsum, write_product_of_others;
@@ -31,12 +31,12 @@ Codegen write_softmax, write_cross_entropy, write_normalise, write_normalise_gra
 Codegen write_gather, write_scatter, write_concat, write_slice_update;
 Codegen write_counting, write_random, write_adam;
 
-/// It converts the dtype.
+/// Adds a kernel that copies `from` to `to`, converting the dtype.
 void add_copy(LaunchSequence& launches, const Array& from, const Array& to);
 
 /// Whether a product is better computed by a loop in a kernel than by cuBLAS.
 bool is_inline_product(const Array& a, const Array& b, const Sizes& result);
-/// Declares `name` as its element `i`, in the working type.
+/// Declares `name` as element `i` of the product, in the working type.
 void write_inline_product(KernelSource& kernel, const Code& name, const Array& a, const Array& b,
                           const Sizes& result);
 void add_product(const Job& job, const Array& a, const Array& b, const Array& result);
@@ -45,15 +45,15 @@ void add_product(const Job& job, const Array& a, const Array& b, const Array& re
 struct Reduction {
   Array out;
   std::int64_t length;
-  /// Terms that are neighbours in `r` lie side by side in memory; otherwise those in `m` do.
+  /// Whether memory is traversed fastest along `r`, rather than along `m`.
   bool is_along_rows;
-  /// One of the prelude's ways to combine, the C++ type that it combines, and its neutral element.
+  /// The prelude's combining struct (such as Sum), the C++ type that it combines, and its identity.
   Code op;
   Code type;
   Code neutral;
-  /// It may write lines first, and may `continue`.
+  /// Returns the expression for one term. It may first write lines, which may `continue`.
   std::function<Code(KernelSource&)> term;
-  /// What follows `total` to give a number of `dtype`'s working type.
+  /// The member access, if any, that turns `total` into a number of `dtype`'s working type.
   Code member;
   DType dtype;
 };

@@ -14,7 +14,7 @@ std::shared_ptr<CUmod_st> load_module(Stream& stream, const Code& source) {
   const Gpu::Use use(stream.gpu);
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, image.c_str()), "load the kernels");
-  // A stream that has ended has waited already.
+  // A stream that has been destroyed has already waited for its work.
   return stream.gpu.own(module, [user = stream.weak_from_this()](CUmodule loaded) {
     if (const std::shared_ptr<Queue> queue = user.lock()) queue->wait();
     driver().cuModuleUnload(loaded);

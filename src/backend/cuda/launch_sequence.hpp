@@ -1,4 +1,4 @@
-// What one step does on the GPU: some kernels, and some of cuBLAS's products, in order.
+// What one step does on the GPU: an ordered list of kernel launches and cuBLAS calls.
 #pragma once
 
 #include <variant>
@@ -9,16 +9,16 @@ namespace gradcut::backend::cuda {
 
 class LaunchSequence final : public Kernel {
  public:
-  /// The stream must outlive its runs. `origin` starts each of its errors.
+  /// The stream must outlive every run. `origin` is the prefix of each error message.
   LaunchSequence(Stream& stream, std::string origin)
       : stream_(stream), origin_(std::move(origin)) {}
 
-  /// Contiguous, in the step's workspace.
+  /// Reserves a contiguous array in the step's workspace.
   Array temporary(DType dtype, const Sizes& sizes);
   void add(const KernelSource& kernel);
   void add(const Gemm& gemm) { actions_.emplace_back(gemm); }
 
-  /// Compiles and loads the kernels of these sequences, which have one stream, as one module.
+  /// Compiles and loads the kernels of these sequences as one module. They must share a stream.
   static void link(std::span<LaunchSequence* const> sequences);
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override;
@@ -28,7 +28,8 @@ class LaunchSequence final : public Kernel {
     Code text;
     std::vector<Array> arrays;
     std::array<unsigned, 2> grid;
-    /// Absent if it takes no record of faults, and 0 if it only reads that.
+    /// The number of the error that the kernel can report. It is 0 if the kernel only checks the
+    /// fault record, and absent if the kernel does not take the record.
     std::optional<std::uint64_t> error;
     CUfunction function = nullptr;
   };

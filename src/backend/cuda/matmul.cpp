@@ -1,4 +1,5 @@
-// Matrix products: by cuBLAS, or as a loop where they are shallow or of integers.
+// Matrix products: by cuBLAS, or as an inline loop if the depth is small or the dtype is an
+// integer.
 
 #include <algorithm>
 
@@ -16,7 +17,7 @@ Sizes batch_strides(const Array& matrix, const Sizes& batch) {
   return broadcast_strides(leading(matrix.sizes()), leading(matrix.layout.strides), batch);
 }
 
-/// As [batch, rows, columns], if one stride steps through the batch.
+/// Views an operand as [batch, rows, columns], if one stride steps through the batch.
 std::optional<Array> as_batch(const Array& matrix, Sizes batch) {
   std::array strides{batch_strides(matrix, batch)};
   coalesce(batch, strides);
@@ -26,7 +27,7 @@ std::optional<Array> as_batch(const Array& matrix, Sizes batch) {
                      {batch.empty() ? 0 : strides[0][0], own.end()[-2], own.back()});
 }
 
-/// The same, copied if cuBLAS could not read it.
+/// An operand as [batch, rows, columns], copied if cuBLAS could not read it in place.
 Array readable(LaunchSequence& launches, const Array& matrix, const Sizes& batch) {
   if (const std::optional<Array> direct = as_batch(matrix, batch);
       direct && Gemm::can_read(*direct))
@@ -49,7 +50,7 @@ Array readable(LaunchSequence& launches, const Array& matrix, const Sizes& batch
 }  // namespace
 
 bool is_inline_product(const Array& a, const Array& b, const Sizes& result) {
-  // So shallow a product is bound by memory, and as a loop it joins its group's kernel.
+  // A product this shallow is memory-bound, and as a loop it fuses into its group's kernel.
   constexpr std::int64_t shallow = 8;
   const std::int64_t depth = a.sizes().back();
   const std::int64_t longest =
@@ -82,7 +83,7 @@ void add_product(const Job& job, const Array& a, const Array& b, const Array& re
   const Sizes batch(std::span(result.sizes().begin(), result.sizes().size() - 2));
   Array left = readable(job.launches, a, batch);
   Array right = readable(job.launches, b, batch);
-  // A batch that shares its second factor is one tall product.
+  // A batch that shares its right operand becomes one tall product.
   const std::optional<Layout> tall =
       reshaped(left.layout, {1, batch.count() * left.sizes()[1], left.sizes()[2]});
   if (right.layout.strides[0] == 0 && tall &&

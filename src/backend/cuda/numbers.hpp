@@ -19,9 +19,9 @@ inline Code working_type(DType dtype) { return stored_type(working(dtype)); }
 Code math(const char* function, DType dtype);
 Code literal(double number);
 
-/// From an element's bits to its working type.
+/// Converts an element's stored bits to its working type.
 Code decoded(const Code& element, DType dtype);
-/// From a number of the working type of `from` to an element's bits, as a cast does.
+/// Converts a number of the working type of `from` to the stored bits of `to`, as a cast does.
 Code encoded(const Code& number, DType from, DType to);
 /// The struct that encodes and decodes a float of 16 bits or fewer.
 Code format_type(DType dtype);

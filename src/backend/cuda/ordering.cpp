@@ -16,7 +16,7 @@ Code place_in_line(const Array& array, std::size_t axis, const char* line) {
 
 }  // namespace
 
-/// Each round finds the first element that comes after the last round's.
+/// Selects in k rounds. Each round finds the best element that ranks after the previous round's.
 void write_top_k(const Job& job) {
   const Array& x = job.in[0];
   const std::size_t axis = job.axis();
@@ -39,7 +39,8 @@ void write_top_k(const Job& job) {
   job.launches.add(kernel);
 }
 
-/// A thread takes a line. A few long lines are cut into pieces, whose sums come first.
+/// Each thread scans one line. If there are only a few long lines, each is cut into pieces, whose
+/// sums are computed first.
 void write_cumsum(const Job& job) {
   const Array& x = job.in[0];
   const std::size_t axis = job.axis();
@@ -72,8 +73,8 @@ void write_cumsum(const Job& job) {
   job.launches.add(kernel);
 }
 
-/// The elements are linked into a list for each group, and each walks its own. That takes time in
-/// the square of a group's size. `ops/products.cpp` explains the terms.
+/// The elements of each group are linked into a list, and each element walks its group's list. The
+/// time is quadratic in a group's size. `ops/products.cpp` explains the terms.
 void write_product_of_others(const Job& job) {
   const std::int64_t count = job.out[0].count();
   const std::size_t directions = job.in.size() - 2;

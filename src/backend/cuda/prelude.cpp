@@ -79,7 +79,7 @@ FN float from_f16(u16 code) { return Format<5, 10, 15, 0x7BFF, true, 0x7E00>::de
 FN u16 to_f16(float x) { return Format<5, 10, 15, 0x7BFF, true, 0x7E00>::encode(x); }
 #endif
 
-// Partition that rounds down.
+// Division that rounds down.
 template <class T> FN T floored(T rest, T b) { return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest; }
 FN double floored_mod(double a, double b) { return floored(fmod(a, b), b); }
 FN double floored_div(double a, double b) {
@@ -101,7 +101,7 @@ struct Sum { template <class T> FN T of(T a, T b) { return a + b; } };
 struct Product { template <class T> FN T of(T a, T b) { return a * b; } };
 struct Max { template <class T> FN T of(T a, T b) { return a > b || a != a ? a : b; } };
 struct Min { template <class T> FN T of(T a, T b) { return a < b || a != a ? a : b; } };
-// An element and its place. One whose place is negative is none.
+// An element and its index. A negative index means that there is no element.
 template <class T> struct Ranked { T value; i64 place; };
 template <bool Largest, bool NanFirst> struct First {
   template <class T> FN bool precedes(T a, T b) {

@@ -1,4 +1,5 @@
-// Reductions. How the terms are shared out depends on the shapes alone, so results do not vary.
+// Reductions. The division of terms among threads depends on the shapes alone, so results are
+// deterministic.
 
 #include <algorithm>
 #include <bit>
@@ -21,7 +22,7 @@ struct Sharing {
         lanes(power_of_two(reduction.length / 4, block_threads / step)) {
     constexpr std::int64_t enough_blocks = 512;
     constexpr std::int64_t fewest_iterations = 16;
-    // Longer runs of one thread would lose precision.
+    // A longer sum in one thread would lose precision.
     constexpr std::int64_t most_iterations = 1024;
     const std::int64_t iterations = reduction.length / lanes;
     blocks = ceil_div(reduction.out.count(), block_threads / lanes);
@@ -67,7 +68,7 @@ void add_stage(LaunchSequence& launches, const Reduction& reduction, bool may_sp
     launches.add(kernel);
     return;
   }
-  // No type that is combined takes more than two words.
+  // Every type that is combined fits in two 64-bit words.
   const Array partial = launches.temporary(u64, {parts, count, 2});
   kernel.line("{}[(I)blockIdx.y * {} + m] = total;", kernel.pointer(partial, reduction.type),
               count);
@@ -81,7 +82,7 @@ void add_stage(LaunchSequence& launches, const Reduction& reduction, bool may_sp
   add_stage(launches, rest, false);
 }
 
-/// The part of a reduction that reads an operand along some axes.
+/// A reduction that reads the first operand over `axes`. The caller sets its op and identity.
 Reduction over_axes(const Job& job, const Ints& axes) {
   const Array& x = job.in[0];
   std::array<Layout, 2> groups;  // the dims that are kept, and those that are reduced
@@ -126,7 +127,7 @@ void write_reduction(const Job& job) {
   } else {
     reduction.op = job.node.is(op::sum) ? "Sum" : "Product";
     reduction.neutral = job.node.is(op::sum) ? "0" : "1";
-    // A product's parts can leave the range of float32 where the whole does not.
+    // Partial products can leave the range of float32 even if the whole product does not.
     if (job.node.is(op::prod) || !is_float(reduction.dtype))
       reduction.dtype = is_float(reduction.dtype) ? f64 : u64;
     reduction.type = working_type(reduction.dtype);

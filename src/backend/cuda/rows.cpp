@@ -19,7 +19,7 @@ class Rows : public KernelSource {
   /// The row's element `j`.
   Code at(const Array& array) { return load(array, place()); }
 
-  /// Declares `name` as the terms for all `j`, combined.
+  /// Declares `name` as the reduction of `term` over all `j`.
   void fold(const char* name, const char* op, const char* neutral, const Code& term) {
     line("{} {} = {};", type, name, neutral);
     line("{0} {1} = {2}::of({1}, ({3})({4}));", loop(), name, op, type, term);
@@ -38,8 +38,9 @@ class Rows : public KernelSource {
     line("}}");
   }
 
-  /// Declares `shift`, and the sum of the exponentials as `ones` and `rest`: the terms that are 1
-  /// would swallow a small loss. A row of minus infinity has the sum 1, and so gives zeros.
+  /// Declares `shift`, and the sum of the exponentials split into `ones` and `rest`, since the
+  /// terms that equal 1 would swallow a small loss. A row of minus infinity gets the sum 1, and so
+  /// gives zeros.
   void exponentials(const Array& x) {
     fold("shift", "Max", "-INF", at(x));
     line("if (shift == -INF) shift = 0;");

@@ -8,7 +8,7 @@
 
 namespace gradcut::backend::cuda {
 
-/// Each call needs a Gpu::Use, and the same stream as those that have not finished.
+/// Each call needs a Gpu::Use, and must use the same stream as any copies still in flight.
 class Staging {
  public:
   explicit Staging(Gpu& gpu);
@@ -18,11 +18,11 @@ class Staging {
   void download(CUstream stream, void* to, const std::byte* from, std::size_t bytes);
 
  private:
-  /// Room for at least one byte, and at most so many, that the GPU is done with.
+  /// Takes from 1 to `bytes` bytes of pinned memory that the GPU has finished with.
   std::span<std::byte> take(CUstream stream, std::size_t bytes);
 
   std::shared_ptr<std::byte> memory_;
-  /// Each comes after the last copy that used its half.
+  /// For each half, an event that is recorded after the last copy that used it.
   std::array<std::shared_ptr<CUevent_st>, 2> done_;
   std::size_t half_ = 0;
   std::size_t used_ = 0;

@@ -109,7 +109,7 @@ void Stream::copy(const View& from, const View& to) {
 void Stream::follow(Queue& other) {
   const Gpu::Use use(gpu);
   auto& earlier = static_cast<Stream&>(other);
-  // What comes from a faulty call must not be used before the fault is known.
+  // The results of a call that faulted must not be used before the fault has been reported.
   if (earlier.may_have_fault_ && !earlier.errors_.empty()) earlier.synchronise();
   check(driver().cuEventRecord(event_.get(), earlier.stream_), "record an event");
   check(driver().cuStreamWaitEvent(stream_, event_.get(), 0), "have one stream wait for another");
@@ -168,14 +168,15 @@ std::unique_ptr<Recording> Stream::record(const std::function<void()>& work) {
 }
 
 cublasHandle_t Stream::blas() {
-  // What NVIDIA advises for Hopper and later. With it, cuBLAS allocates nothing in a recording.
+  // NVIDIA advises this size for Hopper and later. With it, cuBLAS allocates nothing during
+  // capture.
   constexpr std::size_t workspace_bytes = std::size_t{32} << 20;
   if (blas_ == nullptr) {
     blas_workspace_ = gpu.allocate(workspace_bytes);
     blas_ = gpu.lend_blas();
   }
   if (blas_stream_ != handle()) {
-    // Setting the stream makes it forget the workspace.
+    // Setting the stream makes cuBLAS forget its workspace.
     check(cublas().cublasSetStream(blas_.get(), handle()), "give cuBLAS the stream");
     check(cublas().cublasSetWorkspace(blas_.get(), blas_workspace_.get(), workspace_bytes),
           "give cuBLAS its workspace");

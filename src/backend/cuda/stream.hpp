@@ -19,9 +19,9 @@ struct DeviceError {
 
 class Stream final : public Queue {
  public:
-  /// The device's own.
+  /// The device's shared default stream.
   static std::shared_ptr<Stream> of(Device device);
-  /// Around a stream of the caller's, if one is given.
+  /// Wraps the caller's stream if one is given, and otherwise uses a new one.
   Stream(Gpu& owner, std::optional<CUstream> given);
   ~Stream() override;
 
@@ -40,12 +40,13 @@ class Stream final : public Queue {
   /// Waits for the caller's stream and lets go of it, since tensors may outlive it.
   void give_back() noexcept;
 
-  // These need a Gpu::Use.
-  /// Where work goes now.
+  // The functions below need a Gpu::Use.
+  /// The stream that work is submitted to now, which is the capture stream while recording.
   CUstream handle() const { return is_recording_ ? own_.get() : stream_; }
-  /// Set to `handle()`. The first call must not be in a recording.
+  /// The cuBLAS handle, bound to `handle()`. The first call must not come during graph capture.
   cublasHandle_t blas();
-  /// Two 64-bit words on the GPU: the number of a error or 0, and what the kernel found.
+  /// The fault record, two 64-bit words on the GPU: an error's number or 0, and the offending
+  /// value.
   void* fault() {
     may_have_fault_ = true;
     return fault_.get();
@@ -57,7 +58,7 @@ class Stream final : public Queue {
  private:
   class Graph;
 
-  /// Recordings are made on it, since the caller's might be one that cannot be captured.
+  /// Graphs are captured on this stream, since the caller's stream might not allow capture.
   std::shared_ptr<CUstream_st> own_;
   CUstream stream_;
   bool is_recording_ = false;
@@ -72,7 +73,7 @@ class Stream final : public Queue {
   bool may_have_fault_ = false;
   std::map<DeviceError, std::uint64_t> errors_;
 
-  /// The kernels of `copy`, by the layouts.
+  /// The kernels of `copy`, keyed by dtypes and layouts.
   std::map<std::string, std::unique_ptr<Kernel>> copiers_;
 };
 

@@ -1,5 +1,5 @@
-// Convolution and pooling, on contiguous operands. A convolution is a product with the matrix of
-// its patches. One whose groups are too small for that is computed directly.
+// Convolution and pooling, on contiguous operands. A convolution is an im2col GEMM, or is computed
+// directly if its groups are too small for that.
 
 #include <algorithm>
 
@@ -159,7 +159,7 @@ class Convolution {
                                   working_type(image_.dtype), "0", term, "", image_.dtype});
   }
 
-  /// `patches` is [n, place, g, tap, c].
+  /// im2col. `patches` is [n, place, g, tap, c].
   void gather_patches(const Array& image, const Array& patches, std::int64_t images) const {
     const Sizes sizes{images, places_, groups_, taps_, channels_};
     KernelSource kernel;
@@ -171,7 +171,8 @@ class Convolution {
     job_.launches.add(kernel);
   }
 
-  /// Each element of the image sums its own, so no two threads write one place.
+  /// col2im. Each element of the image sums its own contributions, so no two threads write one
+  /// place.
   void sum_patches(const Array& patches, const Array& image, std::int64_t images) const {
     const Sizes sizes{images, positions_, groups_, channels_};
     KernelSource kernel;
@@ -189,7 +190,7 @@ class Convolution {
     job_.launches.add(kernel);
   }
 
-  /// As [group, rows, columns], where a row of memory holds a row of each group.
+  /// Views an array as [group, rows, columns], where a row of memory holds a row of each group.
   Array by_group(const Array& array, std::int64_t rows, std::int64_t columns,
                  std::int64_t first_row = 0) const {
     return array.with({groups_, rows, columns}, {columns, groups_ * columns, 1},
@@ -197,7 +198,7 @@ class Convolution {
   }
 
   void write_products() const {
-    // The patches of so many images at a time stay in a large GPU's cache.
+    // Images are taken in chunks whose im2col matrix stays in a large GPU's cache.
     constexpr std::int64_t most_elements = 1 << 24;
     const std::int64_t depth = taps_ * channels_;
     const std::int64_t chunk =
@@ -207,7 +208,7 @@ class Convolution {
                               Geometry::count(geometry_.stride) == 1;
     const bool gives_image = job_.node.is(op::conv_image);
     const bool gives_weights = job_.node.is(op::conv_weights);
-    // Sums that go on after a product stay in the working type.
+    // Results that are summed further after a GEMM stay in the working type.
     const DType wide = working(image_.dtype);
     const Array room = is_pointwise ? image_
                                     : job_.launches.temporary(gives_image ? wide : image_.dtype,
@@ -243,7 +244,7 @@ class Convolution {
   const Array& weights_;
   const Array& result_;
   std::int64_t images_, positions_, places_, taps_;
-  /// The last and the first are those of one group.
+  /// `channels_` and `outputs_` count the input and output channels of one group.
   std::int64_t channels_, groups_, outputs_;
 };
 
