@@ -17,12 +17,12 @@ namespace gradcut::backend {
 
 /// The memory of one run of a kernel.
 struct Launch {
-  /// The first element of each input, then of each output. One that is local to a band is null
-  /// outside `run_units`, and must not even be offset.
+  /// The first element of each input, then of each output. An operand that is local to a band is
+  /// null outside `run_units`, and no offset may be added to it then.
   void* const* operands;
-  /// Shared by all of the kernel's tasks.
+  /// Memory that all of the kernel's tasks share.
   std::byte* workspace;
-  /// The running thread's own. It keeps nothing from one task to the next.
+  /// Memory that is private to the running thread. It keeps nothing from one task to the next.
   std::byte* scratch;
   /// The interpreter's own state, for the kernels that it supplies itself.
   void* frame = nullptr;
@@ -41,21 +41,23 @@ class Kernel {
   /// The tasks of one phase may run at the same time, and all end before the next phase begins.
   virtual void run(const Launch& launch, std::size_t phase, std::size_t task) const = 0;
 
-  /// Does some units of its `partition`. With its setup and finish, all of them do what `run` does.
+  /// Computes a range of the units of `partition`. Running the setup, every unit and the finish is
+  /// equivalent to `run`.
   virtual void run_units(const Launch& /*launch*/, std::int64_t /*begin*/,
                          std::int64_t /*end*/) const {}
 
   std::array<std::size_t, phases> tasks{1, 0};
   std::size_t workspace_bytes = 0;
   std::size_t scratch_bytes = 0;
-  /// An estimate for all of its tasks on one thread.
+  /// The estimated time of all tasks on one thread.
   double nanoseconds = 0;
   plan::Partition partition;
 
-  /// Its first phase only lays one operand out anew, in the workspace, which the second only reads.
+  /// Describes a kernel whose first phase only packs one operand into the workspace, and whose
+  /// second phase only reads the workspace.
   struct Packing {
     std::size_t operand;
-    /// Any other kernel that says so lays the same operand out in the same way.
+    /// Whether the packed layout is the standard one, which all kernels that set this flag share.
     bool is_standard;
   };
   std::optional<Packing> packing;
@@ -70,7 +72,7 @@ struct Peak {
 /// A step, as a back end sees it while preparing.
 class StepView {
  public:
-  /// `reads` says, by slot, about how often it is read while it stays the same.
+  /// `reads` estimates, for each slot, how often it is read while its value stays the same.
   StepView(const plan::Plan& plan, const plan::Step& step,
            std::span<const std::uint32_t> reads = {})
       : plan_(plan), step_(step), reads_(reads) {}
@@ -82,7 +84,7 @@ class StepView {
   /// The inputs, then the outputs. Outputs are contiguous.
   const plan::Slot& operand(std::size_t i) const { return plan_.operand(step_, i); }
   const plan::Slot& output() const { return operand(input_count()); }
-  /// Whether an operand lies in a tensor of the caller's. For an output, that is state.
+  /// Whether an operand lives in one of the caller's tensors. Such an output is state.
   bool is_bound(std::size_t i) const {
     return operand(i).buffer != plan::none &&
            plan_.buffers[operand(i).buffer].kind == plan::Buffer::Kind::bound;
@@ -110,7 +112,8 @@ inline std::vector<DType> dtypes_of(const ir::Graph& graph, const ir::Node& node
   return dtypes;
 }
 
-/// Such a node is left to its plain kernel or its decomposition, so no fast kernel need handle it.
+/// A node with an empty operand is left to its plain kernel or its decomposition, so no fast kernel
+/// need handle it.
 inline bool has_empty_operand(const ir::Graph& graph, const ir::Node& node) {
   return std::ranges::any_of(node.inputs,
                              [&](ir::ValueId id) { return byte_count(graph.type(id)) == 0; });
@@ -123,21 +126,25 @@ class Backend {
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
 
-  /// Whether it has a kernel for the op with these dtypes, which are those of the operands and then
-  /// those of the results. The compiler widens or decomposes what it does not support.
+  /// Whether the back end has a kernel for the op with these dtypes, which list the operands and
+  /// then the results. The compiler widens or decomposes unsupported ops.
   virtual bool supports(const ir::OpRecord& op, std::span<const DType> dtypes) const = 0;
-  /// Asked about operands that are not contiguous.
+  /// Whether the node's kernel needs a contiguous copy of this operand. It is called only for
+  /// operands that are not contiguous.
   virtual bool needs_contiguous(const ir::Graph& graph, const ir::Node& node,
                                 std::size_t operand) const = 0;
-  /// Null leaves the step to the op's plain kernel.
+  /// Makes the step's kernel. Returning null leaves the step to the op's plain kernel.
   virtual std::unique_ptr<Kernel> prepare(const StepView& step) const = 0;
-  /// Gets all kernels of a plan together, before any runs. Some may not be its own.
+  /// Receives all kernels of a plan together, before any runs. Some may not come from this back
+  /// end.
   virtual void link(std::span<Kernel* const> /*kernels*/) const {}
-  /// The cache that each thread has to itself, or 0 if its kernels do not divide into bands.
+  /// The size of each thread's private cache, or 0 if the kernels do not divide into bands.
   virtual std::size_t cache_bytes() const { return 0; }
-  /// A function that measures it, and may outlive the back end. Empty if there is none.
+  /// A function that measures the device's peak rates, and may outlive the back end. It is empty if
+  /// the back end cannot measure them.
   virtual std::function<Peak()> peak_meter() const { return {}; }
-  /// Where its kernels put their work. Null if they do it at once, in the host's memory.
+  /// The queue that the kernels submit work to. It is null if they run synchronously in host
+  /// memory.
   virtual std::shared_ptr<Queue> queue() const { return nullptr; }
 };
 

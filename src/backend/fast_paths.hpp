@@ -7,7 +7,7 @@
 namespace gradcut::backend {
 
 struct FastPaths {
-  /// Throws for a name that is none of them.
+  /// Throws if a name is not that of a fast path.
   explicit FastPaths(const std::vector<std::string>& without);
 
   bool side_by_side = true;

@@ -21,7 +21,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// Waits in the processor at first, and then lets other threads have the core.
+/// Spins at first, and then yields the core to other threads.
 class Spinner {
  public:
   bool is_yielding() const { return turns_ > 2000; }
@@ -42,14 +42,14 @@ class Spinner {
   int turns_ = 0;
 };
 
-/// A worker's tasks that nobody has claimed, in a cache line of their own.
+/// A worker's unclaimed tasks, in a cache line of their own.
 class alignas(64) TaskQueue {
  public:
   void assign(std::uint64_t first, std::uint64_t end) {
     range_.store(end << 32 | first, std::memory_order_release);
   }
 
-  /// The owner takes from the front, and others from the back.
+  /// The owner takes tasks from the front, and other workers steal from the back.
   std::optional<std::size_t> claim(bool is_owner) {
     constexpr std::uint64_t last = std::uint64_t{1} << 32;
     std::uint64_t range = range_.load(std::memory_order_relaxed);
@@ -104,7 +104,7 @@ class SpinningTeam final : public Team {
     queues_[worker].has_worker.store(false, std::memory_order_release);
   }
 
-  /// False if none comes soon, when the host or a custom op may have a use for the thread.
+  /// Returns false if no job comes soon, which frees the thread for the host or a custom op.
   bool await_job(std::uint64_t& seen) const {
     const auto patience = std::chrono::microseconds(spins_ ? 500 : 0);
     std::optional<Clock::time_point> limit;
@@ -153,8 +153,8 @@ class SpinningTeam final : public Team {
 template <std::size_t Most>
 void gather_up_to(std::size_t workers, bool spins, Callback<Team&> use) {
   std::array<TaskQueue, Most> queues;
-  // Isolated, since a thread that waits for its helpers holds its Function's lock, and must not
-  // pick up another call of it from the host's own tasks.
+  // The team is isolated, since a thread that waits for its helpers holds its Function's lock, and
+  // must not steal a host task that calls the same Function.
   tbb::this_task_arena::isolate([&] {
     SpinningTeam team({queues.data(), std::min(workers, Most)}, spins);
     use(team);

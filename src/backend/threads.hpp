@@ -7,7 +7,7 @@ namespace gradcut::backend {
 
 std::size_t available_threads();
 
-/// A function that is called while its owner waits, and so need not be copied.
+/// A non-owning reference to a callable, like `std::function_ref`. The callable must outlive it.
 template <class... Arguments>
 class Callback {
  public:
@@ -24,16 +24,17 @@ class Callback {
   void (*call_)(const void*, Arguments...);
 };
 
-/// Between one job and the next its helpers spin, so handing work over takes a fraction of a fork
-/// and join. The caller does whatever no helper has claimed, and never waits for one to arrive.
+/// A work-stealing thread team. Helpers spin between jobs, so handing work over costs a fraction of
+/// a fork and join. The caller runs whatever no helper has claimed, and never waits for one to
+/// arrive.
 class Team {
  public:
   /// The team lasts as long as `use` runs. Unless it `spins`, helpers leave after each job.
   static void gather(std::size_t workers, bool spins, Callback<Team&> use);
 
   /// Calls `run(worker, task)` for each task. The caller is worker 0. Each worker starts on the
-  /// same share of the tasks in every job, so that the same rows tend to meet the same cache. The
-  /// exception of the lowest task that throws is thrown again here.
+  /// same range of tasks in every job, so that the same rows tend to stay in the same cache. If
+  /// tasks throw, the exception of the lowest-numbered one is rethrown here.
   virtual void run(std::size_t tasks, Callback<std::size_t, std::size_t> run) = 0;
 
   Team(const Team&) = delete;

@@ -20,7 +20,7 @@ class PlainKernel final : public Kernel {
     if (node_.op->workspace) workspace_bytes = node_.op->workspace(step.graph().signature(node_));
     scratch_bytes = views_.size() * sizeof(View);
     nanoseconds = (node_.op->custom ? 1 : 4) * ir::estimated_flops(step.graph(), node_);
-    // An empty tensor's other dims can be vast, and a kernel would go through them all.
+    // An empty tensor's other dims can be huge, and a kernel would loop over them for nothing.
     const bool is_idle = !node_.op->can_fail &&
                          std::ranges::all_of(std::span(views_).subspan(inputs_),
                                              [](const View& y) { return y.sizes.count() == 0; });
