@@ -1,6 +1,6 @@
-// Packing is NP-hard, so a few heuristics are tried and the best is kept. One sweep in time order
-// is O(n log n) and often exact. Placing one buffer at a time around those that it meets does
-// better on uneven sizes, but is quadratic, so it is left out for very large plans.
+// Optimal packing is NP-hard, so a few heuristics are tried and the best result is kept. One sweep
+// in time order is O(n log n) and often optimal. Greedily placing each buffer around those whose
+// lifetimes overlap it does better on uneven sizes, but is quadratic, so very large plans skip it.
 #include "plan/arena.hpp"
 
 #include <algorithm>
@@ -82,7 +82,7 @@ class FreeList {
 };
 
 Packing pack_in_time_order(const Items& items) {
-  // Of those that start together, the longest-lived goes lowest.
+  // Of the items that start together, the longest-lived gets the lowest offset.
   const auto starts = sorted_by(items, [](const Item& a) { return std::pair(a.first, ~a.last); });
   const auto ends = sorted_by(items, [](const Item& a) { return a.last; });
   Packing packing{std::vector<std::size_t>(items.size())};
@@ -98,10 +98,10 @@ Packing pack_in_time_order(const Items& items) {
   return packing;
 }
 
-/// Puts each item, in the given order, into the lowest gap among those that are alive with it.
+/// Puts each item, in the given order, into the lowest gap among the items that are live with it.
 Packing pack_greedily(const Items& items, const std::vector<std::uint32_t>& order) {
   Packing packing{std::vector<std::size_t>(items.size())};
-  std::vector<std::uint32_t> placed;  // by offset
+  std::vector<std::uint32_t> placed;  // sorted by offset
   for (const std::uint32_t i : order) {
     const Item& item = items[i];
     std::size_t offset = 0;
@@ -147,7 +147,8 @@ Packing pack(const Items& items, std::size_t lower_bound) {
   return best;
 }
 
-/// Lays out one thread's local buffers of a stage, and adds the buffer that holds every thread's.
+/// Lays out one thread's local buffers for a stage, and adds an arena buffer for those of all
+/// threads.
 void assign_locals(Plan& plan, std::uint32_t stage) {
   Bands& bands = plan.bands[stage];
   const auto longest = static_cast<std::size_t>(

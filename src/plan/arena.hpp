@@ -1,4 +1,4 @@
-// Giving each buffer its place in the arena.
+// Assigns each buffer an offset in the arena, based on its liveness.
 #pragma once
 
 #include "plan/plan.hpp"

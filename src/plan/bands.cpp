@@ -1,9 +1,9 @@
-// A run grows from its first step. Each later one joins it, or if it is small and has nothing to do
-// with the run goes before it, or is passed over and comes after. The run ends when those that were
-// passed over would keep too much memory waiting.
+// A run of steps grows from its first step. Each later step joins the run, moves before it (if the
+// step is small and independent of the run), or is skipped and comes after it. The run ends when
+// the skipped steps would keep too much memory live.
 //
-// Bands change no bits, since a kernel computes a unit alike in any range. So unlike the order of a
-// sum, they may depend on the number of threads.
+// Bands change no bits, since a kernel computes a unit the same way in any range. So, unlike the
+// order of a sum, they may depend on the number of threads.
 #include "plan/bands.hpp"
 
 #include <algorithm>
@@ -32,7 +32,7 @@ class Footprint {
     can_fail |= step.can_fail;
   }
 
-  /// Whether a step has to come after them.
+  /// Whether `step` must come after the steps that have been added.
   bool precedes(const Step& step) const {
     bool does = can_fail && plan_.writes_state(step);
     plan_.for_each_buffer(step, [&](BufferId buffer, bool is_written) {
@@ -88,7 +88,8 @@ class Run {
     return true;
   }
 
-  /// `accesses` counts those of each buffer in the whole plan.
+  /// Chooses the bands and marks the local buffers. `accesses` counts each buffer's accesses in the
+  /// whole plan.
   Bands settle(const std::vector<std::uint32_t>& accesses) {
     double nanoseconds = 0;
     std::size_t widest = 1;
@@ -121,7 +122,8 @@ class Run {
  private:
   /// What the members do with one buffer.
   struct Use {
-    /// False if that access would come too early.
+    /// Records an access. Returns false if it would have to wait for an earlier member's finish
+    /// phase.
     bool add(Index own_parts, bool writes) {
       ++accesses;
       if (own_parts == Partition::only_in_finish) {
@@ -141,7 +143,7 @@ class Run {
     bool is_written_late = false;
   };
 
-  /// The divisions of all members as one, in the units that they have in common.
+  /// The partitions of all members merged into one, in the units that they have in common.
   struct Cut {
     Cut with(const Step& step, Index fewer_units) const {
       Cut next{fewer_units, 1, 1, 1, std::max(tasks, step.tasks)};
@@ -162,7 +164,7 @@ class Run {
     Index grain = 1;
     Index least = 1;
     Index best = 1;
-    /// The most that any member would have on its own.
+    /// The most tasks that any member would have on its own.
     std::size_t tasks = 1;
   };
 
@@ -175,7 +177,8 @@ class Run {
     return 5 * longest * workers <= 6 * cut.units;
   }
 
-  /// The first dim that it divides, which tells steps on the same rows from unrelated ones.
+  /// The leading dim of the step's first partitioned operand, which distinguishes steps on the same
+  /// rows from unrelated ones.
   Index lead_of(const Step& step) const {
     const std::vector<Index>& parts = step.partition.parts;
     const auto divided = std::ranges::find_if(parts, [](Index count) { return count > 1; });
@@ -237,7 +240,7 @@ class Finder {
   }
 
  private:
-  /// Returns the steps that are to go before it.
+  /// Adds later steps to the run, and returns the steps that must move before it.
   std::vector<std::uint32_t> grow(Run& run, std::span<const std::uint32_t> later) const {
     std::vector<std::uint32_t> before;
     std::size_t needed_before = 0;

@@ -136,7 +136,7 @@ class Lowering {
       } else if (is_mutated(i) ||
                  (!is_row_major(slot.layout.sizes, slot.layout.strides) &&
                   (node.op->custom || rules_.needs_contiguous(*graph_, node, i)))) {
-        id = copied(node.inputs[i]);  // dropped again if nothing else needs the original
+        id = copied(node.inputs[i]);  // elided later if nothing else needs the original
       }
       step.inputs.push_back(id);
     }
@@ -150,7 +150,8 @@ class Lowering {
     plan_.steps.push_back(std::move(step));
   }
 
-  /// Has a step write straight into the tensor that is returned, where the layouts agree.
+  /// Makes a step write directly into the returned tensor if the layouts agree, and otherwise
+  /// copies.
   Port deliver(const Result& result, const std::string& name) {
     SlotId id = slot_of_[result.value];
     const Slot slot = plan_.slots[id];
@@ -168,7 +169,7 @@ class Lowering {
     return buffer < plan_.sources.size() && plan_.sources[buffer].is_updated;
   }
 
-  /// The slot of each source of the backward half but the seeds.
+  /// The slot of each source of the backward half, except for the seeds.
   std::vector<SlotId> hand_over() {
     const Graph& backward = Graph::of(plan_.programs[1]);
     std::vector<SlotId> crossing;
@@ -249,7 +250,7 @@ Plan lower(std::vector<Program> programs, const LoweringRules& rules) {
   std::size_t values = 0;
   for (const Program& program : plan.programs)
     values += Graph::of(program).nodes.size() + Graph::of(program).sources.size();
-  plan.slots.reserve(2 * values);  // they are large, and slow to move
+  plan.slots.reserve(2 * values);  // slots are large, and slow to move
   Lowering(plan, rules).run();
   reuse_buffers(plan, rules.is_checked);
   describe_ports(plan);

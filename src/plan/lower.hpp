@@ -1,4 +1,4 @@
-// From specialised programs to steps and buffers.
+// Lowers specialised programs to steps and buffers.
 #pragma once
 
 #include <functional>

@@ -21,15 +21,16 @@ using SlotId = std::uint32_t;
 struct Buffer {
   enum class Kind : std::uint8_t {
     arena,
-    /// A tensor of the caller's: an input, a seed, a parameter or a buffer of the program.
+    /// A tensor that the caller owns: an input, a seed, a parameter or a buffer of the program.
     bound,
-    /// A tensor that the caller gets.
+    /// A tensor that is returned to the caller.
     result,
     constant,
     random_key,
-    /// It has become part of another.
+    /// A buffer that has been merged into another by in-place reuse.
     merged,
-    /// It is used within one stage of bands, so only the band at hand exists, in a thread's memory.
+    /// A buffer used within one banded stage. Only the current band exists, in a thread's own
+    /// memory.
     local,
   };
 
@@ -37,13 +38,13 @@ struct Buffer {
   std::size_t bytes = 0;
   /// For a constant: memory that the plan's programs own.
   void* data = nullptr;
-  /// In the arena: its place, and the first and last stage that use it.
+  /// For an arena buffer: its offset, and its live range as the first and last stage that use it.
   std::size_t offset = 0;
   std::uint32_t first_stage = none;
   std::uint32_t last_stage = 0;
 };
 
-/// A value as a step sees it. One that is read for its shape alone has no buffer.
+/// A value as a step sees it. A value that is read only for its shape has no buffer.
 struct Slot {
   BufferId buffer = none;
   DType dtype = f32;
@@ -52,14 +53,14 @@ struct Slot {
   bool operator==(const Slot& other) const = default;
 };
 
-/// How a kernel's work divides into equal units, such as rows, that can run apart from each other.
+/// How a kernel's work divides into equal units, such as rows, that can run independently.
 struct Partition {
-  /// 0 if it does not divide.
+  /// The number of units, or 0 if the work cannot be divided.
   std::int64_t units = 0;
-  /// A range of them must begin at a multiple of this.
+  /// A range of units must begin at a multiple of this.
   std::int64_t grain = 1;
-  /// Fewer than `least` at a time would be slower than not dividing, and fewer than `best` a little
-  /// slower than more.
+  /// Ranges of fewer than `least` units are slower than not dividing at all. Ranges of fewer than
+  /// `best` are a little slower than longer ones.
   std::int64_t least = 1;
   std::int64_t best = 1;
   /// For each operand: a number of equal parts, into which both the work and the operand's buffer
@@ -68,7 +69,7 @@ struct Partition {
   std::vector<std::int64_t> parts = {};
   static constexpr std::int64_t only_in_finish = 0;
   static constexpr std::size_t most_operands = 128;
-  /// Its first phase must run before any unit, or its second after all of them.
+  /// Whether the first phase must run before any unit, and whether the second must run after all.
   bool has_setup = false;
   bool has_finish = false;
 };
@@ -80,24 +81,26 @@ struct Step {
   std::vector<SlotId> outputs;
   bool can_fail = false;
 
-  // What the step's kernel says of itself, for the scheduler.
+  // Properties that the step's kernel reports, for the scheduler.
   BufferId workspace = none;
   double nanoseconds = 0;
   std::size_t tasks = 1;
   Partition partition = {};
-  /// In a loop: its first phase fills its workspace with the same on every iteration.
+  /// Whether the workspace that the first phase fills is loop-invariant, and so is filled only
+  /// once.
   bool sets_up_once = false;
 };
 
-/// A stage whose steps are not independent, but whose rows are. One thread takes a band of the rows
-/// through all of the steps, so that they stay in its cache.
+/// A stage whose steps depend on each other, but whose rows do not. One thread takes a band of rows
+/// through all of the steps, so that the rows stay in its cache.
 struct Bands {
-  /// What each step's own units are a multiple of. 0 for an ordinary stage.
+  /// The stage's units, a divisor of each step's own number of units. It is 0 for an ordinary
+  /// stage.
   std::int64_t units = 0;
-  /// A band is a whole number of these, or ends with the last unit.
+  /// A band's length is a multiple of this many units, unless it ends with the last unit.
   std::int64_t grain = 1;
   std::size_t count = 0;
-  /// How many run at once, and the memory of all those for the local buffers.
+  /// How many bands run at once, and the buffer that holds the local buffers of all workers.
   std::size_t workers = 1;
   BufferId memory = none;
   std::size_t bytes_each = 0;
@@ -108,7 +111,7 @@ struct Port {
   std::string name;
   DType dtype = f32;
   Sizes sizes;
-  /// `none` if no step touches its elements.
+  /// The tensor's buffer, or `none` if no step touches its elements.
   BufferId buffer = none;
   bool is_updated = false;
   bool read_by_backward = false;
@@ -116,7 +119,7 @@ struct Port {
   std::size_t output = 0;
 };
 
-/// Its steps point into it, so it can be moved but must not be copied.
+/// A plan's steps point into the plan, so it can be moved but not copied.
 struct Plan {
   Plan() = default;
   Plan(Plan&&) noexcept = default;
@@ -133,14 +136,14 @@ struct Plan {
   std::vector<Step> steps;
   std::size_t first_backward_step = 0;
 
-  /// One for each source of the forward program, in its order.
+  /// One port for each source of the forward program, in the program's order.
   std::vector<Port> sources;
   std::vector<Port> outputs;
-  /// Where each source of the backward half lies, but for the seeds, which come after these.
+  /// The slot of each source of the backward half, except for the seeds, which come after these.
   std::vector<SlotId> saved;
-  /// Each is named after its output.
+  /// Each seed is named after its output.
   std::vector<Port> seeds;
-  /// Each is named after its input or parameter.
+  /// Each gradient is named after its input or parameter.
   std::vector<Port> gradients;
   BufferId random_key = none;
 
@@ -186,9 +189,9 @@ struct Plan {
   }
 };
 
-/// As in `matmul+add+relu`.
+/// The op's name, or the ops of a fused node, as in `matmul+add+relu`.
 std::string op_text(const ir::Node& node);
-/// Each stage and step, or just the chosen steps, with the place of its results.
+/// Prints each stage and step, or only the chosen steps, with the locations of their results.
 std::string to_string(const Plan& plan, const std::function<bool(const Step&)>& chosen = {});
 
 }  // namespace gradcut::plan

@@ -72,7 +72,7 @@ class Reuser {
     const bool is_own_state = written_back_to_[to.buffer] == old && index >= first_safe_step_ &&
                               last_use_[to.buffer] < plan_.first_backward_step;
     if (plan_.buffers[old].kind != Kind::arena && !is_own_state) return;
-    // Another operand in the same memory must be read at the very places that are written.
+    // Any other operand in the same buffer must be read at exactly the positions that are written.
     for (std::size_t other = 0; other < step.inputs.size(); ++other) {
       if (buffer_of(step.inputs[other]) == old &&
           (plan_.slots[step.inputs[other]].layout != from.layout ||
@@ -97,7 +97,7 @@ class Reuser {
   }
 
   Plan& plan_;
-  /// The buffer that each one has become part of, or itself.
+  /// For each buffer, the buffer that it has been merged into, or itself.
   std::vector<BufferId> home_;
   std::vector<std::size_t> last_use_;
   std::vector<BufferId> written_back_to_;

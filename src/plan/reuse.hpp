@@ -1,11 +1,11 @@
-// Writing a step's result over one of its operands.
+// In-place buffer reuse: a step writes its result over one of its operands.
 #pragma once
 
 #include "plan/plan.hpp"
 
 namespace gradcut::plan {
 
-/// Whether a slot is all of its buffer, in row-major order.
+/// Whether a slot covers its whole buffer, in row-major order.
 bool fills_buffer(const Plan& plan, const Slot& slot);
 
 /// Follows the `in_place` hints that are safe, and drops the copies that this makes pointless.

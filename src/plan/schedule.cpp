@@ -6,11 +6,11 @@
 namespace gradcut::plan {
 namespace {
 
-/// Handing a step over costs under a microsecond, and moving its operands to another core more.
+/// Handing a step to another thread costs under a microsecond, and moving its operands costs more.
 constexpr double least_gain_ns = 4000;
 constexpr double least_step_ns = 2000;
-/// How far ahead a partner is looked for. It bounds the time taken, and the memory that early
-/// results can add.
+/// How many steps ahead to look for a step to run in parallel. This bounds the search time, and the
+/// memory that early results can add.
 constexpr std::size_t window = 48;
 
 class Scheduler {
@@ -59,7 +59,7 @@ class Scheduler {
     for (const std::uint32_t index : candidates) {
       if (placed_[index]) continue;
       const Step& step = plan_.steps[index];
-      // A recomputed value is meant to come late.
+      // A rematerialised value is not moved earlier, since it is computed late to save memory.
       const bool can_move = !step.node->origin->recomputed && tasks < 2 * threads_;
       if (is_independent(step, first, may_fail) && wants_partner(step) &&
           (index == first || can_move)) {
@@ -74,7 +74,7 @@ class Scheduler {
     return stage;
   }
 
-  /// Of all the steps seen so far in this search, which it then joins.
+  /// Whether a step is independent of all steps seen so far in this search. It then counts as seen.
   bool is_independent(const Step& step, std::uint32_t search, bool after_fallible) {
     bool independent = !after_fallible || !plan_.writes_state(step);
     plan_.for_each_buffer(step, [&](BufferId buffer, bool is_written) {

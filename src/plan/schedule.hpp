@@ -1,4 +1,4 @@
-// Putting steps into stages.
+// Groups steps into stages.
 #pragma once
 
 #include <cstddef>
@@ -14,9 +14,9 @@ struct Scheduling {
   bool bands = false;
 };
 
-/// Fills in the order, the stages and their bands. Steps that are in no bands share a stage if they
-/// are independent, none can keep all threads busy alone, and together they save more time than
-/// handing work over costs.
+/// Fills in the order, the stages and their bands. Steps outside bands share a stage if they are
+/// independent, none can keep all threads busy alone, and running them in parallel saves more time
+/// than handing work over costs.
 void schedule(Plan& plan, const Scheduling& scheduling);
 
 }  // namespace gradcut::plan
