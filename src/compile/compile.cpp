@@ -54,8 +54,7 @@ void upload_constants(Executable& executable) {
     buffer.data = executable.constants.get() + buffer.offset;
 }
 
-/// Calling helpers in and moving operands between caches costs more than a very short call can
-/// gain.
+/// Waking helpers and moving operands between caches costs more than a very short call can gain.
 bool is_worth_a_team(const Executable& executable) {
   constexpr double least_ns = 60000;
   double nanoseconds = 0;
@@ -97,7 +96,7 @@ class Compiler {
     std::optional<Program> backward;
     if (splits_ && std::ranges::count(graph.sources, ir::Source::Role::seed, &ir::Source::role) > 1)
       backward = parts[1];
-    program = Program();  // so that its memory serves the stages to come
+    program = Program();  // frees its memory for the later compilation stages
     Executable executable = linked(build(std::move(parts), true));
     executable.backward = std::move(backward);
     return executable;
@@ -130,8 +129,9 @@ class Compiler {
     };
   }
 
-  /// Each choice is planned in full, since only the real arena can be held to the budget. Bands
-  /// mostly save memory, but all buffers that outlive a band are held until the last band ends.
+  /// Rematerialises more and more until the budget is met. Each choice is planned in full, since
+  /// the budget applies to the real arena. Plans with and without bands are tried: bands mostly
+  /// save memory, but all buffers that outlive a band are held until the last band ends.
   void fit_budget(const Program& program, const std::vector<Phase>& phases, Saveable& saveable,
                   std::size_t budget) {
     autodiff::RecomputeSearch search(Graph::of(program), phases, saveable);
@@ -162,7 +162,7 @@ class Compiler {
     return program;
   }
 
-  /// The two halves, or the one program that recomputes within itself.
+  /// Returns the forward and backward halves, or one program with its rematerialisation built in.
   std::vector<Program> cut(const Program& program, const std::vector<Phase>& phases,
                            const Saveable& saveable) const {
     std::vector<Program> parts;
@@ -201,7 +201,7 @@ class Compiler {
     return executable;
   }
 
-  /// A block is planned like a program. It has been specialised with the op that holds it.
+  /// Plans each block like a program. The blocks were specialised with the op that holds them.
   void add_blocks(Executable& executable, const plan::Step& step) const {
     for (const auto& entry : step.node->attributes) {
       const Block* block = std::get_if<Block>(&entry.second);
@@ -255,7 +255,8 @@ class Compiler {
       step.tasks = std::ranges::max(kernel.tasks);
       step.partition = kernel.partition;
     }
-    // Steps that share a stage hold their buffers at the same time, which a budget cannot spare.
+    // Steps that share a stage hold their buffers at the same time, so a memory budget rules that
+    // out.
     const bool may_share = !options_.memory_budget && !options_.checked;
     plan::schedule(plan, {{static_cast<std::size_t>(options_.threads), backend_.cache_bytes()},
                           may_share && paths_.side_by_side,
@@ -316,7 +317,8 @@ Executable compile_partial_backward(const Executable& whole, const std::vector<b
   }
   Executable partial = Compiler(false, options, target).run_partial(half, absent);
 
-  // The tape keeps only what the whole plan reads, and a user's pass could make the two differ.
+  // The tape keeps only what the whole plan reads, and a user's pass could make the partial plan
+  // need more.
   std::vector<bool> is_kept(plan.buffers.size());
   for (const plan::Step& step : std::span(plan.steps).subspan(plan.first_backward_step))
     plan.for_each_buffer(step, [&](plan::BufferId buffer, bool) { is_kept[buffer] = true; });

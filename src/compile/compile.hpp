@@ -1,4 +1,4 @@
-// From a program and the sizes of its inputs to an executable.
+// Compiles a program and the sizes of its inputs into an executable.
 #pragma once
 
 #include <memory>
@@ -9,14 +9,14 @@
 
 namespace gradcut::compiler {
 
-/// Where the kernels come from. Two kinds run an interpreter, so the runtime supplies them.
+/// Where the kernels come from. The runtime supplies two kinds of kernel, which run an interpreter.
 struct Target {
   const backend::Backend& backend;
-  /// For an op that runs blocks. Its blocks are those of the executable from `first_block` on, in
-  /// the order of their names.
+  /// Makes the kernel of a control-flow op. Its blocks are the executable's from `first_block` on,
+  /// in the order of their names.
   std::unique_ptr<backend::Kernel> (*make_control)(const Executable& executable,
                                                    const plan::Step& step, std::size_t first_block);
-  /// For an op that a GPU leaves to the host.
+  /// Makes the kernel of an op that falls back from the GPU to the host.
   std::unique_ptr<backend::Kernel> (*make_host_kernel)(const backend::StepView& step,
                                                        std::shared_ptr<Queue> queue);
 };

@@ -16,13 +16,13 @@ struct Executable {
   struct Operand {
     plan::BufferId buffer;
     std::ptrdiff_t offset;  // in bytes
-    /// Unless it is 0, the buffer is local, and has so many bytes for each unit of its bands.
+    /// For a local buffer, its bytes for each unit of the bands. It is 0 for any other buffer.
     std::ptrdiff_t unit_bytes = 0;
   };
   struct Step {
     std::unique_ptr<backend::Kernel> kernel;
     const plan::Step* planned;
-    /// Its inputs and then its outputs, in `operands`.
+    /// The range of `operands` that holds the step's inputs and then its outputs.
     std::size_t first_operand;
     std::size_t operand_count;
   };
@@ -35,29 +35,31 @@ struct Executable {
 
   plan::Plan plan;
   std::vector<Nested> blocks;
-  /// In the order that they run, so the plan's `stage_starts` index them.
+  /// The steps in execution order, so the plan's `stage_starts` index them.
   std::vector<Step> steps;
   std::vector<Operand> operands;
-  /// The most threads that any stage uses, in a block too, and the scratch memory of each.
+  /// The most threads that any stage uses, nested blocks included, and each thread's scratch size.
   std::size_t workers = 1;
   std::size_t scratch_bytes = 0;
   bool spins = true;
   /// From this stage on, state may have been written, so the call must run to its end.
   std::size_t first_writing_stage = SIZE_MAX;
 
-  /// The backward half before its passes, if the program takes several seeds and so may lack some.
+  /// The backward half before its passes. It is kept if the program takes several seeds, since a
+  /// backward call may then omit some.
   std::optional<Program> backward;
-  /// It is the plan for such a call, and its sources may be the stacks of another scope.
+  /// Whether this plan is for a backward call that omits seeds. Its sources may then be the stacks
+  /// of another scope.
   bool is_partial_backward = false;
 
-  /// These are for profiles. No two executables have the same number.
+  /// For profiles: a number that is unique to this executable, and the device's peak meter.
   std::uint64_t number = 0;
   std::function<backend::Peak()> measure_peak;
 
-  /// These are for a GPU. Its constants lie in one allocation.
+  /// For a GPU: its queue, and the one allocation that holds all constants.
   std::shared_ptr<Queue> queue;
   std::shared_ptr<std::byte> constants;
-  /// No step, in a block either, has the host wait for the GPU.
+  /// Whether a CUDA graph can capture the plan: no step, even in a block, makes the host wait.
   bool can_be_recorded = true;
 };
 

@@ -34,7 +34,7 @@ bool needs_float32(const Graph& graph, const Node& node, const Backend& backend)
   return backend.supports(*node.op, dtypes);
 }
 
-/// Has each 16-bit matmul read its operands as they are stored, so that no float32 copies are made.
+/// Makes each 16-bit matmul read its operands as they are stored, which avoids float32 copies.
 void use_mixed_matmuls(Graph& graph, const Backend& backend) {
   const auto is_chosen = [&](const Node& node) {
     const DType dtype = graph.type(node.outputs[0]).dtype;

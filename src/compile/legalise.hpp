@@ -6,11 +6,11 @@
 
 namespace gradcut::compiler {
 
-/// An op that the back end supports only in float32 has its 16-bit operands widened. One that it
-/// does not support, and that has no plain kernel, is decomposed.
+/// An op that the back end supports only in float32 has its 16-bit operands widened. An op that the
+/// back end does not support, and that has no plain kernel, is decomposed.
 void legalise(ir::Graph& graph, const backend::Backend& backend);
 
-/// The list without the passes that make ops which the back end does not support.
+/// Removes from `list` the fusion passes whose ops the back end does not support.
 PassList without_unsupported_fusions(PassList list, const backend::Backend& backend);
 
 }  // namespace gradcut::compiler

@@ -5,7 +5,8 @@
 namespace gradcut::compiler {
 namespace {
 
-/// A packing that waited longer for its next use would cost more in memory than it saves.
+/// Keeping a packed operand unused for more steps than this would cost more in memory than it
+/// saves.
 constexpr std::size_t longest_wait = 64;
 constexpr std::uint32_t assumed_iterations = 16;
 
@@ -22,7 +23,7 @@ Prepacker::Prepacker(plan::Plan& plan, std::size_t first_invariant, bool shares)
 
 bool Prepacker::is_invariant(plan::BufferId buffer) const {
   return buffer >= first_invariant_ &&
-         buffer < plan_.sources.size();  // they have the first buffers
+         buffer < plan_.sources.size();  // sources have the first buffers
 }
 
 void Prepacker::assign(std::size_t index, backend::Kernel& kernel) {

@@ -1,4 +1,4 @@
-// Laying a weight out for its kernel once, however many steps and iterations use it.
+// Prepacks a weight once, however many steps and loop iterations use it.
 #pragma once
 
 #include <map>
@@ -14,9 +14,10 @@ class Prepacker {
   /// In the body of a loop, the sources from `first_invariant` on are the same on every iteration.
   Prepacker(plan::Plan& plan, std::size_t first_invariant, bool shares);
 
-  /// For `StepView`.
+  /// The estimated number of reads of each slot, for `StepView`.
   std::span<const std::uint32_t> reads() const { return reads_; }
-  /// A kernel that can use an earlier step's packing loses its first phase.
+  /// Gives a step its workspace. A kernel that can reuse an earlier step's packed operand skips its
+  /// first phase.
   void assign(std::size_t index, backend::Kernel& kernel);
 
  private:
@@ -32,7 +33,7 @@ class Prepacker {
   std::size_t first_invariant_;
   bool shares_;
   std::vector<std::uint32_t> reads_;
-  /// By the buffer that they come from, until that is written.
+  /// The packed operands, keyed by their source buffer. Writing that buffer invalidates them.
   std::multimap<plan::BufferId, Packed> packed_;
 };
 
