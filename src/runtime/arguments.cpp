@@ -13,7 +13,8 @@ std::string literal_text(const Literal& literal) {
   return std::visit([](const auto& value) { return fmt::format("{}", value); }, literal);
 }
 
-/// `declared` is the same place in the program's own nesting, if it has one.
+/// Visits the leaves of `given`. `declared` is the matching node of the program's own tree, or
+/// null.
 void walk(const std::string& path, const Tree<Tensor>& given, const Tree<ir::Leaf>* declared,
           const Visit& visit) {
   if (given.is_leaf()) {

@@ -1,4 +1,4 @@
-// Putting the arguments of a call into their slots.
+// Matches the arguments of a call to their slots.
 #pragma once
 
 #include <array>
@@ -10,7 +10,7 @@
 
 namespace gradcut::runtime {
 
-/// One tensor for each slot, or null. It allocates only for very many that are given by name.
+/// One tensor for each slot, or null. It allocates only if very many arguments are given by name.
 class Slots {
  public:
   /// `noun` is `input` or `seed`, for errors. Unless `may_omit`, every slot must be filled.

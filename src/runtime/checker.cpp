@@ -13,7 +13,7 @@ namespace gradcut {
 namespace runtime {
 namespace {
 
-/// `NaN` or `infinity` if the view holds one that is to stop the call; otherwise empty.
+/// Returns `NaN` or `infinity` if the view holds such a value and `stop_at` covers it, or else "".
 std::string_view offence_in(const View& view, StopAt stop_at) {
   std::string_view found;
   if (stop_at == StopAt::nothing || !is_float(view.dtype)) return found;
@@ -152,7 +152,7 @@ class Checker::Trial {
     return std::ranges::count(schema_.mutates, operand) > 0;
   }
 
-  /// What the kernel changed of an input; empty if nothing.
+  /// Names the property of an input that the kernel changed, or returns "" if there is none.
   std::string_view change_in(std::size_t i) const {
     const View& given = copies[i].view();
     if (seen_[i].data != given.data) return "storage";
@@ -184,7 +184,8 @@ class Checker::Trial {
   std::size_t inputs_;
   Guarded workspace_;
   std::vector<View> planned_;
-  /// The copy that each operand lies in: its own, or for a mutated operand's new value, that one's.
+  /// The copy that holds each operand. That is its own, except that a mutated operand's new value
+  /// lives in that operand's copy.
   std::vector<std::size_t> home_;
   /// The views that the kernel gets, and may change.
   std::vector<View> seen_;
@@ -206,7 +207,7 @@ void Checker::run(const plan::Plan& plan, const Executable::Step& step,
     return;
   }
   if (node.op->kind == ir::OpKind::control) {
-    run_serially(*step.kernel, launch);  // each step of its blocks comes here in turn
+    run_serially(*step.kernel, launch);  // each step of its blocks is checked separately
     return;
   }
 
@@ -217,7 +218,7 @@ void Checker::run(const plan::Plan& plan, const Executable::Step& step,
   trial.settle();
   std::deque<Trial> repeats;
   if (node.op->custom) find_forbidden_reads(trial, launch, repeats);
-  // A copy makes no numbers, and must not stop the call between two updates.
+  // A copy creates no new values, and must not stop the call between two state updates.
   if (!node.is(op::copy)) trial.check_numbers(options_.stop_at);
   trial.deliver();
   if (node.op->custom) release(trial);
@@ -233,7 +234,7 @@ void Checker::find_forbidden_reads(const Trial& first, const backend::Launch& la
     trial.settle();
     return !trial.has_outputs_of(first);
   };
-  // If it differs from itself, nothing can be concluded.
+  // If the op is not deterministic, nothing can be concluded.
   if (differs([](Trial&) {})) return;
   for (const std::size_t operand : first.schema().shape_only) {
     if (differs([&](Trial& trial) { trial.copies[operand].poison(Poison::second); })) {

@@ -1,8 +1,8 @@
 // Checked mode.
 //
-// Each step runs on guarded copies of its operands, so a lying op harms nothing and every write can
-// be seen. A read cannot be seen, but its effect can: a custom op runs again with other poison in
-// the memory that it must not read, and has to give the same outputs.
+// Each step runs on guarded copies of its operands, so an op that breaks its schema harms nothing
+// and every write is visible. Reads are detected by their effect: a custom op runs again with a
+// different poison pattern in the memory that it must not read, and has to give the same outputs.
 #pragma once
 
 #include <deque>
@@ -25,7 +25,8 @@ class Checker {
  public:
   explicit Checker(const CheckedMode& options) : options_(options) {}
 
-  /// Runs one step in place of its kernel. Steps of all threads run one at a time.
+  /// Runs one step with checks, instead of calling its kernel directly. A mutex serialises all
+  /// steps.
   void run(const plan::Plan& plan, const Executable::Step& step, const backend::Launch& launch);
 
   CheckLog log() const;

@@ -59,8 +59,8 @@ class CondKernel final : public backend::Kernel {
   std::size_t inputs_;
 };
 
-/// The iterations write each carry to the op's output and to a spare in the workspace by turns, so
-/// that nothing is copied between them.
+/// Each carry is double-buffered between the op's output and a spare in the workspace, so that
+/// nothing is copied between iterations.
 class LoopKernel : public backend::Kernel {
  protected:
   LoopKernel(const Executable& executable, const plan::Step& step, std::size_t block)
@@ -77,7 +77,7 @@ class LoopKernel : public backend::Kernel {
     }
   }
 
-  /// Where a carry lies after so many iterations. After `last` it lies in the output.
+  /// The address of carry `i` after `iterations` iterations. After `last` of them it is the output.
   void* carry(const Launch& launch, std::size_t i, std::size_t iterations, std::size_t last) const {
     if (iterations == 0) return launch.operands[i];
     return iterations % 2 == last % 2 ? launch.operands[inputs + i] : launch.workspace + spares_[i];
@@ -96,7 +96,7 @@ class LoopKernel : public backend::Kernel {
       point(body, plan.sources[i], carry(launch, i, iteration, last));
       point(body, plan.outputs[i], carry(launch, i, iteration + 1, last));
     }
-    if (plan.steps.empty()) detail::throw_if_cancelled();  // otherwise its stages ask
+    if (plan.steps.empty()) detail::throw_if_cancelled();  // otherwise each stage checks
     body.is_fresh = iteration == 0;
     interpret(body, Half::forward);
   }
@@ -112,7 +112,7 @@ class LoopKernel : public backend::Kernel {
   ops::Loop loop;
   const plan::Plan& plan;
   std::size_t inputs;
-  /// Of the body's inputs and outputs.
+  /// The sizes of the body's inputs and outputs.
   std::vector<std::size_t> input_bytes;
   std::vector<std::size_t> output_bytes;
 
@@ -174,7 +174,7 @@ class WhileKernel final : public LoopKernel {
 
  private:
   std::size_t limit_;
-  /// Of the op's outputs.
+  /// The buffers of the op's outputs.
   std::vector<plan::BufferId> buffers_;
 };
 
@@ -212,7 +212,7 @@ class UnwindKernel final : public LoopKernel {
   }
 
  private:
-  /// Of the op's operands.
+  /// The buffers of the op's operands.
   std::vector<plan::BufferId> buffers_;
 };
 

@@ -49,7 +49,7 @@ std::unique_ptr<backend::Backend> make_backend(const Options& options) {
       {options.instruction_set, static_cast<std::size_t>(options.threads), paths});
 }
 
-/// Takes a tensor from the pool for a port, and has the steps write into it.
+/// Takes a tensor from the pool for a port, and makes the steps write into it.
 const Tensor& bind_result(Scope& scope, ResultPool& pool, std::size_t number, const Port& port) {
   const Tensor& tensor = pool.tensor(number, port, scope.device);
   scope.bind_result(port, tensor);
@@ -81,7 +81,7 @@ Engine::Engine(Program program, std::shared_ptr<Plans> plans)
     : plans_(std::move(plans)),
       program_(std::move(program)),
       lock_(Graph::of(program_).sources.size()) {
-  // Values of the program that was moved in could still append to it.
+  // Value handles into the moved-in program could still append to it, so it is copied if any exist.
   if (Graph::of(program_).weak_from_this().use_count() > 1) program_ = Program(program_);
   verify(program_);
   inputs_.nests = Graph::of(program_).input_nests;
@@ -236,7 +236,8 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs, const UpdatedState*
         ((port.read_by_backward || !is_state) && updated != nullptr && updated->affects(tensor));
     const Tensor* copy = scope.bind(
         port, i, tensor, is_state ? Scope::Role::state : Scope::Role::argument, could_change);
-    // A GPU's copies are its own affair, and must not change what a program may do.
+    // Staging copies on a GPU are an implementation detail, and must not change what a program may
+    // do.
     const bool is_saved =
         copy == nullptr || (scope.queue() != nullptr && !could_change && tensor.is_contiguous());
     if (is_saved && port.read_by_backward) scope.hold(port, tensor);
@@ -297,13 +298,13 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   const std::shared_ptr<ResultBlock> block = bind_gradients(scope, plan.gradients);
   if (retain == Retain::yes) scope.set_saved_aside();
 
-  // From here on the saved values get overwritten, so an error uses the tape up too.
+  // From here on the saved values get overwritten, so an error also consumes the tape.
   Lease running = std::move(lease);
   {
     const StateLock::Guard guard(lock_, Access::read);
     scope.check_held();
     scope.run(Half::backward);
-    scope.check_held();  // for a write by another thread meanwhile
+    scope.check_held();  // detects a concurrent write by another thread
   }
   if (retain == Retain::yes) {
     scope.put_saved_back();
@@ -325,7 +326,7 @@ Tensor Engine::state(const std::string& name) const {
 }
 
 void Engine::set_state(const std::string& name, const Tensor& tensor) {
-  // Freeing borrowed memory runs its owner's code, so the old tensor outlives the locks.
+  // Freeing borrowed memory runs its owner's code, so the old tensor must outlive the locks.
   const Tensor old = state(name);
   const StateLock::Guard guard(lock_, Access::rebind);
   const std::scoped_lock lock(binding_);

@@ -1,5 +1,5 @@
-// The inside of a Function, which its tapes share. One call is: put the arguments into slots, find
-// the plan, lease a scope, bind the tensors, interpret, and hand out the results.
+// The implementation of a Function, which its tapes share. A call puts the arguments into slots,
+// finds the plan, leases a scope, binds the tensors, interprets, and returns the results.
 #pragma once
 
 #include <array>
@@ -17,10 +17,10 @@
 
 namespace gradcut::runtime {
 
-/// All of an engine that does not depend on the tensors that are bound, so that engines of programs
-/// with the same structure can share it.
+/// The part of an engine that does not depend on the bound tensors. Engines of programs with the
+/// same structure can share it.
 struct Plans {
-  /// The options' seed must have been settled.
+  /// The options' random seed must already be resolved.
   explicit Plans(Options given);
 
   compiler::Target target() const;
@@ -28,40 +28,42 @@ struct Plans {
   Options options;
   std::unique_ptr<backend::Backend> backend;
   std::unique_ptr<Checker> checker;
-  /// By kind of call. Each is made while compiling its first plan, under the cache's lock for that.
+  /// The program variant for each kind of call. It is made while compiling its first plan, under
+  /// the cache's compile lock.
   std::array<std::unique_ptr<Variant>, 3> variants;
   PlanCache cache;
-  /// All traces of one compiled function share it, so as not to repeat each other's numbers.
+  /// The count of calls that drew random numbers. All traces of one compiled function share it, so
+  /// that they do not repeat each other's numbers.
   std::shared_ptr<std::atomic<std::uint64_t>> random_calls =
       std::make_shared<std::atomic<std::uint64_t>>(0);
 };
 
-/// Settles the seed, and the place in its sequence, for a new Function of this program.
+/// Makes the Plans of a new Function, resolving its random seed and its position in the sequence.
 std::shared_ptr<Plans> make_plans(const Program& program, Options options);
 
 class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(Program program, std::shared_ptr<Plans> plans);
 
-  /// What a call does once all is bound.
+  /// What a call does once its tensors are bound.
   enum class Action : std::uint8_t { run, record, nothing };
 
   /// Runs the forward stages. The lease holds what backward needs, if the call is a `forward`.
   Results call(CallKind kind, const Arguments& inputs, Lease& lease, Action action = Action::run);
   /// Repeats a call that was recorded, in its scope and into its outputs.
   void replay(CallKind kind, const Arguments& inputs, const Results& outputs, Scope& scope);
-  /// Ends the lease, unless it is retained or the seeds are refused.
+  /// Runs the backward stages. This ends the lease, unless it is retained or the seeds are refused.
   Results backward(Lease& lease, const Arguments& seeds, Retain retain);
 
   std::shared_ptr<const Executable> executable(CallKind kind, const Arguments& inputs);
 
-  /// In the order of the inputs.
+  /// The arguments in the order of the program's inputs.
   std::vector<Tensor> in_order(const Arguments& inputs) const;
 
   Tensor state(const std::string& name) const;
   void set_state(const std::string& name, const Tensor& tensor);
   Program program() const;
-  /// Does now what the next call would have to do to learn who shares the state that is bound.
+  /// Links the state lock to the others that share its tensors now, so that the next call need not.
   void prepare_lock();
 
   const std::shared_ptr<Plans>& plans() const { return plans_; }
@@ -88,14 +90,14 @@ class Engine : public std::enable_shared_from_this<Engine> {
   std::vector<Type> input_types_;
   std::vector<Tensor> fixed_inputs_;
 
-  /// Its sources hold the tensors that are bound now. To bind another takes both the lock and the
-  /// mutex, so either is enough to read them.
+  /// The program's sources hold the currently bound tensors. Rebinding takes both `lock_` and
+  /// `binding_`, so either is enough for reading.
   Program program_;
   mutable std::mutex binding_;
   StateLock lock_;
-  /// By kind of call: whether the lock has been told what it updates.
+  /// For each kind of call, whether the lock has been told which tensors it updates.
   std::array<std::atomic<bool>, 3> has_declared_updates_ = {};
-  /// By kind of call, until other tensors are bound.
+  /// The state that each kind of call updates, cached until other tensors are bound.
   std::array<std::optional<UpdatedState>, 3> updated_;
 };
 

@@ -13,11 +13,11 @@ using compiler::Executable;
 class Checker;
 class Profiler;
 
-/// The iterations that a `while` has saved of one value. It keeps its memory from call to call.
+/// The values that a `while` has saved, one for each iteration. The memory is reused across calls.
 class Stack {
  public:
   void clear() { iterations_ = 0; }
-  /// Room for one more item. Earlier items may move.
+  /// Returns the address of a new item. Earlier items may move.
   std::byte* push(std::size_t item_bytes, Queue* queue);
   std::byte* item(std::size_t iteration, std::size_t item_bytes) const {
     return memory_.get() + iteration * item_bytes;
@@ -34,12 +34,13 @@ class Stack {
 /// What all frames of a scope share.
 struct ExecutionContext {
   std::byte* scratch = nullptr;
-  /// From one worker's scratch to the next's.
+  /// The distance in bytes from one worker's scratch to the next.
   std::size_t scratch_stride = 0;
   std::size_t workers = 1;
   /// Null unless checked mode is on.
   Checker* checker = nullptr;
-  /// These two are set while a half runs, if there is more than one worker and if it is profiled.
+  /// While a half runs, `team` is set if there are several workers, and `profiler` if it is
+  /// profiled.
   backend::Team* team = nullptr;
   Profiler* profiler = nullptr;
 };
@@ -56,7 +57,7 @@ struct Frame {
   std::vector<Frame> blocks;
   /// False for a loop's body after its first iteration.
   bool is_fresh = true;
-  /// By the buffer, of no bytes, that stands for each in the plan.
+  /// The stacks of while loops, keyed by the zero-byte buffer that stands for each in the plan.
   std::map<plan::BufferId, Stack> stacks;
 };
 

@@ -1,4 +1,4 @@
-// The public face of the engine.
+// The public API over the engine.
 #include "gradcut/function.hpp"
 
 #include "backend/cpu/machine.hpp"

@@ -78,7 +78,7 @@ class Objective {
     return function_.forward(inputs_);
   }
 
-  /// The objective is their sum.
+  /// The weighted output elements, whose sum is the objective.
   std::vector<double> terms() {
     const Results outputs = forward().outputs;
     std::vector<double> all;
@@ -104,14 +104,15 @@ bool is_all_float64(const Program& program) {
   });
 }
 
-/// One element of a gradient, as backward gives it and as differences do.
+/// One element of a gradient, as backward gives it and as finite differences do.
 struct Sample {
   std::int64_t element;
   double claimed;
   double measured;
 };
 
-/// How far other steps move a difference. That shows its error, of truncation or of rounding.
+/// How much a finite difference varies with the step size, which estimates its truncation or
+/// rounding error.
 double spread(Objective& objective, const Tensor& variable, const Sample& sample, double step) {
   double widest = 0;
   for (const double factor : {0.6, 1.3, 2.0}) {
@@ -154,7 +155,8 @@ GradcheckReport gradcheck(const Program& program, const std::vector<Tensor>& inp
     for (const Sample& sample : samples) {
       const double miss = std::abs(sample.claimed - sample.measured);
       const auto relative = [&](double unresolved) {
-        // Neither large neighbours nor noise excuse more than the tolerance on the scale of 1.
+        // The error is never less than `plain`, so large neighbours and noise cannot excuse more
+        // than the tolerance on a scale of 1.
         const double plain = miss / std::max(1.0, std::abs(sample.measured));
         return miss > unresolved ? std::max(plain, (miss - unresolved) / largest) : plain;
       };

@@ -10,7 +10,7 @@ namespace gradcut::runtime {
 namespace {
 
 constexpr std::size_t guard_bytes = 512;
-/// Huge as a float and as an integer, so that a stray read shows in the results too.
+/// The pattern is huge as a float and as an integer, so that a stray read shows in the results too.
 constexpr std::byte guard_pattern{0x7B};
 
 }  // namespace

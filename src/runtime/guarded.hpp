@@ -21,7 +21,7 @@ class Guarded {
   const View& view() const { return view_; }
   std::size_t bytes() const { return bytes_; }
 
-  /// All bytes that the views span, gaps included, from and to a view of the same layout.
+  /// These copy all bytes that the view spans, gaps included, from or to a view of the same layout.
   void copy_from(const View& other);
   void copy_to(const View& other) const;
   bool equals(const View& other) const;
@@ -35,7 +35,7 @@ class Guarded {
 
   View view_;
   std::size_t bytes_;
-  /// From the lowest element to the first, which are not the same under negative strides.
+  /// The bytes from the lowest address to the first element, which differ under negative strides.
   std::size_t lead_;
   Memory memory_;
 };

@@ -9,7 +9,7 @@
 namespace gradcut::runtime {
 namespace {
 
-/// A custom op's operands are contiguous.
+/// The copies assume contiguous operands, which a custom op always has.
 class HostKernel final : public backend::Kernel {
  public:
   HostKernel(const backend::StepView& step, std::shared_ptr<Queue> queue)

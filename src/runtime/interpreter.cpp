@@ -84,7 +84,7 @@ class Interpreter {
     }
   }
 
-  /// The tasks of all the steps are handed over together.
+  /// Runs one phase of all the steps, whose tasks go to the team as one job.
   void run_phase(Steps steps, std::size_t phase, bool setups_only) const {
     const auto tasks_of = [&](const Step& step) {
       const bool is_done = phase == 0 && step.planned->sets_up_once && !frame_.is_fresh;
@@ -103,7 +103,8 @@ class Interpreter {
 
   void run_bands(Steps steps, const plan::Bands& bands) const {
     run_phase(steps, 0, true);
-    // With fewer tasks than threads, the memory for local buffers goes with the task.
+    // With fewer tasks than threads, the memory for local buffers is indexed by task, not by
+    // thread.
     const std::size_t tasks = bands.workers >= around_.workers ? bands.count : bands.workers;
     const auto edge = [&](std::size_t band) {
       const std::int64_t blocks = ceil_div(bands.units, bands.grain);
@@ -132,7 +133,8 @@ class Interpreter {
       const auto [buffer, offset, unit_bytes] = executable_.operands[step.first_operand + i];
       operands[i] = own.operands[i];
       if (unit_bytes == 0) continue;
-      // Where the buffer would begin if all of it existed, so that kernels need not know.
+      // Point at where the whole buffer would begin, so that kernels need not know that it is
+      // local.
       // NOLINTNEXTLINE(performance-no-int-to-ptr)
       operands[i] = reinterpret_cast<void*>(reinterpret_cast<std::intptr_t>(memory) + offset -
                                             begin * unit_bytes);

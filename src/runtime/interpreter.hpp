@@ -1,4 +1,4 @@
-// Running the stages of a plan in a frame whose buffers are bound.
+// Runs the stages of a plan in a frame whose buffers are bound.
 #pragma once
 
 #include "runtime/frame.hpp"
@@ -7,9 +7,9 @@ namespace gradcut::runtime {
 
 enum class Half : std::uint8_t { forward, backward };
 
-/// An Error from a kernel gets the op's name and line.
+/// Runs one half of a plan. An Error from a kernel gets the op's name and line.
 void interpret(Frame& frame, Half half);
-/// The same for a whole program on the host, with the threads that it and its blocks can use.
+/// Runs one half of a top-level plan on the host, with the threads that it and its blocks can use.
 void interpret_on_team(Frame& frame, Half half);
 
 /// Runs all of a kernel's tasks on the calling thread.

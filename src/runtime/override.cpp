@@ -9,7 +9,7 @@ namespace {
 
 thread_local const CallOverride* newest = nullptr;
 
-/// Makes another override the newest for a while.
+/// Makes another override the newest while this object lives.
 class Shadow {
  public:
   explicit Shadow(const CallOverride* override) : hidden_(std::exchange(newest, override)) {}

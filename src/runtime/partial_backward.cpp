@@ -1,5 +1,5 @@
-// A backward call that lacks some seeds. It runs a plan of its own, without the work of those
-// seeds, which reads what forward saved where that lies in the tape's scope and never writes to it.
+// A backward call that omits some seeds. It runs its own plan, without the work for those seeds.
+// That plan reads the saved values in place in the tape's scope, and never writes to them.
 #include <algorithm>
 
 #include "base/storage.hpp"
@@ -59,7 +59,7 @@ Results Engine::partial_backward(Lease& lease, const Slots& seeds, Retain retain
   const std::shared_ptr<ResultBlock> block =
       bind_gradients(*partial, partial->executable->plan.outputs);
 
-  // An error from here on uses the tape up, as it does with all seeds.
+  // An error from here on consumes the tape, as it does in a call with all seeds.
   Lease running = std::move(lease);
   {
     const StateLock::Guard guard(lock_, StateLock::Access::read);
@@ -67,7 +67,7 @@ Results Engine::partial_backward(Lease& lease, const Slots& seeds, Retain retain
     tape.follow_held();
     bind_partial(*partial, tape, seeds);
     partial->run(Half::forward);
-    tape.check_held();  // for a write by another thread meanwhile
+    tape.check_held();  // detects a concurrent write by another thread
   }
   if (retain == Retain::yes) lease = std::move(running);
   return CallAccess::make_results(block);

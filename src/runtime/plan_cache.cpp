@@ -89,7 +89,7 @@ std::unique_ptr<Scope> PlanCache::take(std::shared_ptr<CachedPlan> plan) {
     lock.unlock();
     scope = make_scope(*plan);
     lock.lock();
-    // Room to give every scope back without allocating.
+    // Reserve room, so that returning a scope never allocates.
     if (plan->idle.capacity() <= plan->scopes) plan->idle.reserve(2 * plan->scopes + 1);
     ++plan->scopes;
     ++statistics_.scopes_created;

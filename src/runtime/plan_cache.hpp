@@ -45,7 +45,8 @@ class PlanCache {
   std::shared_ptr<CachedPlan> find_or_compile(CallKind kind, const Slots& inputs,
                                               const Compile& compile);
 
-  /// The same for a backward call on a tape of `whole` that has just these seeds.
+  /// Finds or compiles the plan for a backward call, on a tape of `whole`, that has only these
+  /// seeds.
   std::shared_ptr<CachedPlan> find_or_compile_partial(
       const Executable& whole, const Slots& seeds,
       const std::function<Executable(const std::vector<bool>& is_seeded)>& compile);
@@ -71,7 +72,7 @@ class PlanCache {
 
   std::mutex compiling_;
   mutable std::mutex mutex_;
-  /// The most recently used first.
+  /// The plans, most recently used first.
   std::list<std::shared_ptr<CachedPlan>> plans_;
   Statistics statistics_;
   std::size_t idle_bytes_ = 0;

@@ -17,7 +17,7 @@ double median(std::vector<double> samples) {
   return *middle;
 }
 
-/// The steps of its blocks are timed instead.
+/// A control-flow step is not timed itself. The steps of its blocks are.
 bool runs_blocks(const Executable::Step& step) {
   return step.planned->node->op->kind == ir::OpKind::control;
 }

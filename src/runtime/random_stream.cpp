@@ -29,13 +29,13 @@ class DefaultSeed {
     derived_ = {};
   }
 
-  /// Programs with no random op count apart, so that they do not shift the seeds of the others.
-  /// They still need one, since a hook or a gradient rule may add such an op.
+  /// Programs with no random op use a separate counter, so that they do not shift the seeds of the
+  /// others. They still need a seed, since a hook or a gradient rule may add a random op.
   std::uint64_t derive(bool draws) {
     // No random op and no gc::Random uses a counter with this upper half.
     const std::uint64_t sequence = UINT64_MAX - (draws ? 0 : 1);
     const std::scoped_lock lock(mutex_);
-    // With 63 bits, it is never automatic_seed, and it fits the signed integers of a JSON setting.
+    // A 63-bit seed is never automatic_seed, and fits the signed integers of a JSON setting.
     return first_64_bits(philox(seed_, derived_[draws ? 0 : 1]++, sequence)) >> 1;
   }
 
@@ -79,7 +79,7 @@ bool draws_random_numbers(const Program& program) { return has_random_op(Graph::
 
 RandomPosition first_position(const Program& program, std::uint64_t seed) {
   const bool is_given = seed != automatic_seed;
-  // A step that resumes uses a seed up too, so that the Functions after it get the same as before.
+  // A resumed step also consumes a seed, so that later Functions get the same seeds as before.
   const std::uint64_t own = is_given ? seed : default_seed.derive(draws_random_numbers(program));
   const std::optional<std::uint64_t> saved =
       is_training_step(Graph::of(program)) ? number_in_metadata(program, seed_key) : std::nullopt;

@@ -18,16 +18,16 @@ namespace {
 using ir::Graph;
 using runtime::StateLock;
 
-/// In the middle engine's number: it has weights that the reader has not taken yet.
+/// A flag in `middle`: that engine has weights that the reader has not taken yet.
 constexpr unsigned fresh = 4;
 
 /// A piece of state that `eval` reads.
 struct Weight {
   std::string name;
   Type type;
-  /// It is never written again, so engines share it until its source changes.
+  /// The copy is never written again, so engines share it until its source changes.
   Tensor copy = {};
-  /// Holding it keeps a pool of results from reusing it, which would not change its version.
+  /// Holding the source keeps a result pool from reusing it, which would not change its version.
   Tensor source = {};
   std::uint64_t version = 0;
 
@@ -60,7 +60,7 @@ struct RealTimeFunction::State {
       if (uses[source.value] > 0) {
         weights.push_back({name, type});
       } else {
-        // An optimiser's moments, for example, need no memory here.
+        // State that `eval` does not read, such as an optimiser's moments, needs no memory here.
         program.set_state(name, hollow(type.dtype, to_sizes(type.shape), {}));
       }
     }
@@ -118,14 +118,14 @@ struct RealTimeFunction::State {
 
   std::shared_ptr<runtime::Plans> plans;
   std::array<std::shared_ptr<runtime::Engine>, 3> engines;
-  /// Of all the program's state, sorted.
+  /// The sorted names of all the program's state.
   std::vector<std::string> names;
 
   std::atomic<bool> is_evaluating = false;
   unsigned front = 0;
   std::atomic<unsigned> middle = 1;
 
-  /// Publishers alone take this mutex, which protects the rest.
+  /// Only publishers take this mutex, which protects the members below.
   std::mutex publishing;
   unsigned back = 2;
   std::vector<Weight> weights;

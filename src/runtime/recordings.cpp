@@ -52,7 +52,7 @@ void Recordings::run(Frame& frame) {
     try {
       recording = &find_or_record(frame);
     } catch (const Error&) {
-      // Another library can spoil a capture. A fault of the work's own shows again below.
+      // Another library can spoil a capture. An error in the work itself is raised again below.
       ++failures_;
     }
   }

@@ -1,5 +1,5 @@
-// The CUDA graphs of one half of one scope. A graph holds addresses, so there is one for each set
-// of places that state and results have had. Inputs are copied to places that stay.
+// The CUDA graphs of one half of one scope. A graph bakes in addresses, so there is one for each
+// set of addresses that state and results have had. Inputs are copied to fixed staging buffers.
 #pragma once
 
 #include <list>
@@ -15,9 +15,9 @@ class Recordings {
  public:
   explicit Recordings(Half half) : half_(half) {}
 
-  /// Replays the half, or records it first, or where that would not pay, interprets it.
+  /// Replays the half, recording it first if need be, or interprets it if recording would not pay.
   void run(Frame& frame);
-  /// The one for the places that are bound now.
+  /// The recording for the addresses that are bound now.
   Recording& find_or_record(Frame& frame);
 
   std::size_t captures = 0;
@@ -27,7 +27,7 @@ class Recordings {
   Recording* find(const Frame& frame);
 
   Half half_;
-  /// The most recently used first.
+  /// The recordings with their addresses, most recently used first.
   std::list<std::pair<std::vector<std::byte*>, std::unique_ptr<Recording>>> recordings_;
   std::vector<std::byte*> places_;
   std::size_t runs_ = 0;

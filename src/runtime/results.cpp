@@ -18,7 +18,8 @@ bool is_last_reference(const std::shared_ptr<T>& pointer) {
   return true;
 }
 
-/// The first entry that is free, or else the oldest, made anew and moved to the back.
+/// Returns the first free entry, or else replaces the oldest with a new one and moves it to the
+/// back.
 template <class Entries, class IsFree, class Make>
 auto& free_or_new(Entries& entries, const IsFree& is_free, const Make& make) {
   if (const auto found = std::ranges::find_if(entries, is_free); found != entries.end()) {

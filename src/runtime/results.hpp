@@ -1,4 +1,4 @@
-// The inside of Results, and the pool that lets a warm call return them without allocating.
+// The implementation of Results, and the pool that lets a warm call return them without allocating.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 
 namespace gradcut::runtime {
 
-/// The names of some slots of a call, and the nests that some of them are the leaves of.
+/// The names of a call's slots, and the nested structures that some of them are leaves of.
 struct SlotNames {
   std::vector<std::string> names;
   ir::Nests nests;
@@ -30,7 +30,7 @@ class ResultPool {
   /// A tensor for the port with this number.
   const Tensor& tensor(std::size_t number, const plan::Port& port, Device device);
 
-  /// Enough for a loop that still holds the last results while it makes the next.
+  /// The pool's depth, enough for a loop that still holds the last results while it makes the next.
   static constexpr std::size_t depth = 3;
 
  private:

@@ -22,7 +22,7 @@ Scope::Scope(std::shared_ptr<const Executable> shared, Device where, bool record
       bytes_(executable->plan.arena_bytes + executable->workers * executable->scratch_bytes),
       staging_(executable->plan.sources.size() + executable->plan.seeds.size()) {
   const plan::Plan& plan = executable->plan;
-  // Kernels compute on the lanes past the end of a short row too, which should not be subnormal.
+  // Kernels also compute on the lanes past the end of a short row, so those must not be subnormal.
   std::memset(scratch.get(), 0, executable->workers * executable->scratch_bytes);
   for (const plan::Buffer& buffer : plan.buffers) {
     if (buffer.kind == Kind::result) bytes_ = checked_add(bytes_, buffer.bytes);
@@ -62,7 +62,7 @@ bool Scope::can_bind_in_place(const plan::Port& port, const Tensor& tensor, Role
   if (queue() == nullptr) return storage.device() == device;
   if (!storage.can_mirror_on(device)) return false;
   if (role == Role::argument) return storage.device() == device && (!records_ || is_dedicated_);
-  // A setting such as a learning rate is often replaced. In a copy, it keeps its address.
+  // A scalar such as a learning rate is often replaced, so it is staged to keep a fixed address.
   return port.is_updated || tensor.count() > 1 || storage.has_mirror();
 }
 

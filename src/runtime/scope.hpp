@@ -1,4 +1,4 @@
-// All the memory of one call, kept for the next.
+// All the memory of one call, which later calls reuse.
 #pragma once
 
 #include <array>
@@ -20,15 +20,15 @@ struct CachedPlan;
 struct Scope {
   Scope(std::shared_ptr<const Executable> shared, Device where, bool records);
 
-  /// To be held from the first binding to the end of the run.
+  /// The returned lock must be held from the first binding to the end of the run.
   [[nodiscard]] std::unique_lock<std::recursive_mutex> begin_call();
 
   enum class Role : std::uint8_t { argument, state };
-  /// Points a port's buffer at a tensor. With `copy`, or where the tensor is strided or on another
-  /// device, the buffer is a copy of the scope's own, which is returned.
+  /// Points a port's buffer at a tensor. With `copy`, or if the tensor is strided or on another
+  /// device, the buffer is the scope's own staging copy, which is returned.
   const Tensor* bind(const plan::Port& port, std::size_t number, const Tensor& tensor, Role role,
                      bool copy);
-  /// Has the steps write into a tensor of the scope's device.
+  /// Makes the steps write a result into a tensor on the scope's device.
   void bind_result(const plan::Port& port, const Tensor& tensor);
   /// Points a port's buffer at a tensor of the scope's own, filled with ones.
   void bind_ones(const plan::Port& port, std::size_t number);
@@ -40,8 +40,8 @@ struct Scope {
   void set_random_key(std::uint64_t seed, std::uint64_t call);
   /// Runs one half on what has been bound.
   void run(Half half);
-  /// For `Function::capture`. From now on it reads a GPU's tensors where they lie, and always
-  /// replays.
+  /// Dedicates the scope to `Function::capture`. From now on it reads GPU tensors in place, and
+  /// always replays a CUDA graph.
   void dedicate() { is_dedicated_ = true; }
   /// Records the forward half, and runs nothing.
   void record() {
@@ -52,21 +52,21 @@ struct Scope {
 
   /// Keeps a tensor that backward will read, and notes its version.
   void hold(const plan::Port& port, const Tensor& tensor);
-  /// Throws if a held tensor has been written since.
+  /// Throws if a held tensor has been written since `hold`.
   void check_held() const;
   /// On a GPU, orders this scope's queue with the others that use the held tensors.
   void follow_held();
 
-  /// Backward reuses the memory of what forward saved. To repeat it, that is set aside and put
-  /// back.
+  /// Backward overwrites the saved values. For a retained tape, these back them up and restore
+  /// them.
   void set_saved_aside();
   void put_saved_back();
 
-  /// What the scope's memory comes to, for the bound on idle scopes.
+  /// The scope's total memory, for the limit on idle scopes.
   std::size_t bytes() const { return bytes_ + stack_bytes_; }
-  /// Counts the stacks of loops anew, and returns how much they have grown.
+  /// Measures the loops' stacks again, and returns how many bytes they have grown by.
   std::size_t count_growth();
-  /// Adds the captures and replays since the last time.
+  /// Adds to `statistics` the captures and replays since the last call of this function.
   void count_recordings(Statistics& statistics);
 
   std::shared_ptr<const Executable> executable;
@@ -89,14 +89,14 @@ struct Scope {
   std::vector<Held> held;
   /// Forgets the tensors of a call.
   void release();
-  /// While it is leased.
+  /// The cache entry that the scope returns to. It is set only while the scope is leased.
   std::shared_ptr<CachedPlan> home;
 
  private:
-  /// A port's own copy.
+  /// A port's staging copy.
   struct Staged {
     Tensor tensor;
-    /// On a GPU, what it holds already: a version of some state, or ones throughout.
+    /// On a GPU, what the copy already holds: a version of some state tensor, or all ones.
     Tensor source;
     std::uint64_t version = 0;
     bool holds_ones = false;
@@ -112,13 +112,13 @@ struct Scope {
   bool is_dedicated_ = false;
   std::array<Recordings, 2> recordings_{Recordings(Half::forward), Recordings(Half::backward)};
   std::pair<std::size_t, std::size_t> counted_recordings_;
-  /// Those whose mirrors the next run writes.
+  /// The storages whose device mirrors the next run writes.
   std::vector<detail::Storage*> written_;
   std::shared_ptr<std::byte> random_key_;
   std::shared_ptr<std::byte> aside_;
   std::size_t bytes_;
   std::size_t stack_bytes_ = 0;
-  /// By port number: sources, then seeds.
+  /// The staging copies by port number: sources, then seeds.
   std::vector<Staged> staging_;
 };
 

@@ -13,11 +13,11 @@ namespace gradcut::runtime {
 namespace {
 
 // The flags of a lock's word.
-/// A Guard holds the lock alone.
+/// A Guard holds the lock exclusively.
 constexpr std::uint32_t exclusive = 1U << 31;
 /// A waiting request needs the lock, or another lock's holder is updating its tensors.
 constexpr std::uint32_t contended = 1U << 30;
-/// Its tensors have changed since it was linked to the locks that share them.
+/// The lock's tensors have changed since it was linked to the locks that share them.
 constexpr std::uint32_t stale = 1U << 29;
 /// Other locks guard tensors that this one updates.
 constexpr std::uint32_t has_readers = 1U << 28;
@@ -25,7 +25,7 @@ constexpr std::uint32_t reader_count = has_readers - 1;
 
 thread_local const StateLock::Guard* innermost_guard = nullptr;
 
-/// Both lists are in the order of their first addresses.
+/// Both lists must be sorted by start address.
 bool any_overlap(const std::vector<ByteRange>& first, const std::vector<ByteRange>& second) {
   for (auto a = first.begin(), b = second.begin(); a != first.end() && b != second.end();) {
     if (a->overlaps(*b)) return true;
@@ -45,7 +45,8 @@ void insert(std::vector<StateLock*>& sorted, StateLock* lock) {
 }  // namespace
 
 struct StateLock::Registry {
-  /// Each lock shares the ownership, since a static Function may outlive any other static.
+  /// Each lock shares ownership of the registry, since a static Function may outlive any other
+  /// static.
   static std::shared_ptr<Registry> get() {
     static const auto registry = std::make_shared<Registry>();
     return registry;
@@ -56,7 +57,7 @@ struct StateLock::Registry {
   /// The locks that have been linked, and those of them that update something.
   std::set<StateLock*> locks;
   std::set<StateLock*> writers;
-  /// In the order of arrival.
+  /// The waiting requests, in the order of arrival.
   std::vector<const Guard*> waiting;
 };
 
@@ -73,7 +74,7 @@ StateLock::~StateLock() {
 }
 
 void StateLock::set_tensor(std::size_t index, const Tensor& tensor) {
-  // Addresses, unlike storages, also find two tensors that borrow the same memory.
+  // Comparing addresses, rather than storages, also finds two tensors that borrow the same memory.
   const ByteRange range = tensor.defined() ? byte_range(place_of(tensor)) : ByteRange();
   const std::scoped_lock lock(registry_->mutex);
   const ByteRange old = std::exchange(tensors_[index].range, range);
@@ -128,12 +129,12 @@ void StateLock::set_link(StateLock& reader, bool is_linked) {
     std::erase(readers_, &reader);
     std::erase(reader.writers_, this);
   }
-  // The flag comes first, so that an update which is running now opens the reader when it ends.
+  // The flag is set first, so that an update which is running now unblocks the reader when it ends.
   set_flag(has_readers, !readers_.empty());
   reader.refresh();
 }
 
-/// Whether a Guard holds this lock, or closes it by updating its tensors.
+/// Whether a Guard holds this lock, or blocks it by updating its tensors.
 bool StateLock::affects(const Guard& guard) const {
   return &guard.lock_ == this ||
          (guard.access_ == Access::update && std::ranges::binary_search(writers_, &guard.lock_));
@@ -184,7 +185,7 @@ void StateLock::wait_for(const Guard& request) {
   try {
     for (;; registry_->changed.wait(lock)) {
       if ((word_ & stale) != 0 && request.access_ != Access::rebind) link();
-      // This shuts out the requests that do not queue, so what can_grant sees stays true.
+      // Setting the flags disables the lock-free fast path, so what can_grant sees stays true.
       refresh_with_readers();
       for (const Guard* outer = request.outer_; outer != nullptr; outer = outer->outer_) {
         if (request.access_ != Access::read && outer->lock_.affects(request))

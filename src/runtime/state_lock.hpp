@@ -1,8 +1,8 @@
-// Keeps each call apart from every update of the memory that it reads, whichever Function makes it.
+// Isolates each call from every update of the memory that it reads, whichever Function updates it.
 //
 // Each engine has a StateLock, which knows the addresses of its state. A call that only reads takes
-// its own lock. A call that updates also closes the locks of all that read what it writes. So two
-// Functions that only share frozen weights never wait for each other.
+// its own lock. A call that updates also blocks every lock that guards memory which it writes. So
+// two Functions that only share frozen weights never wait for each other.
 //
 // Without contention, taking and releasing a lock cost one atomic operation each. Any other request
 // joins one queue, where it holds nothing until it can have all that it needs, so there is no lock
@@ -21,13 +21,13 @@ namespace gradcut::runtime {
 
 class StateLock {
  public:
-  /// It guards so many tensors, which `set_tensor` gives it.
+  /// Makes a lock that guards `tensors` tensors, which are given with `set_tensor`.
   explicit StateLock(std::size_t tensors);
   StateLock(const StateLock&) = delete;
   StateLock& operator=(const StateLock&) = delete;
   ~StateLock();
 
-  /// Call it before the lock is first used, or under a Guard for `rebind`.
+  /// Call this before the lock is first used, or under a Guard for `rebind`.
   void set_tensor(std::size_t index, const Tensor& tensor);
   /// From now on, a Guard for `update` may write to this tensor.
   void set_updated(std::size_t index);
@@ -35,12 +35,12 @@ class StateLock {
   enum class Access : std::uint8_t {
     read,
     update,
-    /// It excludes the other users of this lock alone.
+    /// Rebinding excludes only the other users of this lock.
     rebind,
   };
 
-  /// Holds a lock. A custom op or a callback may make a call inside another: then the inner Guard
-  /// never waits for the outer one, and throws if it would change what that reads.
+  /// Holds a lock. A custom op or a callback may make a call inside another. The inner Guard then
+  /// never waits for the outer one, and throws if it would change what the outer call reads.
   class Guard {
    public:
     Guard(StateLock& lock, Access access);
@@ -57,7 +57,7 @@ class StateLock {
 
   /// This thread's innermost Guard, or null.
   static const Guard* innermost();
-  /// While it lives, this thread works on behalf of the thread that holds a Guard.
+  /// While this object lives, the thread works on behalf of the thread that holds a Guard.
   class Delegation {
    public:
     explicit Delegation(const Guard* guard);
@@ -93,12 +93,13 @@ class StateLock {
   /// The number of readers, and some flags.
   std::atomic<std::uint32_t> word_;
 
-  // The registry's mutex protects the rest.
+  // The registry's mutex protects the members from here on.
   std::vector<Guarded> tensors_;
   /// The addresses of all tensors and of the updated ones, in order, as of the last `link`.
   std::vector<ByteRange> read_;
   std::vector<ByteRange> written_;
-  /// The other locks that guard what this one's updates write, and the converse. Both are sorted.
+  /// `readers_` has the other locks that guard memory which this lock's updates write. `writers_`
+  /// has those whose updates write memory that this lock guards. Both are sorted.
   std::vector<StateLock*> readers_;
   std::vector<StateLock*> writers_;
 };

@@ -1,4 +1,4 @@
-// The parts of tracing that are no templates.
+// The parts of tracing that are not templates.
 
 #include "gradcut/trace.hpp"
 
@@ -12,8 +12,8 @@
 namespace gradcut::detail {
 namespace {
 
-/// The gradients for a function's arguments. Unlike `gradients`, it accepts a result that is older
-/// than they are, since a function may ignore its arguments.
+/// The gradients with respect to a function's arguments. Unlike `gradients`, this accepts a result
+/// that was made before the arguments, since a function may ignore them.
 Values swept(const Value& y, const Values& variables, std::size_t first_op) {
   if (!is_float(y.dtype()))
     fail("grad needs a function that returns floats, not {}", to_string(y.type()));

@@ -1,5 +1,5 @@
-// A compiled function keeps two lists, each with the most recently used first: its traces, which
-// bind tensors and can go out of date, and the plans of each structure, which cannot.
+// A compiled function keeps two LRU lists: its traces, which bind tensors and can go stale, and the
+// plans of each program structure, which cannot.
 
 #include <algorithm>
 #include <list>
@@ -14,7 +14,8 @@
 namespace gradcut::detail {
 namespace {
 
-/// By identity, with the count of changes that a strict one had when it was first read.
+/// The revisions that a trace read, keyed by identity. A strictly watched revision also has its
+/// change count from when it was first read.
 using Watched = std::map<std::uint64_t, std::pair<Revision, std::optional<std::uint64_t>>>;
 thread_local Watched* watching = nullptr;
 
@@ -44,7 +45,7 @@ struct Trace {
 };
 
 struct Structure {
-  /// Without its tensors.
+  /// The program without its tensors.
   Program program;
   std::shared_ptr<runtime::Plans> plans;
 };
@@ -71,7 +72,7 @@ struct TraceCache::State {
       return found->plans;
     }
     std::shared_ptr<runtime::Plans> plans = runtime::make_plans(program, options);
-    // The first trace that draws settles the seed of all later ones.
+    // The first trace that draws random numbers fixes the seed of all later traces.
     if (runtime::draws_random_numbers(program)) options.seed = plans->options.seed;
     if (!structures.empty()) plans->random_calls = structures.front().plans->random_calls;
     structures.push_front({program, plans});

@@ -1,4 +1,4 @@
-// The memory that a plan's updates write, and what else lies in it.
+// The memory that a plan's updates write, and which other tensors overlap it.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,7 @@
 
 namespace gradcut::runtime {
 
-/// It holds for as long as the same tensors are bound.
+/// An UpdatedState stays valid for as long as the same tensors are bound.
 class UpdatedState {
  public:
   /// Throws if updated state overlaps other state.
@@ -34,7 +34,7 @@ class UpdatedState {
   };
 
  private:
-  /// By the address of their storage.
+  /// The updated tensors, sorted by the address of their storage.
   std::vector<Tensor> tensors_;
   bool any_is_borrowed_ = false;
 };

@@ -15,11 +15,11 @@ struct Variant {
   Program program;
   std::shared_ptr<const SlotNames> outputs;
 
-  // The rest is for `forward`, whose program is the joint one.
+  // The remaining members are for `forward`, whose program is the joint one.
   std::shared_ptr<const SlotNames> gradients;
   /// For each of the program's gradients, in order, its slot among `gradients`.
   std::vector<std::size_t> gradient_slots;
-  /// For each output.
+  /// Whether each output takes a seed.
   std::vector<bool> takes_seed;
 };
 
