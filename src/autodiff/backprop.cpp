@@ -20,9 +20,9 @@ using ir::ValueId;
 
 struct SweepSettings {
   std::uint32_t number = 0;
-  /// The operand of each `by_mode` that is followed.
+  /// Which operand of each `by_mode` the sweep follows.
   std::size_t branch = 0;
-  /// Nothing older than these can lie on a path.
+  /// No earlier value or node can lie on a gradient path.
   ValueId first_value = 0;
   std::size_t first_node = 0;
 };
@@ -64,7 +64,8 @@ class Sweep {
     const ir::OriginScope origin(graph_, origin_for(nullptr));
     Values gradients;
     for (const ValueId x : xs_) {
-      // An inner sweep gives no zeros, which the outer one would carry on through its derivatives.
+      // An inner sweep returns no zeros, since the outer sweep would propagate them through its
+      // rules.
       const bool has_one = is_reached(x) && (settings_.first_value == 0 || state(x).has_gradient());
       gradients.push_back(has_one ? finish(x) : Value());
     }
@@ -73,9 +74,10 @@ class Sweep {
 
  private:
   struct State {
-    /// It depends on one of the xs.
+    /// Whether the value depends on one of the xs.
     bool active = false;
-    /// One of the ys depends on it, though perhaps through ops whose gradient is zero.
+    /// Whether one of the ys depends on the value, though perhaps through ops whose gradient is
+    /// zero.
     bool reached = false;
     bool has_slices = false;
     Value gradient;
@@ -122,7 +124,7 @@ class Sweep {
     target.gradient = target.gradient.defined() ? target.gradient + part : part;
   }
 
-  /// The whole gradient of a value, named after it.
+  /// Returns the accumulated gradient of a value, and names it after the value.
   Value finish(ValueId id) {
     if (std::exchange(state(id).has_slices, false))
       receive(id, join_slice_gradients(graph_.handle(id), slices_.extract(id).mapped()));
@@ -176,7 +178,7 @@ class Sweep {
     }
   }
 
-  /// For ops that are about to be emitted.
+  /// The settings of an inner sweep over the ops that are about to be emitted.
   SweepSettings inner_settings() const {
     return {settings_.number, settings_.branch, static_cast<ValueId>(graph_.values.size()),
             graph_.nodes.size()};
@@ -193,7 +195,7 @@ class Sweep {
                             });
   }
 
-  /// The hook after a piece leaves its seeds for the one before the piece.
+  /// The hook on a piece's outputs stores its seeds for the linked hook on the piece's inputs.
   Values through_hook(const Node& node, GradientCall call) {
     Values& linked = hook_seeds_[attr::get<attr::GradientHook>(call.attributes).link];
     if (!attr::get<attr::GradientHook>(call.attributes).follows)
@@ -217,7 +219,7 @@ class Sweep {
       fail("{} has no gradient rule: give it one, or put a stop_gradient after it",
            ir::describe(node));
     }
-    // Each operand gets a value of its own, so that one which is given twice is not counted twice.
+    // Each operand gets its own copy, so that a value which is passed twice is not counted twice.
     const SweepSettings inner = inner_settings();
     Values operands = call.inputs;
     Values xs;
@@ -263,7 +265,7 @@ Values backprop(Graph& graph, const Values& ys, const Values& seeds, const Value
   Values gradients = training.run(ys, seeds);
   if (!training.met_modes()) return gradients;
 
-  // One sweep for each mode, so that neither meets the other's infinities or pays for its ops.
+  // Each mode has its own sweep, so that neither sees the other's infinities or pays for its ops.
   const Values evaluating =
       Sweep(graph, {.number = number, .branch = 1, .first_node = first_node}, xs).run(ys, seeds);
   ir::Origin joining;

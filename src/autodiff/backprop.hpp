@@ -1,4 +1,4 @@
-// The reverse sweep. It prunes, accumulates and undoes broadcasting, so that no rule has to.
+// The reverse-mode sweep. It prunes, accumulates and undoes broadcasting, so that no rule has to.
 #pragma once
 
 #include <vector>

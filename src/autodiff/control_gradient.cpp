@@ -19,7 +19,7 @@ using ir::ValueId;
 using ops::joined;
 using Flags = std::vector<bool>;
 
-/// A value of its own, so that an operand which is given twice is not counted twice.
+/// A distinct copy of a value, so that an operand which is passed twice is not counted twice.
 Value fresh(const Value& value) { return ops::emit(op::identity, {value}); }
 
 Value or_zeros(const Value& gradient, const Value& like) {
@@ -27,7 +27,7 @@ Value or_zeros(const Value& gradient, const Value& like) {
 }
 
 Values branch_gradient(Graph& graph, const GradientCall& call, const InnerSweep& sweep) {
-  // A value that both branches capture gets one gradient, at its first place.
+  // A value that both branches capture gets one gradient, at its first position among the operands.
   const std::vector<ValueId> ids = graph.ids(call.inputs);
   std::vector<std::size_t> targets;
   for (std::size_t i = 0; i < ids.size(); ++i) {
@@ -67,8 +67,9 @@ Values branch_gradient(Graph& graph, const GradientCall& call, const InnerSweep&
   return gradients;
 }
 
-/// Which of a loop's inputs and results lie on a path from a wanted operand to a seed, over any
-/// number of iterations. A zero seed on any other could meet an infinite derivative, and give NaN.
+/// Finds which of a loop's inputs and results lie on a path from a wanted operand to a seed, over
+/// any number of iterations. A zero seed on any other could multiply an infinite derivative, and
+/// give NaN.
 class LoopPaths {
  public:
   LoopPaths(const ops::Loop& loop, const GradientCall& call)
@@ -91,7 +92,7 @@ class LoopPaths {
 
   bool has_input(std::size_t i) const { return active_[input(i)] && reached_[input(i)]; }
   bool has_result(std::size_t i) const { return active_[result(i)] && reached_[result(i)]; }
-  /// With no iterations, a carry's seed goes straight to its first value.
+  /// With no iterations, a carry's seed goes straight to its initial value.
   bool has_carry(std::size_t i) const { return active_[input(i)] && reached_[result(i)]; }
 
  private:
@@ -118,7 +119,7 @@ class LoopPaths {
   bool grew_ = true;
 };
 
-/// Makes a loop return some of its body's values for each iteration, unless it does already.
+/// Makes a loop return some of its body's values for each iteration, unless it already does.
 Values save_iterations(Graph& graph, std::size_t index, const std::vector<ValueId>& saved) {
   Node& node = graph.nodes[index];
   const auto carries = static_cast<std::ptrdiff_t>(ops::Loop(node.attributes).carries);
@@ -148,8 +149,9 @@ Values save_iterations(Graph& graph, std::size_t index, const std::vector<ValueI
   return stacked;
 }
 
-/// Backward is a loop too. It carries the gradients of the carries and the sums for the captures,
-/// takes the saved values and the seeds of each iteration, and gives the gradients of the items.
+/// Builds the backward loop. It carries the carries' gradients and the captures' accumulated
+/// gradients, takes each iteration's saved values and seeds, and returns the sequence items'
+/// gradients.
 class LoopGradient {
  public:
   LoopGradient(Graph& graph, std::size_t index, const GradientCall& call)
@@ -254,7 +256,7 @@ class LoopGradient {
     return found;
   }
 
-  /// By value of the body: whether it differs from iteration to iteration.
+  /// For each value of the body, whether it varies between iterations.
   Flags varying() const {
     Flags varies(body_.values.size());
     for (std::size_t i = 0; !loop_.is_capture(i); ++i) varies[body_.sources[i].value] = true;
@@ -267,9 +269,8 @@ class LoopGradient {
     return varies;
   }
 
-  /// The values of the body that backward reads and that are saved for it, with the parameters that
-  /// take their places. Views, what is the same in each iteration, and recompute regions are made
-  /// again.
+  /// The values of the body that are saved for backward, with the parameters that replace them.
+  /// Views, loop invariants and recompute regions are recomputed instead.
   std::pair<std::vector<ValueId>, Values> choose_saved(BlockBuilder& builder,
                                                        const Values& results) {
     const Flags varies = varying();
@@ -282,7 +283,7 @@ class LoopGradient {
           original[copy_[id]] = id;
       }
     }
-    // What is read for its shape alone is made again too: specialising removes it.
+    // A value that is read only for its shape is recomputed too, since specialising removes it.
     Flags is_read(graph_.values.size());
     for (const ValueId id : graph_.ids(results)) is_read[id] = true;
     std::vector<ValueId> saved;

@@ -1,4 +1,4 @@
-// Gradients that the user writes, or edits, for a piece of a program.
+// Custom gradients and backward hooks, which the user writes for a piece of a program.
 #include <algorithm>
 
 #include "base/dims.hpp"
@@ -13,7 +13,8 @@ namespace {
 using ir::Graph;
 using ir::ValueId;
 
-/// A float that the piece read behind the rule's back would silently get no gradient.
+/// Refuses a piece that reads a float which is not among its inputs, since that value would
+/// silently get no gradient.
 void refuse_captures(const ops::CallSite& site, std::size_t first_node, const Values& inputs,
                      const Values& outputs) {
   const Graph& graph = site.graph();
@@ -88,7 +89,7 @@ void attach_hook(Values& values, const ir::BlockBuilder::Finished& hook, std::in
   }
 }
 
-/// Gives a hook that stands before a piece its block, which could not be built until the piece was.
+/// Sets the block of the hook on a piece's inputs, which cannot be built until the piece has been.
 void follow(Graph& graph, const Values& passed, const Values& outputs, const GradientHooks& hooks,
             const std::source_location& where) {
   const std::uint32_t index = graph.values[graph.id(passed[0])].node;

@@ -46,8 +46,7 @@ Values pulled_back(const Values& ys, const Values& xs, const Values& seeds) {
   return found;
 }
 
-/// Checks each vector against its value's type, and where the dims are symbolic, has the call do
-/// so.
+/// Checks each vector against its value's type. Symbolic dims are checked later, by the call.
 Values matched(std::string_view function, const Values& vectors, const Values& values) {
   require_floats(function, values);
   if (vectors.size() != values.size()) {
@@ -133,7 +132,8 @@ Values vjp(const Values& ys, const Values& xs, const Values& seeds) {
 }
 
 Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
-  // A vjp is linear in its seeds, so its own vjp for them is the jvp, whatever they hold.
+  // A vjp is linear in its seeds, so its own vjp with respect to them is the jvp, whatever their
+  // values.
   require_variables("jvp", ys, xs);
   const Values checked = matched("jvp", tangents, xs);
   Values seeds;

@@ -1,5 +1,4 @@
-// Which ops belong to forward and which to backward, and what follows from a choice of saved
-// values.
+// Assigns ops to forward or backward, and derives the consequences of a choice of saved values.
 #pragma once
 
 #include <cstdint>
@@ -10,39 +9,40 @@
 namespace gradcut::autodiff {
 
 enum class Phase : std::uint8_t {
-  /// Nothing that the call returns depends on it.
+  /// Nothing that the call returns depends on the op.
   dead,
   forward,
-  /// Only gradients need it, but it needs no seed, so either half could run it.
+  /// Only gradients need the op, but it needs no seed, so either half could run it.
   either,
   backward,
 };
 
-/// The phase of each node, from dataflow alone. In a joint program backward is what depends on a
-/// seed. In a plain one, such as a training step, it is what the last run of autodiff began.
+/// The phase of each node, from dataflow alone. In a joint program, backward is whatever depends on
+/// a seed. In a plain program, such as a training step, it is the ops of the last autodiff sweep
+/// and whatever depends on them.
 std::vector<Phase> find_phases(const ir::Graph& graph);
 
-/// For each value, whether backward may have it from forward. If not, it computes it again.
+/// For each value, whether forward may save it for backward. Otherwise backward recomputes it.
 using Saveable = std::vector<bool>;
 
 /// What backward runs and receives.
 struct Cut {
   Cut(const ir::Graph& graph, const std::vector<Phase>& phases, const Saveable& saveable);
 
-  /// By node.
+  /// For each node, whether backward runs it.
   std::vector<bool> runs_in_backward;
-  /// By value: backward receives its elements, or its shape alone.
+  /// For each value, whether backward receives its elements, or only its shape.
   std::vector<bool> crosses;
   std::vector<bool> shape_crosses;
 };
 
-/// Finds the forward nodes that a backward node needs repeated and that have not been yet, so that
-/// each is recomputed as late as can be.
+/// Finds the forward nodes that a backward node needs and that have not been recomputed yet, so
+/// that each is recomputed as late as possible.
 class Recomputer {
  public:
   Recomputer(const std::vector<Phase>& phases, const Cut& cut);
 
-  /// Their indices, in order.
+  /// The indices of the nodes that must be recomputed now for `operands`, in order.
   std::vector<std::uint32_t> needed_by(const std::vector<ir::ValueId>& operands,
                                        const ir::Graph& graph);
 

@@ -15,11 +15,11 @@ using ir::Node;
 using ir::none;
 using ir::ValueId;
 
-/// The exchange rate of the minimum cut. At this rate a few additions or multiplications are worth
-/// repeating to save one float32, and an exponential is not.
+/// The minimum cut's trade-off between memory and compute. At this rate a few additions or
+/// multiplications are worth recomputing to avoid saving one float32, and an exponential is not.
 constexpr double bytes_per_flop = 0.5;
 
-/// Choices that no policy may change.
+/// Applies the choices that no policy may override, such as the user's marks.
 void apply_marks(const Graph& graph, const std::vector<Phase>& phases, Saveable& saveable) {
   for (std::size_t index = 0; index < phases.size(); ++index) {
     const Node& node = graph.nodes[index];
@@ -35,8 +35,9 @@ void apply_marks(const Graph& graph, const std::vector<Phase>& phases, Saveable&
   }
 }
 
-/// Has a vertex for each node, on the sink's side if backward runs it, and one for each value.
-/// Cutting source -> node pays for recomputing it, and cutting node -> value for saving that.
+/// The min-cut problem. It has a vertex for each node, on the sink's side if backward runs the
+/// node, and a vertex for each value. Cutting source -> node pays for recomputing the node, and
+/// cutting node -> value pays for saving the value.
 class CutProblem {
  public:
   CutProblem(const Graph& graph, const std::vector<Phase>& phases)
@@ -81,7 +82,7 @@ class CutProblem {
     return static_cast<std::int64_t>(std::ceil(std::min(bytes, 0x1p38)));
   }
 
-  /// Backward has these for nothing.
+  /// Whether backward can have a value at no extra cost.
   bool is_free(ValueId id) const {
     const Node* producer = graph_.producer(id);
     const Keep keep = graph_.values[id].keep;
@@ -117,7 +118,8 @@ class CutProblem {
     edges_.push_back({source, node_vertex(index), std::min(to_repeat, to_save)});
     // Other things being equal, forward does no work for a backward call that may never come.
     if (phase == Phase::either) edges_.push_back({node_vertex(index), sink, 1});
-    // A node that is dearer to repeat than to save is never repeated, so the problem ends there.
+    // A node that costs more to recompute than to save is never recomputed, so the network need not
+    // include its operands.
     if (to_repeat < to_save) need_operands(node, node_vertex(index));
   }
 
@@ -144,7 +146,7 @@ void drop_region_interiors(const Graph& graph, const std::vector<Phase>& phases,
   for (std::size_t index = phases.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     if (phases[index] != Phase::forward) {
-      // Run in forward, it would save a function of the values that are being dropped.
+      // If this node ran in forward, it would save a function of the values that are being dropped.
       for (const ValueId output : node.outputs) saveable[output] = false;
       continue;
     }

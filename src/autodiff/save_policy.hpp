@@ -1,4 +1,4 @@
-// What to save and what to recompute.
+// Activation checkpointing policies: which values to save for backward, and which to recompute.
 #pragma once
 
 #include <vector>
@@ -8,16 +8,16 @@
 
 namespace gradcut::autodiff {
 
-/// The choice of one policy.
+/// The values that a policy allows to be saved.
 Saveable choose_saved(const ir::Graph& graph, const std::vector<Phase>& phases, SavePolicy policy);
 
-/// Makes the inner values of each region unsaveable. `regions` has a number for each node, and 0
-/// outside any. What the user has marked value by value stays as marked.
+/// Makes the inner values of each recompute region unsaveable. `regions` has each node's region
+/// number, or 0 outside any region. The user's marks on individual values take precedence.
 void drop_region_interiors(const ir::Graph& graph, const std::vector<Phase>& phases,
                            const std::vector<std::uint32_t>& regions, Saveable& saveable);
 
-/// A view, or what will become one. Saving it would keep all of its operand, and it costs nothing
-/// to make again.
+/// Whether a node is a view of its first operand, or will become one. Saving a view would keep the
+/// whole operand alive, and recomputing it is free.
 bool is_view_of_first(const ir::Node& node);
 
 }  // namespace gradcut::autodiff

@@ -19,7 +19,7 @@ RecomputeSearch::RecomputeSearch(const ir::Graph& graph, const std::vector<Phase
       last_reader_(graph.values.size()),
       saved_after_(phases.size() + 1),
       alive_across_(phases.size() + 1) {
-  // Backward holds what it is given and what it recomputes alike, so count all that it reads.
+  // Backward holds both saved and recomputed values, so count everything that it reads.
   const Cut cut(graph, phases, choose_saved(graph, phases, SavePolicy::all));
   std::vector<bool> held = cut.crosses;
   for (std::size_t index = phases.size(); index-- > 0;) {
@@ -79,7 +79,7 @@ std::size_t RecomputeSearch::segment_end(std::size_t start, double room) const {
     ++end;
     if (alive_across_[end] + saved_after_[end] <= room) return end;  // the rest can all be saved
   }
-  // Stop where the least is alive, giving up at most half of the segment for it.
+  // End the segment where the fewest bytes are live, shortening it by at most half.
   std::size_t best = end;
   for (std::size_t at = end; at > start && 2 * inside(at) >= inside(end); --at) {
     if (alive_across_[at] < alive_across_[best]) best = at;

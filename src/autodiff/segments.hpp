@@ -1,9 +1,9 @@
-// Choices that save less and less, for meeting a memory budget.
+// Activation checkpointing for a memory budget: a series of choices that save less and less.
 //
-// A minimum cut alone cannot bound the peak: what it recomputes may all be alive at once in
-// backward. So the forward ops are cut into segments, each recomputed as a whole when backward gets
-// there and freed before the next. Early segments can be longer, since fewer boundaries are still
-// held when their iteration comes, and the last ops are not recomputed at all.
+// A minimum cut alone cannot bound the peak, since what it recomputes may all be live at once in
+// backward. So the forward ops are cut into segments, each recomputed as a whole when backward
+// reaches it and freed before the next. Early segments can be longer, since fewer boundary values
+// are still held when backward reaches them, and the last ops are not recomputed at all.
 #pragma once
 
 #include <optional>
@@ -23,7 +23,8 @@ class RecomputeSearch {
   std::optional<Saveable> next();
 
  private:
-  /// A region number for each node, or nothing if the boundaries alone would pass the target.
+  /// A region number for each node, or nothing if the boundary values alone would exceed the
+  /// target.
   std::optional<std::vector<std::uint32_t>> segments(double target) const;
   std::size_t segment_end(std::size_t start, double room) const;
   double escaping_bytes(std::size_t start, std::size_t end) const;
@@ -31,9 +32,9 @@ class RecomputeSearch {
   const ir::Graph& graph_;
   const std::vector<Phase>& phases_;
   Saveable base_;
-  /// By value: the last forward node that reads it or a view of it.
+  /// For each value, the last forward node that reads it or a view of it.
   std::vector<std::size_t> last_reader_;
-  /// By position between nodes: the bytes that `base` saves after it, and those alive across it.
+  /// For each position between nodes, the bytes saved after it and the bytes live across it.
   std::vector<double> saved_after_;
   std::vector<double> alive_across_;
   double target_;

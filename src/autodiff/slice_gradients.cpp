@@ -17,7 +17,7 @@ struct Run {
   const SliceGradient* slice;
 };
 
-/// Nothing unless the slice is a run of neighbours at a known place.
+/// The slice as a contiguous range at a static position, or nothing if it is not one.
 std::optional<Run> run_of(const Value& whole, const SliceGradient& slice) {
   const auto axis = attr::get<attr::Axis>(slice.attributes).axis;
   const auto& range = attr::get<attr::Slice>(slice.attributes).range;

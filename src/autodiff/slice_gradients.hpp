@@ -1,5 +1,6 @@
-// The gradient of a value from those of its slices. Slices that do not overlap, such as the parts
-// of a split, are concatenated. One by one, each would cost a pass over the whole value.
+// Builds the gradient of a value from the gradients of its slices. Slices that do not overlap, such
+// as the parts of a split, are concatenated. Added one by one, each would cost a pass over the
+// whole value.
 #pragma once
 
 #include "gradcut/attributes.hpp"
@@ -8,7 +9,7 @@
 namespace gradcut::autodiff {
 
 struct SliceGradient {
-  /// Those of the `slice`.
+  /// The attributes of the `slice` op.
   Attributes attributes;
   Value seed;
 };

@@ -58,7 +58,7 @@ class Splitter {
   }
 
  private:
-  /// Each symbol that the backward half uses needs some input of that half to give its number.
+  /// Each symbolic dim that the backward half uses needs an input of that half to give its size.
   void supply_symbols() {
     std::set<std::string> missing;
     for (std::size_t index = 0; index < phases_.size(); ++index) {
@@ -141,8 +141,9 @@ class Splitter {
     return crossing;
   }
 
-  /// What forward computes for backward's sake, such as a ReLU's mask, follows its operands at
-  /// once. At its own place among the backward ops, it would keep them alive until forward ends.
+  /// A value that forward computes only for backward, such as a ReLU's mask, moves to just after
+  /// its operands. At its original place among the backward ops, it would keep them live until
+  /// forward ends.
   std::vector<std::size_t> forward_order() const {
     std::vector<std::size_t> order(phases_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -264,7 +265,7 @@ Split split(const Program& joint, SavePolicy policy) {
   }
   const std::vector<autodiff::Phase> phases = autodiff::find_phases(graph);
   autodiff::Saveable saveable = autodiff::choose_saved(graph, phases, policy);
-  // These halves are programs of their own and share no scope, so backward runs a while again.
+  // These halves are separate programs that share no scope, so backward must rerun a while loop.
   for (ir::ValueId id = 0; id < saveable.size(); ++id) {
     if (!ops::is_stack(graph, id)) continue;
     saveable[id] = false;

@@ -1,4 +1,4 @@
-// Carrying out a choice of saved values.
+// Splits or rewrites a program according to a choice of saved values.
 #pragma once
 
 #include "autodiff/phases.hpp"
@@ -8,7 +8,8 @@ namespace gradcut::autodiff {
 
 Split split(const Program& joint, const std::vector<Phase>& phases, const Saveable& saveable);
 
-/// The same for a program that stays whole: its backward ops read repeats of what is not saved.
+/// Applies the choice to a program that stays whole. Its backward ops read recomputed copies of the
+/// values that are not saved.
 Program rematerialise(const Program& program, const std::vector<Phase>& phases,
                       const Saveable& saveable);
 

@@ -58,9 +58,9 @@ bool are_disjoint(const Graph& graph, const Node& a, const Node& b) {
          (first->last <= second->first || second->last <= first->first);
 }
 
-/// For a selection `x` that no op uses: a value that it is taken from, and of which `ys` may read
-/// the same elements by another way. `gradient(f(x), x[0])` is so if the compiler evaluates `x[0]`
-/// first.
+/// For an unused selection `x`, finds a value that `x` is taken from and whose same elements `ys`
+/// may read by another path. `gradient(f(x), x[0])` is such a case if the C++ compiler evaluates
+/// `x[0]` first.
 ValueId source_read_otherwise(const Graph& graph, const std::vector<ValueId>& ys, ValueId x) {
   const auto reads = [](const Node& node, ValueId id) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
@@ -73,7 +73,7 @@ ValueId source_read_otherwise(const Graph& graph, const std::vector<ValueId>& ys
       std::ranges::any_of(later, [&](const Node& node) { return reads(node, x); }))
     return ir::none;
   const std::vector<bool> needed = ir::ancestors(graph, ys);
-  // An identity is a copy that was made in order to be told apart from its operand.
+  // The search stops at an identity, which is a copy made to be distinct from its operand.
   for (const Node* link = later.data();
        link != nullptr && is_selection(*link) && !link->is(op::identity);
        link = graph.producer(link->inputs[0])) {
@@ -111,7 +111,7 @@ void require_variables(std::string_view function, const Values& ys, const Values
           "grad()",
           function, ops::describe(x));
     }
-    // A parameter is declared when it is first used, so one may come late with no mistake.
+    // A parameter is declared when it is first used, so a late one is not a mistake.
     const std::uint32_t node = graph.values[id].node;
     if (node == ir::none) continue;
     std::string cause;

@@ -1,4 +1,4 @@
-// Which values a derivative can be asked for.
+// Checks which values a derivative can be taken with respect to.
 #pragma once
 
 #include <string_view>
@@ -7,9 +7,9 @@
 
 namespace gradcut::autodiff {
 
-/// Throws where the derivative of `ys` for one of `xs` would be zero by mistake: for a constant,
-/// whose ops have been folded, and for a value such as `x[0]` that only looks like one which `ys`
-/// were computed from.
+/// Throws if the derivative of `ys` with respect to one of `xs` would be zero by mistake: for a
+/// constant, whose ops have been folded, and for a fresh value such as `x[0]`, which only looks
+/// like a value that `ys` were computed from.
 void require_variables(std::string_view function, const Values& ys, const Values& xs);
 
 }  // namespace gradcut::autodiff

@@ -18,22 +18,22 @@ using ir::ValueId;
 
 /// How a value depends on the seeds.
 enum class Flow : std::uint8_t {
-  /// It depends on no seed.
+  /// The value depends on no seed.
   none,
-  /// It depends on no seed, and is a constant of zeros.
+  /// The value depends on no seed, and is a constant of zeros.
   constant_zero,
-  /// It stands for an absent seed, and holds zeros.
+  /// The value stands for an absent seed, and holds zeros.
   zero,
-  /// It depends on absent seeds alone, so it must count as zeros, but it may hold NaN.
+  /// The value depends only on absent seeds, so it must count as zeros, but it may hold NaN.
   dead,
-  /// It may depend on a seed that was given.
+  /// The value may depend on a seed that was given.
   live,
 };
 
 bool is_absent(Flow flow) { return flow == Flow::zero || flow == Flow::dead; }
 bool counts_as_zero(Flow flow) { return is_absent(flow) || flow == Flow::constant_zero; }
 
-/// The flow of a value that is one of two others.
+/// The flow of a value that may be either of two others.
 Flow either(Flow a, Flow b) {
   if (counts_as_zero(a) && counts_as_zero(b)) return Flow::zero;
   return a <= Flow::constant_zero && b <= Flow::constant_zero ? Flow::none : Flow::live;
@@ -71,14 +71,14 @@ bool holds_zeros(const Tensor& tensor) {
 /// The library's gradient rules are linear in their seeds. A user's rule or hook need not be.
 bool is_users_rule(const std::string& gradient_of) {
   const std::string op = gradient_of.substr(0, gradient_of.find(' '));
-  const bool is_custom_op = op.find('.') != std::string::npos;  // only their names have a dot
+  const bool is_custom_op = op.find('.') != std::string::npos;  // only custom ops have a dot
   return is_custom_op || op == op::custom_gradient.name || op == op::gradient_hook.name;
 }
 
 class Analysis {
  public:
-  /// Finds the flow of each value from `first` on. Each pass may learn of more rules that have a
-  /// seed, which changes what it may assume of them in the next.
+  /// Finds the flow of each value from node `first` on. It iterates to a fixed point, since each
+  /// pass may find more user rules that have a seed, which changes what the next pass may assume.
   Flows run(const Graph& graph, std::size_t first, const Flows& given, bool enters_all) {
     for (;;) {
       const std::size_t known = seeded_rules_.size();
@@ -143,7 +143,7 @@ class Analysis {
     const std::vector<Flow> first =
         results_of(node.is(op::cond) ? attr::then_block : attr::body_block);
     std::vector<Flow> second = node.is(op::cond) ? results_of(attr::else_block) : first;
-    // A loop that does not iterate returns its first carries.
+    // A loop with no iterations returns its initial carries.
     for (std::size_t i = 0; !node.is(op::cond) && i < ops::Loop(node.attributes).carries; ++i)
       second[i] = flows[node.inputs[i]];
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -193,7 +193,7 @@ class Pruner {
         iterations_(std::move(iterations)),
         enters_all_(enters_all) {}
 
-  /// Returns whether it emitted anything. `kept` are the values that are needed afterwards.
+  /// Returns whether anything was emitted. `kept` lists the values that are needed afterwards.
   bool run(const std::vector<ValueId>& kept) {
     std::vector<Node> nodes(graph_.nodes.begin() + static_cast<std::ptrdiff_t>(first_),
                             graph_.nodes.end());
@@ -231,7 +231,8 @@ class Pruner {
     return true;
   }
 
-  /// What stands for a value, for a reader that is itself dead in so many first iterations.
+  /// The replacement for a value, for a reader that is itself dead in the first `readers_idle`
+  /// iterations.
   ValueId operand(ValueId id, std::size_t readers_idle) {
     const auto found = again_.find(id);
     const Value value = graph_.handle(found == again_.end() ? id : found->second);
@@ -244,8 +245,9 @@ class Pruner {
   }
 
  private:
-  /// In how many first iterations the value depends on absent seeds alone. A carry whose last value
-  /// has no seed is such a value at first, even if it gets a gradient from the next iteration.
+  /// The number of leading iterations in which the value depends only on absent seeds. A carry
+  /// whose final value has no seed starts out so, even if it later gets a gradient from the next
+  /// iteration.
   std::size_t idle_iterations(ValueId id) const {
     return std::ranges::find_if_not(iterations_,
                                     [&](const Flows& flows) { return is_absent(flows[id]); }) -
@@ -264,7 +266,7 @@ class Pruner {
                                [&](const Flows& flows) { return flows[id] == Flow::dead; });
   }
 
-  /// Makes the counter, which is the body's last source so far, its last carry.
+  /// Turns the counter, which so far is the body's last source, into the last carry.
   void carry_counter(std::size_t carries) {
     const ir::OriginScope origin(graph_, graph_.nodes.back().origin);
     const auto place = static_cast<std::ptrdiff_t>(carries);
@@ -296,7 +298,7 @@ class Pruner {
   bool enters_all_;
   std::shared_ptr<const ir::Origin> no_origin_ = std::make_shared<const ir::Origin>();
   std::unordered_map<ValueId, ValueId> again_;
-  /// In a loop's body: the number of the iteration, if some value must be masked by it.
+  /// In a loop's body, the iteration counter. It exists only if some value must be masked by it.
   Value counter_;
 };
 
