@@ -54,7 +54,8 @@ class AttentionMatcher {
     if (uses.transposed) {
       if (pattern.seed.id == none || !are_same(uses.transposed->x, pattern.seed)) return false;
       pattern.gradients[2] = uses.transposed->product;
-      // The op goes where the first gradient was, so it needs the form of the seed that came first.
+      // The fused op goes where the first gradient was, so it needs whichever form of the seed is
+      // computed first.
       const auto place = [&](const Oriented& seed) {
         return graph_.producer(seed.id) == nullptr ? 0 : graph_.values[seed.id].node + 1;
       };
@@ -75,7 +76,7 @@ class AttentionMatcher {
   AttentionPattern pattern;
 
  private:
-  /// The node belongs to the pattern, and so nothing else may read its result.
+  /// Marks a node as part of the pattern, so that nothing outside may read its result.
   ValueId claim(const Node& node) {
     claimed_.insert(&node);
     inner_.push_back(node.outputs[0]);
@@ -88,7 +89,7 @@ class AttentionMatcher {
                                [&](const Node* node) { return claimed_.contains(node); });
   }
 
-  /// The value beneath any permutations, and the order of its dims.
+  /// The value before any permutations, and the combined permutation of its dims.
   std::pair<ValueId, Ints> beneath(Oriented matrices) const {
     Ints order(graph_.type(matrices.id).shape.size());
     std::iota(order.begin(), order.end(), 0);
@@ -101,7 +102,7 @@ class AttentionMatcher {
   }
   bool are_same(Oriented a, Oriented b) const { return beneath(a) == beneath(b); }
 
-  /// How a node changes one of its operands, if it is a link at all.
+  /// The link that a node applies to its operand `through`, or nothing if the node is not a link.
   std::optional<Link> link_of(const Node* node, ValueId through) const {
     if (node == nullptr || graph_.type(through) != type_ ||
         graph_.type(node->outputs[0]) != type_ || std::ranges::count(node->inputs, through) != 1)
@@ -126,13 +127,14 @@ class AttentionMatcher {
                                                  : std::nullopt;
   }
 
-  /// Whether a node is what the gradient of a link is.
+  /// Whether a node is the gradient of `link`.
   bool mirrors(const Node* node, ValueId through, const Link& link) const {
     const std::optional<Link> own = link_of(node, through);
     return own && own->kind == link.kind && own->other == link.other && own->fill == 0;
   }
 
-  /// From the softmax back to the product of queries and keys, by at most so many links.
+  /// Matches from the softmax back to the product of queries and keys, through at most `links`
+  /// links.
   bool match_scores(ValueId id = none, int links = 6) {
     const Node* node = graph_.producer(id == none ? softmax_.inputs[0] : id);
     if (node == nullptr) return false;
@@ -152,7 +154,7 @@ class AttentionMatcher {
     return false;
   }
 
-  /// From the probabilities on to the weights of the values.
+  /// Follows the links from the probabilities to the weights that multiply the values.
   ValueId follow_weights(ValueId id) {
     for (const Node* reader : readers_[id]) {
       const std::optional<Link> link = link_of(reader, id);
@@ -164,7 +166,7 @@ class AttentionMatcher {
     return id;
   }
 
-  /// Claims one of each kind. Any further one is left to spoil the match.
+  /// Claims one plain and one transposed product. Any further product is left to spoil the match.
   Uses products_of(ValueId matrices) {
     Uses uses;
     const auto visit = [&](ValueId id, bool is_transposed) {
@@ -187,7 +189,7 @@ class AttentionMatcher {
     return uses;
   }
 
-  /// The gradient of softmax is p (g - sum(g p)). This is true too if the program has none.
+  /// Matches the gradient of softmax, p (g - sum(g p)). It also succeeds if the program has none.
   bool match_backward(ValueId p) {
     const Pattern probabilities =
         Pattern::any().where([p](const Match&, ValueId id) { return id == p; });
@@ -245,7 +247,7 @@ class AttentionMatcher {
 }  // namespace
 
 std::vector<AttentionPattern> find_attention(const Graph& graph) {
-  // Null stands for the caller, who reads results.
+  // A null reader stands for the caller, who reads the results.
   Readers readers(graph.values.size());
   for (const Node& node : graph.nodes) {
     for (const ValueId input : node.inputs) readers[input].push_back(&node);

@@ -1,4 +1,4 @@
-// Attention as primitives, around one softmax, with the ops that autodiff has made of it.
+// Finds attention written as primitives around one softmax, together with its backward ops.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@
 
 namespace gradcut::passes {
 
-/// A value as a stack of matrices, or as their transposes.
+/// A value read as a batch of matrices, or as their transposes.
 struct Oriented {
   ir::ValueId id = ir::none;
   bool is_transposed = false;
@@ -18,9 +18,9 @@ struct Oriented {
 struct Link {
   enum class Kind : std::uint8_t { multiply, divide, add, keep, hide, clear_nans };
   Kind kind;
-  /// The number, the addend or the mask.
+  /// The op's other operand: the scale, the addend or the mask.
   ir::ValueId other;
-  /// What a mask puts in the place of an element.
+  /// The value that a mask gives to masked elements.
   double fill = 0;
 };
 
@@ -28,17 +28,17 @@ struct AttentionPattern {
   Oriented queries;
   Oriented keys;
   Oriented values;
-  /// In the order that they apply.
+  /// The links before and after the softmax, in the order that they apply.
   std::vector<Link> before_softmax;
   std::vector<Link> after_softmax;
   Oriented result;
 
-  /// With no backward, it is `none`. So is each gradient that is not computed.
+  /// The seed is `none` if there is no backward pass, and so is each gradient that is not computed.
   Oriented seed;
   std::array<Oriented, 3> gradients;
 };
 
-/// Each whose inner values nothing else reads. The graph must have no dead nodes.
+/// Finds each pattern whose inner values nothing else reads. The graph must have no dead nodes.
 std::vector<AttentionPattern> find_attention(const ir::Graph& graph);
 
 }  // namespace gradcut::passes

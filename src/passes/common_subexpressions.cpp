@@ -7,7 +7,7 @@
 namespace gradcut::passes {
 
 bool merge_common_subexpressions(ir::Graph& graph) {
-  // From a node's hash to its first output, which stays valid while the nodes move.
+  // Maps a node's hash to its first output, which stays valid while the nodes move.
   std::unordered_multimap<std::size_t, ir::ValueId> seen;
   seen.reserve(graph.nodes.size());
   return ir::rewrite(graph, [&](const ir::Node& node) -> std::vector<Value> {

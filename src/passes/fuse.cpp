@@ -1,5 +1,5 @@
-// A group runs where its last member stood. That is safe while nothing outside it has read one of
-// its values, so the first such read closes the group.
+// A fused group runs at the position of its last member. That is safe while nothing outside the
+// group has read one of its values, so the first such read closes the group.
 #include <algorithm>
 #include <utility>
 
@@ -18,14 +18,14 @@ using ir::none;
 using ir::ValueId;
 
 constexpr std::size_t most_members = 32;
-/// A group holds on to its operands until it runs, so it may wait for only so many other steps.
+/// A group keeps its operands live until it runs, so it may wait for at most this many other steps.
 constexpr std::size_t longest_wait = 3;
 
 struct Group {
   std::vector<std::uint32_t> members;
   bool has_matmul = false;
   bool open = true;
-  /// How many steps that are not elementwise came before its first member.
+  /// The number of non-elementwise steps that came before the group's first member.
   std::size_t began = 0;
 };
 
@@ -35,7 +35,7 @@ class Grouper {
     for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) place(index);
   }
 
-  /// Null unless the node is in a group of two or more.
+  /// The node's group, or null unless that has two or more members.
   const Group* group_of(std::uint32_t node) const {
     const std::uint32_t group = group_of_[node];
     return group != none && groups_[group].members.size() > 1 ? &groups_[group] : nullptr;
@@ -74,7 +74,8 @@ class Grouper {
     groups_.push_back(std::move(merged));
   }
 
-  /// The latest first, since its values are the likeliest to be in cache.
+  /// The groups that produce a node's operands, latest first, since the latest values are the
+  /// likeliest to be in cache.
   std::vector<std::uint32_t> feeding_groups(const Node& node) const {
     std::vector<std::uint32_t> found;
     for (const ValueId input : node.inputs) {

@@ -1,4 +1,4 @@
-// Replaces each pattern of attention that the op can express.
+// Replaces each attention pattern that the fused `attention` op can express.
 #include <algorithm>
 #include <cmath>
 #include <optional>
@@ -21,7 +21,8 @@ using Kind = Link::Kind;
 bool scales(const Link& link) { return link.kind == Kind::multiply || link.kind == Kind::divide; }
 bool masks(const Link& link) { return link.kind == Kind::keep || link.kind == Kind::hide; }
 
-/// The op scales, then masks with one filling, and then adds. Minus infinity may come last too.
+/// The fused op scales, then masks with one fill value, and then adds a bias. A mask that fills
+/// with minus infinity may also come after the bias.
 bool can_express(const Graph& graph, const AttentionPattern& pattern) {
   const Shape& keys = graph.type(pattern.keys.id).shape;
   const auto has_all_keys = [&](const Link& link) {
@@ -88,7 +89,7 @@ class Fuser {
     return found == replaced_.end() ? graph_.handle(id) : found->second;
   }
 
-  /// As [batch, heads, rows, columns]. Three dims are a batch with one head.
+  /// Reshapes to [batch, heads, rows, columns]. Three dims are a batch with one head.
   static Value four_dims(const Value& x, std::size_t rank) {
     Shape shape = x.shape();
     shape.insert(shape.begin(), std::max<std::size_t>(rank, 3) - shape.size(), 1);

@@ -1,5 +1,5 @@
-// Each rule adds operands or outputs to a scan and computes outside what it used to. Trimming then
-// drops what the scan no longer needs.
+// Loop-invariant code motion for scans. Each rule moves a computation out of a scan, and adds the
+// operands or outputs that this needs. Trimming then drops what the scan no longer uses.
 #include <algorithm>
 
 #include "base/dims.hpp"
@@ -32,7 +32,7 @@ class Hoister {
         iterations_(loop_.sequences > 0 ? graph.type(scan.inputs[loop_.carries]).shape[0]
                                         : scan.get<attr::Scan>().length[0]) {}
 
-  /// Nothing if the scan stays as it is.
+  /// Returns the new outputs, or nothing if the scan is unchanged.
   Values run() {
     if (!iterations_.is_static() || iterations_.size() < 2) return {};
     simplify(body_);
@@ -58,7 +58,7 @@ class Hoister {
   }
 
  private:
-  /// All iterations' items of a value: one of the scan's sequences, or one of its outputs.
+  /// A value stacked over all iterations: one of the scan's sequences, or one of its outputs.
   struct Stacked {
     bool is_operand;
     std::size_t index;
@@ -78,7 +78,7 @@ class Hoister {
     return {false, body_.results.size() - 1};
   }
 
-  /// A carry that only adds up thin products becomes one deep product after the scan.
+  /// A carry that only accumulates matmuls of small depth becomes one deep matmul after the scan.
   void take_out_product(std::size_t carry, const std::vector<std::uint32_t>& uses) {
     constexpr std::int64_t deep_enough = 128;
     constexpr double most_bytes = 64 << 20;
@@ -106,7 +106,7 @@ class Hoister {
     totals_.push_back({carry, rows, stacked(right)});
   }
 
-  /// The value of the outer graph that equals one of the body's, which is invariant.
+  /// The value of the outer graph that equals a loop-invariant value of the body.
   ValueId outside(ValueId id, std::vector<ValueId>& known) {
     if (known[id] != none) return known[id];
     const Node* node = body_.producer(id);

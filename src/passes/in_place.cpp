@@ -25,7 +25,7 @@ bool mark_in_place(ir::Graph& graph) {
       for (std::int64_t in = 0; in < std::ssize(node.inputs); ++in) {
         const ValueId input = node.inputs[in];
         const ir::Node* producer = graph.producer(input);
-        // State is written over only by its own next value, and that comes before any other choice.
+        // State is overwritten only by its own next value, and that choice takes priority.
         const bool is_own_state = state_of[node.outputs[out]] == input;
         const bool is_scratch = producer != nullptr && producer->op->kind != ir::OpKind::given;
         if ((is_own_state || (is_scratch && operands[out] < 0 && state_of[input] == none)) &&

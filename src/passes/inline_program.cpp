@@ -1,4 +1,4 @@
-// One program as a part of another.
+// Inlines one program into another.
 
 #include "base/dims.hpp"
 #include "gradcut/detail/weight_paths.hpp"
@@ -18,7 +18,7 @@ bool is_counter(const ir::Node& node, std::string_view name) {
   return !node.op->custom && (name == attr::Stream::names[0] || name == attr::Link::names[0]);
 }
 
-/// Fits a copy of a program to its place in the outer one.
+/// Adapts a copy of the inner program to the outer one: its symbolic dims, counters and origins.
 struct Adapter {
   void adapt(Graph& graph, bool is_block) const {
     for (ir::ValueInfo& value : graph.values)
@@ -52,7 +52,7 @@ struct Adapter {
   std::int64_t first_stream;
 };
 
-/// Gives the outer program's weight the module paths of the inner one that it stands for.
+/// Copies the module paths of an inner weight to the outer program's weight that replaces it.
 void carry_paths(const Program& inner, const std::string& name, const Graph& outer,
                  const Value& given) {
   std::vector<std::string> paths = detail::weight_paths(inner, name);
@@ -98,7 +98,7 @@ Values inline_program(const Program& program, const Values& inputs,
       const Dim& dim = type.shape[axis];
       if (const std::optional<std::string> symbol = as_symbol(dim))
         adapter.bindings.emplace(*symbol, given.dim(axis));
-      // The call checks a dim that the inner program relies on.
+      // The unflatten makes each call check a dim that the inner program needs to be static.
       if (dim.is_static() && !given.dim(axis).is_static())
         operands.back() = unflatten(given, axis, {dim});
     }
@@ -108,7 +108,7 @@ Values inline_program(const Program& program, const Values& inputs,
   into.counters.regions += graph.counters.regions;
   into.counters.sweeps += graph.counters.sweeps;
 
-  // A second use builds on the updates of the first.
+  // A second use of the inner program sees the state updates of the first.
   for (const ir::Update& update : graph.updates) {
     Value& operand = operands[graph.values[update.state].source];
     operand = current_program().updated(operand);

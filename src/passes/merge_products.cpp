@@ -1,5 +1,6 @@
-// A weight that an unrolled loop uses on each turn has a gradient that is a sum of thin products,
-// each of which reads and writes all of it. Side by side, their operands make one deep product.
+// A weight that an unrolled loop uses in each iteration has a gradient that is a sum of matmuls of
+// small depth, each of which reads and writes the whole gradient. Concatenating their operands
+// gives one deep matmul.
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -17,7 +18,7 @@ using ir::Graph;
 using ir::Node;
 using ir::ValueId;
 
-/// A product this deep runs well alone. Merging further would only keep more operands waiting.
+/// A product this deep is efficient alone. Merging further would only keep more operands live.
 constexpr std::int64_t deep_enough = 128;
 constexpr std::int64_t deepest = 512;
 
@@ -69,7 +70,7 @@ class Merger {
            graph_.type(node.inputs[1]) == type;
   }
 
-  /// The rows that a product of matrices or a sum of a matrix's rows adds up; 0 for other ops.
+  /// The number of rows that a matmul or a sum over a matrix's rows reduces, or 0 for other ops.
   std::int64_t depth_of(const Node& node) const {
     const bool sums_rows = node.is(op::sum) && node.get<attr::Axes>().axes == Ints{0};
     const auto is_matrix = [&](ValueId id) {
@@ -93,7 +94,7 @@ class Merger {
     }
   }
 
-  /// The rows of the terms alternate, so that those of one item of the batch stay together.
+  /// The terms' rows are interleaved, so that the rows of one batch item stay together.
   Value merged(const Node& last, const std::vector<ValueId>& earlier) const {
     const auto stacked = [&](std::size_t operand, bool is_transposed) {
       Values pieces;
@@ -111,7 +112,7 @@ class Merger {
 
   Graph& graph_;
   std::vector<std::uint32_t> uses_;
-  /// By the last term of each, the others.
+  /// Maps the last term of each group to the group's other terms.
   std::unordered_map<ValueId, std::vector<ValueId>> groups_;
   std::vector<bool> is_absorbed_;
 };

@@ -19,7 +19,7 @@ using ir::Graph;
 using ir::Node;
 using ir::ValueId;
 
-/// Casts beneath a transposition, where the elements are still contiguous.
+/// Casts a value. The cast goes before a transposition, where the elements are still contiguous.
 ValueId converted(Graph& graph, ValueId id, DType dtype) {
   const Node* producer = made_by(graph, id, op::permute);
   if (producer == nullptr) {
@@ -38,7 +38,7 @@ Values reissue(Graph& graph, const Node& node, std::vector<ValueId> operands) {
   return outputs;
 }
 
-/// By value: whether it is part of the arithmetic that carries state forward. In 16 bits a running
+/// For each value, whether it is part of the arithmetic that updates state. In 16 bits a running
 /// mean would stop moving, and a counter would stop at 256.
 std::vector<bool> state_arithmetic(const Graph& graph) {
   std::vector<ValueId> results;

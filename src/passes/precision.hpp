@@ -1,4 +1,4 @@
-// Running an op in another floating-point dtype than it was written in.
+// Mixed precision: running an op in a different floating-point dtype than it was written in.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
-// Exporters spell out layers that their opset has no operator for. Differentiating those piece by
-// piece would take three times the steps, and save more.
+// Exporters expand layers that their opset has no operator for into primitives. Differentiating
+// those one by one would take three times the steps, and save more values.
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -68,7 +68,7 @@ class Recogniser {
   }
 
  private:
-  /// A constant with more dims than x would give the result another shape than the layer has.
+  /// A match is rejected if a constant with more dims than x changes the rank of the result.
   std::optional<Match> find(const Pattern& pattern, ValueId id) const {
     std::optional<Match> found =
         pattern.match(graph_, id, [](const Node& node) { return node.is(op::identity); });

@@ -1,4 +1,4 @@
-// These change the last bits of a sum, which is why they are no part of `simplify`.
+// These rewrites change the last bits of a sum, which is why they are not part of `simplify`.
 #include <algorithm>
 
 #include "base/dims.hpp"
@@ -14,13 +14,13 @@ using ir::Graph;
 using ir::Node;
 using ir::ValueId;
 
-/// The sum of a value, with its dims kept, taken before any factor that is the same for all terms.
-/// Undefined if it has none.
+/// The sum of a value, with its dims kept, with any factor common to all terms pulled out of the
+/// sum. The result is undefined if there is no such factor.
 Value factored_sum(Graph& graph, ValueId id, const Ints& axes, bool keeps_dims) {
   const auto sum_of = [&](ValueId terms) {
     if (Value factored = factored_sum(graph, terms, axes, keeps_dims); factored.defined())
       return factored;
-    // In the form of the sum that it replaces, it is likeliest to equal another.
+    // Keeping the form of the original sum makes a common subexpression likelier.
     const Value total = sum(graph.handle(terms), axes, keeps_dims);
     return keeps_dims ? total : unsqueeze(total, axes);
   };
@@ -52,7 +52,7 @@ bool shrink(Graph& graph) {
         (type.dtype != f32 && type.dtype != f64))
       return {};
     if (node.is(op::sum)) {
-      // A sum of the user's own might overflow without its factor.
+      // Only autodiff's sums are factored, since a user's sum might overflow without its factor.
       const Ints& axes = node.get<attr::Axes>().axes;
       if (node.origin->sweep == 0 || axes.empty()) return {};
       const Value total = factored_sum(graph, input, axes, node.get<attr::Reduction>().keep_dims);

@@ -1,5 +1,5 @@
-// Each rule gives the bits that the op would have given. That rules out x * 0 and x - x, which
-// differ for infinities, and any change in the order of a sum.
+// Each rule preserves the exact bits of the result. That rules out x * 0 and x - x, which differ
+// for infinities, and any change in the order of a sum.
 #include <algorithm>
 #include <cmath>
 
@@ -21,7 +21,7 @@ class Simplifier {
  public:
   explicit Simplifier(Graph& graph) : graph_(graph), uses_(ir::use_counts(graph)) {}
 
-  /// Undefined if no rule applies.
+  /// Returns a simpler value, or an undefined one if no rule applies.
   Value operator()(const Node& node) const {
     if (node.op->kind == ir::OpKind::view) return view(node);
     if (node.is(op::sum)) return sum_of_one(node);
@@ -85,7 +85,8 @@ class Simplifier {
   }
 
   Value addition(const Node& node) const {
-    // -0 + 0 is +0. That is given up only in gradients, where the zeros are autodiff's own.
+    // -0 + 0 is +0, so adding a float zero is dropped only in gradients, where autodiff made the
+    // zeros.
     const bool may_drop_zero = node.origin->sweep > 0 || !is_float(operand(node, 0).dtype());
     for (const std::size_t i : {1, 0}) {
       if (may_drop_zero && is_number(node, i, 0)) return operand(node, 1 - i);

@@ -1,6 +1,6 @@
-// Moves each transpose past the ops that work as well in either layout, until it meets its inverse.
-// That keeps a convolutional network's channels last from end to end. A sum in another layout is
-// taken in another order, which is why this is no part of `simplify`.
+// Layout propagation: moves each transpose past the ops that work as well in either layout, until
+// it meets its inverse. That keeps a convolutional network channels-last from end to end. A sum in
+// another layout is taken in another order, which is why this is not part of `simplify`.
 
 #include <algorithm>
 #include <numeric>
@@ -24,7 +24,7 @@ Ints inverse_of(const Ints& order) {
   return inverse;
 }
 
-/// False if only dims of 1 change places.
+/// Whether a permutation reorders elements, rather than only moving dims of size 1.
 bool moves_elements(const Shape& shape, Ints order) {
   std::erase_if(order, [&](std::int64_t axis) { return shape[axis] == 1; });
   return !std::ranges::is_sorted(order);
@@ -36,7 +36,7 @@ class Sinker {
  public:
   explicit Sinker(Graph& graph) : graph_(graph) {}
 
-  /// Undefined if the node stays.
+  /// Returns the node's replacement, or an undefined value if it stays.
   Value operator()(const Node& node) const {
     if (node.inputs.empty() || !is_static(graph_.type(node.outputs[0]).shape)) return {};
     if (node.is(op::permute))
@@ -51,8 +51,8 @@ class Sinker {
   }
 
  private:
-  /// Empty unless the value is a transpose of three dims or more. A matrix product takes the
-  /// transposes of matrices for nothing.
+  /// The permutation that made a value, or empty unless it transposes three dims or more. Matrices
+  /// are left alone, since a matmul reads their transposes for free.
   Ints order_of(ValueId id) const {
     const Node* node = made_by(graph_, id, op::permute);
     if (node == nullptr || !is_static(graph_.type(id).shape)) return {};
@@ -61,7 +61,7 @@ class Sinker {
                                                                                          : Ints();
   }
 
-  /// A transpose that is merged with the one beneath it, or is a reshape if it can be.
+  /// Permutes `x`, merging with any permutation that made it, and using a reshape where possible.
   Value permuted(Value x, Ints order) const {
     if (const Node* inner = made_by(graph_, graph_.id(x), op::permute)) {
       for (std::int64_t& axis : order) axis = inner->get<attr::Permute>().order[axis];
@@ -73,7 +73,7 @@ class Sinker {
     return reshape(x, shape);
   }
 
-  /// The order that at least half of the operands which matter are transposed by, if any.
+  /// The permutation that made at least half of the operands, not counting broadcasts, if any.
   Ints common_order(const std::vector<ValueId>& operands) const {
     std::vector<Ints> orders;
     for (const ValueId id : operands) {
@@ -86,7 +86,7 @@ class Sinker {
     return {};
   }
 
-  /// The node on its operands as they were before the transpose.
+  /// Applies the node's op to its operands in their untransposed layout, and transposes the result.
   Value beneath(const Node& node, const Ints& order, const Attributes& attributes) const {
     std::vector<ValueId> operands;
     for (const Value& operand : graph_.handles(node.inputs)) {

@@ -15,7 +15,7 @@ using ir::Node;
 using ir::Source;
 using ir::ValueId;
 
-/// Finds the number of each symbol, and holds the inputs to their declared shapes.
+/// Binds each symbolic dim to a size, and checks the inputs against their declared shapes.
 class Binder {
  public:
   explicit Binder(const Graph& graph) : graph_(graph) {}
@@ -102,7 +102,7 @@ void infer_static_types(Graph& graph, const Node& node, const Bindings& bindings
   }
 }
 
-/// The seeds of a joint program, each of which gets its shape when its output has got one.
+/// The seeds of a joint program. Each gets its shape once its output's shape is known.
 class Seeds {
  public:
   explicit Seeds(Graph& graph) : graph_(graph) {
@@ -159,7 +159,7 @@ void specialise_nodes(Graph& graph, const Bindings& bindings) {
     return node.op->kind == ir::OpKind::placeholder ? decomposition(graph, node) : Values{};
   });
   graph.bounds.clear();
-  ir::remove_dead_nodes(graph);  // above all, what was read for its shape alone
+  ir::remove_dead_nodes(graph);  // chiefly values that were read only for their shape
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// From a general program to the one for the shapes of a call.
+// Specialises a program with symbolic shapes to the shapes of a call.
 #pragma once
 
 #include <functional>

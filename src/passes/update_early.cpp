@@ -1,7 +1,7 @@
-// An optimiser's ops come after all gradients. Each moves up to just after its own gradient and the
-// last reader of its weight, so the gradient is still in cache and its memory is free sooner. One
-// that needs all gradients, as clipping does, stays by that very rule. None passes an op that can
-// fail, so a call that throws has changed no state.
+// An optimiser's ops come after all gradients. This pass moves each up to just after its own
+// gradient and the last reader of its weight, so the gradient is still in cache and its memory is
+// freed sooner. An op that needs all gradients, as clipping does, therefore stays where it is. No
+// op moves past one that can fail, so a call that throws has changed no state.
 #include <algorithm>
 #include <numeric>
 #include <utility>
@@ -47,7 +47,7 @@ class Mover {
     for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) {
       const Node& node = graph.nodes[index];
       if (fallible[index]) barrier = index;
-      // A setting may also serve an update that has been fused into its gradient.
+      // A scalar hyperparameter may also feed an update that has been fused into its gradient.
       const bool is_setting = graph.type(node.outputs[0]).shape.empty() &&
                               std::ranges::none_of(node.inputs, [&](ValueId id) {
                                 return graph.producer(id) != nullptr;
@@ -93,8 +93,8 @@ class Mover {
   }
 
  private:
-  /// A large product that only the update reads waits a few steps for it, so that the two can share
-  /// bands and the gradient never exists whole.
+  /// A large matmul that only the update reads is delayed by a few steps to meet it, so that the
+  /// two can share bands and the gradient is never materialised whole.
   void bring_product(ValueId gradient, std::uint32_t place) {
     constexpr double large = 1 << 16;
     constexpr std::uint32_t longest_wait = 16;
@@ -114,7 +114,7 @@ class Mover {
     }
   }
 
-  /// After those of its ancestors that have been waiting.
+  /// Appends a node to the order, after any of its ancestors that have not been placed yet.
   void place(std::uint32_t index) {
     if (placed_[index]) return;
     placed_[index] = true;
@@ -134,7 +134,7 @@ class Mover {
   Graph& graph_;
   std::vector<std::uint32_t> uses_;
   std::vector<bool> moves_;
-  /// For a node that moves, the last that stays and must come before it.
+  /// For each node that moves, the last unmoved node that must come before it.
   std::vector<std::uint32_t> after_;
   std::vector<std::uint32_t> roots_;
   std::vector<bool> placed_;
