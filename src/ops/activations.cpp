@@ -32,7 +32,7 @@ Value clipped(const Value& x, double low, double high) {
 }  // namespace
 
 void ops::define_activations(OpList& ops) {
-  // With its own kernel it is quicker to repeat than to write to main memory and read back.
+  // With its own kernel, gelu is faster to recompute than to write to main memory and read back.
   constexpr double flops = 7;
   add_elementwise<Accepts::floats>(
       ops, op::gelu,
@@ -94,7 +94,7 @@ Value mish(const Operand& x) {
 }
 
 Value leaky_relu(const Operand& x, const Operand& slope) {
-  // A slope that is a Value has a gradient, which an infinity on the other side must not reach.
+  // A slope that is a Value has a gradient, which an infinite positive input must not reach.
   const bool is_learnt = std::holds_alternative<Value>(slope.content());
   return activation("leaky_relu", x, [&](const Value& v) {
     return where(v > 0, v, (is_learnt ? where(v > 0, 0, v) : v) * slope);
@@ -113,7 +113,7 @@ Value selu(const Operand& x) {
 }
 
 Value softplus(const Operand& x) {
-  // Each side of 0 is a whole formula, so that derivatives of every order are right at 0 too.
+  // Each side of 0 is a complete formula, so that derivatives of every order are right at 0 too.
   return activation("softplus", x, [](const Value& v) {
     return where(v > 0, v, 0) + log1p(exp(where(v > 0, -v, v)));
   });

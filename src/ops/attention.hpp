@@ -18,9 +18,9 @@ struct AttentionForm {
 
   double scale;
   double fill;
-  /// A row of probabilities that is NaN becomes zeros.
+  /// Whether a row of probabilities that is NaN becomes zeros.
   bool clears_nans;
-  /// These are places among the operands.
+  /// The indices of the masks among the operands.
   std::size_t first_mask;
   std::size_t end;
   std::optional<std::size_t> keep;

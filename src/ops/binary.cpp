@@ -28,7 +28,7 @@ decltype(OpDef::gradient) binary_rule(Partial for_a, Partial for_b) {
 
 Value seed(const Binary& op) { return op.g; }
 
-/// All of the seed where `winner` beats `loser`, and half where they tie.
+/// The gradient of maximum or minimum: the whole seed where `winner` beats `loser`, half on a tie.
 Value share(const Value& g, const Value& winner, const Value& loser) {
   return where(winner < loser, 0, where(winner == loser, g * 0.5, g));
 }
@@ -135,7 +135,8 @@ Value binary(const ir::BuiltinOp<>& op, const Operand& a, const Operand& b) {
   return site.emit(op, {site.value(a, dtype), site.value(b, dtype)});
 }
 
-/// Rebinds `target`. The line is taken from the right side, since the left is a plain Value.
+/// Rebinds `target`. The source location comes from the right operand, since the left is a plain
+/// Value.
 Value& assign(Value& target, const Operand& other, Value (*op)(const Operand&, const Operand&)) {
   return target = op({target, other.where()}, other);
 }

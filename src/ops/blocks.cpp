@@ -1,4 +1,4 @@
-// Ops whose blocks never run as such: they are inlined, or become one kernel.
+// Ops whose blocks are never interpreted: they are inlined, or become one kernel.
 
 #include "ir/blocks.hpp"
 
@@ -107,7 +107,7 @@ Types gradient_hook_type(const OpSignature& in) {
   return types;
 }
 
-/// The sweep appends the linked seeds to its own.
+/// The backward sweep has appended the linked hook's seeds to `call.seeds`.
 Values gradient_hook_rule(const GradientCall& call) {
   const Graph& body = ir::block_of(call.attributes, attr::backward_block);
   Values operands = call.seeds;

@@ -39,8 +39,7 @@ bool is_float64_program(const ir::Graph& graph) {
   return has_f64 && !graph.builder.has_narrow_cast;
 }
 
-/// Whether the op functions that are at work were called directly, and not by a pass or an
-/// importer.
+/// Whether the running op functions were called by the user, rather than by a pass or an importer.
 bool is_direct(const ir::Graph& graph) {
   return graph.builder.origin == graph.builder.direct_origin;
 }
@@ -50,14 +49,14 @@ bool is_strong_float(const Operand& operand) {
   return value != nullptr && is_float(value->dtype()) && !is_weak(*value);
 }
 
-/// What a number or an integer becomes in float64.
+/// The node that rebuilds a number or an integer value in float64, for widening a weak float.
 template <class Struct>
 ir::Node leaf_recipe(const ir::BuiltinOp<Struct>& op, std::vector<ir::ValueId> inputs,
                      const std::type_identity_t<Struct>& attributes) {
   return {&ir::record_of(op), std::move(inputs), {}, attr::store(attributes), nullptr};
 }
 
-/// A placeholder that has no need to wait.
+/// Whether a placeholder reshapes a constant to a static shape, and so can be folded now.
 bool is_constant_reshape(const ir::Graph& graph, const ir::Node& node) {
   return graph.constant(node.inputs[0]) != nullptr &&
          is_static(graph.type(node.outputs[0]).shape) &&
@@ -113,9 +112,9 @@ Value CallSite::value(const Operand& operand, DType dtype) const {
 Value CallSite::cast(const Operand& operand, DType dtype) const {
   if (is_outermost_ && is_float(dtype) && dtype != f64) graph_.builder.has_narrow_cast = true;
   const Value* given = std::get_if<Value>(&operand.content());
-  // A composite casts to the dtype that it has already, which decides nothing.
+  // A composite op's cast to the dtype that a value already has leaves a weak float weak.
   if (given != nullptr && given->dtype() == dtype && !is_outermost_) return *given;
-  // Nor does it decide anything by taking its counts to float32.
+  // A composite op's cast of its counts to float32 also gives a weak float.
   if (!is_outermost_ && is_direct(graph_) && dtype == f32 && !has_strong_float_)
     return converted(operand, dtype, true);
   Value result = converted(operand, dtype, false);
@@ -159,7 +158,7 @@ Value CallSite::real(const Operand& operand) const {
 
 DType CallSite::common_dtype(const Operand& a, const Operand& b) const {
   const auto dtype_beside = [&](const Operand& operand, const Operand& other) {
-    // A number or a weakly typed float64 gives way to another float, as float32 would.
+    // A number or a weakly typed float64 defers to another float's dtype, as float32 would.
     const bool is_number = std::holds_alternative<double>(operand.content());
     const Value* value = std::get_if<Value>(&operand.content());
     const bool gives_way = is_number || (value != nullptr && is_weak(*value));

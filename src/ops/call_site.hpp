@@ -23,7 +23,7 @@ struct FunctionName {
   std::string_view text;
 };
 
-/// While it lives, every op that is emitted records the caller's line.
+/// While a CallSite lives, every op that is emitted records the caller's line.
 class CallSite {
  public:
   /// The program is that of the first operand that is a Value, or else the current one.
@@ -39,19 +39,19 @@ class CallSite {
   Value value(const Operand& operand) const;
   /// An operand as a Value of the given dtype.
   Value value(const Operand& operand, DType dtype) const;
-  /// The same where the caller has asked for that dtype, so that the result is not weakly typed.
+  /// An operand as a Value of a dtype that the user asked for, so the result is not weakly typed.
   Value cast(const Operand& operand, DType dtype) const;
   /// An operand as a Value, with integers and booleans taken to `default_float()`.
   Value real(const Operand& operand) const;
   /// The dtype of a float that is made from numbers, integers and booleans alone: `f64` in a
   /// program whose floats are all declared as `f64`, and otherwise `f32`.
   DType default_float() const;
-  /// The dtype in which two operands meet. A number does not widen a Value of its own kind.
+  /// The promoted dtype of two operands. A number does not widen a Value of its own kind.
   DType common_dtype(const Operand& a, const Operand& b) const;
 
   /// An axis of a value of rank `rank`, counted from 0.
   std::int64_t axis(std::int64_t axis, std::size_t rank) const;
-  /// The same for many, sorted. None means all.
+  /// Resolves several axes and sorts them. An empty list means all axes.
   Ints axes(const Ints& axes, std::size_t rank) const;
 
   /// Emits an op, and returns its first output.
@@ -101,9 +101,9 @@ class CallSite {
 
   std::string_view op_;
   ir::Graph& graph_;
-  /// No other op function, no pass and no importer is at work around it.
+  /// Whether this call is not nested in another op function, a pass or an importer.
   bool is_outermost_;
-  /// One of the operands is a float that is not weakly typed, or is a weakly typed `f64`.
+  /// Whether some operand is a float that is not weakly typed, and whether some is a weak `f64`.
   bool has_strong_float_ = false;
   bool has_weak_f64_ = false;
   ir::OriginScope origin_;
@@ -119,7 +119,7 @@ Value emit(const ir::BuiltinOp<Struct>& op, const Values& operands,
   return CallSite(op, operands.at(0)).emit(op, operands, attributes);
 }
 
-/// As in `x f32[32,784]`.
+/// A value's name and type, as in `x f32[32,784]`.
 std::string describe(const Value& value);
 
 /// The number that a value holds, if it is a constant of one element.

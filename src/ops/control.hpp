@@ -31,7 +31,7 @@ std::vector<Type> block_input_types(const ir::Graph& graph, const ir::Node& node
 /// Whether a value is a stack of a `while`, which cannot leave its scope.
 bool is_stack(const ir::Graph& graph, ir::ValueId id);
 
-/// An op's `trim`.
+/// The `trim` function of the control-flow ops.
 bool trim_blocks(ir::Graph& graph, ir::Node& node, const std::vector<bool>& needed);
 /// Emits an op that runs blocks, without the operands that they do not need.
 Values emit_trimmed(ir::Graph& graph, const ir::OpRecord& op, const Values& operands,

@@ -13,7 +13,7 @@ using ir::BlockBuilder;
 using ops::CallSite;
 using ops::joined;
 
-/// Where a loop is being built.
+/// The call site of a loop that is being built.
 class LoopSite {
  public:
   LoopSite(ir::OpId op, const Values& operands, const std::source_location& where)

@@ -1,4 +1,4 @@
-// Dropping the outputs and operands of a branch or a loop that nothing needs.
+// Drops the outputs and operands of a branch or a loop that nothing needs.
 
 #include <algorithm>
 
@@ -33,7 +33,7 @@ std::vector<Use> input_uses(const Graph& block, const Flags& results) {
   }
   std::vector<Use> inputs;
   for (const ir::Source& source : block.sources) {
-    // Once shapes are known, a block is run as a program, which has no inputs without elements.
+    // Once shapes are known, a block runs as a program, which cannot have shape-only inputs.
     const Use use = uses[source.value];
     inputs.push_back(use == Use::shape && is_static(block.type(source.value).shape) ? Use::elements
                                                                                     : use);
@@ -48,7 +48,7 @@ void keep_only(std::vector<T>& items, const Flags& kept, std::size_t first = 0) 
   }
 }
 
-/// Cuts one block of a node down to these results and uses of its inputs, with the node's operands.
+/// Trims one block of a node to these results and input uses, and drops the matching operands.
 bool trim_block(Node& node, std::string_view name, const Flags& results,
                 const std::vector<Use>& uses) {
   const auto role_for = [](Use use) {
@@ -78,7 +78,8 @@ bool trim_block(Node& node, std::string_view name, const Flags& results,
   return true;
 }
 
-/// Adds to `results` the carries that the others need, iteration after iteration.
+/// Trims a loop, after adding to `results` the carries that they need over any number of
+/// iterations.
 bool trim_loop(const Graph& graph, Node& node, Flags& results) {
   const Loop loop(node.attributes);
   if (node.is(op::while_loop)) results[0] = true;
@@ -94,7 +95,7 @@ bool trim_loop(const Graph& graph, Node& node, Flags& results) {
   const std::span sequences = std::span(uses).subspan(loop.carries, loop.sequences);
   std::ranges::replace(sequences, Use::shape, Use::elements);
   if (!sequences.empty() && std::ranges::count(sequences, Use::elements) == 0) {
-    // Something has to give the number of iterations.
+    // No sequence is read, but something must still give the number of iterations.
     const Dim length = graph.type(node.inputs[loop.carries]).shape[0];
     if (node.is(op::scan) && !length.is_unknown()) {
       attr::set(node.attributes, attr::Length{Shape{length}});
@@ -127,7 +128,7 @@ bool trim_blocks(Graph& graph, Node& node, const Flags& needed) {
     if (!kept[i]) graph.values[node.outputs[i]].node = ir::none;
   }
   keep_only(node.outputs, kept);
-  // The blocks within may have been trimmed too, and so need less.
+  // Nested blocks may have been trimmed too, and so may now need less.
   Flags still_needed = needed;
   keep_only(still_needed, kept);
   trim_blocks(graph, node, still_needed);

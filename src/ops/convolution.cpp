@@ -12,7 +12,7 @@ namespace {
 
 enum class Gives : std::uint8_t { image, weights, result };
 
-/// The three parties in order, from an op's two operands and its output.
+/// Orders an op's two operands and its output as image, weights and result.
 template <class T>
 std::array<T, 3> in_order(Gives gives, const T& first, const T& second, const T& output) {
   if (gives == Gives::image) return {output, second, first};

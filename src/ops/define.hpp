@@ -17,7 +17,7 @@ using Types = std::vector<Type>;
 
 class OpList {
  public:
-  /// The constant gives the op its name and its attributes.
+  /// Adds an op. `op` supplies its name and its attributes.
   template <class Struct>
   void add(const ir::BuiltinOp<Struct>& op, OpDef def, ir::OpTraits traits = {}) {
     append(
@@ -76,7 +76,7 @@ Shape broadcast_operands(const OpSignature& in);
 
 /// The attribute `axis`, which must be one of the first operand's.
 std::size_t checked_axis(const OpSignature& in);
-/// The attribute `axes`, which must rise and lie below `rank`.
+/// The attribute `axes`, which must be strictly increasing and below `rank`.
 const Ints& checked_axes(const OpSignature& in, std::size_t rank);
 /// The attribute `shape`, which must have no unknown dim.
 const Shape& checked_shape(const OpSignature& in);
@@ -90,7 +90,7 @@ inline Values pass_seed(const GradientCall& call) { return {call.seeds[0]}; }
 
 /// A schema in which the operands from `first` on are read for their shape alone.
 decltype(OpDef::schema) shape_only_from(std::size_t first);
-/// A cost of so many operations for each element of the largest operand.
+/// A cost of `flops` operations for each element of the largest operand.
 decltype(OpDef::cost) per_element(double flops);
 
 }  // namespace gradcut::ops

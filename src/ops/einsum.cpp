@@ -8,8 +8,8 @@
 namespace gradcut {
 namespace {
 
-/// A character for each dim. The dims under an ellipsis get those below the letters, by their
-/// distance from its right end.
+/// A character for each dim. The dims under an ellipsis get character codes below the letters,
+/// numbered from its right end.
 using Labels = std::string;
 
 bool has(const Labels& labels, char label) { return labels.find(label) != Labels::npos; }
@@ -27,7 +27,7 @@ struct Term {
   std::int64_t axis(char label) const { return static_cast<std::int64_t>(labels.find(label)); }
   Dim dim(char label) const { return value.dim(axis(label)); }
 
-  /// With its dims in the order of `wanted`, and dims of 1 for labels that it lacks.
+  /// The value with its dims in the order of `wanted`, and dims of 1 for labels that it lacks.
   Value arranged(const Labels& wanted) const {
     Ints order;
     Ints added;
@@ -41,7 +41,7 @@ struct Term {
     return unsqueeze(std::ranges::is_sorted(order) ? value : permute(value, order), added);
   }
 
-  /// Sums over the other labels.
+  /// Sums over the labels that are not in `kept`.
   void keep(const Labels& kept) {
     Ints axes;
     for (const char label : labels) {
@@ -163,7 +163,7 @@ class Einsum {
   }
 
   Term product(Term a, Term b, const Labels& needed) const {
-    // A dim of 1 broadcasts, which a term does by not having the label.
+    // A dim of 1 broadcasts, so its label is dropped from that term.
     for (const char label : Labels(a.labels)) {
       if (!has(b.labels, label) || a.dim(label) == b.dim(label)) continue;
       if (Term& unit = a.dim(label) == 1 ? a : b; unit.dim(label) == 1) {

@@ -30,7 +30,8 @@ struct ScalarFunction {
   }
 };
 
-/// From a generic lambda without captures. One that takes a single number ignores the second.
+/// Makes a ScalarFunction from a generic lambda without captures. A unary lambda ignores the second
+/// number.
 template <Accepts accepts, class Lambda>
 ScalarFunction scalar_function(Lambda /*lambda*/) {
   constexpr auto call = []<class T>(T a, T b) -> T {
@@ -49,7 +50,7 @@ ScalarFunction scalar_function(Lambda /*lambda*/) {
   return function;
 }
 
-/// Integers as unsigned, so that overflow wraps around.
+/// Converts an integer to unsigned, so that overflow wraps around.
 template <class T>
 auto wrapping(T number) {
   if constexpr (std::is_integral_v<T>) {
@@ -63,11 +64,11 @@ struct Elementwise {
   std::string summary;
   std::size_t operands;
   double flops;
-  /// Leave it out for an op that stops gradients.
+  /// The gradient rule. Leave it out for an op that stops gradients.
   decltype(OpDef::gradient) gradient = {};
   bool gives_boolean = false;
   bool can_fail = false;
-  /// The exporter uses it where ONNX has no such operator.
+  /// The decomposition, which the exporter uses if ONNX has no such operator.
   decltype(ir::OpTraits::decompose) decompose = {};
   std::string_view c_function = {};
   std::string_view onnx_operator = {};

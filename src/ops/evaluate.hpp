@@ -1,4 +1,4 @@
-// Running one op on constants while a program is built or simplified.
+// Constant folding: runs one op on constants while a program is built or simplified.
 #pragma once
 
 #include <vector>

@@ -1,4 +1,4 @@
-// Partition that rounds toward minus infinity, as in Python.
+// Division that rounds toward minus infinity, as in Python.
 #pragma once
 
 #include <cmath>

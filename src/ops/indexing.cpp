@@ -73,7 +73,7 @@ void read_kernel(KernelCall& call) {
                        });
 }
 
-/// `index_add` has no such attribute, and adds.
+/// The op's `combine` attribute. `index_add` has none, and always adds.
 Combine combine_of(const Attributes& attributes) {
   return attr::has<attr::Scatter>(attributes) ? attr::get<attr::Scatter>(attributes).combine
                                               : Combine::add;
@@ -139,7 +139,7 @@ Values multiply_gradient(const GradientCall& call) {
   return {call.seeds[0] * part(0, table), {}, pick(call.seeds[0]) * part(1, updates)};
 }
 
-/// Those that tie for an element share its gradient equally.
+/// Candidates that tie for an element share its gradient equally.
 Values extreme_gradient(const GradientCall& call) {
   const Value& result = call.outputs[0];
   const auto pick = [&](const Value& x) {

@@ -7,7 +7,7 @@
 
 namespace gradcut::ops {
 
-/// False for the ignored label. Throws for any other that is not a class.
+/// Returns false for the ignored label, and throws for any other label that is not a class.
 inline bool label_counts(std::int64_t label, std::int64_t ignored, std::int64_t classes) {
   if (label == ignored) return false;
   if (label < 0 || label >= classes) {

@@ -9,7 +9,7 @@
 namespace gradcut {
 namespace {
 
-/// `count`, if it is defined, is what a mean divides by. Where it is zero, so is the loss.
+/// `count`, if it is defined, is what a mean divides by. If it is zero, so is the loss.
 Value reduced(const Value& losses, Reduction reduction, const Value& count = {}) {
   if (reduction == Reduction::none) return losses;
   Value total = sum(cast(losses, ops::accumulator_dtype(losses.dtype())));
@@ -30,7 +30,7 @@ std::pair<Value, Value> matched(const ops::CallSite& site, const Operand& predic
     site.refuse("{} and its target {} must have the same shape", ops::describe(first),
                 ops::describe(second));
   }
-  // Where a dim is symbolic, this has the call refuse a target that would broadcast.
+  // If a dim is symbolic, this makes each call refuse a target that would broadcast.
   return {cast(first, dtype), broadcast_like(reshape_like(second, first), second)};
 }
 
@@ -42,7 +42,7 @@ Value error_loss(std::string_view op, const Operand& prediction, const Operand& 
   return reduced(formula(first - second), reduction);
 }
 
-/// Zero where the weight is, even if the logarithm is minus infinity.
+/// weight * logarithm, which is zero where the weight is, even if the logarithm is minus infinity.
 Value weighted(const Value& weight, const Value& logarithm) {
   return weight * where((weight == 0) & (logarithm - logarithm != 0), 0, logarithm);
 }

@@ -71,7 +71,7 @@ Values matmul_gradient(const GradientCall& call) {
   const Value& g = call.seeds[0];
   Values gradients(2);
   if (call.wanted[1]) {
-    // For one matrix that serves every batch, the sum over batches is part of a single product.
+    // If one matrix serves the whole batch, the sum over the batch is folded into a single product.
     gradients[1] = b.rank() == 2 ? matmul(transpose(flatten(a, 0, -2)), flatten(g, 0, -2))
                                  : matmul(transpose(a), g);
   }

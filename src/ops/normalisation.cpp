@@ -1,4 +1,5 @@
-// Normalising layers. Those that work on rows share one op, and batch norm has one for its moments.
+// Normalisation layers. Those that work on rows share one op, and batch norm has an op for its
+// moments.
 #include "ops/normalisation.hpp"
 
 #include <numeric>
@@ -89,7 +90,7 @@ Values decompose_moments(const Values& operands, const Attributes& /*attributes*
   return {cast(centre, dtype), cast(sum(centred * centred, row_axes(x)) / row_count(x), dtype)};
 }
 
-/// The variance does not change with the mean, which spares a sum over all of x.
+/// The variance's derivative with respect to the mean is zero, which saves a sum over all of x.
 Values moments_gradient(const GradientCall& call) {
   const Value& x = call.inputs[0];
   return {(x - call.outputs[0]) * (2 * call.seeds[1] / row_count(x)) +
@@ -142,7 +143,8 @@ Value per_channel(const CallSite& site, const Value& vector, const Value& x, DTy
   return unsqueeze(checked_channels(site, vector, x, dtype), other_axes(site, x));
 }
 
-/// Moves a running statistic toward the batch's. A second use in one program builds on the first.
+/// Moves a running statistic toward the batch's. A second use in one program sees the first's
+/// update.
 void track(const CallSite& site, const Value& running, const Value& observed, const Value& count,
            double momentum) {
   const ir::Graph& graph = site.graph();

@@ -1,4 +1,4 @@
-// The arithmetic of a batch norm, which PyTorch's and ONNX's share.
+// The arithmetic that PyTorch's batch norm and ONNX's have in common.
 #pragma once
 
 #include "gradcut/value.hpp"
@@ -7,7 +7,7 @@ namespace gradcut::ops {
 
 struct BatchNormalised {
   Value result;
-  /// The batch's own, for each channel. The variance is the biased one.
+  /// The batch's statistics for each channel. The variance is the biased one.
   Value mean;
   Value variance;
 };

@@ -1,4 +1,5 @@
-// One update of one parameter. The settings are operands, so changing them rebuilds no plan.
+// Optimiser ops, each of which updates one parameter. The hyperparameters are operands, so changing
+// them rebuilds no plan.
 #include "ops/call_site.hpp"
 #include "ops/define.hpp"
 

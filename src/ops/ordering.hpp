@@ -9,7 +9,7 @@
 
 namespace gradcut::ops {
 
-/// Fills `order` with its own positions, of which the first `k` are those of the top elements.
+/// Fills `order` with indices, of which the first `k` are those of the top elements, in order.
 template <class Read>
 void order_top(std::span<std::int64_t> order, std::int64_t k, bool largest, const Read& read) {
   const auto comes_first = [&](std::int64_t i, std::int64_t j) {

@@ -93,7 +93,7 @@ struct Pool {
     for (std::size_t d = 0; d < window.size(); ++d) {
       if (window[d] < 1 || window[d] > 1 << 30)
         site.refuse("a window cannot have {} elements", window[d]);
-      // Enough for one more window, unless that would start beyond the last element.
+      // Pad enough for one more window, unless that window would start beyond the last element.
       const std::int64_t room = (window[d] - 1) * dilation[d] - padding[window.size() + d];
       if (options.ceil_mode) overhang[window.size() + d] = std::min(stride[d] - 1, room);
     }

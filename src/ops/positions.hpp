@@ -6,7 +6,8 @@
 
 namespace gradcut::ops {
 
-/// The index at an offset among `indices`, counted from the start of an axis of `table`.
+/// Reads the index at `offset` in `indices`, checks it against an axis of `table`, and resolves it
+/// if it is negative.
 inline std::int64_t position_at(const View& indices, std::int64_t offset, const View& table,
                                 std::size_t axis) {
   const std::int64_t size = table.sizes[axis];

@@ -66,7 +66,7 @@ std::pair<std::size_t, std::size_t> data_operands(const ir::Node& node) {
   return {1, node.is(op::where) ? 3 : 1};
 }
 
-/// The values of narrow dtypes that `quantised` is made from by such ops, itself among them.
+/// `quantised` and the narrow-dtype values that it is made from through `data_operands`.
 std::set<ir::ValueId> quantised_ancestors(const ir::Graph& graph, ir::ValueId quantised) {
   std::set<ir::ValueId> found;
   for (std::vector open{quantised}; !open.empty();) {
@@ -83,7 +83,7 @@ std::set<ir::ValueId> quantised_ancestors(const ir::Graph& graph, ir::ValueId qu
   return found;
 }
 
-/// The floats that an op rounds to its quantised result; undefined if it is no such op.
+/// The floats that an op rounds to its quantised result, or undefined if it is not a rounding op.
 Value before_rounding(ir::Graph& graph, const ir::Node& node) {
   if (node.is(op::straight_through)) {
     const ir::Node* rounding = made_by(graph, node.inputs[1], op::cast);
@@ -138,7 +138,8 @@ Value levels(const Value& quantised, const Value& stand_in, DType dtype) {
   return stand_in.dtype() == dtype ? stand_in : straight_through(exact, cast(stand_in, dtype));
 }
 
-/// A C++ number takes the dtype of what it meets.
+/// The operand's dtype if it is a float Value. Anything else, such as a C++ number, gets
+/// `otherwise`.
 DType real_dtype(const Operand& operand, DType otherwise) {
   const Value* value = std::get_if<Value>(&operand.content());
   return value != nullptr && is_float(value->dtype()) ? value->dtype() : otherwise;
@@ -183,7 +184,7 @@ void define_quantisation(OpList& ops) {
 Value cast(const Operand& x, DType dtype, const CastOptions& options) {
   const ops::CallSite site("cast", x);
   Value value = site.value(x);
-  // In float64, so that the quotient is as good as rounded once.
+  // Divide in float64, so that the quotient is in effect rounded only once.
   if (options.scale != 1) value = cast(value, f64) / options.scale;
   if (options.rounding == Rounding::nearest_even && (options.saturate || !is_byte_float(dtype)))
     return cast(value, dtype);

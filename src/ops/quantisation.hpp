@@ -10,8 +10,8 @@ namespace gradcut::ops {
 /// products, and ops that select elements.
 Value quantised_as_float(const Value& quantised, DType dtype);
 
-/// The `integers` themselves, marked so that `quantised_as_float` sends their gradient to the
-/// floats `surrogate`. Those are computed only as far as backward reads them.
+/// Returns `integers`, marked so that `quantised_as_float` sends their gradient to the floats
+/// `surrogate`. The surrogate is computed only as far as backward reads it.
 Value with_surrogate(const Value& integers, const Value& surrogate);
 
 }  // namespace gradcut::ops

@@ -82,7 +82,7 @@ Value uniform_like(const Operand& x) {
 
 Value normal_like(const Operand& x) {
   const ops::CallSite site("normal_like", x);
-  const Value radius = sqrt(-2 * log1p(-uniform_like(x)));  // Box and Muller's transform
+  const Value radius = sqrt(-2 * log1p(-uniform_like(x)));  // the Box-Muller transform
   return radius * cos(2 * std::numbers::pi * uniform_like(x));
 }
 

@@ -1,4 +1,4 @@
-// The counters of the random ops, which every back end must use alike.
+// The Philox counters of the random ops, which every back end must use in the same way.
 #pragma once
 
 #include "gradcut/attributes.hpp"

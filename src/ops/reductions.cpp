@@ -14,7 +14,7 @@ void reduce_elements(const KernelCall& call, std::optional<int> identity,
                      Wide (*combine)(Wide, Wide)) {
   const View& x = call.inputs[0];
   const auto& axes = attr::get<attr::Axes>(call.attributes).axes;
-  std::array<Sizes, 2> sizes;  // of the kept dims, then of the reduced ones
+  std::array<Sizes, 2> sizes;  // the kept dims, then the reduced ones
   std::array<Sizes, 2> strides;
   for (std::size_t axis = 0; axis < x.sizes.size(); ++axis) {
     const auto group = std::ranges::count(axes, static_cast<std::int64_t>(axis));
@@ -135,7 +135,7 @@ Value reduce(const ir::BuiltinOp<attr::Reduction>& op, const Operand& x, const I
   const CallSite site(op, x);
   Value value = site.value(x);
   const ir::OpId id = op;
-  // As in NumPy and PyTorch, counts and products of narrow integers would overflow too easily.
+  // Widen as NumPy and PyTorch do, since sums and products of narrow integers overflow too easily.
   if ((id == op::sum || id == op::prod) && !is_float(value.dtype()) && value.dtype() != u64) {
     value = cast(value, i64);
   }

@@ -1,4 +1,4 @@
-// Images at another size, as gathers and sums along one spatial dim after another.
+// Image resizing, as gathers and sums along one spatial dim after another.
 
 #include <numeric>
 #include "gradcut/functional.hpp"
@@ -15,7 +15,7 @@ Value resampled(const Value& x, std::int64_t axis, const Value& places,
   const Value to = size(places);
   if (options.mode == Interpolation::nearest) return gather(x, floor_div(places * from, to), axis);
 
-  // Each place lies at a fraction that is kept in integers, so that none is off by a rounding.
+  // Each source coordinate is an exact fraction of integers, so that rounding cannot shift it.
   const Value numerator =
       options.align_corners ? places * (from - 1) : maximum((2 * places + 1) * from - to, 0);
   const Value denominator = options.align_corners ? maximum(to - 1, 1) : 2 * to;

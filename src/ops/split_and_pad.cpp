@@ -1,4 +1,4 @@
-// Cutting, padding and masking, as functions that emit primitives.
+// Splitting, padding and masking, as functions that emit primitives.
 
 #include "ops/call_site.hpp"
 #include "ops/define.hpp"
@@ -6,7 +6,7 @@
 namespace gradcut {
 namespace {
 
-/// The position within a dim of `length` that each position, inside or out, takes its element from.
+/// Maps each position, inside or outside a dim of `length`, to the position that it copies.
 Value folded_back(const Value& positions, const Value& length, PadMode mode) {
   if (mode == PadMode::edge) return clamp(positions, 0, length - 1);
   if (mode == PadMode::wrap) return positions % length;
@@ -38,7 +38,7 @@ Values split(const Operand& x, const Shape& lengths, std::int64_t axis) {
     site.refuse("the lengths {} do not add up to axis {} of {}", to_string(lengths), along,
                 ops::describe(value));
   }
-  // Where a dim is symbolic, this has the call check the total, and gives each part its length.
+  // If a dim is symbolic, this makes each call check the total, and gives each part its length.
   const auto with_length = [&](const Value& part, const Dim& length) {
     return surely_equal(part.dim(along), length) ? part : unflatten(part, along, {length});
   };

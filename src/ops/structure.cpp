@@ -182,7 +182,8 @@ Value arange_like(const Operand& x, std::int64_t axis) {
   const Value value = site.value(x);
   const std::int64_t along = site.axis(axis, value.rank());
   if (!value.dim(along).is_unknown()) return site.arange(value.dim(along));
-  // A sum has the shape that is needed here; being read for that alone, it is never computed.
+  // A sum has the shape that is needed here. It is read only for that shape, so it is never
+  // computed.
   Ints others = site.axes({}, value.rank());
   others.erase(others.begin() + along);
   return iota_like(others.empty() ? value : sum(value, others));

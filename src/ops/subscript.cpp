@@ -1,6 +1,6 @@
-// Square brackets on a Value. As in PyTorch, positions and slices are taken first, as views. Then
-// the tensors broadcast together and pick elements. Their dims stand where the tensors stood if
-// those were neighbours, and otherwise in front.
+// Square brackets on a Value. As in PyTorch, integer indices and slices are applied first, as
+// views. Then the index tensors broadcast together and pick elements. Their dims replace the
+// indexed dims if those are adjacent, and otherwise go in front.
 
 #include "ops/call_site.hpp"
 #include "ops/define.hpp"
@@ -27,7 +27,7 @@ Value at_position(const ops::CallSite& site, const Value& x, std::int64_t axis,
                 ops::describe(x));
   }
   if (!length.is_static() || !position.is_static())
-    return gather(x, position, axis);  // the call checks it
+    return gather(x, position, axis);  // the call checks the range
   return squeeze(slice(x, axis, position, position == -1 ? Dim(to_end) : position + 1), {axis});
 }
 
@@ -41,7 +41,7 @@ Value picked(const ops::CallSite& site, Value x, const std::vector<Pick>& picks)
   if (picks.size() == 1) return gather(x, picks[0].indices, picks[0].axis);
   Value flat;
   for (const auto& [axis, indices] : picks) {
-    // Looking an index up checks its range, and takes a negative one from the end.
+    // Gathering from an arange checks the index's range, and resolves a negative index.
     const Value position = gather(arange_like(x, axis), indices);
     flat = flat.defined() ? flat * size(x, {axis}) + position : position;
   }

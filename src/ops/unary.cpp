@@ -47,17 +47,17 @@ void define_signs_and_rounding(OpList& ops) {
       [](double x) { return std::isinf(x) ? x : std::copysign(x - std::remainder(x, 1.0), x); });
 }
 
-/// A function from floats to floats. Its record is all that the back ends, the exporter and the
-/// Python package need to know of it.
+/// A function from floats to floats. This record is all that the back ends, the exporter and the
+/// Python package need to know about it.
 struct MathFunction {
   std::string summary;
   Value (*gradient)(In g, In x, In y);
-  /// Its name in C's math library, from which the GPU's kernel is generated.
+  /// The function's name in C's math library, from which the GPU's kernel is generated.
   std::string_view c_function = {};
   /// A function that has no ONNX operator needs a decomposition, to be exported.
   std::string_view onnx_operator = {};
   Value (*decompose)(In x) = nullptr;
-  /// The default is about what a polynomial approximation takes.
+  /// The default cost is about that of a polynomial approximation.
   double flops = 12;
 };
 

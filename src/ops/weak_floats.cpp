@@ -23,7 +23,7 @@ std::set<ValueId> to_widen(const Graph& graph, ValueId root) {
     pending.pop_back();
     if (!is_weak_f32(graph, id)) continue;
     const ir::WeakFloat& weak = graph.builder.weak_floats.at(id);
-    // A float64 form that was made inside a block has ended with it.
+    // A float64 form that was made inside a block no longer exists once the block has ended.
     if (weak.widened != ir::none && graph.is_defined(weak.widened)) continue;
     if (found.insert(id).second)
       pending.insert(pending.end(), weak.recipe.inputs.begin(), weak.recipe.inputs.end());
@@ -91,7 +91,7 @@ Value widened(const CallSite& site, const Value& value) {
   }
   Value wide = graph.handle(graph.builder.weak_floats.at(root).widened);
   if (graph.constant(root) != nullptr) return wide;
-  // The float32 form is not computed, but a gradient that is asked for it still has a path to it.
+  // The float32 form is never computed, but this keeps a gradient path to it.
   return site.emit(op::straight_through, {wide, site.emit(op::cast, {value}, {.to = f64})});
 }
 

@@ -11,21 +11,24 @@
 
 namespace gradcut::ops {
 
-/// The attributes `stride` and `dilation`, with an entry for each spatial dim, and `padding`, with
-/// those before each dim and then those after. Padding after a dim may be negative.
+/// The attributes `stride` and `dilation`, with an entry for each spatial dim, and `padding`, which
+/// lists the padding before each dim and then the padding after. Padding after a dim may be
+/// negative.
 struct Window : attr::Window {
   explicit Window(const Attributes& attributes)
       : attr::Window(attr::get<attr::Window>(attributes)) {}
 
   /// Throws unless the attributes suit a value of this rank.
   void check(std::size_t rank) const;
-  /// The number of places that a window of `size` takes along a spatial dim of `length`.
+  /// The number of window positions (places) for a window of `size` along a spatial dim of
+  /// `length`.
   Dim places(std::size_t dim, const Dim& length, const Dim& size) const;
-  /// The least length with so many places.
+  /// The smallest input length that gives this number of places.
   Dim length_for(std::size_t dim, const Dim& places, const Dim& size) const;
 };
 
-/// Where each tap of each place of a window falls, for kernels. Missing spatial dims are dims of 1.
+/// A sliding window's geometry, for kernels. A place is a position of the window, and a tap is an
+/// element of it. Missing spatial dims have size 1.
 struct Geometry {
   using Triple = std::array<std::int64_t, 3>;
 
@@ -68,10 +71,10 @@ struct Geometry {
   Triple before{0, 0, 0};
 };
 
-/// A list with one entry for each spatial dim of `x`, from one that may have a single entry.
+/// Expands `given`, which may have a single entry, to one entry for each spatial dim of `x`.
 Ints per_spatial_dim(const CallSite& site, const Value& x, const Ints& given,
                      std::string_view what);
-/// The same with two entries for each.
+/// Expands a padding list to two entries for each spatial dim of `x`: before and after.
 Ints padding_for(const CallSite& site, const Value& x, const Ints& given);
 
 Value channels_last(const Value& x);
