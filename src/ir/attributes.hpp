@@ -13,9 +13,9 @@ namespace gradcut::ir {
 inline constexpr std::array<std::string_view, std::variant_size_v<Attribute>> attribute_kinds{
     "bool", "int", "float", "string", "ints", "shape", "dtype", "tensor", "block"};
 
-/// Equal bit for bit. Blocks are equal only if they are the same object.
+/// Whether two sets of attributes are bitwise equal. Blocks are equal only if they are one object.
 bool identical(const Attributes& a, const Attributes& b);
-/// Agrees with `identical`.
+/// A hash that agrees with `identical`.
 std::size_t hash_of(const Attributes& attributes);
 
 constexpr std::size_t mix_hash(std::size_t hash, std::size_t value) {

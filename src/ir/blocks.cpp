@@ -136,7 +136,7 @@ void BlockBuilder::refuse_effects() const {
 
 BlockBuilder::Finished BlockBuilder::finish(const Values& parameters, const Values& results) {
   refuse_effects();
-  // A block's outputs are values of its own, and all different.
+  // A block's outputs must be defined inside it, and all be distinct.
   std::vector<ValueId> returned = graph_.ids(results);
   for (ValueId& id : returned) {
     graph_.require_defined(id);

@@ -16,10 +16,11 @@ const Graph& checked_block(const OpSignature& in, std::string_view name);
 
 /// Emits the ops of a block on the given operands, and returns the values of its outputs.
 Values inline_block(const Graph& block, Graph& into, const Values& operands);
-/// The same, but the ops keep their origins, and it returns the new id of each value of the block.
+/// Emits the ops of a block with their original origins, and returns the new id of each block
+/// value.
 std::vector<ValueId> replay_block(const Graph& block, Graph& into, const Values& operands);
 
-/// Whether a node, or any in the blocks that it runs, is a chosen one.
+/// Whether `chosen` accepts a node, or any node in the blocks that it runs.
 bool contains_node(const Node& node, const std::function<bool(const Node&)>& chosen);
 /// Replaces each block that a node runs with an edited copy. `edit` also gets the attribute's name.
 void edit_blocks(Node& node, const std::function<void(const std::string&, Program&)>& edit);
@@ -31,19 +32,19 @@ class BlockBuilder {
   explicit BlockBuilder(Graph& graph);
   BlockBuilder(const BlockBuilder&) = delete;
   BlockBuilder& operator=(const BlockBuilder&) = delete;
-  /// Unless it has finished, it takes its ops back.
+  /// Unless `finish` was called, this removes the ops that were emitted.
   ~BlockBuilder();
 
   /// A value that the block will take as an input.
   Value parameter(const Type& type);
   Values parameters_like(const Values& values);
-  /// The block's ops read `to` wherever they read `from`.
+  /// Makes the block's ops read `to` wherever they read `from`.
   void replace(ValueId from, ValueId to);
   /// If the block draws random numbers, a parameter that stands for their key.
   Value key_parameter();
 
   struct Finished {
-    /// It takes the parameters, and then the captured values.
+    /// The block takes the parameters, and then the captured values.
     Block block;
     Values captured;
   };

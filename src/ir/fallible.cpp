@@ -10,7 +10,7 @@
 namespace gradcut::ir {
 namespace {
 
-/// Indices, the length that they must lie below, and the label that is excused, if they are labels.
+/// A range check: the indices, their exclusive limit, and for labels the ignored label.
 using Check = std::tuple<ValueId, std::int64_t, std::optional<std::int64_t>>;
 
 std::optional<Check> check_of(const Graph& graph, const Node& node) {
@@ -26,7 +26,8 @@ std::optional<Check> check_of(const Graph& graph, const Node& node) {
       takes_labels ? std::optional(node.get<attr::CrossEntropy>().ignore_label) : std::nullopt);
 }
 
-/// Whether the indices are the winners of a pool over no more than so many positions.
+/// Whether the indices come from a max-pool whose image has no more positions than the check's
+/// limit.
 bool are_winners(const Graph& graph, const Check& check) {
   const Node* pool = graph.producer(std::get<ValueId>(check));
   if (pool == nullptr || !pool->is(op::max_pool) || pool->outputs[1] != std::get<ValueId>(check))

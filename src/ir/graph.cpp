@@ -168,7 +168,7 @@ std::string Graph::free_name(const std::string& wanted) {
 
 void Graph::claim(const std::string& name, ValueId id) {
   if (name.empty()) fail("the name of a value cannot be empty");
-  // A name that was made up, or whose value is gone, makes way.
+  // The name's holder is renamed if its name was generated or it has been removed.
   if (const ValueId holder = holder_of(name); holder != none) {
     if (values[holder].named && is_defined(holder)) {
       fail("the program already has a value named {}", printable(name));

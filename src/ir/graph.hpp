@@ -1,4 +1,4 @@
-// The inside of a Program.
+// The IR: the graph inside a Program.
 #pragma once
 
 #include <cstdint>
@@ -21,17 +21,17 @@ namespace gradcut::ir {
 using ValueId = std::uint32_t;
 inline constexpr std::uint32_t none = std::numeric_limits<std::uint32_t>::max();
 
-/// Where an op came from. The ops that a rule or a pass makes of it share its origin.
+/// Where an op came from. The ops that a rule or a pass derives from an op share its origin.
 struct Origin {
   std::string module;
   std::string location;
   /// For a backward op, the forward op: its name and its first output's, as in `log y`.
   std::string gradient_of;
-  /// Which run of autodiff made it, counted from 1.
+  /// The autodiff sweep that made the op, counted from 1. It is 0 for a forward op.
   std::uint32_t sweep = 0;
-  /// The recompute region that it is in, counted from 1.
+  /// The recompute region that the op is in, counted from 1, or 0 for none.
   std::uint32_t region = 0;
-  /// It repeats an earlier op on purpose.
+  /// Whether the op rematerialises an earlier one.
   bool recomputed = false;
   /// The innermost ModuleScope that was open, as an index into `BuilderState::scopes`.
   std::uint32_t scope = none;
@@ -44,12 +44,12 @@ struct Node {
   Attributes attributes;
   std::shared_ptr<const Origin> origin;
 
-  /// Whether its op is any of these.
+  /// Whether the node's op is any of these.
   template <class... Ops>
   bool is(const Ops&... ops) const {
     return ((op->id == ops) || ...);
   }
-  /// Its attributes, as one of the structs of `ir/op_attributes.hpp`.
+  /// The node's attributes, as one of the structs of `ir/op_attributes.hpp`.
   template <class Struct>
   Struct get() const {
     return attr::get<Struct>(attributes);
@@ -63,10 +63,11 @@ struct Node {
 struct ValueInfo {
   std::string name;
   Type type;
-  /// Its index among the nodes or among the sources. With neither, a pass has removed the value.
+  /// The index of the node or the source that defines the value. With neither, a pass has removed
+  /// it.
   std::uint32_t node = none;
   std::uint32_t source = none;
-  /// The name was chosen, not made up.
+  /// Whether the name was chosen explicitly, rather than generated.
   bool named = false;
   Keep keep = Keep::automatic;
 };
@@ -78,7 +79,8 @@ struct Source {
   ValueId value = none;
   Role role = Role::input;
   bool frozen = false;
-  /// State's tensor. For an input, the only one that a call may pass, since shapes depend on it.
+  /// For state, its tensor. For an input that shapes depend on, the only value that a call may
+  /// pass.
   Tensor tensor = {};
   /// For a seed, the name of its output.
   std::string of = {};
@@ -123,7 +125,7 @@ struct ScopeRecord {
 
 /// How to compute a weakly typed float in float64. `ops/weak_floats.hpp` explains these values.
 struct WeakFloat {
-  /// The node that made it. It is kept here because folding takes it out of the graph.
+  /// The node that made the value. It is kept here because folding removes it from the graph.
   Node recipe;
   /// The same value in float64, once that has been asked for.
   ValueId widened = none;
@@ -136,7 +138,7 @@ struct BuilderState {
   std::vector<ScopeRecord> scopes;
   /// The index of the innermost scope that is open.
   std::uint32_t scope = none;
-  /// Unless it is empty, the location of new ops.
+  /// The source location of new ops, unless it is empty.
   std::string caller;
   std::any module_notes;
   std::uint32_t region = 0;
@@ -146,7 +148,7 @@ struct BuilderState {
   /// The origin of the last op function that was called directly, and not by a pass or an importer.
   std::shared_ptr<const Origin> direct_origin;
   std::unordered_map<ValueId, WeakFloat> weak_floats;
-  /// The caller has asked for a float narrower than float64, so this is no float64 program.
+  /// Whether the user has cast to a float narrower than float64, so this is not a float64 program.
   bool has_narrow_cast = false;
 };
 
@@ -154,7 +156,7 @@ struct BuilderState {
 struct Counters {
   std::uint32_t sweeps = 0;
   std::uint32_t regions = 0;
-  /// They also number the links between gradient hooks.
+  /// This counter also numbers the links between gradient hooks.
   std::int64_t random_streams = 0;
 };
 
@@ -162,7 +164,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
  public:
   Part part = Part::plain;
   std::vector<ValueInfo> values;
-  /// In an order in which they can run.
+  /// The nodes, in topological order.
   std::vector<Node> nodes;
   std::vector<Source> sources;
   std::vector<Result> results;
@@ -198,11 +200,11 @@ class Graph : public std::enable_shared_from_this<Graph> {
   const Tensor* constant(ValueId id) const;
   OpSignature signature(const Node& node) const { return {*this, node.inputs, node.attributes}; }
 
-  /// `none` if no value has the name.
+  /// The value with this name, or `none` if there is none.
   ValueId find(const std::string& name) const;
-  /// Throws, with a suggestion, if no value has the name.
+  /// The value with this name. Throws, with a suggestion, if there is none.
   ValueId require(const std::string& name) const;
-  /// `wanted` if it is free, and otherwise that with a number appended.
+  /// Returns `wanted` if no value has that name, and otherwise `wanted` with a number appended.
   std::string free_name(const std::string& wanted);
   void rename(ValueId id, const std::string& name);
   void swap_names(ValueId a, ValueId b);
@@ -226,9 +228,9 @@ class Graph : public std::enable_shared_from_this<Graph> {
   }
   /// The types of a node's outputs by its rule. An error says which op and where.
   std::vector<Type> infer(const Node& node) const;
-  /// Takes back the nodes from `first` on. Their values are no longer defined.
+  /// Removes the nodes from `first` on. Their values are no longer defined.
   void truncate(std::size_t first);
-  /// A value equal to `id` that has the name: `id` itself if its own name was made up.
+  /// Returns a value equal to `id` with this name: `id` itself, renamed, if its name was generated.
   ValueId expose(ValueId id, const std::string& name);
 
  private:
@@ -241,7 +243,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::unordered_map<std::string, std::uint32_t> suffixes_;
 };
 
-/// While it lives, the graph's new ops get one origin.
+/// While an OriginScope lives, the graph's new ops all get one origin.
 class OriginScope {
  public:
   OriginScope(Graph& graph, std::shared_ptr<const Origin> origin);
@@ -259,10 +261,10 @@ class OriginScope {
 /// Throws for a negative dim, or too many dims or elements.
 void check_type(const Type& type);
 
-/// As in `matmul at model.cpp:41 (encoder.fc1)`, which is how an error about an op starts.
+/// The prefix of an error about an op, as in `matmul at model.cpp:41 (encoder.fc1)`.
 std::string describe(const Node& node);
 std::string describe(std::string_view op, const Origin& origin);
-/// As in `model.cpp:41`. The folder is left out, so that saved programs hold no paths.
+/// A location as in `model.cpp:41`. The folder is left out, so that saved programs hold no paths.
 std::string location_text(const std::source_location& where);
 Op to_op(const Graph& graph, const Node& node);
 

@@ -1,4 +1,4 @@
-// What a program takes, returns and updates, for checking that a pass or a hook has kept it.
+// What a program takes, returns and updates, for checking that a pass or a hook has preserved it.
 #pragma once
 
 #include <string>

@@ -6,7 +6,7 @@
 namespace gradcut::ir {
 
 struct Pattern::Term {
-  /// If it is an op, `parts` are its operands. Otherwise they are alternatives, if there are any.
+  /// If `op` is set, `parts` are its operands. Otherwise they are alternatives, if there are any.
   OpId op = {};
   std::vector<Pattern> parts = {};
   Test test = {};
@@ -21,7 +21,7 @@ class Pattern::Search {
     const Pattern& pattern;
     ValueId id;
     const Goal* next;
-    /// The pattern's parts have matched, and only its test remains.
+    /// Whether the pattern's parts have matched, so that only its test remains.
     bool is_test = false;
   };
 

@@ -64,10 +64,10 @@ class Pattern {
   /// This pattern, where the test also holds. The test can read what has been matched so far.
   Pattern where(Test test) const;
 
-  /// The nodes that `skips` accepts are looked through, wherever they stand.
+  /// Matches this pattern at a value, looking through any node that `skips` accepts.
   std::optional<Match> match(const Graph& graph, ValueId id, const Skips& skips = {}) const;
 
-  /// Either of the two. The first is tried first.
+  /// Matches either pattern, trying `a` first.
   friend Pattern operator|(const Pattern& a, const Pattern& b);
   friend Pattern operator+(const Pattern& a, const Pattern& b) { return {op::add, {a, b}}; }
   friend Pattern operator-(const Pattern& a, const Pattern& b) { return {op::sub, {a, b}}; }
@@ -87,7 +87,7 @@ class Pattern {
 /// The value that each part of a pattern has matched.
 class Match {
  public:
-  /// `none` for a part that is in an alternative which was not taken.
+  /// The value that a part matched, or `none` if it is in an alternative that was not taken.
   ValueId operator[](const Pattern& part) const;
   /// The node that makes the part's value. Emitting invalidates the reference.
   const Node& node(const Pattern& part) const { return node((*this)[part]); }

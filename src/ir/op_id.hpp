@@ -19,11 +19,11 @@ struct BuiltinOp {
   BuiltinOp(const BuiltinOp&) = delete;
   BuiltinOp& operator=(const BuiltinOp&) = delete;
 
-  /// Its name in files and dumps.
+  /// The op's name in files and dumps.
   std::string_view name;
 };
 
-/// Any built-in op, for comparisons and tables. The default is none, as a custom op has.
+/// Identifies any built-in op, for comparisons and tables. Custom ops have the default, empty id.
 class OpId {
  public:
   constexpr OpId() = default;

@@ -1,4 +1,4 @@
-// An op's public definition, with what only built-in ops can say about themselves.
+// An op's public definition, together with the traits that only built-in ops can have.
 #pragma once
 
 #include <functional>
@@ -17,13 +17,13 @@ enum class OpKind : std::uint8_t {
   /// Each output element depends on the operands' elements at the same position, after
   /// broadcasting.
   elementwise,
-  /// Only changes the layout of its first operand, so it needs no step.
+  /// The op only changes the layout of its first operand, so it needs no step.
   view,
-  /// Stands for something simpler until shapes are known; specialising decomposes it.
+  /// The op stands for something simpler until shapes are known. Specialising decomposes it.
   placeholder,
-  /// The planner supplies its value.
+  /// The planner supplies the op's value.
   given,
-  /// It runs the blocks among its attributes. Autodiff and the interpreter treat it specially.
+  /// The op runs the blocks among its attributes. Autodiff and the interpreter treat it specially.
   control,
 };
 
@@ -38,23 +38,26 @@ struct OpTraits {
   std::function<std::optional<Layout>(const Layout&, const Sizes&, const Attributes&)> view = {};
   /// Whether an output may be written over an operand of its own size. Implied by `elementwise`.
   std::function<bool(const Attributes&, std::size_t output, std::size_t operand)> overwrites = {};
-  /// Drops outputs that are not needed, and the operands that only those need. False if none went.
+  /// Drops outputs that are not needed, and the operands that only those need. Returns whether it
+  /// dropped any.
   std::function<bool(Graph&, Node&, const std::vector<bool>& needed)> trim = {};
-  /// Its gradient rule gets an undefined seed, and not zeros, for an output that has none.
+  /// Whether the gradient rule gets an undefined seed, rather than zeros, for an output that has
+  /// none.
   bool takes_absent_seeds = false;
-  /// Its kernel can refuse the values that it is given.
+  /// Whether the kernel can throw because of the values that it is given.
   bool can_fail = false;
   bool custom = false;
   /// For an op that ends in `_like`: the op that has the result's shape as an attribute instead.
   OpId shaped_form = {};
 
-  // These let every back end and the exporter handle an elementwise op that they have no entry for.
+  // The next three fields let every back end and the exporter handle an elementwise op that they
+  // have no entry for.
 
-  /// The op on numbers. An op with one operand ignores the second.
+  /// The op as a scalar function. An op with one operand ignores the second argument.
   double (*scalar)(double, double) = nullptr;
-  /// The function of C's math library that computes it.
+  /// The function of C's math library that computes the op.
   std::string_view c_function = {};
-  /// The ONNX operator that computes it.
+  /// The ONNX operator that computes the op.
   std::string_view onnx_operator = {};
 };
 

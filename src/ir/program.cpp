@@ -141,7 +141,7 @@ void Program::output(const std::string& name, const Tree<Value>& values) {
 void Program::clear_outputs() {
   Graph& graph = Graph::of(*this);
   if (graph.part != Part::plain) fail("only a plain program can have its outputs cleared");
-  // Their names become free, so that new outputs can take them.
+  // The outputs' names become free, so that new outputs can take them.
   for (const ir::Result& result : graph.results) {
     graph.values[result.value].named = graph.values[result.value].source != ir::none;
   }

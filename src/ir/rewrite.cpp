@@ -42,10 +42,11 @@ class Rewriter {
   }
 
  private:
-  /// Whether the node stays.
+  /// Applies the rule to one node, and returns whether the node stays.
   bool visit(std::uint32_t index, const Rule& rule) {
     Node node = std::move(graph_.nodes[index]);  // out of the vector, which may grow
-    // The husk has no outputs, but a rule that lists or prints the program must be able to read it.
+    // The moved-from node has no outputs, but a rule that lists or prints the program must be able
+    // to read it.
     graph_.nodes[index].origin = node.origin;
     for (ValueId& input : node.inputs) input = stand_in_[input];
     const std::size_t first_new = graph_.values.size();
@@ -80,7 +81,8 @@ class Rewriter {
     }
   }
 
-  /// Passes on the name of a replaced value where that costs no name that somebody chose.
+  /// Gives a replaced value's name to its replacement, unless that would lose an explicitly chosen
+  /// name.
   void hand_over(ValueId old, ValueId replacement, bool is_new) {
     stand_in_[old] = replacement;
     if (graph_.values[replacement].keep == Keep::automatic) {

@@ -8,12 +8,13 @@
 
 namespace gradcut::ir {
 
-/// Sees a node whose operands are up to date. It returns nothing to keep the node, which it may
-/// edit, or one value for each of its outputs to replace it. Ops that it emits go in its place.
+/// A rule receives a node whose operands are up to date. It returns nothing to keep the node, which
+/// it may edit, or one value for each output to replace it. Ops that it emits go in the node's
+/// place.
 using Rule = std::function<std::vector<Value>(Node&)>;
 
-/// Applies a rule to each node in order. Results keep their names. If the rule throws, the graph is
-/// fit only to be destroyed. Returns whether it replaced or added any node.
+/// Applies a rule to each node in order. Results keep their names. If the rule throws, the graph
+/// may only be destroyed. Returns whether any node was replaced or added.
 bool rewrite(Graph& graph, const Rule& rule);
 
 /// Marks the nodes that the given values depend on. Shape-only operands count.
@@ -25,7 +26,7 @@ std::vector<ValueId> live_outputs(const Graph& graph);
 /// How many operands, results and updates refer to each value.
 std::vector<std::uint32_t> use_counts(const Graph& graph);
 
-/// Also trims the ops that run blocks. Returns whether it changed anything.
+/// Removes dead nodes, and trims the ops that run blocks. Returns whether anything changed.
 bool remove_dead_nodes(Graph& graph);
 
 }  // namespace gradcut::ir

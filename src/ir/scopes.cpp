@@ -16,7 +16,7 @@ namespace {
 
 thread_local Program* current = nullptr;
 
-/// The path within a scope. It counts the call, so that a second one gets `name@1`.
+/// The module path within a scope. Calls are counted, so that a second one gets `name@1`.
 std::string enter(ir::BuilderState& builder, const ir::ScopeRecord& scope) {
   if (scope.name.empty()) return scope.outer_path;
   const std::string path =
@@ -25,7 +25,8 @@ std::string enter(ir::BuilderState& builder, const ir::ScopeRecord& scope) {
   return earlier == 0 ? path : path + "@" + std::to_string(earlier);
 }
 
-/// `path`, which lies at or below the scope that had the path `before`, now that it has `after`.
+/// Rewrites `path`, which is at or below a scope, after the scope's path changed from `before` to
+/// `after`.
 std::string moved(const std::string& path, const std::string& before, const std::string& after) {
   if (!path.starts_with(before)) return path;
   const std::string below =
@@ -94,7 +95,7 @@ void detail::rename_state(Program& program, const std::map<std::string, std::str
   std::vector<std::pair<ir::ValueId, std::string>> renamed;
   renamed.reserve(names.size());
   for (const auto& [from, to] : names) renamed.emplace_back(graph.require(from), to);
-  // A name that does not count as chosen makes way for the value that claims it.
+  // Marking the old names as generated lets other values claim them.
   for (const auto& entry : renamed) graph.values[entry.first].named = false;
   for (const auto& [id, name] : renamed) graph.rename(id, name);
 }

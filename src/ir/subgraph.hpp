@@ -8,7 +8,7 @@
 
 namespace gradcut::ir {
 
-/// Its functions take the ids of `whole`. Values keep their names.
+/// The member functions take value ids of `whole`. Values keep their names.
 class Subgraph {
  public:
   Subgraph(const Graph& whole, Part part)

@@ -13,7 +13,7 @@ std::string key_of(const std::string& name) { return std::string(weight_path_key
 
 bool fits_path(const std::string& pattern, const std::string& path) {
   const std::vector<std::string> modules = enclosing_modules(path);
-  // The first module is the root, whose empty path is nobody's name.
+  // The first module is the root, whose empty path no pattern should match.
   return std::any_of(modules.begin() + 1, modules.end(),
                      [&](const std::string& module) { return matches(pattern, module); });
 }
@@ -65,7 +65,7 @@ std::vector<std::string> parameters_matching(const Program& program,
 }
 
 std::string weight_label(const std::string& name, const std::vector<std::string>& paths) {
-  // A name with a dot in it is a module path itself, and the others are those of its twins.
+  // A name with a dot in it is itself a module path, and `paths` are then those of tied weights.
   const bool is_a_path =
       name.find('.') != std::string::npos && name.find_first_of(":/#") == std::string::npos;
   return paths.empty() || is_a_path ? name : fmt::format("{} ({})", paths[0], name);
