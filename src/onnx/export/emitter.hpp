@@ -12,24 +12,24 @@ namespace gradcut::onnx::exporting {
 
 class Emitter;
 
-/// A value of an ONNX graph. One without a name stands for an input that is left out.
+/// A value of an ONNX graph. A term without a name stands for an omitted optional input.
 struct Term {
   std::string name;
   DType dtype = f32;
-  /// Where the nodes that read it go.
+  /// The emitter that receives the nodes which read this value.
   Emitter* out = nullptr;
 };
 using Terms = std::vector<Term>;
 using Settings = std::vector<
     std::pair<std::string, std::variant<std::int64_t, float, std::string, Ints, Graph>>>;
 
-/// What all graphs of one model share.
+/// The state that all graphs of one model share.
 struct Context {
   std::int64_t opset = 0;
   std::set<std::string> taken = {};
-  /// Made-up names that give way to the program's own when a graph is finished.
+  /// Maps generated names to the program's own, which replace them when the main graph is finished.
   std::map<std::string, std::string> renamed = {};
-  /// The start of the names of new nodes, from which an importer can recover the module.
+  /// The prefix of the names of new nodes, from which an importer can recover the module.
   std::string path = {};
   std::size_t count = 0;
 };
@@ -39,31 +39,31 @@ class Emitter {
   explicit Emitter(Context& shared, const Emitter* outer = nullptr)
       : context(shared), outer_(outer) {}
 
-  /// A node that repeats an earlier one is not written again.
+  /// Adds a node and returns its outputs. If an identical node exists, that node is reused.
   Terms node(const std::string& op, const Terms& inputs, const Settings& settings,
              const std::vector<DType>& outputs);
-  /// A node with one output, by default of the first input's dtype.
+  /// Adds a node with one output, which by default has the first input's dtype.
   Term op(const std::string& op, const Terms& inputs, const Settings& settings = {},
           std::optional<DType> dtype = {});
   Term constant(const Tensor& tensor);
   Term ints(const Ints& numbers) { return constant(tensor(numbers)); }
   Term number(double value, DType dtype) { return constant(scalar(value).to(dtype)); }
-  /// Two in a row become one, or none.
+  /// Adds a Transpose. Consecutive transposes are merged into one, or cancel.
   Term transposed(const Term& x, const Ints& order);
 
-  /// Lets formulas use the symbols among an input's dims.
+  /// Binds the symbols in an input's shape to its axes, so that formulas can use them.
   void bind(const Term& input, const Shape& shape);
-  /// The same dims as numbers and as symbols that `dims` can compute.
+  /// Returns the shape of `x` with each dim as a number or as a symbol that `dims` can compute.
   Shape lengths(const Term& x, const Shape& declared);
-  /// As a vector of int64.
+  /// Computes a shape as a vector of int64.
   Term dims(const Shape& shape);
-  /// As a scalar.
+  /// Computes a dim as an int64 scalar.
   Term dim(const Dim& formula);
 
   Term input(const Type& type);
   void input(const std::string& name, const Type& type);
   void output(const Term& value, const Type& type, const std::string& name = "");
-  /// Without the nodes that no output needs.
+  /// Returns the graph, without the nodes that no output needs.
   Graph finish(const std::string& name);
 
   Context& context;
@@ -77,19 +77,19 @@ class Emitter {
   }
   std::string fresh_name(const std::string& op);
   Terms append(Node node, const std::vector<DType>& outputs, const std::string& key);
-  /// As a vector of one.
+  /// Computes a dim as an int64 vector of length one.
   Term formula(const Dim& dim);
 
   const Emitter* outer_;
   Graph graph_;
   std::map<std::string, std::vector<std::string>> written_;
-  /// By name: the value before it was transposed, and the order.
+  /// By the name of a Transpose's result: its operand and its permutation.
   std::map<std::string, std::pair<Term, Ints>> transposes_;
-  /// By symbol: a value and its axis.
+  /// By symbol: a value and the axis of it that has this size.
   std::map<std::string, std::pair<Term, std::int64_t>> symbols_;
 };
 
-/// A term, or a number that takes the dtype of the term which it meets.
+/// A term, or a number that takes the dtype of the other operand.
 using Argument = std::variant<Term, double>;
 Term elementwise(const std::string& op, const Argument& a, const Argument& b,
                  std::optional<DType> dtype = {});
@@ -109,14 +109,14 @@ inline Term equal(const Argument& a, const Argument& b) {
   return elementwise("Equal", a, b, boolean);
 }
 Term choose(const Term& condition, const Argument& if_true, const Argument& if_false);
-/// ONNX's Cast, for numbers that the dtype can hold.
+/// Adds a plain ONNX Cast. The numbers must be within the range of the dtype.
 Term as(const Term& x, DType dtype);
 Term reshaped(const Term& x, const Shape& shape);
 Term expanded(const Term& x, const Shape& shape);
 Term with_axes(const std::string& op, const Term& x, const Ints& axes);
 Term cut(const Term& x, std::int64_t axis, const Dim& start, const Dim& stop,
          std::int64_t step = 1);
-/// The int64 numbers from 0 up to `count`.
+/// The int64 numbers from 0 to `count - 1`, as `arange` gives them.
 Term counting(Emitter& out, const Dim& count);
 
 }  // namespace gradcut::onnx::exporting

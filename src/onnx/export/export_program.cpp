@@ -22,7 +22,7 @@ std::int64_t first_opset_with(DType dtype) {
   return is_byte_float(dtype) ? 19 : 0;
 }
 
-/// The least opset, and what asks for it.
+/// The lowest opset that will do, and the dtype or op that requires it.
 using Need = std::pair<std::int64_t, std::string>;
 
 void raise_to_fit(const ir::Graph& graph, Need& need) {
@@ -60,7 +60,7 @@ void declare_random_key(const ir::Graph& graph, exporting::Emitter& out) {
   out.input(name, {u64, {2}});
 }
 
-/// Gives each value that a node of its own computes the name that it has in the program.
+/// Gives each value that has its own ONNX node the name that it has in the program.
 void keep_names(const ir::Graph& graph, const exporting::Terms& terms,
                 exporting::Context& context) {
   const auto keep = [&](ir::ValueId id) {
@@ -107,7 +107,7 @@ Model export_program(const Program& program, const ExportOptions& options) {
   for (const ir::Source& source : graph.sources) {
     if (!source.is_state()) continue;
     const std::string& name = graph.name(source.value);
-    // As an input too, it can be given its next value.
+    // State that is also a graph input can be fed its next value by the caller.
     if (training || !source.tensor.defined()) out.input(name, graph.type(source.value));
     if (!source.tensor.defined()) continue;
     initialisers.push_back(make_tensor(name, source.tensor));

@@ -1,4 +1,4 @@
-// Ops that are exported as other ops of ours.
+// Rewrites ops that have no ONNX translation as other gradcut ops.
 
 #include "gradcut/control.hpp"
 #include "gradcut/ops.hpp"
@@ -9,7 +9,8 @@
 namespace gradcut::onnx::exporting {
 namespace {
 
-/// Each group's product without its zeros, over the element's own factor.
+/// Computes `product_of_others` as each group's product without its zeros, divided by the element's
+/// own factor.
 Value others_by_division(const Value& x, const Value& groups) {
   const auto over_group = [&](const Value& start, const Value& each, Combine combine) {
     return gather(scatter(start, groups, each, 0, combine), groups);
@@ -20,8 +21,8 @@ Value others_by_division(const Value& x, const Value& groups) {
                over_group(ones_like(x), factor, Combine::multiply) / factor);
 }
 
-/// For each element, the product of those before it in its group, as the kernel has it: with a
-/// coefficient for each subset of the directions. It takes quadratic time.
+/// For each element, the product of the earlier elements in its group. As in the kernel, there is a
+/// coefficient for each subset of the directions. This takes quadratic time.
 Values running_products(const Values& operands, bool reverse) {
   Values tables(std::size_t{1} << (operands.size() - 2), zeros_like(operands[0]));
   tables[0] = ones_like(operands[0]);

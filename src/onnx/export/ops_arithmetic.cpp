@@ -11,7 +11,8 @@ Term clipped(const Term& x, double limit) {
   return x.out->op("Clip", {x, x.out->number(-limit, x.dtype), x.out->number(limit, x.dtype)});
 }
 
-// Each of these two has a formula for small numbers, which gets only those, and the plain one.
+// `exp_minus_one` and `log_of_one_plus` choose between the plain formula and one that is accurate
+// for small numbers. The input of the latter is clipped to its range.
 Term exp_minus_one(const Term& x) {
   const Term t = elementwise("Tanh", clipped(x, 1) / 2.0);
   return choose(elementwise("Abs", x) < 1.0, 2.0 * t / (1.0 - t), elementwise("Exp", x) - 1.0);
@@ -25,7 +26,7 @@ Term log_of_one_plus(const Term& x) {
                 elementwise("Log", 1.0 + x));
 }
 
-/// ONNX's Mod of floats has the sign of `a`.
+/// The remainder with the sign of `b`. For floats, ONNX's Mod gives the sign of `a`.
 Term remainder(const Term& a, const Term& b) {
   if (!is_float(a.dtype)) return elementwise("Mod", a, b);
   const Term truncated = a.out->op("Mod", {a, b}, {{"fmod", 1}});
@@ -41,7 +42,7 @@ Term quotient(const Term& a, const Term& b) {
                 elementwise("Floor", a / b));
 }
 
-/// BitShift is for unsigned numbers, and for amounts less than their width.
+/// Translates a shift. BitShift takes only unsigned numbers, and amounts less than their width.
 Term shifted(const Step& step, const char* direction) {
   const Term amount = as(step[1], i64);
   const Term within = step.out.op("Clip", {amount, step.out.dim(0), step.out.dim(63)});

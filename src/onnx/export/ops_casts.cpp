@@ -1,4 +1,4 @@
-// Casts. Where ONNX's leaves the result open, more nodes give ours.
+// Casts. Where ONNX's Cast leaves the result undefined, extra nodes reproduce gradcut's result.
 
 #include <cmath>
 
@@ -13,11 +13,11 @@ Term between(const Term& x, double least, double most) {
   return choose(x < least, least, choose(x > most, most, x));
 }
 
-/// It truncates and saturates, and NaN becomes 0.
+/// Casts floats to integers. The cast truncates and saturates, and NaN becomes 0.
 Term to_integer(const Term& given, DType to) {
   const Term x = as(given, element_bits(to) >= 32 || given.dtype == f64 ? f64 : f32);
   const auto [least, most] = range_of(to);
-  // The greatest 64-bit integers are no doubles.
+  // A double cannot represent the largest 64-bit integers.
   const double limit = element_bits(to) == 64 ? std::nextafter(most, 0.0) : most;
   const Term inside = between(choose(elementwise("IsNaN", x, boolean), 0.0, x), least, limit);
   if (element_bits(to) < 64) return as(is_sub_byte_integer(to) ? as(inside, i32) : inside, to);
@@ -27,7 +27,7 @@ Term to_integer(const Term& given, DType to) {
 Term to_byte_float(const Term& given, DType to, bool saturate,
                    const char* e8m0_rounding = "nearest") {
   Term x = given;
-  // Until opset 24 these took an infinity to NaN.
+  // Before opset 24, a Cast to these two formats turned an infinity into NaN.
   if (saturate && x.out->context.opset < 24 && (to == f8e4m3fnuz || to == f8e5m2fnuz))
     x = between(as(x, x.dtype == f64 ? f64 : f32), -largest_float(to), largest_float(to));
   Settings settings{{"to", element_code(to)}, {"saturate", saturate ? 1 : 0}};
@@ -42,7 +42,8 @@ Terms convert(const Step& step) {
                                                    : as(step[0], to)};
 }
 
-/// Rounds to the nearest, and then steps to the neighbour if that went the wrong way.
+/// Implements directed rounding: it rounds to the nearest number, and then steps to the
+/// neighbouring number if that went the wrong way.
 Terms narrow(const Step& step) {
   const DType to = step.result().dtype;
   const Rounding rounding = step.get<attr::Narrow>().rounding;
@@ -57,7 +58,7 @@ Terms narrow(const Step& step) {
   const Term x = as(step[0], f64);
   const Term size = elementwise("Abs", x);
   const Term nearest = as(finish(between(size, 0, largest_float(to))), f64);
-  // The gap to a neighbour is from half of this share of the number to all of it.
+  // The gap between a number and its neighbour is from `share / 2` to `share` times the number.
   const double share = decode_float(encode_float(1, to) + 1, to) - 1;
   const Term gap =
       elementwise("Max", nearest * (share * (is_down ? 0.5 : 0.75)), decode_float(1, to));

@@ -63,7 +63,8 @@ Terms scan_items(const Step& step) {
   return step.out.node("Scan", inputs, settings, result_dtypes(step));
 }
 
-/// A `while`, whose stacks are the Loop's stacked outputs, or the `unwind` that reads those back.
+/// Translates to an ONNX Loop either a `while`, whose stacks become the Loop's scan outputs, or the
+/// `unwind` that reads those stacks back.
 Terms loop_by_iteration(const Step& step) {
   const ops::Loop loop(step.node.attributes);
   const bool is_while = step.node.is(op::while_loop);

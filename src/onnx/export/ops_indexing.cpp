@@ -10,7 +10,7 @@ Term picking(const Step& step, const char* op) {
 }
 
 Terms scatter_elements(const Step& step) {
-  // ONNX's words, in the order of `Combine`.
+  // ONNX's names for the reductions, in the order of `Combine`.
   constexpr std::array reductions{"none", "add", "mul", "max", "min"};
   const std::string reduction =
       reductions.at(static_cast<std::size_t>(step.get<attr::Scatter>().combine));

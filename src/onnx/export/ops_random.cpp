@@ -1,4 +1,4 @@
-// Philox in integer operators, so that an exported program draws the numbers that ours does.
+// Philox in integer operators, so that an exported model draws the same numbers as the program.
 
 #include "base/philox.hpp"
 #include "onnx/export/translate.hpp"
@@ -7,7 +7,7 @@
 namespace gradcut::onnx::exporting {
 namespace {
 
-/// Words of 32 bits, each in a uint64.
+/// A Philox block: four words of 32 bits, each held in a uint64.
 using Words = std::array<Term, 4>;
 
 Term word(Emitter& out, std::uint64_t bits) { return out.constant(scalar(bits)); }

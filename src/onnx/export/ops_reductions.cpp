@@ -32,8 +32,8 @@ Terms sum_to_like(const Step& step) {
     }
   }
   Term x = reduced("ReduceSum", reduced("ReduceSum", step[0], leading, false), ones);
-  // Only the call knows whether these were broadcast. The sum goes behind the elements, and a slice
-  // takes either.
+  // Whether these axes were broadcast is known only at run time. So the sum is concatenated after
+  // the elements, and a slice picks one or the other.
   for (const std::int64_t axis : open) {
     const Dim wanted = step.shape(1)[axis];
     const Dim start =
@@ -44,7 +44,7 @@ Terms sum_to_like(const Step& step) {
   return {x};
 }
 
-/// For a row that is all minus infinity, ONNX gives NaN.
+/// Applies Softmax or LogSoftmax. A row of all minus infinity gives `masked`, where ONNX gives NaN.
 Term of_rows(const char* op, const Term& x, double masked) {
   return choose(equal(reduced("ReduceMax", x, {-1}), -HUGE_VAL), masked, elementwise(op, x));
 }

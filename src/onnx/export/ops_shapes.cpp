@@ -22,7 +22,7 @@ Terms iota(const Step& step) {
   return {shape.size() == 1 ? numbers : reshaped(numbers, shape)};
 }
 
-/// The dims from `first` up to `end`, replaced by others.
+/// Reshapes the first operand so that `dims` replace its dims from `first` up to `end`.
 Term with_dims(const Step& step, std::int64_t first, std::int64_t end, const Shape& dims) {
   Shape shape = step.shape(0);
   shape.insert(shape.erase(shape.begin() + first, shape.begin() + end), dims.begin(), dims.end());
@@ -37,7 +37,7 @@ Terms flatten_axes(const Step& step) {
                 {element_count({shape.begin() + axes.front(), shape.begin() + axes.back() + 1})})};
 }
 
-/// The dims with a formula in place of a -1, which Reshape does not take beside a 0.
+/// Replaces a -1 among the dims by a formula, since Reshape does not accept -1 together with 0.
 Shape settled(Shape dims, const Dim& count) {
   if (const auto free = std::ranges::find(dims, Dim(-1)); free != dims.end()) {
     *free = 1;
@@ -46,14 +46,14 @@ Shape settled(Shape dims, const Dim& count) {
   return dims;
 }
 
-/// The slice that the op's attributes give, of a value whose `axis` is as long as the first
-/// operand's.
+/// Slices `x` by the op's attributes. Along `axis`, `x` must be as long as the op's first operand
+/// is along the op's axis.
 Term slice_of(const Step& step, const Term& x, std::int64_t axis) {
   const auto& range = step.get<attr::Slice>().range;
   const auto stride = step.get<attr::Slice>().step;
   if (stride > 0 || limits_of(range[0]).first >= -1)
     return cut(x, axis, range[0], range[1], stride);
-  // Going backward from before the first element, Python takes nothing, but ONNX takes that
+  // For a negative step from before the first element, Python takes nothing, but ONNX takes that
   // element.
   const Dim is_inside = min_dim(max_dim(range[0] + step.shape(0)[step.axis()] + 1, 0), 1);
   return cut(x, axis, range[0], range[1] * is_inside, stride);

@@ -1,5 +1,5 @@
-// Convolutions and pools. Ours have their channels last and ONNX's have them first, but the
-// transposes that this adds cancel those which built the ops.
+// Convolutions and pools. Our ops are channels-last and ONNX's are channels-first, but the
+// transposes that are added here cancel those that were added when the ops were built.
 
 #include <algorithm>
 #include <numeric>
@@ -12,7 +12,7 @@
 namespace gradcut::onnx::exporting {
 namespace {
 
-/// The axes of a value of this rank, with the given ones first or last.
+/// A permutation of `rank` axes that puts the given axes first or last.
 Ints order_with(std::size_t rank, const Ints& first, const Ints& last = {}) {
   Ints order = first;
   for (std::int64_t axis = 0; std::cmp_less(axis, rank); ++axis) {
@@ -23,8 +23,8 @@ Ints order_with(std::size_t rank, const Ints& first, const Ints& last = {}) {
   return order;
 }
 
-/// ONNX needs a number of groups. An average pool has the same weights for every channel, so where
-/// the channels are no number, each can be an image of its own.
+/// Whether the op is an average pool over a symbolic number of channels. ONNX needs a static number
+/// of groups, but all channels have the same weights, so each can be treated as a separate image.
 bool is_pool_of_any_channels(const Step& step) {
   if (step.node.is(op::max_pool) || step.get<attr::Conv>().groups != 0 ||
       step.shape(0).back().is_static())
@@ -49,7 +49,7 @@ class Windowed {
     return ours(convolved(inputs, window_.stride, window_.dilation, groups(step_.shape(0))));
   }
 
-  /// Without `shape`, it gives the smallest image that fits.
+  /// A transposed convolution. Without `shape`, the result is the smallest image that fits.
   Term conv_image(const std::optional<Shape>& shape) const {
     const Shape result = step_.shape(0);
     const Shape taps = step_.shape(1);
@@ -82,7 +82,8 @@ class Windowed {
     return ours(x);
   }
 
-  /// A convolution too: the batch serves as the channels, and the result's places as the taps.
+  /// The gradient of the weights, as a convolution in which the batch serves as the channels and
+  /// the output's positions as the kernel's taps.
   Term conv_weights() const {
     const Shape image_shape = step_.shape(0);
     const Shape wanted = step_.target();
@@ -114,7 +115,7 @@ class Windowed {
                             {"strides", window_.stride},
                             {"dilations", window_.dilation},
                             {"pads", window_.padding}};
-    // The positions have a node of their own, since runtimes are slower with them.
+    // The indices come from a second node, since runtimes are slower when they compute them.
     const Term positions = step_.out.node("MaxPool", {x}, settings, {x.dtype, i64})[1];
     const Shape shape = step_.shape(0);
     return {ours(step_.out.op("MaxPool", {x}, settings)),
@@ -177,7 +178,7 @@ class Windowed {
   bool folds_channels_;
 };
 
-/// A bias joins its convolution, so that no transposes are left around it.
+/// Translates `add`. A bias is folded into its convolution, so that no transposes remain around it.
 Terms add(const Step& step) {
   const ir::Node* conv = ir::made_by(step.graph, step.node.inputs[0], op::conv);
   const Shape& bias = step.graph.type(step.node.inputs[1]).shape;

@@ -40,7 +40,7 @@ Term as(const Term& x, DType dtype) {
 }
 
 Term reshaped(const Term& x, const Shape& shape) {
-  // With -1 for the one dim that is no number, the target is a constant.
+  // If just one dim is symbolic, it is written as -1, which makes the target a constant.
   Shape target = shape;
   const auto is_open = [](const Dim& dim) { return !dim.is_static() || dim.size() <= 0; };
   const auto open = std::ranges::find_if(target, is_open);

@@ -12,11 +12,11 @@ namespace gradcut::onnx::exporting {
 /// One op, as its translation sees it.
 struct Step {
   const Term& operator[](std::size_t operand) const { return operands[operand]; }
-  /// An operand's dims, fit for formulas.
+  /// An operand's shape, as dims that formulas can use.
   Shape shape(std::size_t operand) const {
     return out.lengths(operands[operand], graph.type(node.inputs[operand]).shape);
   }
-  /// The attribute `shape`, or in the twin that ends in `_like`, the shape of the last operand.
+  /// The attribute `shape` or, for the `_like` variant of an op, the shape of the last operand.
   Shape target() const {
     return node.op->shaped_form.is_builtin() ? shape(operands.size() - 1)
                                              : get<attr::ResultShape>().shape;
@@ -32,15 +32,16 @@ struct Step {
   const ir::Graph& graph;
   const ir::Node& node;
   Terms operands;
-  /// Of each value of the graph so far.
+  /// The term of each value of the graph that has been translated so far.
   const Terms& terms;
 };
 
 struct Translation {
-  /// ONNX's operators leave out some dtypes, so those are widened first. The results are narrowed.
+  /// The dtypes that the translation accepts. ONNX's operators lack some, so other operands are
+  /// widened first, and the results are narrowed again.
   enum class Takes : std::uint8_t {
     any,
-    /// Any of 8 bits and more, but for the 8-bit floats.
+    /// Any dtype of 8 bits or more, except the 8-bit floats.
     storable,
     /// float16, float32, float64, int32, int64 and uint64.
     computable,
@@ -60,7 +61,7 @@ void add_windows(Translations& table);
 void add_random(Translations& table);
 void add_control(Translations& table);
 
-/// Null if the op has none.
+/// Returns null if the op has no translation.
 const Translation* find_translation(const ir::Node& node);
 Term widened(const Term& x, Translation::Takes takes);
 

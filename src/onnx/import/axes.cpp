@@ -9,8 +9,8 @@
 namespace gradcut::onnx {
 namespace {
 
-// Slices are given their lengths on the assumption that no symbol is 0, which keeps most formulas
-// short. The call checks each length.
+// Whether `a <= b` always holds. The lengths of slices are derived on the assumption that no symbol
+// is 0, which keeps most formulas short. Each length is checked at run time.
 bool is_at_most(const Dim& a, const Dim& b) { return limits_of(b - a, 1).first >= 0; }
 Dim lesser(const Dim& a, const Dim& b) {
   return is_at_most(a, b) ? a : (is_at_most(b, a) ? b : min_dim(a, b));
@@ -19,7 +19,7 @@ Dim greater(const Dim& a, const Dim& b) {
   return is_at_most(a, b) ? b : (is_at_most(b, a) ? a : max_dim(a, b));
 }
 
-/// Where an end of a slice falls, from `low` to `length + low`.
+/// Resolves the start or the stop of a slice to a position from `low` to `length + low`.
 Dim place_of(const Dim& index, const Dim& length, std::int64_t low) {
   // Exporters write the largest int32 or int64 for an open end.
   if (index.is_static() && !length.is_static() &&
@@ -29,8 +29,8 @@ Dim place_of(const Dim& index, const Dim& length, std::int64_t low) {
   Dim place = is_negative ? index + length : index;
   if (!is_negative && !is_at_most(0, index))
     place = index + length * min_dim(max_dim(0 - index, 0), 1);
-  // A table of a fixed size, such as one of positions, bounds the symbol, which keeps formulas
-  // short.
+  // Slicing a table of a fixed size, such as position embeddings, bounds the symbol by that size,
+  // which keeps formulas short.
   if (const std::optional<std::string> symbol = as_symbol(index);
       symbol && length.is_static() && low == 0) {
     const auto& bounds = ir::Graph::of(current_program()).bounds;

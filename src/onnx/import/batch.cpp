@@ -18,7 +18,7 @@ bool has_it_apart(const Type& type) {
          std::ranges::count_if(type.shape, mentions_batch) == 1;
 }
 
-/// Throws if an op takes only the baked size, as when it broadcasts a constant that has it.
+/// Throws if an op accepts only the baked size, as when it broadcasts a constant of that size.
 void try_other_size(Program program, std::int64_t size) {
   ir::Graph& graph = ir::Graph::of(program);
   const Bindings bindings{{batch_symbol, size}};

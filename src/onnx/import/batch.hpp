@@ -1,6 +1,7 @@
-// Freeing a batch size that an exporter has baked in. It may hide in any constant, so there are two
-// ways. If the batch stays a dim of its own in every value, the numbers that stand for it in shapes
-// are replaced. Otherwise the graph is left as it is, and runs once for each chunk of that size.
+// Makes dynamic a batch size that an exporter has baked in. The size may hide in any constant, so
+// there are two strategies. If the batch stays a separate dim in every value, the numbers that
+// stand for it in shapes are replaced. Otherwise the graph is left as it is, and runs once for each
+// chunk of that size.
 #pragma once
 
 #include <functional>
@@ -19,16 +20,16 @@ struct Batch {
   bool stands_for(const Dim& number, const Dim& dim) const {
     return way == Way::replaced && number == baked && dim == Dim(batch_symbol);
   }
-  /// A Reshape's target, with the batch where it has that size.
+  /// Returns a Reshape's target, with the batch symbol in place of the baked batch size.
   Shape in_target(const Shape& from, Shape target) const;
-  /// Throws if an op merges, splits, picks from or pins the batch dim. Only the ops of `mixers` may
-  /// work along it, unless the file left it symbolic.
+  /// Throws if an op merges, splits, indexes or fixes the batch dim. Only the ops of `mixers` may
+  /// work along that dim, unless the file left it symbolic.
   void require_apart(const Program& program) const;
 
   Way way = Way::as_declared;
   std::int64_t baked = 1;
   bool was_symbolic = false;
-  /// Those of the nodes that are meant to work on a whole batch: batch norms and losses.
+  /// The origins of the nodes that are meant to work on a whole batch: batch norms and losses.
   std::set<std::shared_ptr<const ir::Origin>> mixers = {};
 };
 

@@ -54,7 +54,7 @@ std::int64_t Call::known_int(std::size_t input) const { return number_of(dim(inp
 
 std::vector<double> Call::known_reals(std::size_t input) const {
   const Value value = (*this)[input];
-  // No gradient reaches what is read as plain numbers.
+  // No gradient reaches a parameter that is read as plain numbers, so it is frozen.
   ir::Graph& graph = ir::Graph::of(value);
   if (const std::uint32_t source = graph.values[graph.id(value)].source; source != ir::none)
     graph.sources[source].frozen = true;
@@ -139,7 +139,7 @@ void Call::ignore(std::initializer_list<std::string_view> names) const {
 
 void Call::refuse_unread_attributes() const {
   for (const Attribute& attribute : node.attributes) {
-    // The specification leaves names with two underscores to tools.
+    // The specification reserves names that start with two underscores for tools.
     if (read_.contains(attribute.name) || attribute.name.starts_with("__") || !has(attribute.name))
       continue;
     fail("its attribute {} is not supported in opset {}", printable(attribute.name), opset);

@@ -1,5 +1,5 @@
 // One node, as the function that imports its operator sees it. Each file `ops_*.cpp` holds a family
-// of such functions. They throw plain sentences, to which the importer adds the node.
+// of such functions. Their errors are plain sentences, to which the importer adds the node's name.
 #pragma once
 
 #include <functional>
@@ -32,9 +32,9 @@ class Call {
   bool has(std::size_t input) const {
     return input < size() && (inputs_[input].value.defined() || inputs_[input].sequence);
   }
-  /// Throws if it is left out.
+  /// Returns an input. Throws if the input is omitted.
   Value operator[](std::size_t input) const;
-  /// Undefined if it is left out.
+  /// Returns an input, or an undefined value if the input is omitted.
   Value optional(std::size_t input) const { return has(input) ? (*this)[input] : Value(); }
   Values from(std::size_t first) const;
   bool is_sequence(std::size_t input) const { return input < size() && inputs_[input].sequence; }
@@ -43,7 +43,8 @@ class Call {
     return output < node.outputs.size() && !node.outputs[output].empty();
   }
 
-  // Inputs that decide shapes, and so must be known now, as numbers or as symbolic dims.
+  // These read inputs that decide shapes, and so must be known at import time, as numbers or as
+  // symbolic dims.
   Tensor known(const Value& value) const;
   Shape dims(const Value& value) const;
   Shape dims(std::size_t input) const { return dims((*this)[input]); }
@@ -51,10 +52,11 @@ class Call {
   Ints known_ints(std::size_t input) const;
   std::int64_t known_int(std::size_t input) const;
   std::vector<double> known_reals(std::size_t input) const;
-  /// The truth of a boolean, if it is the same in every call.
+  /// The value of a boolean, if it is the same in every call of the program.
   std::optional<bool> decided(const Value& truth) const;
 
-  // Attributes. Those without a fallback are required. One that nobody asks for is an error.
+  // These read attributes. An attribute without a fallback is required, and one that the node has
+  // but nobody reads is an error.
   const Attribute* find(std::string_view name, Attribute::Kind kind) const;
   bool has(std::string_view name) const;
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> fallback = {}) const;
@@ -65,15 +67,15 @@ class Call {
   Ints integers(std::string_view name, std::optional<Ints> fallback = {}) const;
   std::vector<float> reals(std::string_view name) const;
   std::string text(std::string_view name, std::optional<std::string> fallback = {}) const;
-  /// One of these words; by default the first.
+  /// Reads a string attribute that must be one of `words`. The default is the first word.
   std::string choice(std::string_view name, const std::vector<std::string>& words) const;
-  /// Counted from 0.
+  /// Reads an axis attribute, and resolves a negative axis to count from 0.
   std::int64_t axis(std::string_view name, std::optional<std::int64_t> fallback,
                     std::size_t rank) const;
   DType dtype(std::string_view name, std::optional<DType> fallback = {}) const;
   /// A list that was an attribute until opset `since`, and is an input from then on.
   std::optional<Ints> list(std::string_view name, std::size_t input, std::int64_t since) const;
-  /// They make no difference here.
+  /// Marks attributes as read, because they make no difference to the import.
   void ignore(std::initializer_list<std::string_view> names) const;
   void refuse_unread_attributes() const;
 
@@ -84,12 +86,12 @@ class Call {
   Value constant(const Tensor& tensor) const;
   const ImportOptions& options() const;
   const Batch& batch() const;
-  /// Has narrow float inputs read as float32. Returns the dtype of the first input if it was one.
+  /// Casts the 16-bit float inputs to float32. Returns the first input's dtype if that was cast.
   std::optional<DType> widen();
 
   const Node& node;
   const std::int64_t opset;
-  /// For an operator whose one output is a sequence.
+  /// The result of an operator whose only output is a sequence.
   std::optional<Values> sequence_output;
 
  private:
@@ -103,26 +105,27 @@ class Call {
   mutable std::set<std::string, std::less<>> read_;
 };
 
-/// Throws, with advice, unless the dim is a number.
+/// Returns a static dim's size. For a symbolic dim it throws, with advice.
 std::int64_t number_of(const Dim& dim);
 std::int64_t axis_in(std::int64_t axis, std::size_t rank);
 Ints all_axes(std::size_t rank);
 /// Moves one axis to another place.
 Value move_axis(const Value& x, std::int64_t from, std::int64_t to);
-/// A vector, made to broadcast along one axis of a value of that rank.
+/// Reshapes a vector so that it broadcasts along one axis of a value of the given rank.
 Value along(const Value& vector, std::int64_t axis, std::size_t rank);
-/// Gives one dim a formula, which the call checks.
+/// Declares the formula of one dim of `x`. The program checks it at run time.
 Value with_dim(const Value& x, std::int64_t axis, const Dim& dim);
-/// The same with the length that Python's slice has.
+/// Slices `x`, and gives the result's dim a formula for the length that Python's slice has.
 Value sliced(const Value& x, std::int64_t axis, const Dim& start, const Dim& stop,
              std::int64_t step = 1);
 
 struct Operator {
   enum Traits : std::uint8_t {
     plain = 0,
-    /// It has no derivative, or one that is zero everywhere.
+    /// The operator has no derivative, or one that is zero everywhere.
     discrete = 1,
-    /// It is made of several ops, so 16-bit floats are computed in float32 and rounded once.
+    /// The operator expands to several ops, so 16-bit floats are computed in float32 and rounded
+    /// once.
     widens = 2,
   };
 
@@ -153,7 +156,7 @@ void add_signals(Operators& table);
 void add_control(Operators& table);
 void add_sequences(Operators& table);
 
-/// Null if there is none.
+/// Returns null if no operator has this name.
 const Operator* find_operator(std::string_view name);
 
 }  // namespace gradcut::onnx

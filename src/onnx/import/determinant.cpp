@@ -11,9 +11,9 @@
 namespace gradcut::onnx {
 namespace {
 
-/// What one step of the elimination finds. All keep the two dims of a matrix.
+/// The results of one elimination step. Every field keeps the two dims of a matrix.
 struct Step {
-  /// Of the pivot, before it is swapped into the top left corner.
+  /// The pivot's row and column, before it is swapped into the top left corner.
   Value row;
   Value column;
   Value pivot;
@@ -42,8 +42,9 @@ Value square(const Value& matrix, const Dim& start, const Dim& stop) {
   return slice(slice(matrix, -2, start, stop), -1, start, stop);
 }
 
-/// The steps, stacked along a new first dim. A scan's carry keeps its shape, so each Schur
-/// complement is padded with zeros. They come after its own elements, and so never win a tie.
+/// Returns the elimination steps, stacked along a new first dim. A scan's carry keeps its shape, so
+/// each Schur complement is padded with zeros. The zeros come after the complement's own elements,
+/// and so never win a tie for the pivot.
 Step eliminate(const Value& matrices) {
   const Dim n = matrices.dim(-1);
   const auto eliminate_one = [&](const Values& carry, const Values& /*items*/) {
@@ -59,8 +60,8 @@ Step eliminate(const Value& matrices) {
   return Step::from(scan({matrices}, {}, eliminate_one, {.length = n}).outputs);
 }
 
-/// Goes through the steps backward. Each one gives the cofactors and the determinant of a matrix
-/// from those of its Schur complement.
+/// Computes the cofactors by going through the elimination steps backward. Each step gives the
+/// cofactors and the determinant of a matrix from those of its Schur complement.
 Value cofactors(const Value& matrices) {
   const auto undo_one = [](const Values& carry, const Values& items) {
     const Step step = Step::from(items);

@@ -1,4 +1,4 @@
-// The weights of interpolation, by the distance from the point that is sampled.
+// Interpolation weights, as functions of the distance from the sampled point.
 #pragma once
 
 #include "gradcut/ops.hpp"

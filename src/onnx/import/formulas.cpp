@@ -7,7 +7,7 @@
 namespace gradcut::onnx {
 
 Value with_derivative(const Value& x, Formula function, Formula derivative) {
-  if (x.known().defined()) return function(x);  // a constant folds
+  if (x.known().defined()) return function(x);  // so that a constant is folded
   return with_gradient(
       {x}, [&](const Values& inputs) { return Values{function(inputs[0])}; },
       [&](const GradientCall& call) {

@@ -13,8 +13,8 @@ Value with_derivative(const Value& x, Formula function, Formula derivative);
 
 Value softsign(const Value& x);
 
-/// A power of two that brings the elements along some axes to where their squares neither overflow
-/// nor vanish. It is 1 for numbers of ordinary size. The axes stay as dims of 1.
+/// A power of two that scales the elements along some axes so that their squares neither overflow
+/// nor underflow. It is 1 for numbers of ordinary size. The axes stay as dims of 1.
 Value scale_for_squares(const Value& x, const Ints& axes);
 /// The L2 norm over some axes, which stay as dims of 1. Its gradient at zero is zero.
 Value l2_norm(const Value& x, const Ints& axes);

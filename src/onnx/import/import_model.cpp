@@ -21,7 +21,7 @@ using Role = Initialiser::Role;
 constexpr std::string_view free_batch_advice =
     "the option free_batch (--free-batch) frees the batch dim";
 
-/// The Reshape nodes whose target is a constant, with its first entry.
+/// The Reshape nodes whose target is a constant, each with the first entry of that target.
 std::vector<std::pair<const Node*, std::int64_t>> fixed_reshapes(const Model& model,
                                                                  const NodeList& nodes) {
   std::map<std::string_view, const StoredTensor*> constants;
@@ -114,7 +114,7 @@ class Interface {
 
  private:
   void run_in_chunks(const NodeList& nodes, const std::vector<std::string>& outputs) {
-    // Copies of weights stay outside, under their names, where `store_weights` looks for them.
+    // Copies of weights stay outside the loop, under their names, where `store_weights` finds them.
     NodeList inner_nodes;
     for (const Node* node : nodes) {
       const bool copies_weight = node->op == "Identity" && node->inputs.size() == 1 &&
@@ -176,8 +176,8 @@ class Interface {
     std::string hint;
     bool is_freed = false;
     if (!shape.empty()) {
-      // The batch is the first input's first dim, and that of each other input that has the same.
-      // Counting refuses one that no tensor could have.
+      // The batch is the first dim of the first input, and of each other input whose first dim is
+      // the same. `Sizes::count` throws for a size that no tensor could have.
       if (!batch_ && shape[0].is_static())
         importer_.batch.baked = std::max<std::int64_t>(Sizes{shape[0].size()}.count(), 1);
       if (!batch_) importer_.batch.was_symbolic = !shape[0].is_static();

@@ -72,8 +72,8 @@ Value Importer::tensor_named(const Scope& scope, const std::string& name) const 
 
 void Importer::give_name(Value& value, const std::string& name) const {
   if (depth_ > 0 && (top_names_.contains(name) || graph_.find(name) != ir::none)) return;
-  // A second name takes an identity, which would keep a constant from folding and a loop's
-  // condition from being recognised.
+  // Giving a value a second name needs an identity op, which would keep a constant from folding and
+  // a loop's condition from being recognised.
   const ir::ValueId id = graph_.id(value);
   if (!graph_.values[id].named || (depth_ == 0 && graph_.constant(id) == nullptr))
     value = value.named(name);
@@ -120,7 +120,7 @@ std::vector<Entry> Importer::call_function(const LocalFunction& function, const 
 
 void Importer::run(const Node& node, Scope& scope) {
   detail::throw_if_cancelled();
-  // The survey cannot tell how often an operator imports its subgraph.
+  // Nodes are counted here too: preflight cannot tell how often an operator imports its subgraph.
   if (++nodes_run_ > limits::imported_nodes) refuse_size();
   const std::string own_path = module_path(node);
   graph_.builder.module = own_path.empty() ? scope.module : own_path;
@@ -152,7 +152,7 @@ void Importer::run(const Node& node, Scope& scope) {
       scope.entries[name] = std::move(outputs[i]);
     }
   } catch (const Error& error) {
-    // An op's own error starts with its name and this place.
+    // An op's own error starts with its name and this place, which are dropped to avoid repetition.
     std::string_view cause = error.what();
     if (const std::size_t at = cause.find(" at " + place);
         at != std::string_view::npos && cause.find(' ') == at) {

@@ -11,18 +11,18 @@ namespace gradcut::onnx {
 
 /// The names of one graph, or of one call of a function.
 struct Scope {
-  /// Null if neither this scope nor one around it has the name.
+  /// Returns null if neither this scope nor an enclosing one defines the name.
   const Entry* find(const std::string& name) const;
-  /// An attribute of one of its nodes, with a reference to the function's own resolved. Null if
-  /// none.
+  /// Finds a node's attribute, and resolves a reference to an attribute of the enclosing function.
+  /// Returns null if there is none.
   const Attribute* attribute(const Node& node, std::string_view name) const;
 
   std::int64_t opset = 0;
   const Scope* outer = nullptr;
   std::unordered_map<std::string, Entry> entries = {};
-  /// Within a function: its attributes.
+  /// The attributes of the enclosing function call, if there is one.
   std::map<std::string, const Attribute*, std::less<>> arguments = {};
-  /// The module path of the node that it belongs to.
+  /// The module path of the node that this scope belongs to.
   std::string module = {};
 };
 
@@ -34,7 +34,7 @@ class Importer {
   ~Importer();
 
   void run(const NodeList& nodes, Scope& scope);
-  /// For a block: its values do not take the names of the main graph's.
+  /// Imports nodes into a block, whose values must not take the names of the main graph's values.
   void run_inner(const NodeList& nodes, Scope& scope);
   Values run_subgraph(const Graph& graph, const Scope& outer, const Values& inputs);
   Value tensor_named(const Scope& scope, const std::string& name) const;
@@ -45,7 +45,7 @@ class Importer {
   const ImportOptions& options;
   PartialEvaluator evaluator;
   Batch batch;
-  /// Advice for the errors of some nodes.
+  /// Advice that is added to the error messages of some nodes.
   std::map<const Node*, std::string> hints;
 
  private:
@@ -57,7 +57,7 @@ class Importer {
 
   const Model& model_;
   ir::Graph& graph_;
-  /// Of the main graph, which inner values must not take.
+  /// The names of the main graph's values, which inner values must not take.
   std::set<std::string> top_names_;
   std::size_t depth_ = 0;
   std::size_t nodes_run_ = 0;

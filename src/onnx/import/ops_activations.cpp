@@ -11,8 +11,8 @@ GeluForm gelu_form(const Call& call) {
 }
 Value swish(const Call& call) { return call[0] * sigmoid(call.real("alpha", 1) * call[0]); }
 
-// In these two the negative side never sees a positive number, which may be infinite and would
-// then make a gradient NaN.
+// In `parametric_relu` and `celu`, the negative branch never sees a positive number, which may be
+// infinite and would then make a gradient NaN.
 Values parametric_relu(Call& call) {
   const Value is_positive = call[0] > 0;
   return {where(is_positive, call[0], where(is_positive, 0, call[0]) * call[1])};
@@ -31,7 +31,7 @@ Values shrink(Call& call) {
   return {cast(where(x < -limit, x + bias, where(x > limit, x - bias, 0)), x.dtype())};
 }
 
-/// Until opset 13, all dims from the axis on count as one.
+/// Applies a softmax-like op. Before opset 13, all dims from the axis on count as one.
 Value along_axis(const Call& call, Value (*op)(const Operand&, std::int64_t)) {
   const Value x = call[0];
   const std::int64_t axis = call.axis("axis", call.opset < 13 ? 1 : -1, x.rank());

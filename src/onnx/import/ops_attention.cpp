@@ -1,4 +1,4 @@
-// Attention of both kinds, and rotary embeddings.
+// Attention, linear attention and rotary embeddings.
 
 #include <cmath>
 
@@ -8,20 +8,21 @@
 namespace gradcut::onnx {
 namespace {
 
-/// [batch, positions, heads * width] as [batch, heads, positions, width].
+/// Turns [batch, positions, heads * width] into [batch, heads, positions, width].
 Value split_heads(const Value& x, std::int64_t heads) {
   return transpose(unflatten(x, 2, {heads, -1}), 1, 2);
 }
 Value merge_heads(const Value& x) { return flatten(transpose(x, 1, 2), 2); }
 
-/// Repeats each head, along an axis, until there are so many.
+/// Repeats each head along an axis until there are `heads` of them.
 Value with_heads(const Value& x, std::int64_t axis, std::int64_t heads) {
   const std::int64_t own = number_of(x.dim(axis));
   if (own < 1 || heads % own != 0) fail("{} heads do not divide {}", own, heads);
   return own == heads ? x : gather(x, floor_div(arange(heads), heads / own), axis);
 }
 
-/// Where each query may look, by the attributes and the lengths; undefined for everywhere.
+/// The mask of the keys that each query may attend to, by the node's attributes and sequence
+/// lengths. It is undefined if all keys are visible.
 Value visible_keys(const Call& call, const Value& query, const Value& key) {
   const Value keys = arange_like(key, 2);
   const Value lengths = call.has(6) ? along(call[6], 0, 4) : Value();
@@ -41,7 +42,7 @@ Value visible_keys(const Call& call, const Value& query, const Value& key) {
   return visible;
 }
 
-/// The mask of an Attention, for all `keys`. One that is too short hides the other keys.
+/// An Attention node's mask, extended to all `keys`. A mask that is too short hides the other keys.
 Value whole_mask(const Call& call, const Dim& keys, DType dtype) {
   Value mask = call[3].dtype() == boolean ? call[3] : cast(call[3], dtype);
   if (mask.rank() == 0 || (mask.dim(-1) == 1 && call.opset < 24) || keys - mask.dim(-1) == 0)
@@ -50,7 +51,7 @@ Value whole_mask(const Call& call, const Dim& keys, DType dtype) {
   return with_dim(pad(mask, -1, 0, keys - mask.dim(-1), PadMode::constant, hidden), -1, keys);
 }
 
-/// Whether some query may look at each key, as [..., keys, 1]. Either operand may be undefined.
+/// Whether any query attends to each key, as [..., keys, 1]. Either operand may be undefined.
 Value seen_keys(const Value& mask, Value visible) {
   if (mask.defined()) {
     const Value allowed = mask.dtype() == boolean ? mask : mask != -infinity;
@@ -114,7 +115,7 @@ Values linear_attention(Call& call) {
   const std::int64_t value_heads =
       call.integer("v_num_heads", 0) > 0 ? call.integer("v_num_heads") : key_heads;
   const std::int64_t heads = std::max(query_heads, value_heads);
-  // As [positions, batch, heads, 1, width].
+  // Rearranges an input as [positions, batch, heads, 1, width].
   const auto rows = [&](std::size_t input, std::int64_t count) {
     return transpose(unflatten(cast(call[input], wide), 2, {count, 1, -1}), 0, 1);
   };

@@ -40,10 +40,9 @@ Values branch(Call& call) {
       [&] { return taken(call.known(call[0]).item() != 0); });
 }
 
-/// A Loop becomes a scan if it has a count and no real condition, and a while if it has no outputs
-/// for each iteration. Failing those, or where a shape changes from iteration to iteration, it is
-/// unrolled. As in ONNX Runtime, the body's condition ends the loop even if the node was given
-/// none.
+/// A Loop becomes a scan if it has a trip count and its condition is always true, and a while loop
+/// if it has no scan outputs. Otherwise, or if a shape changes between iterations, it is unrolled.
+/// As in ONNX Runtime, the body's condition ends the loop even if the node was given no condition.
 class LoopImport {
  public:
   explicit LoopImport(const Call& call)
@@ -77,7 +76,7 @@ class LoopImport {
   Values as_scan() const {
     if (call_.decided(starts_) != true) fail("its condition may be false");
     const bool is_stacked = body_.outputs.size() > 1 + first_.size();
-    // A count that is data makes a while, which leaves the input free.
+    // A trip count that depends on data becomes a while loop, so that the input need not be fixed.
     if (!is_stacked && !call_.decided(call_[0] == call_[0])) fail("its count is data");
     const Scanned scanned = scan(
         first_, {arange(max_dim(call_.dim(0), 0))}, [&](const Values& carry, const Values& items) {
@@ -122,7 +121,7 @@ class LoopImport {
     return carry;
   }
 
-  /// The stacked outputs of a loop that never starts. The body is read for its shapes alone.
+  /// The scan outputs of a loop with no iterations. The body is imported only for its shapes.
   Values empty_stacks() const {
     if (body_.outputs.size() <= 1 + first_.size()) return {};
     Values stacks;
@@ -140,7 +139,7 @@ class LoopImport {
   Value starts_;
 };
 
-/// The operands are the states and then the sequences, and so are the results.
+/// Imports a Scan with no batch dim. Operands and results list the states and then the sequences.
 Values scan_once(const Call& call, const Values& operands, std::string_view directions) {
   const auto count = static_cast<std::size_t>(call.integer("num_scan_inputs"));
   if (count > operands.size()) fail("it has fewer inputs than num_scan_inputs");

@@ -49,7 +49,7 @@ Values shape_of(Call& call) {
 
 Values range(Call& call) {
   call.ignore({"stash_type"});
-  // In 64 bits, as ONNX Runtime counts: a narrower distance would round or overflow.
+  // The count is computed in 64 bits, as in ONNX Runtime: a narrower type would round or overflow.
   const DType wide = is_float(call[0].dtype()) ? f64 : i64;
   const auto number = [&](std::size_t input) { return cast(reshape(call[input], {}), wide); };
   const Value start = number(0);
@@ -74,7 +74,7 @@ Values one_hot_of(Call& call) {
   return {move_axis(where(is_on, call[2][1], call[2][0]), -1, call.integer("axis", -1))};
 }
 
-/// Something of the shape and the dtype that a random operator is to give.
+/// A value with the shape and the dtype of a random operator's result.
 Value pattern_for(const Call& call) {
   call.ignore({"seed"});
   if (call.has(0)) return cast(call[0], call.dtype("dtype", call[0].dtype()));
@@ -92,7 +92,7 @@ Values random_normal(Call& call) {
   return {cast(normal_like(like) * call.real("scale", 1) + call.real("mean", 0), like.dtype())};
 }
 
-/// The largest of the log-probabilities plus Gumbel noise.
+/// Samples by the Gumbel-max trick: the argmax of the log-probabilities plus Gumbel noise.
 Values multinomial(Call& call) {
   call.ignore({"seed"});
   const Value logits = broadcast(unsqueeze(call[0], {1}),

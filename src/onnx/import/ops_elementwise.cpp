@@ -13,7 +13,7 @@ namespace {
 
 using X = const Value&;
 
-/// With the sign of `a`, as in C.
+/// The remainder with the sign of `a`, as in C.
 Value truncated_remainder(X a, X b) {
   if (!is_signed(a.dtype())) return a % b;
   if (is_float(a.dtype())) {
@@ -29,7 +29,7 @@ Value divide(X a, X b) {
   return floor_div(a, b) + cast((a % b != 0) & ((a < 0) ^ (b < 0)), a.dtype());
 }
 
-/// A negative power is truncated, like any other fraction.
+/// With a negative exponent, the result is a fraction, which is truncated toward zero.
 Value integer_power(X base, X exponent) {
   const Value is_negative = exponent < 0;
   return where(is_negative & (abs(base) != 1), 0,
@@ -53,7 +53,7 @@ Value power(X base, X exponent) {
   return cast(pow(cast(base, f64), cast(exponent, f64)), dtype);
 }
 
-// These two go through half the argument, since exp(x) overflows before they do.
+// sinh and cosh are computed from half the argument, since exp(x) overflows before they do.
 Value hyperbolic_sine(X x) {
   const Value rising = expm1(x / 2);
   const Value falling = expm1(x / -2);
@@ -70,7 +70,7 @@ Value cosine_of_arcsine(X x) { return sqrt((1 - x) * (1 + x)); }
 Value inverse_sinh(X x) {
   const Value flip = cast(where(x < 0, -1, 1), x.dtype());
   const Value size = x * flip;
-  // Each formula gets only numbers that it can take, so that neither gives the gradient a NaN.
+  // Each branch gets only numbers in its own range, so that neither makes the gradient NaN.
   const Value is_large = size > 1e8;
   const Value small = where(is_large, 0, size);
   return flip * where(is_large, log(where(is_large, size, 1)) + std::numbers::ln2,
@@ -91,7 +91,7 @@ Value fold(const Call& call, Value (*combine)(const Operand&, const Operand&)) {
 
 Values clip(Call& call) {
   Value x = call[0];
-  // A limit that is left out is the end of the dtype's finite range.
+  // An omitted limit defaults to that end of the dtype's finite range.
   const auto [least, most] = range_of(x.dtype());
   if (call.opset < 11) return {clamp(x, call.real("min", least), call.real("max", most))};
   if (call.has(1) || is_float(x.dtype())) {

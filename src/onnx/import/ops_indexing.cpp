@@ -23,8 +23,8 @@ Value scattered(const Call& call, const Value& x, const Value& places, const Val
               x.dtype());
 }
 
-/// `data` with the dims that the tuples of `indices` address merged into one, and each tuple's
-/// position in that.
+/// Returns `data` with the dims that the tuples of `indices` address flattened into one, and each
+/// tuple's position along that dim.
 std::pair<Value, Value> flat_lookup(const Value& data, const Value& indices,
                                     std::int64_t batch_dims) {
   const std::int64_t dims = batch_dims + number_of(indices.dim(-1));
@@ -34,7 +34,7 @@ std::pair<Value, Value> flat_lookup(const Value& data, const Value& indices,
   }
   Value flat = cast(0, i64);
   for (std::int64_t axis = 0; axis < dims; ++axis) {
-    // Looking an index up checks its range, and takes a negative one from the end.
+    // Gathering from an arange checks an index's range, and counts a negative index from the end.
     const Value all_positions = arange_like(data, axis);
     const Value position = axis < batch_dims
                                ? along(all_positions, axis, indices.rank() - 1)
@@ -80,7 +80,7 @@ Values reverse_sequence(Call& call) {
                           time)};
 }
 
-/// In row-major order.
+/// The flat positions of the non-zero elements of `x`, in row-major order.
 Value true_positions(const Call& call, const Value& x) {
   const std::vector<std::uint8_t> truths = call.known(cast(x, boolean)).to_vector<std::uint8_t>();
   Ints positions;

@@ -1,4 +1,4 @@
-// Normalising operators.
+// Normalisation operators.
 
 #include <algorithm>
 
@@ -10,7 +10,7 @@
 namespace gradcut::onnx {
 namespace {
 
-/// Moves a statistic by ONNX's rule, and writes it back if it is a buffer.
+/// Updates a running statistic by ONNX's rule, and writes it back if it is a buffer.
 Value tracked(const Value& running, const Value& observed, double momentum) {
   Program& program = current_program();
   const Value current = program.updated(running);
@@ -45,7 +45,7 @@ Values batch_normalisation(Call& call) {
   Values outputs{finish(y), tracked(call[3], batch_mean, momentum),
                  tracked(call[4], batch_variance, momentum)};
   if (call.opset >= 14) return outputs;
-  // For the saved variance, ONNX Runtime gives the inverse of the deviation.
+  // For the saved variance, ONNX Runtime gives the inverse of the standard deviation.
   outputs.push_back(cast(flatten(batch_mean), dtype));
   outputs.push_back(cast(1 / sqrt(flatten(batch_variance) + epsilon), dtype));
   return outputs;

@@ -16,18 +16,18 @@ Value cast_to(const Call& call, Value x, DType to) {
   CastOptions options{.saturate = call.flag("saturate", true)};
   if (to == f8e8m0 && rounding != "nearest")
     options.rounding = rounding == "up" ? Rounding::away_from_zero : Rounding::toward_zero;
-  // Until opset 24, the two formats without -0 took an infinity to NaN even with saturation.
+  // Before opset 24, the two formats without -0 turned an infinity into NaN even with saturation.
   if (call.opset < 24 && (to == f8e4m3fnuz || to == f8e5m2fnuz) && is_float(x.dtype()) &&
       !is_byte_float(x.dtype()))
     x = where(abs(x) == infinity, NAN, x);
-  // Out of range is undefined. ONNX's own cases wrap.
+  // The result for a number out of range is undefined, but ONNX's own test cases wrap.
   if (is_sub_byte_integer(to)) x = cast(x, i64);
   if (is_float(to) && !is_byte_float(to)) return ops::quantised_as_float(x, to);
   return cast(x, to, options);
 }
 
-/// A scale or a zero point for the whole tensor, for each position along an axis, or for each
-/// block.
+/// Makes a scale or a zero point broadcast against `x`. It may be per-tensor, per-axis or
+/// per-block.
 Value spread(const Call& call, const Value& parameter, const Value& x) {
   const std::int64_t block = call.integer("block_size", 0);
   call.ignore({"axis"});
@@ -41,7 +41,7 @@ Value spread(const Call& call, const Value& parameter, const Value& x) {
 Values quantise_linear(Call& call) {
   const DType to = call.has(2) ? call[2].dtype() : call.dtype("output_dtype", u8);
   call.ignore({"output_dtype"});
-  // Until opset 23 had the attribute, 16-bit floats were divided in float32.
+  // Before opset 23 added the attribute `precision`, 16-bit floats were divided in float32.
   const DType of_scale = call[1].dtype();
   const bool is_widened =
       !is_float(of_scale) || is_byte_float(of_scale) || (is_half(of_scale) && call.opset < 23);
@@ -65,7 +65,7 @@ Values dequantise_linear(Call& call) {
 
 Values dynamic_quantise(Call& call) {
   const Value x = call[0];
-  // The range is a constant to backward, and no element saturates by more than a rounding.
+  // Backward treats the range as a constant, and no element saturates by more than a rounding.
   const Value fixed = stop_gradient(x);
   const Value low = minimum(min(fixed), 0);
   const Value span = maximum(max(fixed), 0) - low;
@@ -74,15 +74,14 @@ Values dynamic_quantise(Call& call) {
   return {ops::with_surrogate(quantise(x, u8, scale, zero), x / scale), scale, cast(zero, u8)};
 }
 
-/// Without its zero point, which is one number or goes along an axis.
+/// Subtracts the zero point, which is per-tensor or per-axis, and returns float32.
 Value centred(const Value& x, const Value& zero, std::int64_t axis) {
   const Value levels = ops::quantised_as_float(x, f32);
   if (!zero.defined()) return levels;
   return levels - cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
 }
 
-/// float32 holds the sum of so many products of 8-bit differences exactly, and has the fast
-/// kernels.
+/// float32, which has the fast kernels, can sum this many products of 8-bit differences exactly.
 constexpr std::int64_t exact_terms = 256;
 
 Value matmul_in_pieces(const Value& a, const Value& b) {
@@ -111,7 +110,7 @@ Value conv_in_pieces(const Call& call, const Value& x, const Value& weights) {
   return total;
 }
 
-// These two give exact int32 sums, whose gradient is that of the same product of floats.
+// `exact_matmul` and `exact_conv` give exact int32 sums, with the gradient of the float product.
 Value exact_matmul(const Value& a, const Value& b) {
   return ops::with_surrogate(matmul_in_pieces(a, b), matmul(a, b));
 }
@@ -120,7 +119,7 @@ Value exact_conv(const Call& call, const Value& x, const Value& weights) {
   return ops::with_surrogate(conv_in_pieces(call, x, weights), convolve(call, x, weights, {}));
 }
 
-/// Scales the sums of a product to the output's levels, in float32 as ONNX Runtime does.
+/// Rescales a product's int32 sums to the output's quantisation, in float32 as ONNX Runtime does.
 Value requantised(const Value& sums, const Value& factor, const Value& zero) {
   return quantise(ops::quantised_as_float(sums, f32) * factor, zero.dtype(), 1, zero);
 }

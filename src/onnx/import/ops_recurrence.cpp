@@ -51,9 +51,9 @@ class ActivationReader {
   std::vector<float> betas_;
 };
 
-/// One direction of one node.
+/// The cell of one direction of a recurrent node.
 struct Cell {
-  /// Clips, and applies one of the activations.
+  /// Clips `x` and applies one of the activations.
   Value activate(std::size_t which, const Value& x) const {
     return activations[which](clip > 0 ? clamp(x, -clip, clip) : x);
   }
@@ -62,12 +62,12 @@ struct Cell {
   std::int64_t direction;
   std::vector<Activation> activations;
   double clip;
-  /// For the state.
+  /// The recurrent (hidden-to-hidden) weights and bias.
   Value weights;
   Value bias;
 };
 
-/// The next states, from the projected input and the states.
+/// Computes the next states from the projected input and the current states.
 using Step = Values (*)(const Cell&, const Value& projected, const Values& states);
 
 Values rnn_step(const Cell& cell, const Value& projected, const Values& states) {
@@ -101,8 +101,8 @@ Values lstm_step(const Cell& cell, const Value& projected, const Values& states)
   return {gate(1, next) * cell.activations[2](next), next};
 }
 
-/// Where a sequence has ended, `is_within` is false: the state stays as it is and the output is
-/// zero. Without lengths it is undefined.
+/// Scans the sequences in one direction. `is_within` is false past the end of a sequence, where the
+/// state stays as it is and the output is zero. It is undefined if the node has no lengths.
 Scanned run_direction(const Cell& cell, Step step, const Value& projected, const Values& first,
                       const Value& is_within, bool reverse) {
   Values sequences{projected};

@@ -11,7 +11,7 @@ namespace gradcut::onnx {
 namespace {
 
 using X = const Value&;
-/// Over some axes, which it keeps as dims of 1.
+/// Reduces over some axes, and keeps them as dims of 1.
 using Reduce = Value (*)(X, const Ints&);
 
 Operator reduction(std::string_view name, Reduce reduce) {
@@ -21,7 +21,7 @@ Operator reduction(std::string_view name, Reduce reduce) {
     bool keeps_dims = call.flag("keepdims", true);
     if (!call.flag("noop_with_empty_axes") && axes.empty()) axes = all_axes(x.rank());
     if (axes.empty()) {
-      // Over no axes, the squares or logarithms are still taken.
+      // A reduction over no axes still takes the squares or the logarithms.
       x = unsqueeze(x, axes = {0});
       keeps_dims = false;
     }
@@ -31,7 +31,7 @@ Operator reduction(std::string_view name, Reduce reduce) {
   return {name, 2, import, Operator::widens};
 }
 
-/// Of no elements, it is the other end of the dtype's range.
+/// The maximum or the minimum. Over no elements, it is the opposite end of the dtype's range.
 Value extreme(X x, const Ints& axes, bool largest) {
   if (std::ranges::none_of(axes, [&](std::int64_t axis) { return x.dim(axis) == 0; }))
     return largest ? max(x, axes, true) : min(x, axes, true);
@@ -70,13 +70,13 @@ Values top(Call& call) {
   return {values, indices};
 }
 
-/// Moves the elements along an axis toward its end, and fills in from its start.
+/// Shifts the elements along an axis toward its end, and fills the gap at its start.
 Value shifted(X x, std::int64_t axis, std::int64_t by, double fill) {
   const Value longer = pad(x, axis, by, 0, PadMode::constant, constant(scalar(fill).to(x.dtype())));
   return with_dim(slice(longer, axis, 0, -by), axis, x.dim(axis));
 }
 
-/// It multiplies in order, since the product of a later stretch alone may overflow.
+/// A cumulative product. It multiplies in order, since the product of a later part may overflow.
 Value running_product(X x, std::int64_t axis) {
   const auto multiply = [](const Values& carry, const Values& items) {
     const Value product = carry[0] * items[0];
@@ -99,7 +99,7 @@ Value log_add_exp(X a, X b) {
   return log_of_total(exp(a - shift) + exp(b - shift)) + shift;
 }
 
-/// It takes as many doubling steps as the length has bits.
+/// A parallel prefix scan, with as many doubling steps as the length has bits.
 Values running_log_sum_exp(Call& call) {
   Value x = call[0];
   const std::int64_t axis = call.integer("axis", 0);

@@ -16,7 +16,7 @@ namespace {
 struct Change {
   std::int64_t axis;
   Dim to;
-  /// Absent where it is exactly `to` over the old length.
+  /// The scale is absent if it is exactly `to` divided by the old length.
   std::optional<double> scale = {};
   double start = 0;
   double end = 1;
@@ -59,13 +59,14 @@ class Resizer {
       if (crops()) is_outside |= along((places < 0) | (places > from - 1), change.axis, x.rank());
       x = mode_ == "nearest" ? gather(x, within(nearest(places, change), from), change.axis)
                              : blended(x, change, places, from);
-      // Against aliasing, integers are rounded after each axis, with halves going up.
+      // With antialiasing, integers are rounded after each axis, with halves going up.
       if (antialias_ && x.dtype() != dtype)
         x = straight_through(cast(cast(floor(x + 0.5), dtype), f32), x);
     }
     if (crops()) x = where(is_outside, cast(cast(outside_, f64), x.dtype()), x);
     if (x.dtype() == dtype) return x;
-    // ONNX Runtime truncates a linear blend of integers. The margin keeps a whole number whole.
+    // ONNX Runtime truncates a linear blend of integers. The margin keeps a whole number from being
+    // truncated to the one below.
     return ops::with_surrogate(cast(mode_ == "cubic" ? round(x) : x * (1 + 0x1p-22), dtype), x);
   }
 
@@ -74,12 +75,12 @@ class Resizer {
     return cast(clamp(places, 0, from - 1), i64);
   }
 
-  /// Where each new element lies among the old ones.
+  /// The source coordinate of each output element.
   Value coordinates(const Change& change, const Value& from, const Value& keeps_shape) const {
     const Value i = cast(arange(change.to), from.dtype());
     const Value to = cast(change.to, from.dtype());
     const Value scale = change.scale ? constant(scalar(*change.scale).to(from.dtype())) : to / from;
-    // Against aliasing, it is enough that this axis keeps its length.
+    // With antialiasing, an axis that keeps its length is unchanged, whatever the other axes do.
     return where((antialias_ ? to == from : keeps_shape) | (scale == 1), i,
                  transformed(i, change, from, to, scale));
   }
@@ -106,14 +107,14 @@ class Resizer {
     if (is_old_) return change.scale.value_or(1) < 1 ? ceil(places) : floor(places);
     if (rounding_ == "floor" || rounding_ == "ceil")
       return rounding_ == "floor" ? floor(places) : ceil(places);
-    // ONNX Runtime takes what is within 1e-6 of a half for a tie.
+    // ONNX Runtime treats a fraction within 1e-6 of a half as a tie.
     constexpr double half = 0.5 + 1e-6;
     return rounding_ == "round_prefer_ceil" ? floor(places + half) : ceil(places - half);
   }
 
   Value blended(const Value& x, const Change& change, const Value& places,
                 const Value& from) const {
-    // Against aliasing, the filter is widened by as much as the axis shrinks.
+    // With antialiasing, the filter is widened by the factor by which the axis shrinks.
     double squeeze_by = 1;
     if (antialias_)
       squeeze_by =
@@ -159,7 +160,7 @@ Dim scaled_length(const Dim& length, double scale) {
   constexpr double finest = 256;
   if (!length.is_static() && scale * finest == std::floor(scale * finest))
     return length * static_cast<std::int64_t>(scale * finest) / static_cast<std::int64_t>(finest);
-  // In float32, as runtimes do: there 10 times 0.7 is 7.
+  // The length is rounded to float32, as in other runtimes, so that 10 times 0.7 is 7.
   return static_cast<std::int64_t>(
       std::min(static_cast<float>(static_cast<double>(number_of(length)) * scale), 1e18F));
 }

@@ -1,4 +1,4 @@
-// Operators that read an image at coordinates which are data.
+// Operators that sample an image at coordinates which are known only at run time.
 
 #include <algorithm>
 
@@ -13,7 +13,8 @@ namespace {
 struct Tap {
   Value position;
   Value weight;
-  /// False where the tap counts as zero, whatever is at its position. Undefined if it never does.
+  /// False where the tap counts as zero, whatever is at its position. Undefined if it is always
+  /// read.
   Value is_read = {};
 };
 using Taps = std::vector<Tap>;
@@ -23,8 +24,8 @@ Value both(const Value& a, const Value& b) {
   return b.defined() ? a & b : a;
 }
 
-/// `x` is [batch, channels, spatial...], and each tap is [batch, points]. There is a weighted term,
-/// [batch, channels, points], for each way to choose a tap from every dim.
+/// Returns a weighted term, [batch, channels, points], for each way to choose one tap from every
+/// dim. `x` is [batch, channels, spatial...], and each tap is [batch, points].
 Values corner_terms(const Value& x, const std::vector<Taps>& taps) {
   Taps corners = taps[0];
   for (std::int64_t d = 1; d < std::ssize(taps); ++d) {
@@ -53,9 +54,10 @@ Value sum_of(const Values& terms) {
 }
 
 struct Sampler {
-  /// Around coordinates that count pixels, along a dim of `length`.
+  /// The taps around the pixel coordinates `at`, along a dim of `length`.
   Taps taps(Value at, const Value& length) const {
-    // Beyond the reach of every tap nothing changes, and an infinity has no fraction.
+    // Coordinates beyond the reach of all taps read the same, so they are clamped: an infinity has
+    // no fractional part.
     if (padding != "reflection") at = clamp(at, -4, length + 3);
     const Value below = floor(at);
     const Value fraction = at - below;
@@ -161,7 +163,7 @@ Values roi_align(Call& call) {
   for (Tap& tap : taps[0]) tap.is_read = listed(is_sampled);
   const Values terms = corner_terms(x, taps);
   const bool averages = call.choice("mode", {"avg", "max"}) == "avg";
-  // For `max`, ONNX takes the largest of the four weighted corners too.
+  // In the mode `max`, ONNX also takes the largest of the four weighted corners, not their sum.
   const Value samples = unflatten(averages ? sum_of(terms) : max(stack(terms), Ints{0}), 2,
                                   {points.begin() + 1, points.end()});
   if (averages)
@@ -171,7 +173,7 @@ Values roi_align(Call& call) {
   return {max(where(unsqueeze(broadcast(exists, points), {1}), samples, -infinity), {4, 5})};
 }
 
-/// Samples each tap at its offset place, and then convolves with a window of one.
+/// Samples the input at each tap's offset position, and then applies a pointwise convolution.
 Values deformable_conv(Call& call) {
   const Value x = call[0];
   const WindowAttributes given(call, x, call[1]);

@@ -1,5 +1,5 @@
-// Optionals that are present, and sequences as lists whose length is known while importing.
-// Exporters use them for split and unbind.
+// Optionals that are present, and sequences, as lists whose length is known at import time.
+// Exporters use sequences for split and unbind.
 
 #include "onnx/import/call.hpp"
 
@@ -11,7 +11,7 @@ Values giving(Call& call, Values items) {
   return {};
 }
 
-/// `room` is 1 where the position may be the end.
+/// Resolves a position in the sequence. `room` is 1 if the position may be one past the last item.
 std::ptrdiff_t position_in(const Call& call, std::size_t input, std::int64_t fallback,
                            std::int64_t room = 0) {
   const std::int64_t length = std::ssize(call.sequence(0));

@@ -22,13 +22,13 @@ Values flatten_at(Call& call) {
   const std::int64_t given = call.integer("axis", 1);
   const std::int64_t axis =
       given == static_cast<std::int64_t>(x.rank()) ? given : axis_in(given, x.rank());
-  // With a dim of 1 at each end, neither side is empty.
+  // A dim of 1 is added at each end, so that both sides of the axis have a dim to flatten.
   return {flatten(flatten(unsqueeze(x, {0, -1}), axis + 1), 0, axis)};
 }
 
 Values squeeze_axes(Call& call) {
   const Value x = call[0];
-  // An empty list counts as none.
+  // An empty list of axes is treated as an omitted one.
   if (const Ints axes = call.list("axes", 1, 13).value_or(Ints()); !axes.empty())
     return {squeeze(x, axes)};
   Ints ones = all_axes(x.rank());
@@ -107,7 +107,8 @@ Values slice_axes(Call& call) {
   if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size())
     fail("its starts, ends, axes and steps differ in length");
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    // Going backward from before the first element, ONNX takes that element, and Python nothing.
+    // For a negative step from before the first element, ONNX takes that element, but Python takes
+    // nothing.
     const Dim first = 0 - x.dim(axes[i]);
     const bool may_precede = steps[i] < 0 && limits_of(starts[i]).first < -1 && !first.is_unknown();
     x = sliced(x, axes[i], may_precede ? max_dim(starts[i], first) : starts[i], ends[i], steps[i]);
@@ -115,7 +116,8 @@ Values slice_axes(Call& call) {
   return {x};
 }
 
-/// An amount whose sign is not known pads by its positive part and crops by its negative one.
+/// Pads one axis. An amount of unknown sign pads by its positive part and crops by its negative
+/// one.
 Value padded(const Value& x, std::int64_t axis, const Dim& before, const Dim& after, PadMode mode,
              const Value& fill) {
   const Dim length = x.dim(axis) + before + after;
@@ -129,7 +131,8 @@ Value padded(const Value& x, std::int64_t axis, const Dim& before, const Dim& af
   const auto grown = [&](const Value& y) {
     return pad(y, axis, max_dim(before, 0), max_dim(after, 0), mode, fill);
   };
-  // A crop may reach into the other end's constant, but what is cropped is not mirrored.
+  // Constant padding comes first, since a crop may reach into the other end's padding. The other
+  // modes crop first, so that cropped elements are not mirrored.
   return with_dim(mode == PadMode::constant ? cropped(grown(x)) : grown(cropped(x)), axis, length);
 }
 

@@ -13,12 +13,12 @@ constexpr double turn = 2 * std::numbers::pi;
 
 struct Transform {
   Dim length;
-  /// Of the result, which may be fewer than `length`.
+  /// The number of frequency bins in the result, which may be fewer than `length`.
   Dim bins;
   bool is_inverse = false;
 };
 
-/// Along the second last dim of [..., samples, 1 or 2]. Missing samples count as zeros.
+/// Transforms the second last dim of [..., samples, 1 or 2]. Missing samples count as zeros.
 Value fourier(const Value& x, const Transform& transform) {
   if (x.dim(-1) != 1 && x.dim(-1) != 2)
     fail("the last dim of {} must be 1, or 2 for complex numbers", gradcut::to_string(x.type()));
@@ -65,7 +65,7 @@ Values short_time_transform(Call& call) {
                   {length, call.flag("onesided", true) ? length / 2 + 1 : length})};
 }
 
-/// a - b cos(t) + c cos(2t), over one period.
+/// The window a - b cos(t) + c cos(2t), over one period of t.
 Value cosine_window(const Call& call, double a, double b, double c) {
   const Dim length = call.dim(0);
   const Value t =

@@ -73,7 +73,7 @@ Values average_pooling(Call& call) {
   const bool counts_padding = call.flag("count_include_pad");
   if (counts_padding || WindowAttributes(call, x, {}).has_static_padding(x))
     return {averaged(call, x, counts_padding)};
-  // Padding that is no number is added as zeros, whose share of each window is then taken out.
+  // Symbolic padding is added as zeros, and dividing by the pooled ones then corrects for them.
   return {averaged(call, x, true) / averaged(call, ones_like(sum(x, {0, 1}, true)), true)};
 }
 
@@ -103,7 +103,7 @@ Ints spatial_axes(const Value& x) {
   return axes;
 }
 
-/// Dividing by the largest element keeps every power in range.
+/// The elements are divided by the largest one, which keeps every power in range.
 Values global_lp_pooling(Call& call) {
   const std::int64_t p = call.integer("p", 2);
   const Ints axes = spatial_axes(call[0]);
@@ -113,7 +113,7 @@ Values global_lp_pooling(Call& call) {
   return {root(sum(pow(sizes / unit, p), axes, true), p) * unit};
 }
 
-/// The indices count the elements of the whole result, also where `output_shape` gives its shape.
+/// The indices are flat positions in the whole result, even if `output_shape` gives its shape.
 Values max_unpooling(Call& call) {
   const Value x = call[0];
   const WindowAttributes given(call, x, {});
@@ -128,7 +128,7 @@ Values max_unpooling(Call& call) {
       shape)};
 }
 
-/// Adds each element of the columns to its pixel. Those in the padding go to one spare pixel.
+/// Adds each element of the columns to its pixel. Elements in the padding go to one spare pixel.
 Values col_to_image(Call& call) {
   const Shape image = call.dims(1);
   const Sizes block(call.known_ints(2));
@@ -141,7 +141,7 @@ Values col_to_image(Call& call) {
     fail("its shapes, strides, dilations and pads differ in length");
   if (std::ranges::min(block) < 1 || std::ranges::min(stride) < 1 || std::ranges::min(dilation) < 1)
     fail("its block shape, strides and dilations must be 1 or more");
-  // These two are [taps..., places...].
+  // `pixels` and `is_inside` have the shape [taps..., places...].
   Value pixels = cast(0, i64);
   Value is_inside = constant(scalar(true));
   Shape places;

@@ -1,4 +1,4 @@
-// Computing a value while its program is built, where no formula gives it.
+// Computes a value at import time by running its ops, for values that have no formula.
 
 #include "onnx/import/partial_evaluator.hpp"
 
@@ -73,7 +73,7 @@ Tensor PartialEvaluator::tensor(const Value& value) {
     }
   }
   if (!symbols.empty()) {
-    // It may be made of just the static dims of a shape that has symbols too.
+    // The value may use only the static dims of a shape that also has symbols.
     if (Tensor numbers = from_formulas(value); numbers.defined()) return numbers;
     fail(
         "it needs {}, which depends on the dim {} in a way that has no formula: import the model "

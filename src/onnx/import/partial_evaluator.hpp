@@ -1,5 +1,6 @@
-// What is known of a value's elements before the program is called. Exporters compute shapes with
-// ordinary tensor ops, which are imported like any others; this reads the formulas back from them.
+// Partial evaluation: finds a value's elements before the program is called. Exporters compute
+// shapes with ordinary tensor ops, which are imported like any others. The evaluator recovers
+// symbolic formulas from those ops.
 #pragma once
 
 #include <map>
@@ -16,13 +17,14 @@ class PartialEvaluator {
 
   /// The elements in row-major order as dims, if they follow from constants and shapes alone.
   std::optional<Shape> formulas(const Value& value);
-  /// The same, or else as `tensor` has them.
+  /// The elements as dims: from `formulas` if possible, and otherwise computed by `tensor`.
   Shape dims(const Value& value);
-  /// Computes the value. Each input that it reads must have an example, and is fixed to that.
+  /// Computes the value. Each input that it reads must have an example, and is fixed to that
+  /// example.
   Tensor tensor(const Value& value);
 
  private:
-  /// A dim over a positive number, since floats take part in some formulas.
+  /// A dim divided by a positive integer, since floats take part in some formulas.
   struct Fraction {
     Dim top = Dim::unknown();
     std::int64_t bottom = 1;
@@ -35,7 +37,7 @@ class PartialEvaluator {
   std::optional<Elements> mapped(const ir::Node& node) const;
   static Fraction compute(ir::OpId op, const Elements& in, DType dtype);
   const Elements& operand(const ir::Node& node, std::size_t index) const;
-  /// The value, if its formulas are plain numbers; otherwise undefined.
+  /// Returns the value as a tensor if its formulas are plain numbers, and else an undefined tensor.
   Tensor from_formulas(const Value& value);
   Tensor argument(ir::Source& source, bool is_read, const Value& wanted);
 

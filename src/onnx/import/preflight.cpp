@@ -11,7 +11,7 @@
 namespace gradcut::onnx {
 namespace {
 
-/// Its inputs, and the outer values that its subgraphs read.
+/// The names that a node reads: its inputs, and the outer values that its subgraphs read.
 std::vector<std::string> reads_of(const Node& node) {
   std::vector<std::string> names = node.inputs;
   for (const Attribute& attribute : node.attributes) {
@@ -35,7 +35,7 @@ class Census {
  public:
   explicit Census(const Model& model) : model_(model) {}
 
-  /// Returns how many nodes they come to, with each call of a function expanded.
+  /// Returns the number of nodes, with subgraphs and each call of a function expanded.
   std::size_t count(const NodeList& nodes, const std::vector<Opset>& opsets, std::size_t depth) {
     if (depth > limits::call_depth) refuse_depth();
     std::size_t total = nodes.size();
@@ -58,7 +58,7 @@ class Census {
     return total;
   }
 
-  /// By operator and opset.
+  /// The number of unsupported nodes, by operator and opset.
   std::map<std::pair<std::string, std::int64_t>, std::size_t> unsupported;
   bool has_odd_opset = false;
 
@@ -70,7 +70,8 @@ class Census {
       return;
     }
     const std::int64_t version = standard_opset(opsets);
-    // Before opset 7 these meant something else. The others only had attributes that are refused.
+    // These operators had another meaning before opset 7. The others differed only in attributes
+    // that the importer refuses.
     constexpr auto changed =
         std::to_array<std::string_view>({"BatchNormalization", "Dropout", "GRU", "LSTM", "PRelu",
                                          "RNN", "Selu", "Tile", "Upsample"});
@@ -180,8 +181,8 @@ void refuse_unsupported(const Model& model, const NodeList& nodes) {
 }
 
 std::string module_path(const Node& node) {
-  // PyTorch's dynamo exporter lists the paths from the root down, and last the op: ['', 'a', 'a.b',
-  // 'relu'].
+  // PyTorch's dynamo exporter lists the module paths from the root down, and then the op:
+  // ['', 'a', 'a.b', 'relu'].
   if (const auto scopes =
           std::ranges::find(node.metadata, "pkg.torch.onnx.name_scopes", &Property::key);
       scopes != node.metadata.end()) {
@@ -191,8 +192,8 @@ std::string module_path(const Node& node) {
         end == std::string::npos || end == 0 ? std::string::npos : list.rfind('\'', end - 1);
     return start == std::string::npos ? "" : list.substr(start + 1, end - start - 1);
   }
-  // Others write a/b/Op. In TorchScript's, an item of a list repeats the list's name:
-  // layer1/layer1.0.
+  // Other exporters name a node a/b/Op. The TorchScript exporter repeats a list's name in the names
+  // of its items: layer1/layer1.0.
   std::string path;
   std::string last;
   for (std::size_t start = 0, end = 0; (end = node.name.find('/', start)) != std::string::npos;

@@ -10,16 +10,16 @@ namespace gradcut::onnx {
 
 using NodeList = std::vector<const Node*>;
 
-/// The nodes that these values need, in an order in which they can run: the file's, if that is one.
+/// The nodes that these values need, in topological order. That is the file's order if it is valid.
 NodeList needed_nodes(const std::vector<Node>& nodes, const std::vector<std::string>& wanted);
 std::vector<std::string> names_of(const std::vector<ValueInfo>& values);
 
-/// The version of the standard operators; 0 if there is none.
+/// The opset version of the standard domain, or 0 if that domain is not listed.
 std::int64_t standard_opset(const std::vector<Opset>& opsets);
-/// Null unless the node calls a function of the model.
+/// The local function that the node calls, or null if it calls none.
 const LocalFunction* function_for(const Model& model, const Node& node);
 
-/// For a model that is past a limit.
+/// These throw the errors for a model that is nested too deeply, or has too many nodes.
 [[noreturn]] void refuse_depth();
 [[noreturn]] void refuse_size();
 
@@ -27,7 +27,8 @@ const LocalFunction* function_for(const Model& model, const Node& node);
 /// also refuses a model that would expand past the limits.
 void refuse_unsupported(const Model& model, const NodeList& nodes);
 
-/// As in `encoder.layer.0.attention`, from what exporters put into a node's name or metadata.
+/// A node's module path, such as `encoder.layer.0.attention`, from what exporters put into its name
+/// or metadata.
 std::string module_path(const Node& node);
 
 }  // namespace gradcut::onnx

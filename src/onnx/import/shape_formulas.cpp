@@ -1,4 +1,4 @@
-// Following small tensors of sizes through the ops, as formulas.
+// Symbolic shape inference: propagates small tensors of sizes through the ops, as formulas.
 
 #include <algorithm>
 #include <cmath>
@@ -30,10 +30,10 @@ Dim is_positive(const Dim& dim) {
 
 Dim is_nonzero(const Dim& dim) { return is_positive(dim) + is_positive(0 - dim); }
 
-/// A zero wins even over a factor that is not known.
+/// Multiplies two dims. The product with zero is zero even if the other factor is unknown.
 Dim times(const Dim& a, const Dim& b) { return a == 0 || b == 0 ? Dim(0) : a * b; }
 
-/// The number of each element of a tensor, counted on from `first`.
+/// A tensor whose elements count up from `first`, in row-major order.
 Tensor numbered(const Sizes& sizes, std::int64_t first) {
   Tensor tensor = uninitialised(i64, sizes);
   const Writer<std::int64_t> numbers = tensor.write<std::int64_t>();
@@ -91,7 +91,7 @@ const PartialEvaluator::Elements& PartialEvaluator::operand(const ir::Node& node
   return *found;
 }
 
-/// An elementwise op, or a reduction of all elements.
+/// Evaluates an elementwise op, or a reduction of all elements.
 std::optional<PartialEvaluator::Elements> PartialEvaluator::mapped(const ir::Node& node) const {
   const Type& type = graph_.type(node.outputs[0]);
   const Sizes sizes = to_sizes(type.shape);
@@ -120,7 +120,7 @@ std::optional<PartialEvaluator::Elements> PartialEvaluator::mapped(const ir::Nod
   return result;
 }
 
-/// An op that only moves elements is run on their numbers.
+/// Evaluates an op that only moves elements, by running it on the indices of those elements.
 std::optional<PartialEvaluator::Elements> PartialEvaluator::moved(const ir::Node& node) const {
   const bool has_indices =
       node.is(op::gather, op::take_along_axis) ||
@@ -160,7 +160,7 @@ std::optional<PartialEvaluator::Elements> PartialEvaluator::evaluate(const ir::N
   if (const Tensor* tensor = graph_.constant(node.outputs[0])) {
     Elements result;
     for (const std::int64_t number : tensor->to_vector<std::int64_t>()) result.push_back({number});
-    // A float counts if its products with sizes are exact in float32.
+    // A float has a formula only if its products with sizes are exact in float32.
     constexpr std::int64_t finest = 256;
     for (std::int64_t i = 0; is_float(tensor->dtype()) && i < tensor->count(); ++i) {
       const double scaled = load<double>(view_of(*tensor), i) * finest;

@@ -1,4 +1,4 @@
-// Trained weights, written back into the model that they were imported from.
+// Writes trained weights back into the model that they were imported from.
 
 #include <algorithm>
 
@@ -16,7 +16,8 @@
 namespace gradcut::onnx {
 namespace {
 
-/// What a program holds under an initialiser's name; undefined unless that is state, or tied to it.
+/// The tensor that a program holds under an initialiser's name. It is undefined unless that value
+/// is state, or is tied to state.
 Tensor weight_named(const ir::Graph& graph, const std::string& name) {
   ir::ValueId id = graph.find(name);
   if (id == ir::none) return {};
@@ -40,12 +41,12 @@ Tensor weight_named(const ir::Graph& graph, const std::string& name) {
   return weight;
 }
 
-/// In the dtype that the file has.
+/// Checks the weight's shape, and converts it to the dtype that the file has.
 Tensor fitted(const Tensor& weight, const Tensor& old, const std::string& name) {
   if (weight.sizes() != old.sizes())
     fail("cannot store {}: the program has {}, but the model {}", printable(name),
          type_text(weight), type_text(old));
-  // One that has not changed keeps the digits that a narrower import lost.
+  // An unchanged weight keeps the file's digits, which an import in a narrower dtype has lost.
   return identical(old.to(weight.dtype()), weight) ? old : weight.to(old.dtype());
 }
 
@@ -116,7 +117,7 @@ void store_weights(const Program& program, Model& model) {
     const ir::ValueId id = graph.find(name);
     const Tensor weight = weight_named(graph, name);
     has_any |= weight.defined();
-    // One that was untied but not trained is a constant, which may have been folded away.
+    // A copy that was untied but not trained is a constant, which may have been folded away.
     const bool follows_source = id != ir::none && ir::made_by(graph, id, op::identity) != nullptr;
     const Tensor next = stored[name] =
         weight.defined() ? fitted(weight, old, name) : (follows_source ? source : old);

@@ -9,10 +9,11 @@ namespace {
 
 using Uses = std::map<std::string, Use>;
 
-/// A letter for each input, and the last for all after it: setting, data, weight, running
-/// statistic, or `=` for the use that the output has. Other operators take data, or settings if
-/// they are discrete.
-/// A norm's scale counts as data, since exporters make up ones where a layer has none.
+/// The uses of each operator's inputs, as one letter per input. The last letter also covers all
+/// further inputs. The letters are `s` (setting), `d` (data), `w` (weight), `r` (running statistic)
+/// and `=` (the use that the output has). Operators that are not listed take data, or settings if
+/// they are discrete. A norm's scale counts as data, since exporters make one up where a layer has
+/// none.
 const std::map<std::string_view, std::string_view>& slots() {
   static const auto table = [] {
     std::map<std::string_view, std::string_view> all;
@@ -75,7 +76,7 @@ class UseFinder {
         slots().contains(node.op)
             ? slots().at(node.op)
             : (op != nullptr && (op->traits & Operator::discrete) != 0 ? "s" : "d");
-    // What only a setting is computed from is one too.
+    // A value that is used only to compute settings is a setting too.
     if (of_outputs == Use::setting || casts_to_integers(node)) letters = "s";
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const char letter = letters[std::min(i, letters.size() - 1)];

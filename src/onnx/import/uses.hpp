@@ -5,21 +5,21 @@
 
 namespace gradcut::onnx {
 
-/// A value with several uses has the last of them in this list.
+/// The kinds of use. A value with several uses gets the one that comes last in this list.
 enum class Use : std::uint8_t {
   none,
-  /// Such as a shape, a bound or a scale.
+  /// The value configures an operator, as a shape, a bound or a scale does.
   setting,
-  /// Added, multiplied or joined to something, as a bias is, but a mask too.
+  /// The value is added to, multiplied by or joined to another. Both biases and masks are.
   data,
-  /// Where an operator takes its weights.
+  /// The value is an operator's weight input.
   weight,
   /// A batch norm's running mean or variance.
   statistic,
 };
 
-/// Uses are followed back through views, casts, subgraphs and functions, but not through the nodes
-/// whose outputs are in `cut`.
+/// Finds the use of each value. Uses are followed back through views, casts, subgraphs and
+/// functions, but not through the nodes whose outputs are in `cut`.
 std::map<std::string, Use> find_uses(const Model& model, const NodeList& nodes,
                                      const std::vector<std::string>& outputs,
                                      const std::set<std::string>& cut);

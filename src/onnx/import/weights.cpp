@@ -77,8 +77,8 @@ class Sorter {
       fail("two initialisers are named {}", printable(name));
   }
 
-  /// Whether the node stands for a parameter that the exporter merged with an equal one. Where the
-  /// file lists its parameters, an Identity that gives none of them is an op of the model.
+  /// Whether the node stands for a parameter that the exporter merged with an equal one. If the
+  /// file lists its parameters, an Identity whose output is none of them is an ordinary op.
   bool is_merged_copy(const Node& node) const {
     if (node.op != "Identity" || node.inputs.size() != 1 || !floats_.contains(node.inputs[0]))
       return false;
@@ -109,7 +109,7 @@ class Sorter {
     return paths_of(name, readers_.at(name), provenance_, calls_);
   }
 
-  /// The tensor that `examples` gives in place of the file's, and otherwise the file's.
+  /// Returns the tensor that `examples` gives in place of the file's, or else the file's tensor.
   Tensor replaced(const std::string& name, const Tensor& tensor) const {
     const bool follows_original = copy_of_.contains(name) && !options_.examples.contains(name);
     const auto example = options_.examples.find(follows_original ? copy_of_.at(name) : name);
@@ -144,7 +144,7 @@ class Sorter {
   void choose_role(Initialiser& entry, Verdict verdict) const {
     if (!verdict.is_plumbing) entry.paths = paths(entry.name);
     if (in_constant_nodes_.contains(entry.name)) {
-      // Most Constant nodes hold the numbers of the model's code, which no wildcard should choose.
+      // Most Constant nodes hold literals from the model's code, which no wildcard should select.
       const bool looks_like_weight = verdict.role == Role::trained;
       if (!looks_like_weight) entry.paths.clear();
       verdict = {Role::constant, "a Constant node", false, !looks_like_weight};
@@ -181,7 +181,7 @@ class Sorter {
     return twin;
   }
 
-  /// Whether `examples` gives a tensor that is not the view of its twin.
+  /// Whether `examples` overrides a tied weight with a tensor that breaks the tie.
   bool is_set_apart(const std::string& name, const Tie& tie) const {
     if (!options_.examples.contains(name)) return false;
     const Tensor& own = weights_.tensors.at(name);
@@ -204,7 +204,8 @@ class Sorter {
       if (is_transpose && !options_.tie) continue;
       weights_.ties[entry.name] = *tie;
       Initialiser* root = entries.at(tie->to);
-      // The path of a layer's later call is no module's.
+      // A later call of a layer has a path that names no module, so the first call's paths are
+      // used.
       if (!is_transpose && !twin.operand.empty()) entry.paths = root->paths;
       while (root->role == Role::tied) root = entries.at(weights_.ties.at(root->name).to);
       if (entry.role == Role::frozen)
@@ -227,7 +228,7 @@ class Sorter {
         weights_.untied.emplace_back(entry.name, copy->second);
         if (entry.reason.empty()) entry.reason = "untied from " + copy->second;
       }
-      // Where the file is silent, only the user can tell one weight from equal ones, merged.
+      // If the file does not say, only the user can tell a shared weight from merged equal weights.
       const std::size_t readers = readers_.at(entry.name).size();
       if (entry.reason.empty() && readers > 1 && !classifier_.is_known(entry.name))
         entry.reason = fmt::format("shared by {} nodes", readers);
@@ -258,7 +259,8 @@ class Sorter {
     }
   }
 
-  /// A parameter counts only if its module still has a node, since others may just not be used.
+  /// Lists the parameters that the exporter left out. One counts only if its module still has a
+  /// node, since the others may simply be unused.
   void find_left_out() {
     std::set<std::string> aliases;
     for (const Initialiser& entry : weights_.initialisers)
@@ -286,7 +288,7 @@ class Sorter {
   std::map<std::string, Use> uses_;
   Readers readers_;
   std::set<std::string> modules_;
-  /// As the file has them.
+  /// The tensors as the file has them, before any replacement or conversion.
   std::map<std::string, Tensor> originals_;
   Weights weights_;
 };

@@ -8,12 +8,12 @@
 namespace gradcut::onnx {
 
 struct Weights {
-  /// Those that the nodes use, in the file's order, with the untied ones last.
+  /// The initialisers that the nodes use, in the file's order, with the untied ones last.
   std::vector<Initialiser> initialisers;
   std::map<std::string, Tensor> tensors;
-  /// The outputs of the Identity and Constant nodes that are initialisers now.
+  /// The outputs of the Identity and Constant nodes that have been lifted to initialisers.
   std::set<std::string> lifted;
-  /// For each initialiser whose role is `tied`.
+  /// The tie of each initialiser whose role is `tied`.
   std::map<std::string, Tie> ties;
   std::vector<std::pair<std::string, std::string>> untied;
   std::vector<std::pair<std::string, std::string>> transposed;
@@ -26,7 +26,7 @@ Weights sort_weights(const Model& model, const NodeList& nodes,
 /// The dtype that the options give a tensor of the file.
 DType converted(DType dtype, const ImportOptions& options);
 
-/// The tensor of a Constant node, if it is one of floats.
+/// The tensor of a Constant node, if it holds floats.
 std::optional<Tensor> floats_in(const Node& node);
 
 }  // namespace gradcut::onnx

@@ -51,7 +51,7 @@ void WindowAttributes::pad_automatically(Value& x, std::optional<double> fill) {
     const auto axis = static_cast<std::int64_t>(d) + 2;
     const Dim needed = padding_needed(x, d);
     if (stride[d] > window[d] + 1 || (is_pool && dilation[d] > 1)) {
-      // ONNX Runtime shares the elements that are left over between the two ends, in this way.
+      // ONNX Runtime splits the leftover elements between the two ends by this formula.
       const Dim spare = max_dim(0 - needed, 0);
       skipped[d] = max_dim(spare - (auto_pad == "SAME_LOWER" ? 1 : 0) - (is_pool ? 0 : 1), 0) / 2;
       if (spare != 0) {

@@ -9,9 +9,10 @@ struct WindowAttributes {
   /// The window's size comes from `weights` if those are defined.
   WindowAttributes(const Call& call, const Value& x, const Value& weights);
 
-  /// Adds the padding that `auto_pad` asks for. Where that is no number, `x` is padded with `fill`.
+  /// Adds the padding that `auto_pad` asks for. If that is symbolic, `x` itself is padded with
+  /// `fill`.
   void pad_automatically(Value& x, std::optional<double> fill);
-  /// Whether that padding is a number in every dim.
+  /// Whether the padding that `auto_pad` asks for is static in every dim.
   bool has_static_padding(const Value& x) const;
   std::int64_t span(std::size_t dim) const { return (window[dim] - 1) * dilation[dim] + 1; }
 
@@ -31,7 +32,7 @@ struct WindowAttributes {
   Dim padding_needed(const Value& x, std::size_t dim) const;
 };
 
-/// As the node's attributes say, on operands of your own.
+/// Convolves the given operands as the node's attributes say.
 Value convolve(const Call& call, Value x, const Value& weights, const Value& bias);
 
 }  // namespace gradcut::onnx

@@ -43,7 +43,7 @@ TypeInfo holder(TypeInfo::Kind kind, TypeInfo inner) {
 /// Checks that each value of a graph or a function is defined once, and before it is used.
 class Scoping {
  public:
-  /// Unless `is_closed`, a name that is never defined is taken to be an outer graph's.
+  /// Unless `is_closed`, a name that is never defined is assumed to belong to an outer graph.
   Scoping(std::string what, bool is_closed, Names outer = {})
       : what_(std::move(what)), is_closed_(is_closed), defined_(std::move(outer)) {}
 
@@ -328,7 +328,8 @@ Model make_model(Graph graph, std::vector<Opset> opsets, std::vector<LocalFuncti
   const auto need = [&](bool has_feature, std::int64_t version) {
     model.ir_version = std::max(model.ir_version, has_feature ? version : 0);
   };
-  need(!graph.initialisers.empty(), 4);  // before it, each had to be an input too
+  // Before IR version 4, each initialiser had to be a graph input too.
+  need(!graph.initialisers.empty(), 4);
   need(!graph.sparse_initialisers.empty(), 6);
   need(!functions.empty(), 8);
   need(std::ranges::any_of(

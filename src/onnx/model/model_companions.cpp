@@ -1,4 +1,4 @@
-// The files that belong to a model, in the format that the end of its path tells.
+// Finds the data files that belong to a model. The extension of its path tells the format.
 #include "formats/files/files.hpp"
 #include "formats/program_format.hpp"
 #include "gradcut/detail/files.hpp"

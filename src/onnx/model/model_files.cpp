@@ -1,4 +1,4 @@
-// Models on the disk, with their external data.
+// Reading and writing model files, with their external data.
 
 #include "onnx/model/model_files.hpp"
 
@@ -21,7 +21,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Whether the bytes of a file are copied, or stay in it.
+/// Whether a file's bytes are copied into memory or memory-mapped.
 enum class Access : std::uint8_t { snapshot, map };
 
 Bytes contents(const formats::InputFile& file, Access access) {
@@ -29,7 +29,8 @@ Bytes contents(const formats::InputFile& file, Access access) {
   return {memory, {memory.get(), file.size()}};
 }
 
-/// Data lie beside the model or, if that is a link and has none beside it, beside its target.
+/// Looks for a data file beside the model. If there is none and the model is a symbolic link, the
+/// file is taken to be beside the link's target.
 fs::path locate(const fs::path& model, const fs::path& location) {
   const fs::path beside = model.parent_path() / location;
   std::error_code ignored;
@@ -37,7 +38,7 @@ fs::path locate(const fs::path& model, const fs::path& location) {
   return fs::path(detail::real_path(model)).parent_path() / location;
 }
 
-/// Finds the data of one file's tensors, and opens each data file once.
+/// Resolves the external data of one file's tensors, and opens each data file once.
 class ExternalFiles {
  public:
   ExternalFiles(const formats::InputFile& model, Access access)
@@ -94,15 +95,14 @@ class ExternalFiles {
     std::error_code error;
     const fs::path real = fs::canonical(locate(model_, relative), error);
     if (error) fail("{}; copy it beside the model", error.message());
-    // Where the model is itself a link, as in a download cache, the folder that it points into
-    // counts too.
+    // If the model is a symbolic link, as in a download cache, its target's folder is allowed too.
     if (!lies_in(real, fs::canonical(model_.parent_path(), error)) &&
         !lies_in(real, fs::canonical(model_, error).parent_path()))
       refuse();
     if (const auto known = files_.find(real); known != files_.end())
       return files_[location] = known->second;
     const formats::InputFile data(real);
-    // A save replaces the model first, so if that is still there, these are its data.
+    // A save replaces the model before its data, so an unreplaced model means that the data match.
     source_.require_not_replaced();
     return files_[location] = files_[real] = contents(data, access_);
   }
@@ -110,7 +110,7 @@ class ExternalFiles {
   const formats::InputFile& source_;
   fs::path model_;
   Access access_;
-  /// By location, and by real path, since one file may go by many locations.
+  /// The open files, by location and by real path, since several locations may name one file.
   std::map<std::string, Bytes> files_;
 };
 
@@ -121,7 +121,8 @@ std::size_t bytes_in(const StoredTensor& tensor) {
 }
 
 bool wants_external_data(const Model& model, const std::string& path) {
-  constexpr std::size_t most_inline = INT32_MAX - (64 << 20);  // the graph needs room too
+  // The margin below protobuf's limit leaves room for the graph.
+  constexpr std::size_t most_inline = INT32_MAX - (64 << 20);
   std::size_t total = 0;
   bool was_external = false;
   walk(model, [&](const StoredTensor& tensor) {
@@ -132,10 +133,10 @@ bool wants_external_data(const Model& model, const std::string& path) {
   return (was_external && !detail::is_stream(path)) || total > most_inline;
 }
 
-/// The larger tensors of a model, as they lie in its data file.
+/// The larger tensors of a model, laid out as in its external data file.
 class DataFile {
  public:
-  /// Takes the elements out of the model, which must outlive this.
+  /// Moves the elements out of the model's larger tensors. The model must outlive this object.
   void take_from(Model& model) {
     constexpr std::size_t least_bytes = 1024;
     constexpr std::size_t page = 4096;
@@ -153,7 +154,7 @@ class DataFile {
 
   bool empty() const { return parts_.empty(); }
 
-  /// Has the model's tensors refer to the file at this path.
+  /// Points the model's tensors at the data file with this path.
   void refer_to(const fs::path& path) const {
     for (const Part& part : parts_) {
       part.tensor->external = {{"location", path.filename()},

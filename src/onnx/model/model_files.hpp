@@ -10,7 +10,7 @@ namespace gradcut::onnx {
 
 /// Where `write_model` puts external data.
 std::string data_path(const std::string& model_path);
-/// The files that a file refers to, whether they exist or not.
+/// These return the data files that a model or a tensor file refers to, whether or not they exist.
 std::vector<std::string> data_files_of_model(const std::string& path);
 std::vector<std::string> data_files_of_tensor(const std::string& path);
 

@@ -1,4 +1,4 @@
-// Models as text.
+// Printing ONNX models as text.
 
 #include "base/fail.hpp"
 #include "onnx/model/tensors.hpp"
@@ -13,7 +13,7 @@ std::string dims_text(const Ints& dims) {
   return "[" + join(dims, ",", [](std::int64_t size) { return std::to_string(size); }) + "]";
 }
 
-/// A few numbers are shown, and otherwise the type alone.
+/// Prints the elements of a scalar or a short vector, and only the type of any other tensor.
 std::string tensor_text(const StoredTensor& tensor) {
   constexpr std::int64_t most_shown = 8;
   const bool is_small =
@@ -22,7 +22,7 @@ std::string tensor_text(const StoredTensor& tensor) {
   try {
     return is_small ? gradcut::to_string(to_tensor(tensor)) : type;
   } catch (const Error&) {
-    return type;  // of strings, or broken
+    return type;  // The tensor holds strings, or is damaged.
   }
 }
 

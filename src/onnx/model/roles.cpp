@@ -11,7 +11,7 @@ namespace {
 
 using Role = Initialiser::Role;
 
-/// The value of each has a name on each line.
+/// The metadata key of each role. Its value lists the initialisers, one name on each line.
 constexpr std::array<std::pair<std::string_view, Role>, 3> keys{
     {{"gradcut.parameters", Role::trained},
      {"gradcut.frozen", Role::frozen},

@@ -12,13 +12,13 @@
 namespace gradcut::onnx {
 namespace {
 
-/// By their codes.
+/// Our dtypes, indexed by ONNX's `TensorProto.DataType` codes.
 constexpr auto dtypes = std::to_array<std::optional<DType>>(
     {{},         f32, u8,  i8,     u16,    i16, i32,  i64,      {},         boolean,
      f16,        f64, u32, u64,    {},     {},  bf16, f8e4m3fn, f8e4m3fnuz, f8e5m2,
      f8e5m2fnuz, u4,  i4,  f4e2m1, f8e8m0, u2,  i2,   f6e2m3,   f6e3m2});
 
-/// The low bytes of each entry.
+/// Concatenates the low `width` bytes of each entry of the list.
 template <class T>
 std::string bytes_of(const std::vector<T>& list, std::size_t width) {
   std::string bytes(list.size() * width, '\0');
@@ -33,7 +33,7 @@ Tensor from_lists(const StoredTensor& stored, DType dtype, const Sizes& sizes) {
   if (dtype == i64) return from_bytes(bytes_of(stored.int64s, width), dtype, sizes);
   if (dtype == u32 || dtype == u64)
     return from_bytes(bytes_of(stored.uint64s, width), dtype, sizes);
-  // An entry holds one element's bits, or a packed byte of 4-bit or 2-bit ones.
+  // An entry of `int32s` holds one element's bits, or a packed byte of 4-bit or 2-bit elements.
   if (element_bits(dtype) != 6) return from_bytes(bytes_of(stored.int32s, width), dtype, sizes);
   const Tensor codes = from_bytes(bytes_of(stored.int32s, width), u8, sizes);
   return Tensor::borrow(data_of(codes), dtype, sizes).clone();
@@ -84,7 +84,7 @@ Tensor to_tensor(const SparseTensor& sparse) {
   const Tensor values = to_tensor(sparse.values);
   const Tensor indices = to_tensor(sparse.indices);
   const Sizes sizes(sparse.dims);
-  // Positions are coordinates too, in a tensor of one dim.
+  // Linear indices are treated as coordinates in the flattened tensor.
   const Sizes limits = indices.rank() == 1 ? Sizes{sizes.count()} : sizes;
   const auto refuse = [&] {
     fail("the sparse tensor {}: {} and {} do not fit {}", printable(sparse.values.name),

@@ -1,4 +1,4 @@
-// What the ONNX code knows of stored tensors beyond the public interface.
+// Internal helpers for stored tensors and their element types.
 #pragma once
 
 #include "gradcut/onnx/model.hpp"
@@ -7,11 +7,11 @@ namespace gradcut::onnx {
 
 inline constexpr std::int32_t string_code = 8;
 
-/// Our name for a dtype, or ONNX's for what we lack.
+/// Our name for an element type, or ONNX's name if we have no such dtype.
 std::string element_name(std::int32_t code);
-/// Throws for what we lack.
+/// Throws if we have no dtype for the element type.
 DType require_dtype(std::int32_t code);
-/// Leaves the name, the type and the rest.
+/// Removes a tensor's elements, and keeps its name, its type and its other fields.
 void clear_elements(StoredTensor& tensor);
 
 }  // namespace gradcut::onnx

@@ -7,7 +7,7 @@
 
 namespace gradcut::onnx {
 
-/// Calls `visit` on a message and on each within it, however deep, if it takes that kind.
+/// Calls `visit` on a message and on all nested messages, skipping types that it does not accept.
 template <class T, class Visit>
 void walk(T& part, const Visit& visit) {
   if constexpr (requires { part.has_value(); }) {
@@ -25,7 +25,7 @@ void walk(T& part, const Visit& visit) {
 
 inline bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
-/// A node without a name goes by its first output.
+/// A node's name, or the name of its first output if it has none.
 inline std::string name_of(const Node& node) {
   return node.name.empty() && !node.outputs.empty() ? node.outputs[0] : node.name;
 }

@@ -6,11 +6,11 @@
 
 namespace gradcut::onnx {
 
-/// Raw tensor data stay where they lie. These do not look for external data.
+/// These parsers do not copy raw tensor data, and do not resolve external data.
 Model parse_model(const Bytes& bytes);
 StoredTensor parse_tensor(const Bytes& bytes);
 
-/// Leaves the data of large initialisers unread in the mapped file, and reads all else.
+/// Parses a model, but leaves the data of large initialisers unread in the mapped file.
 Model parse_mapped_model(const formats::InputFile& file);
 
 std::string serialise(const Model& model);

@@ -10,7 +10,7 @@ namespace gradcut::onnx::wire {
 template <class T, class Message>
 concept Either = std::is_same_v<std::remove_const_t<T>, Message>;
 
-/// How the writer treats a field. The reader takes each in any form.
+/// How the writer encodes a field. The reader accepts every field in any form.
 enum class Form : std::uint8_t { plain, packed, skipped };
 
 // A TypeProto holds one of several small messages, which a TypeInfo flattens.
@@ -41,7 +41,7 @@ struct TypeMessage {
   std::string unknown;
 };
 
-/// A TensorProto's `data_location`, which says whether `external` counts.
+/// The field number of `TensorProto.data_location`, which says whether `external` applies.
 inline constexpr std::uint32_t data_location_field = 14;
 
 template <Either<ShapeMessage> T, class Visit>

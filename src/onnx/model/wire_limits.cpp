@@ -1,4 +1,4 @@
-// Walks the messages of a file and keeps none, so that one with too many costs no memory.
+// Counts a file's messages without storing them, so that refusing too many costs no memory.
 
 #include <protozero/pbf_reader.hpp>
 
@@ -16,7 +16,7 @@ struct Totals {
   std::size_t bytes = 0;
 };
 
-/// Counts one message, and those within it.
+/// Counts one message and the messages nested in it.
 class Census {
  public:
   Census(protozero::pbf_reader pbf, Totals& totals, std::size_t depth)
@@ -30,7 +30,7 @@ class Census {
   template <class Message>
   void count() {
     totals_.bytes += sizeof(Message);
-    // It stays empty, and only gives the type of each field.
+    // This instance stays empty. It only supplies the type of each field.
     const std::conditional_t<std::is_same_v<Message, TypeInfo>, wire::TypeMessage, Message> model{};
     while (pbf_.next()) {
       is_open_ = true;
@@ -60,7 +60,7 @@ class Census {
   protozero::pbf_reader pbf_;
   Totals& totals_;
   std::size_t depth_;
-  /// The field at hand has not been entered.
+  /// Whether the current field has yet to be consumed.
   bool is_open_ = false;
 };
 
@@ -68,7 +68,8 @@ template <class Message>
 void require_room_for(std::string_view bytes) {
   Totals totals;
   Census({bytes.data(), bytes.size()}, totals, 0).count<Message>();
-  require_memory(3 * totals.bytes);  // a list that doubles holds both its old and its new room
+  // A vector that doubles holds its old and its new storage at once, hence the factor of 3.
+  require_memory(3 * totals.bytes);
 }
 
 }  // namespace

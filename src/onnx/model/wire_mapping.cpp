@@ -15,8 +15,7 @@
 namespace gradcut::onnx {
 namespace {
 
-/// The fields that lead to an initialiser's data: a model's graph, its initialisers, their raw
-/// data.
+/// The field numbers on the path to an initialiser's data: graph, initializer and raw_data.
 constexpr std::array<std::uint32_t, 3> fields_to_data{7, 5, 9};
 constexpr std::size_t least_hole = 64 << 10;
 
@@ -27,7 +26,7 @@ class CopyWithHoles {
     try {
       scan(0, file.size(), fields_to_data);
     } catch (const protozero::exception&) {
-      // The parser meets the same damage, and reports it.
+      // The parser will hit the same damage and report it.
       read_to(file.size());
     }
     read_to(file.size());
@@ -39,7 +38,7 @@ class CopyWithHoles {
  private:
   char* first() const { return reinterpret_cast<char*>(memory_.get()); }
 
-  /// It reads ahead, so that small fields do not cost a system call each.
+  /// Reads the file up to `end` and somewhat beyond, so that small fields share a system call.
   void read_to(std::size_t end) {
     if (end <= done_) return;
     end = std::min(std::max(end, done_ + least_hole), file_.size());
@@ -48,7 +47,7 @@ class CopyWithHoles {
   }
 
   void scan(std::size_t at, std::size_t end, std::span<const std::uint32_t> fields) {
-    constexpr std::size_t longest_head = 20;  // a tag and a number
+    constexpr std::size_t longest_head = 20;  // a field's tag and one varint
     while (at < end) {
       read_to(at + longest_head);
       protozero::pbf_reader field(first() + at, end - at);
@@ -74,7 +73,7 @@ class CopyWithHoles {
 
   const formats::InputFile& file_;
   std::shared_ptr<std::byte> memory_;
-  /// All before this offset has been read or skipped.
+  /// Everything before this offset has been read or skipped.
   std::size_t done_ = 0;
   std::set<std::size_t> holes_;
 };

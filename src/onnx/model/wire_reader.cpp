@@ -1,4 +1,4 @@
-// From bytes to messages.
+// Decodes protobuf bytes into ONNX messages.
 
 #include <protozero/pbf_reader.hpp>
 

@@ -1,4 +1,4 @@
-// From messages to bytes.
+// Encodes ONNX messages as protobuf bytes.
 
 #include <protozero/pbf_writer.hpp>
 
@@ -20,7 +20,7 @@ class Writer {
  public:
   explicit Writer(std::string& bytes) : pbf_(bytes) {}
 
-  /// A single field is left out where it is zero or empty.
+  /// A field that is not repeated is omitted if it is zero or empty.
   template <class T>
   void operator()(std::uint32_t number, const T& field) {
     if constexpr (std::is_scalar_v<T> || std::is_same_v<T, std::string>) {

@@ -16,13 +16,14 @@ struct Place {
   std::size_t slot;
 };
 
-/// The calls of one op are numbered as they come, so this puts `linear_9` before `linear_10`.
+/// Orders calls by their numbers, which follow execution order: `linear_9` comes before
+/// `linear_10`.
 struct InOrderOfCalls {
   bool operator()(std::string_view a, std::string_view b) const {
     return std::pair(a.size(), a) < std::pair(b.size(), b);
   }
 };
-/// The calls that were merged into one that is still there, each with the inputs that wanted it.
+/// The calls that were merged into one surviving call, each with the inputs that read its result.
 using MergedCalls = std::map<std::string_view, std::vector<Place>, InOrderOfCalls>;
 
 bool is_within(std::string_view path, const std::string& module) {
@@ -71,7 +72,8 @@ class BranchRestorer {
     }
   }
 
-  /// A Split of a parameter is not folded, and records no call. Its readers say whose it is.
+  /// Restores merged Splits of parameters. Such a Split is not folded and records no call, so its
+  /// readers tell which module it belongs to.
   void restore_splits() {
     for (std::size_t index = 0; index < nodes_.size() && !lost_.empty(); ++index) {
       for (std::size_t slot = 0; slot < nodes_[index].inputs.size(); ++slot) {
@@ -111,7 +113,7 @@ class BranchRestorer {
   }
 
  private:
-  /// The node of another call that a node's input comes from, past the nodes of its own call.
+  /// The node of an earlier call that produces a node's input, skipping the nodes of its own call.
   std::optional<std::size_t> earlier_call(std::size_t index, const std::string& input) const {
     for (auto found = producers_.find(input); found != producers_.end() && found->second < index;
          found = producers_.find(nodes_[index].inputs[0])) {
@@ -123,7 +125,8 @@ class BranchRestorer {
     return std::nullopt;
   }
 
-  /// By the node that they were merged into. A call that wanted one still names it as an argument.
+  /// Finds the merged calls, keyed by the node that they were merged into. A call that read one of
+  /// them still names it as an argument.
   std::map<std::size_t, MergedCalls> merged_calls() const {
     std::map<std::size_t, MergedCalls> merged;
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
@@ -151,7 +154,7 @@ class BranchRestorer {
     return merged;
   }
 
-  /// Visits a node and those that it depends on, the last first, for as long as `visit` says so.
+  /// Visits a node and its ancestors, the last first, until `visit` returns false.
   template <class Visit>
   void visit_ancestors(std::size_t node, const Visit& visit) const {
     for (std::set<std::size_t, std::greater<>> open{node}; !open.empty();) {
@@ -164,8 +167,9 @@ class BranchRestorer {
     }
   }
 
-  /// The largest module around the last parameter that a node depends on, of which there are
-  /// siblings with the same parameters but none of those in the file; and these siblings.
+  /// Starts from the last parameter that a node depends on. Returns the largest enclosing module
+  /// that has siblings with the same parameter names, all missing from the file, and those
+  /// siblings.
   std::pair<std::string, std::vector<std::string>> lost_twins_behind(std::size_t node) const {
     std::string path;
     visit_ancestors(node, [&](std::size_t index) {
@@ -187,7 +191,7 @@ class BranchRestorer {
     return {};
   }
 
-  /// Copies the nodes from the module's up to the input, which then reads the copy.
+  /// Copies for `twin` the nodes from those of `module` up to the input, which then reads the copy.
   void copy_branch(const Place& place, const std::string& module, const std::string& twin) {
     const auto is_own = [&](const std::string& path) { return is_within(path, module); };
     const auto first =
@@ -262,7 +266,7 @@ class BranchRestorer {
   const Provenance provenance_;
   const std::vector<Node>& nodes_;
   std::set<std::string> taken_;
-  /// For each node.
+  /// The ATen call and the module path of each node.
   std::vector<std::optional<AtenCall>> calls_;
   std::vector<std::string> modules_;
   std::set<std::string_view> call_names_;
@@ -270,14 +274,14 @@ class BranchRestorer {
 
   /// The parameters that no initialiser and no call names.
   std::set<std::string> lost_;
-  /// By module: the rest of the paths of its parameters, and the modules just within it.
+  /// By module: the paths of its parameters relative to it, and its direct children.
   std::map<std::string, std::vector<std::string>> layouts_;
   std::map<std::string, std::vector<std::string>> children_;
 
   /// By the index of a node: its copies, and its new inputs.
   std::multimap<std::size_t, Node> copies_;
   std::multimap<std::size_t, std::pair<std::size_t, std::string>> edits_;
-  /// By twin: the nodes that have been copied for it, and the names of the copies of values.
+  /// By sibling module: the nodes that have been copied for it, and the names of the copied values.
   std::set<std::pair<std::string, std::size_t>> copied_;
   std::map<std::pair<std::string, std::string>, std::string> names_;
   std::set<std::string> restored_;

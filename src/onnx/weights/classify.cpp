@@ -72,10 +72,10 @@ std::optional<Verdict> Classifier::recorded(const std::string& name, const Tenso
   if (sources->empty()) return plumbing(made_by_exporter);
   const ModuleTensor& source = *sources->front();
   if (source.path == name) {
-    // Quantising makes parameters of integers and their scales alike, with no gradient.
+    // Quantisation tools register the integers and their scales as parameters, with no gradient.
     if (source.is_parameter)
       return scales_.contains(name) ? plumbing("a quantisation scale") : Verdict();
-    // A buffer stays one that can be set, unless passes gain from knowing its numbers.
+    // A buffer stays settable, unless the passes gain from having it as a constant.
     const bool is_state = guessed(name, tensor, use).role == Role::trained;
     return Verdict{is_state ? Role::buffer : Role::constant, "no parameter, as the file says"};
   }
@@ -110,7 +110,7 @@ Verdict Classifier::guessed_for_data(const std::string& name, const Tensor& tens
       (tensor.count() == 1 || has_few_values(tensor)))
     return plumbing(made_by_exporter);
   if (provenance_.is_torchscript()) {
-    // That exporter keeps the numbers of the code in Constant nodes, so this is a module's own.
+    // TorchScript keeps literals in Constant nodes, so a named initialiser belongs to a module.
     if (!is_made_up(name)) return {};
     if (is_like(name, {"onnx::Div_*", "onnx::Sub_*"})) return constant("a buffer, by its use");
     const bool is_new_norm = (name.starts_with("onnx::Mul_") && is_filled_with(tensor, 1)) ||

@@ -1,4 +1,4 @@
-// Whether an initialiser is trained by default: by what the file says, and else by a guess.
+// Decides whether an initialiser is trained by default, from the file's records or by heuristics.
 #pragma once
 
 #include "onnx/import/uses.hpp"
@@ -10,21 +10,21 @@ namespace gradcut::onnx {
 struct Verdict {
   Initialiser::Role role = Initialiser::Role::trained;
   std::string reason = {};
-  /// It was never a tensor of a module, or no gradient should change it. So a pattern for its
-  /// module does not choose it.
+  /// The initialiser was never a module's tensor, or no gradient should change it. A pattern that
+  /// matches its module therefore does not select it.
   bool is_plumbing = false;
-  /// A pattern such as `*` should not make a parameter of it; only its own name or path does.
+  /// Only the initialiser's exact name or path makes it a parameter, and no pattern such as `*`.
   bool needs_naming = false;
 };
 
 class Classifier {
  public:
-  /// The model must outlive it, and so must the provenance.
+  /// The model and the provenance must outlive the classifier.
   Classifier(const Model& model, const NodeList& nodes, const Provenance& provenance);
 
-  /// For a tensor whose dtype is trainable.
+  /// The tensor's dtype must be trainable.
   Verdict classify(const std::string& name, const Tensor& tensor, Use use) const;
-  /// Whether the file says which parameter it is, so that nothing need be guessed.
+  /// Whether the file says which parameter the initialiser is, so that nothing need be guessed.
   bool is_known(const std::string& name) const;
 
  private:

@@ -24,7 +24,8 @@ bool is_fresh_parameter(const StoredTensor& stored) {
   return is_filled_with(tensor, 0) || is_filled_with(tensor, 1);
 }
 
-/// Each use of a new norm's or bias's vector has its own owner, unless one layer is called twice.
+/// Guesses that each use of a newly initialised norm or bias vector is a separate parameter, unless
+/// one layer is called twice.
 std::vector<MergedInput> guessed_owners(const Model& model) {
   std::map<std::string, const StoredTensor*> fresh;
   for (const StoredTensor& stored : model.graph.initialisers) {
@@ -48,7 +49,7 @@ std::vector<MergedInput> guessed_owners(const Model& model) {
   return operands;
 }
 
-/// Has each of the operands read an Identity of its initialiser: one for each owner.
+/// Makes each operand read an Identity of its initialiser, with one Identity for each owner.
 void separate(Separated& result, const std::vector<MergedInput>& operands,
               const Provenance& provenance) {
   Graph& graph = result.model.graph;
@@ -60,7 +61,7 @@ void separate(Separated& result, const std::vector<MergedInput>& operands,
     const std::string& original = operand.stored->name;
     std::string& name = names[{original, operand.owner}];
     if (name.empty()) {
-      // The copy of a parameter is a parameter too, and has that one's name.
+      // The copy of a parameter is a parameter too, and is named after the parameter it stands for.
       const bool is_whole =
           operand.source != nullptr && operand.is_whole && provenance.tensors().contains(original);
       name = is_whole ? operand.source->path : original;
@@ -81,8 +82,8 @@ void separate(Separated& result, const std::vector<MergedInput>& operands,
 Separated with_merged_weights_apart(const Model& model) {
   Separated result{model, {}};
   const Provenance provenance(model);
-  // The TorchScript exporter leaves an Identity for all that it merges. A tool that removes those
-  // also adds the types of values.
+  // The TorchScript exporter leaves an Identity for everything that it merges. A tool that removes
+  // those nodes also adds `value_infos`.
   if (!stated_roles(model.metadata).empty() ||
       (provenance.is_torchscript() && model.graph.value_infos.empty()))
     return result;

@@ -1,5 +1,5 @@
-// An exporter may merge equal initialisers without leaving an Identity behind. That befalls layers
-// that start equal, and the norms and biases of a new model, which are all zeros or all ones.
+// An exporter may merge equal initialisers without leaving an Identity behind. This happens to
+// layers that start equal, and to the norms and biases of a new model, which are all zeros or ones.
 #pragma once
 
 #include "gradcut/onnx/model.hpp"
@@ -7,18 +7,18 @@
 namespace gradcut::onnx {
 
 struct Separated {
-  /// It computes the same.
+  /// The rewritten model, which computes the same as the original.
   Model model;
-  /// The values that it has gained.
+  /// The names of the values that were added to the model.
   std::vector<std::string> added = {};
-  /// The parameters of layers that were merged with equal ones, and could not be parted.
+  /// The parameters of layers that were merged with equal ones and could not be separated.
   std::vector<std::string> still_merged = {};
 };
 
-/// Gives each parameter a value of its own: one that was merged with another is an Identity of
-/// that. With a signature it also brings back parameters that the exporter dropped or repeated.
-/// Without one, only vectors of zeros or of ones that are named as weights are taken to be merged,
-/// and their copies are named `<name>#2` and so on.
+/// Gives each parameter a value of its own: a parameter that was merged with another becomes an
+/// Identity of the other. If the model has a graph signature, parameters that the exporter dropped
+/// or repeated are restored too. Without a signature, only vectors of zeros or of ones that are
+/// named like weights are assumed to be merged, and their copies are named `<name>#2` and so on.
 Separated with_merged_weights_apart(const Model& model);
 
 }  // namespace gradcut::onnx

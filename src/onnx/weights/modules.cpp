@@ -14,7 +14,8 @@ constexpr auto views = std::to_array<std::string_view>(
     {"Cast", "CastLike", "DequantizeLinear", "Expand", "Identity", "QuantizeLinear", "Reshape",
      "Squeeze", "Transpose", "Unsqueeze"});
 
-/// `stands_for` has the initialiser behind each value.
+/// Records the initialisers that a node reads. `stands_for` maps a value to the initialiser behind
+/// it.
 void add_readers(const Node& node, const std::string& outer_module,
                  std::map<std::string, std::string>& stands_for, Readers& readers) {
   std::string module = module_path(node);
@@ -35,7 +36,7 @@ void add_readers(const Node& node, const std::string& outer_module,
   }
 }
 
-/// What PyTorch's layers call the operand.
+/// The name that PyTorch's layers give the operand, such as `weight` or `bias`.
 std::string_view usual_leaf(const Reader& reader) {
   const std::string& op = reader.node->op;
   if (op == "Add" || op == "Sub" || op == "Sum") return "bias";
@@ -103,7 +104,7 @@ std::vector<std::string> paths_of(const std::string& name, const std::vector<Rea
   }
   const std::string_view leaf = leaf_of(name);
   const bool is_of_a_layer = leaf == "weight" || leaf == "bias";
-  // The TorchScript exporter names all that it does not fold by its path.
+  // The TorchScript exporter names every tensor that it does not fold by its module path.
   if (provenance.is_torchscript() && !is_made_up(name) && !is_of_a_layer) return paths;
   for (const Reader& reader : readers) {
     const bool is_within = name.starts_with(reader.module + ".") ||

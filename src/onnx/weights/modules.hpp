@@ -9,16 +9,17 @@ namespace gradcut::onnx {
 /// Whether an exporter made the name up, so that it says nothing about the tensor's module.
 bool is_made_up(std::string_view name);
 
-/// The TorchScript exporter calls the second call of the module `fc` `fc_1`, and so on.
+/// Recognises repeated calls of a module. The TorchScript exporter names the second call of `fc`
+/// `fc_1`, and so on.
 class ModuleCalls {
  public:
   explicit ModuleCalls(const Model& model);
-  /// The module that a path may be a later call of, and otherwise the path itself.
+  /// Returns the module of which `path` may be a later call, or else `path` itself.
   std::string first_call(const std::string& path) const;
 
  private:
   std::set<std::string> modules_;
-  /// Those that a tensor is named after, which are no later calls.
+  /// The modules that a tensor is named after. Their paths are real, and not those of later calls.
   std::set<std::string, std::less<>> owners_;
 };
 
@@ -30,7 +31,7 @@ struct Reader {
 };
 using Readers = std::map<std::string, std::vector<Reader>>;
 
-/// For each of the names, in the order of the nodes and their subgraphs.
+/// Finds the readers of each name, in the order of the nodes and their subgraphs.
 Readers find_readers(const NodeList& nodes, const std::vector<std::string>& names);
 
 /// An initialiser's paths, other than its name: those that the file records, and those that follow

@@ -14,7 +14,7 @@ struct Slot {
   MergedInput operand;
   /// What the file says the initialiser was made from.
   std::optional<ModuleTensors> sources;
-  /// Its owner is settled. An empty one is the initialiser's own.
+  /// Whether the operand's owner is decided. An empty owner stands for the initialiser itself.
   bool is_settled = false;
 
   void settle(const ModuleTensor* source, bool is_whole) {
@@ -34,7 +34,7 @@ struct Group {
   std::string module;
   std::optional<AtenCall> call;
   std::vector<Slot> slots;
-  /// The values that come into its nodes from others, and those that they make.
+  /// The values that the group reads from other nodes, and the values that it produces.
   std::set<std::string_view> read;
   std::set<std::string_view> made;
 };
@@ -85,7 +85,7 @@ class OwnerFinder {
     }
     std::vector<MergedInput> foreign;
     for (const auto& [name, slots] : by_initialiser) {
-      // Some use keeps the initialiser: the first, unless one is known to be its own.
+      // One use keeps the initialiser: the first, unless another is known to be the original.
       const auto is_own = [](const Slot* slot) { return slot->operand.owner.empty(); };
       const std::string keeper = std::ranges::any_of(slots, is_own) ? "" : slots[0]->operand.owner;
       for (const Slot* slot : slots) {
@@ -103,7 +103,7 @@ class OwnerFinder {
            provenance_.sources(node.outputs[0]).has_value();
   }
 
-  /// Deals the module's tensors that the call took out to the slots that stand for them.
+  /// Assigns the module tensors among the call's arguments to the slots that stand for them.
   void settle_by_arguments(Group& group) const {
     ModuleTensors open = group.call ? group.call->state : untraced_in(group.module);
     const auto take = [&](const auto& fits) {
@@ -112,7 +112,7 @@ class OwnerFinder {
       if (taken != nullptr) open.erase(found);
       return taken;
     };
-    // A slot may hold the very tensor, or a copy of it that an earlier separation made.
+    // An input may be the module's tensor itself, or a copy that an earlier separation made.
     for (const std::string_view name : group.read) {
       const ModuleTensors sources =
           provenance_.sources(std::string(name)).value_or(ModuleTensors());
@@ -133,7 +133,7 @@ class OwnerFinder {
               take([&](const ModuleTensor* own) { return slot.has_leaf_of(own); }))
         slot.settle(alike, true);
     }
-    // What is left goes in order, to all slots if that comes out even.
+    // The remaining tensors are assigned in order, and to all slots if the two counts match.
     std::vector<Slot*> rest;
     for (Slot& slot : group.slots) {
       if (!slot.is_settled) rest.push_back(&slot);
@@ -150,8 +150,8 @@ class OwnerFinder {
     }
   }
 
-  /// A slot that no argument accounts for holds a number of the code, or what was folded from an
-  /// argument that is no longer in the graph.
+  /// Settles the slots that no argument accounts for. Such a slot holds a literal, or was folded
+  /// from an argument that is no longer in the graph.
   void settle_by_module(Group& group) {
     if (!group.call) return;
     const std::set<std::string_view> values(group.call->values.begin(), group.call->values.end());
@@ -166,7 +166,7 @@ class OwnerFinder {
         continue;
       }
       if (const ModuleTensor* source = untraced_for(slot, group)) slot.settle(source, false);
-      // Equal pieces of one parameter, such as the thirds of an attention's bias, are not one.
+      // Equal pieces of one parameter, such as the thirds of an attention's bias, are distinct.
       if (is_piece(stored.name) && is_uniform(to_tensor(stored))) {
         if (slot.operand.source == nullptr) slot.settle(slot.sources->front(), false);
         slot.operand.owner += fmt::format(" {}", slot.operand.node);
@@ -174,8 +174,8 @@ class OwnerFinder {
     }
   }
 
-  /// A tensor of the group's module that is nowhere else in the file: the one named most alike, and
-  /// else the next.
+  /// Picks a tensor of the group's module that is nowhere else in the file: the one with the same
+  /// leaf name as the slot's source, or else the next unassigned one.
   const ModuleTensor* untraced_for(const Slot& slot, const Group& group) {
     const ModuleTensors candidates = untraced_in(group.module);
     const auto alike = std::ranges::find_if(

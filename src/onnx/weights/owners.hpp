@@ -1,5 +1,5 @@
-// Which tensor of the exported module each use of an initialiser stands for. The dynamo exporter
-// merges all small initialisers that are equal: parameters, buffers and the numbers of the code.
+// Finds which tensor of the exported module each use of an initialiser stands for. The dynamo
+// exporter merges all small initialisers that are equal: parameters, buffers and literals.
 #pragma once
 
 #include "onnx/weights/provenance.hpp"
@@ -13,13 +13,13 @@ struct MergedInput {
   const StoredTensor* stored;
   /// Operands of one initialiser with the same owner are one tensor.
   std::string owner;
-  /// What it is or was folded from. Null for a constant, or if the file has no signature.
+  /// The tensor that the operand is or was folded from. Null for a constant, or with no signature.
   const ModuleTensor* source;
-  /// The call took the source itself, and nothing that was computed from it.
+  /// Whether the call took the source itself, as opposed to something computed from it.
   bool is_whole = false;
 };
 
-/// For a model with a signature. The operands point into the model and the provenance.
+/// The model must have a graph signature. The results point into the model and the provenance.
 std::vector<MergedInput> recorded_owners(const Model& model, const Provenance& provenance);
 
 }  // namespace gradcut::onnx

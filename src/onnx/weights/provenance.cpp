@@ -45,7 +45,7 @@ Provenance::Provenance(const Model& model) {
   for (const Node& node : model.graph.nodes) {
     if (node.op == "Identity") stored_.insert(node.outputs.begin(), node.outputs.end());
   }
-  // The dynamo exporter's names for nodes outlast a tool that strips the metadata.
+  // The dynamo exporter's node names identify it even after a tool has stripped the metadata.
   is_torchscript_ = model.producer == "pytorch" && signature == nullptr &&
                     std::ranges::none_of(model.graph.nodes, [](const Node& node) {
                       return node.name.starts_with("node_");

@@ -14,23 +14,23 @@ namespace gradcut::onnx {
 
 /// A parameter, a buffer or another tensor of the PyTorch module that was exported.
 struct ModuleTensor {
-  /// As in `layers.0.q_proj.weight`.
+  /// The tensor's path, such as `layers.0.q_proj.weight`.
   std::string path;
   bool is_parameter = false;
-  /// What calls name it by, as in `p_layers_0_q_proj_weight`.
+  /// The name by which ATen calls refer to the tensor, such as `p_layers_0_q_proj_weight`.
   std::string placeholder = {};
 };
 using ModuleTensors = std::vector<const ModuleTensor*>;
 
 /// The call of an ATen op that a node is part of.
 struct AtenCall {
-  /// It is the same for all nodes of one call.
+  /// The FX node as text, which is the same for all ONNX nodes of one call.
   std::string_view text = {};
-  /// That of its result, as in `linear_2`.
+  /// The name of the call's result, such as `linear_2`.
   std::string_view name = {};
   /// The arguments that are the module's own tensors, in order.
   ModuleTensors state = {};
-  /// The names of the other tensors among its arguments, in order.
+  /// The names of the other tensors among the arguments, in order.
   std::vector<std::string_view> values = {};
 };
 
@@ -44,17 +44,17 @@ class Provenance {
 
   bool has_signature() const { return !by_placeholder_.empty(); }
   bool is_torchscript() const { return is_torchscript_; }
-  /// By path.
+  /// The module's tensors, by path.
   const std::map<std::string, ModuleTensor>& tensors() const { return tensors_; }
-  /// Those of the signature, in its order.
+  /// The tensors that the signature lists, in its order.
   const ModuleTensors& in_order() const { return in_order_; }
 
-  /// The tensors that an initialiser is, or was folded from: the parameters if there are any, and
-  /// otherwise the others. Nothing if the file does not say.
+  /// The tensors that an initialiser is, or was folded from. If any of them are parameters, only
+  /// those are returned. Returns nothing if the file does not say.
   std::optional<ModuleTensors> sources(const std::string& name) const;
-  /// Whether an initialiser is that tensor, or was folded from it.
+  /// Whether some initialiser is the tensor at `path`, or was folded from it.
   bool is_stored(const std::string& path) const { return stored_.contains(path); }
-  /// Nothing if the node does not record it. The result points into the node.
+  /// The ATen call that a node belongs to, if the node records it. The result points into the node.
   std::optional<AtenCall> call_of(const Node& node) const;
 
  private:
@@ -77,12 +77,12 @@ ValueInfo folded_value(const StoredTensor& like, const std::string& name,
 Properties call_metadata(const AtenCall& call, const std::string& module);
 
 bool has_parameter(const ModuleTensors& tensors);
-/// The last part of a path, and what comes before it.
+/// These return the last part of a dotted path, and the part before it.
 std::string_view leaf_of(std::string_view path);
 std::string_view module_of(std::string_view path);
 /// A name without the numbers at its end, as in `slice` for `slice_12`.
 std::string_view stem_of(std::string_view name);
-/// Whether an initialiser is a piece of what it was folded from, by the op that it is named after.
+/// Whether an initialiser is a piece of what it was folded from, judging by the op in its name.
 bool is_piece(std::string_view name);
 
 }  // namespace gradcut::onnx

@@ -16,7 +16,7 @@ std::int64_t integer_of(const Node& node, std::string_view name, std::int64_t fa
   return found == node.attributes.end() || found->integers.empty() ? fallback : found->integers[0];
 }
 
-/// How many numbers the node's bias has. Nothing if its weight does not fit it.
+/// The length of the node's bias, or nothing if the weight does not fit the node.
 std::optional<std::int64_t> bias_size(const Node& node, const Tensor& weight) {
   if (weight.rank() < 2 || weight.count() == 0) return std::nullopt;
   const Sizes& sizes = weight.sizes();
@@ -90,7 +90,7 @@ class Restorer {
   }
 
  private:
-  /// Returns false if the name is taken.
+  /// Adds an initialiser. Returns false if the name is taken.
   bool add(const std::string& name, const Tensor& tensor) {
     if (!taken_.insert(name).second) return false;
     added_.push_back(make_tensor(name, tensor));

@@ -1,4 +1,4 @@
-// Bringing back the parameters that the dynamo exporter's optimiser has done away with.
+// Restores the parameters that the dynamo exporter's optimiser has removed.
 #pragma once
 
 #include <set>

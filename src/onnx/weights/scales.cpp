@@ -11,7 +11,7 @@ bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op) > 0;
 }
 
-/// Whether the output has the numbers of the first input.
+/// Whether the node only copies, casts or rearranges the elements of its first input.
 bool moves_numbers(const Node& node) {
   return is_any(node, {"Cast", "CastLike", "Expand", "Flatten", "Gather", "Identity", "Reshape",
                        "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
@@ -91,9 +91,9 @@ class ScaleFinder {
 
   /// Quantised numbers, and sums of their products, that have not been scaled yet.
   std::set<std::string> codes_;
-  /// Those of the sums that are still integers, so that what is added to them is one too.
+  /// The sums in `codes_` that are still integers, so that whatever is added to them is one too.
   std::set<std::string> integer_sums_;
-  /// What could be a scale: initialisers, dynamic scales, and their products.
+  /// The values that could be scales: initialisers, dynamic scales, and their products.
   std::set<std::string> factors_;
   std::set<std::string> of_activations_;
 };

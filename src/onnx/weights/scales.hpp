@@ -1,11 +1,11 @@
-// The scales of quantised products, where plain arithmetic applies them.
+// Finds the scales of quantised products, including those that plain arithmetic applies.
 #pragma once
 
 #include "onnx/import/preflight.hpp"
 
 namespace gradcut::onnx {
 
-/// The values that scale quantised numbers or are their zero points, and all that those are
+/// The values that are scales or zero points of quantised numbers, and the values that they are
 /// computed from.
 std::set<std::string> quantisation_scales(const Model& model, const NodeList& nodes);
 

@@ -12,7 +12,7 @@ bool is_telling_matrix(const Tensor& tensor) {
   return tensor.rank() == 2 && (tensor.count() == 1 || !is_uniform(tensor));
 }
 
-/// Its type and its first row, which few others share.
+/// A matrix's type and first row, as a key that few other matrices share.
 std::string key_of(const Tensor& matrix) {
   return type_text(matrix) + to_bytes(matrix.slice(0, 0, 1));
 }
@@ -27,7 +27,7 @@ std::optional<Tie> TieFinder::add(const Twin& twin) {
   std::optional<Tie> tie = by_sources(twin);
   if (!tie) tie = by_layer(twin);
   if (!tie) tie = by_transposing(twin);
-  // A later call of a layer follows its first, even where that is a transpose itself.
+  // A later call of a layer is tied to the first call's weight, even if that is a transpose itself.
   if (!twin.sources.empty() && (!tie || tie->view == Tie::View::transposed))
     with_sources_.emplace(twin.sources, twin);
   if (!tie && is_telling_matrix(twin.tensor)) matrices_.emplace(key_of(twin.tensor), twin);
@@ -35,14 +35,14 @@ std::optional<Tie> TieFinder::add(const Twin& twin) {
 }
 
 std::optional<Tie> TieFinder::by_sources(const Twin& twin) const {
-  // Pieces of a parameter that is all zeros are equal, but not the same.
+  // Pieces of a parameter that is all zeros are equal, but are not the same weight.
   if (twin.sources.empty() || (is_piece(twin.name) && is_uniform(twin.tensor))) return std::nullopt;
   std::optional<Tie> found;
   const auto [begin, end] = with_sources_.equal_range(twin.sources);
   for (auto entry = begin; entry != end; ++entry) {
     const Twin& other = entry->second;
     const bool is_transpose = are_transposes(other.tensor, twin.tensor);
-    // A symmetric matrix that was folded from a parameter is its transpose.
+    // A symmetric matrix that was folded from a parameter counts as that parameter's transpose.
     if (identical(other.tensor, twin.tensor) && !(is_transpose && other.is_whole != twin.is_whole))
       return Tie{other.name, Tie::View::same};
     if (found) continue;
@@ -74,7 +74,7 @@ std::optional<Tie> TieFinder::by_transposing(const Twin& twin) const {
   const auto [begin, end] = matrices_.equal_range(key_of(twin.tensor.transpose()));
   for (auto entry = begin; entry != end; ++entry) {
     const Twin& other = entry->second;
-    // Two symmetric matrices may just as well have started equal.
+    // Two equal symmetric matrices may be separate weights that started equal.
     if (!(other.is_known && twin.is_known) && are_transposes(other.tensor, twin.tensor) &&
         (twin.tensor.count() == 1 || !identical(other.tensor, twin.tensor)))
       return Tie{other.name, Tie::View::transposed};

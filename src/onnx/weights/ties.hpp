@@ -1,4 +1,4 @@
-// Finding the initialisers that an exporter has made of one weight.
+// Finds tied weights: several initialisers that an exporter has made from one weight.
 #pragma once
 
 #include <map>
@@ -11,7 +11,7 @@
 
 namespace gradcut::onnx {
 
-/// An initialiser is a view of an earlier one.
+/// States that an initialiser is a view of the earlier initialiser `to`.
 struct Tie {
   enum class View : std::uint8_t { same, transposed, reshaped };
 
@@ -19,20 +19,20 @@ struct Tie {
   View view = View::same;
 };
 
-/// An initialiser that is trained or frozen.
+/// A trained or frozen initialiser, with the facts that decide whether it is tied to another.
 struct Twin {
   std::string name;
   Tensor tensor;
-  /// The parameters that the file says it was made from, if it does.
+  /// The parameters that the initialiser was made from, if the file says.
   std::string sources = {};
-  /// It is a parameter as it was, and not folded from one.
+  /// Whether the initialiser is a parameter itself, as opposed to being folded from one.
   bool is_whole = false;
-  /// The file says which parameter it is.
+  /// Whether the file says which parameter the initialiser is.
   bool is_known = false;
-  /// It is an Identity of another initialiser.
+  /// Whether the initialiser is an Identity of another one.
   bool is_copy = false;
-  /// For a weight that the exporter named: the operand of a layer that reads it, and which call of
-  /// that layer does.
+  /// For a weight with a generated name: the layer's operand that reads it, and the call of the
+  /// layer in which it does.
   std::string operand = {};
   std::string call = {};
 };
@@ -47,10 +47,10 @@ class TieFinder {
   std::optional<Tie> by_layer(const Twin& twin);
   std::optional<Tie> by_transposing(const Twin& twin) const;
 
-  /// Those that are tied to no other, by their sources, and by their types and first rows.
+  /// Earlier initialisers that a later one may be tied to: by sources, and by type and first row.
   std::multimap<std::string, Twin> with_sources_;
   std::multimap<std::string, Twin> matrices_;
-  /// By operand: the weights of first calls, each with the calls that have been given it.
+  /// By operand: the weights of first calls, each with the calls that are known to use it.
   std::multimap<std::string, std::pair<Twin, std::set<std::string>>> in_layers_;
 };
 

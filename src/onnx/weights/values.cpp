@@ -11,7 +11,7 @@
 namespace gradcut::onnx {
 namespace {
 
-/// The first numbers in a tensor that differ, up to three.
+/// The first distinct values in a tensor, up to three.
 std::set<double> first_values(const Tensor& tensor) {
   std::set<double> values;
   for (std::int64_t i = 0; i < tensor.count() && values.size() < 3; ++i) {
@@ -21,7 +21,8 @@ std::set<double> first_values(const Tensor& tensor) {
   return values;
 }
 
-/// The first frequency of such a table is 1, so its first column is sin(row) or cos(row).
+/// Whether the first column is sin(row + phase), as in a position table, whose first frequency is
+/// 1.
 bool is_wave(const Tensor& tensor, std::int64_t columns, double phase) {
   const std::int64_t rows = std::min<std::int64_t>(tensor.count() / columns, 16);
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -31,7 +32,8 @@ bool is_wave(const Tensor& tensor, std::int64_t columns, double phase) {
   return rows >= 3;
 }
 
-/// Frequencies fall from 1, at first by a constant factor.
+/// Whether a vector looks like a position table's frequencies, which fall from 1, at first by a
+/// constant factor.
 bool is_frequencies(const Tensor& tensor) {
   if (tensor.count() < 4 || std::ranges::count(tensor.sizes(), tensor.count()) == 0) return false;
   const auto at = [&](std::int64_t i) { return load<double>(view_of(tensor), i); };
