@@ -1,6 +1,7 @@
-// Each op runs alone on the operands that the other device had, so no error is handed on. Then the
-// whole runs with all its passes. Where sums cancel, rounding alone can make any difference look
-// large, so a difference counts only if it is well beyond what nudging the operands does.
+// Compares two devices. Each op first runs alone on the operands that it had on the other device,
+// so that errors do not propagate. Then the whole program runs with all its passes. Where sums
+// cancel, rounding alone can make any difference look large, so a difference counts only if it is
+// well beyond the effect of perturbing the operands slightly.
 #include <algorithm>
 #include <cmath>
 
@@ -16,7 +17,8 @@ using ir::Graph;
 using Tensors = std::vector<Tensor>;
 using Verdict = Finding::Verdict;
 
-/// Its length over that of `expected`. It is infinite where only one has a NaN or an infinity.
+/// The relative L2 error of `actual`. It is infinite if only one tensor has a NaN or an infinity at
+/// some position.
 double distance(const Tensor& actual, const Tensor& expected) {
   const std::vector<double> a = actual.to_vector<double>();
   const std::vector<double> b = expected.to_vector<double>();
@@ -33,7 +35,7 @@ double distance(const Tensor& actual, const Tensor& expected) {
   return error == 0 ? 0 : static_cast<double>(std::sqrt(error / std::max(length, error / 1e12L)));
 }
 
-/// A few roundings of its narrowest float.
+/// The relative error of a few roundings in the graph's narrowest float dtype.
 double rounding_of(const Graph& graph) {
   double rounding = 1e-14;
   for (const ir::ValueInfo& value : graph.values)
@@ -53,7 +55,7 @@ class Comparison {
         tolerance_(std::max(std::min(100 * rounding_, 0.03), least_tolerance)),
         nudge_(std::max(rounding_, least_nudge)) {}
 
-  /// The first result that disagrees; empty if none does.
+  /// Describes the first result that disagrees. Returns an empty string if all agree.
   std::string objection(const Options& options) {
     const Tensors actual = trial_.run(options);
     for (std::size_t i = 0; i < actual.size(); ++i) {
@@ -67,7 +69,7 @@ class Comparison {
     return "";
   }
 
-  /// Of the results that are within the tolerance.
+  /// The largest error among the results that are within the tolerance.
   double worst = 0;
 
  private:
@@ -81,7 +83,8 @@ class Comparison {
       const std::vector<double> noise =
           random.normal(input.sizes(), nudge_, f64).to_vector<double>();
       for (std::size_t k = 0; k < numbers.size(); ++k) {
-        // A whole number may be an exponent, and a mask's may be the largest that there is.
+        // Whole numbers are not perturbed: one may be an exponent, or a mask's largest finite
+        // value.
         if (numbers[k] != std::trunc(numbers[k])) numbers[k] *= 1 + noise[k];
       }
       input = tensor(numbers).reshape(input.sizes()).to(input.dtype());
@@ -98,7 +101,7 @@ class Comparison {
   Tensors nudged_;
 };
 
-/// The pass or the fast path without which the two agree; empty if there is none.
+/// Names the pass or the fast path without which the devices agree, or returns an empty string.
 std::string culprit(Comparison& whole, const Options& options) {
   std::vector<std::string> passes = options.passes.joint.names();
   for (const std::string& name : options.passes.forward.names()) {
@@ -139,8 +142,8 @@ Finding check_agreement(const SampleRun& sample, const Options& options, Device 
     worst = std::max(worst, own.worst);
     ++ops;
   }
-  // One ReLU that rounds to the other side changes every gradient before it a little. The nudge
-  // is well above the error of any one op, so that it turns some ReLUs too.
+  // One ReLU whose input rounds to the other side of zero slightly changes every gradient before
+  // it. The perturbation is well above the error of any one op, so that it flips some ReLUs too.
   constexpr double whole_tolerance = 0.01;
   Comparison whole(sample, recording.outputs(), other, whole_tolerance, std::min(10 * worst, 0.01));
   Options same_draws = options;

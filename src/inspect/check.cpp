@@ -1,4 +1,4 @@
-// The checks in their order. Whatever one throws is its finding.
+// Runs the checks in order. An error that a check throws becomes its finding.
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -12,7 +12,7 @@ namespace {
 
 using Verdict = Finding::Verdict;
 
-/// Checked mode and float64 are the host's.
+/// Moves a GPU call to the host, since checked mode and float64 are for the host.
 Options on_the_host(Options options) {
   if (is_gpu(options.device)) options.device = Device();
   return options;
@@ -40,7 +40,7 @@ Finding differenced(const Subject& subject, const std::vector<Tensor>& inputs) {
   Program program = subject.program;
   ir::choose_mode(ir::Graph::of(program), ir::Mode::training);
   Options options = on_the_host(subject.options);
-  options.memory_budget.reset();  // float64 would not fit it
+  options.memory_budget.reset();  // float64 would not fit the budget
   return check_differences(SampleRun::of(std::move(program), inputs), options);
 }
 
@@ -58,7 +58,7 @@ std::vector<Finding> check(const Subject& subject, const CheckOptions& checks) {
   const std::vector<Tensor> inputs = plausible_inputs(subject);
   const auto compared = [&] {
     Options options = subject.options;
-    options.hooks = {};  // the program has been through them
+    options.hooks = {};  // the hooks have been applied to the program already
     options.memory_budget.reset();
     return check_agreement(SampleRun::of(program_of_call(subject), inputs), options,
                            checks.against);

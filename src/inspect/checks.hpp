@@ -5,9 +5,9 @@
 
 namespace gradcut::inspect {
 
-/// The gradients of a forward program against finite differences.
+/// Compares the gradients of a forward program with finite differences.
 Finding check_differences(const SampleRun& sample, const Options& options);
-/// The results of a program under these options against those of another device.
+/// Compares the results of a program under these options with those of another device.
 Finding check_agreement(const SampleRun& sample, const Options& options, Device other);
 
 }  // namespace gradcut::inspect

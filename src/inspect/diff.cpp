@@ -1,5 +1,5 @@
-// Nearly every line of a dump defines a name, and so is there once. The longest run of such lines
-// that both texts have in order is kept, and each grows over equal neighbours: a patience diff.
+// A patience diff. Nearly every line of a dump defines a name, and so is unique. The longest common
+// subsequence of the unique lines is kept, and each match is extended over equal neighbours.
 #include <algorithm>
 #include <array>
 #include <unordered_map>
@@ -22,12 +22,12 @@ Lines lines_of(std::string_view text) {
   return lines;
 }
 
-/// The places of those lines in each text, and last the ends.
+/// The positions of the matched unique lines in both texts, followed by the ends of the texts.
 std::vector<Pair> anchors(const Lines& a, const Lines& b) {
   std::unordered_map<std::string_view, std::array<std::vector<std::size_t>, 2>> places;
   for (std::size_t i = 0; i < a.size(); ++i) places[a[i]][0].push_back(i);
   for (std::size_t i = 0; i < b.size(); ++i) places[b[i]][1].push_back(i);
-  // The best run of each length ends with one of `tails`, and each line knows the one before it.
+  // `tails[n]` ends the best subsequence of length n + 1, and `earlier` holds each predecessor.
   std::vector<Pair> tails;
   std::vector<std::optional<Pair>> earlier(a.size());
   for (std::size_t i = 0; i < a.size(); ++i) {
@@ -50,7 +50,7 @@ std::vector<Pair> anchors(const Lines& a, const Lines& b) {
 struct Edit {
   char mark;
   std::string_view line;
-  /// How many lines of each text come before it.
+  /// The number of lines of each text that come before this edit.
   Pair place;
 };
 

@@ -1,6 +1,6 @@
-// All variables are moved at once along a random direction, so the cost is that of a few runs,
-// however many there are. If the whole disagrees, each op is tried alone on the operands that it
-// had.
+// The gradient check by finite differences. All variables are moved at once along a random
+// direction, so the cost is a few runs, however many variables there are. If the whole program
+// disagrees, each op is checked alone on the operands that it had.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -44,7 +44,7 @@ void widen(Graph& graph) {
   });
 }
 
-/// In float64, unless one of its ops cannot be.
+/// Converts the sample to float64, or returns it unchanged if one of its ops does not allow that.
 SampleRun precise(const SampleRun& sample) {
   const auto is_custom = [](const Node& node) {
     return ir::contains_node(node, [](const Node& any) { return any.op->custom; });
@@ -61,7 +61,7 @@ SampleRun precise(const SampleRun& sample) {
   return wide;
 }
 
-/// Its gradient is not the slope of what it computes, on purpose.
+/// Whether the node's gradient deliberately differs from the derivative of what it computes.
 bool bends_gradient(const Graph& graph, const Node& node) {
   const bool rounds =
       node.is(op::cast, op::narrow) && is_byte_float(graph.type(node.outputs[0]).dtype);
@@ -77,7 +77,7 @@ struct Slopes {
   double claimed = 0;
   double measured = 0;
   double allowance = 0;
-  /// The elements of the outputs that counted, and those that did not since they sit on a kink.
+  /// The numbers of output elements that were compared, and that were skipped as sitting on a kink.
   std::size_t smooth = 0;
   std::size_t kinked = 0;
 };
@@ -142,7 +142,7 @@ class Probe {
     return function_.forward(inputs);
   }
 
-  /// Random weights for one output, and zeros where its slopes to the left and to the right differ.
+  /// Random weights for one output, with zeros where its left and right derivatives differ.
   Tensor seed_for(const Tensor& left, const Tensor& centre, const Tensor& right, Slopes& found) {
     const std::array y{left.to_vector<double>(), centre.to_vector<double>(),
                        right.to_vector<double>()};
@@ -160,7 +160,7 @@ class Probe {
       const bool is_kinked =
           std::abs(y[2][k] - 2 * y[1][k] + y[0][k]) > 2 * tolerance * std::abs(rise) + 4 * noise ||
           (rounding_ < 1e-10 &&
-           std::abs(rise) > 0.1 * (std::abs(y[1][k]) + size) + 1e-3);  // a jump
+           std::abs(rise) > 0.1 * (std::abs(y[1][k]) + size) + 1e-3);  // a discontinuity
       if (!is_tame(k) || is_kinked) {
         weights[k] = 0;
         found.kinked += is_tame(k) ? 1 : 0;
@@ -182,8 +182,8 @@ class Probe {
   std::array<std::vector<Tensor>, 2> sides_;
 };
 
-/// Few of a large network's ReLUs may change sides, so the step is short. The rounding of a long
-/// sum can drown that, and so there is a second try.
+/// The first step is short, so that few of a large network's ReLUs change sides. The rounding of a
+/// long sum can drown so short a step, so a longer one is tried if the first disagrees.
 Slopes slopes_of(const SampleRun& sample, const Options& options) {
   const Slopes first = Probe(sample, options, 1e-8).slopes();
   if (first.agree()) return first;

@@ -13,9 +13,9 @@ namespace {
 
 using ir::Graph;
 
-/// Within a label, Graphviz heeds backslashes and HTML's entities.
+/// Quotes and escapes a label, in which Graphviz interprets backslashes and HTML entities.
 std::string label(const std::vector<std::string>& lines) {
-  constexpr std::size_t longest = 1000;  // it refuses a string of 16 kB
+  constexpr std::size_t longest = 1000;  // Graphviz refuses a string of 16 kB
   return '"' +
          join(lines, "\\n",
               [](const std::string& line) {

@@ -5,7 +5,7 @@
 
 namespace gradcut::inspect {
 
-/// One program, or the halves of a plan, with a mark for each node that is to be drawn.
+/// Draws one program, or the halves of a plan. `chosen` marks the nodes that are to be drawn.
 std::string to_dot(std::span<const Program> programs, const std::vector<std::vector<bool>>& chosen);
 
 }  // namespace gradcut::inspect

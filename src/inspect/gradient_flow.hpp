@@ -7,18 +7,20 @@ namespace gradcut::inspect {
 
 class GradientFlow {
  public:
-  /// The graph must outlive it.
+  /// The graph must outlive this object.
   explicit GradientFlow(const ir::Graph& graph);
 
-  /// Why a value has no gradient; empty if it has one. A branch or a loop is taken to pass all on.
+  /// Says why a value has no gradient, or returns an empty string if it has one. Branches and loops
+  /// are assumed to pass all gradients on.
   std::string obstacle(ir::ValueId id) const;
 
  private:
   const ir::Graph& graph_;
-  /// By value: it depends on something that is trained, and a gradient comes to it from an output.
+  /// By value: whether it depends on something trained, and whether an output's gradient reaches
+  /// it.
   std::vector<bool> is_active_;
   std::vector<bool> is_reached_;
-  /// By value: the nearest op that stops a gradient on its way to it, and from it, or null.
+  /// By value: the nearest later op and the nearest earlier op that stop a gradient, or null.
   std::vector<const ir::Node*> stop_after_;
   std::vector<const ir::Node*> stop_before_;
 };

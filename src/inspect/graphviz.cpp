@@ -102,7 +102,7 @@ void read_places(std::istream& in, Picture& picture) {
 }  // namespace
 
 void lay_out(const std::vector<Picture*>& pictures) {
-  // The blocks of a model look alike, and need one layout between them.
+  // The repeated blocks of a model give identical pictures, which are laid out only once.
   std::map<std::string, std::vector<Picture*>> alike;
   for (Picture* picture : pictures) alike[source_of(*picture)].push_back(picture);
   std::istringstream places(

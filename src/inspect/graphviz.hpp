@@ -1,4 +1,4 @@
-// Laying pictures out with Graphviz's `dot`. It sees sizes and numbers, and no names.
+// Lays out pictures with Graphviz's `dot`, which is given only sizes and numbers, and no names.
 #pragma once
 
 #include <cstddef>
@@ -11,14 +11,14 @@ struct Picture {
   struct Box {
     double width = 0;
     double height = 0;
-    /// Of its centre.
+    /// The position of the box's centre.
     double x = 0;
     double y = 0;
   };
   struct Arrow {
     std::size_t from = 0;
     std::size_t to = 0;
-    /// x and y of its start, and then of the three points of each Bézier curve.
+    /// The x and y of the arrow's start, and then of the three points of each Bézier curve.
     std::vector<double> points = {};
   };
 
@@ -29,7 +29,7 @@ struct Picture {
   double height = 0;
 };
 
-/// Fills in the places of all, with one run of `dot`.
+/// Fills in the positions in all the pictures, with one run of `dot`.
 void lay_out(const std::vector<Picture*>& pictures);
 
 }  // namespace gradcut::inspect

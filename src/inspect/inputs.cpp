@@ -1,4 +1,4 @@
-// The sizes of a Subject's inputs, and elements for those that it does not give.
+// Chooses the sizes of a Subject's inputs, and makes up the inputs that it does not give.
 #include <algorithm>
 
 #include "base/dims.hpp"
@@ -14,7 +14,8 @@ namespace {
 using ir::Graph;
 using ir::Source;
 
-/// Small, since checks are slow, but an image must survive being halved a few times.
+/// The default size of a symbolic dim. It is small, since checks are slow, but an image must
+/// survive being halved a few times.
 std::int64_t usual_size(std::size_t axis, std::size_t rank) {
   if (axis == 0) return 2;
   return rank >= 4 && axis >= 2 ? 64 : 16;
@@ -74,7 +75,7 @@ class Inputs {
 
  private:
   struct Use {
-    /// It indexes a dim of this size.
+    /// Set if the value indexes a dim of this size.
     std::optional<std::int64_t> limit;
     bool must_be_positive = false;
   };
@@ -99,7 +100,8 @@ class Inputs {
     return own;
   }
 
-  /// What readers ask of a value, passed back through the ops that keep its numbers.
+  /// Finds the constraints that readers put on each value, and propagates them back through the ops
+  /// that keep its elements.
   std::vector<Use> find_uses() const {
     std::vector<Use> uses(graph_.values.size());
     const auto limit = [&](ir::ValueId id, const Dim& dim) {
@@ -130,7 +132,7 @@ class Inputs {
       return random.integers(own, 0, std::max<std::int64_t>(static_cast<std::int64_t>(most), 1))
           .to(dtype);
     }
-    // As a mask, a count, a length or an index, 1 does least harm.
+    // For a mask, a count, a length or an index, 1 is the safest value.
     if (!is_float(dtype) || graph_.name(input).find("mask") != std::string::npos)
       return ones(own, dtype);
     return (use.must_be_positive ? random.uniform(own, 0.5, 1.5) : random.normal(own)).to(dtype);

@@ -8,7 +8,8 @@ namespace gradcut::inspect {
 
 class Lowering {
  public:
-  /// Sees each list's program before its first pass, as after one with no name, and after each.
+  /// An observer sees the program before the first pass of each list, with an empty name for the
+  /// pass, and then after each pass.
   using Observer = decltype(Options::after_pass);
 
   explicit Lowering(const Subject& subject, const Observer& observer = {});
@@ -22,9 +23,9 @@ class Lowering {
 
 /// A buffer of the arena.
 struct ArenaBuffer {
-  /// The first value that lies in it, or the step that works in it.
+  /// The name of the first value in the buffer or, for a workspace, of its step's result.
   std::string name;
-  /// `saved` across the cut, `forward`, `backward` or `workspace`.
+  /// `saved` (kept from forward for backward), `forward`, `backward` or `workspace`.
   std::string kind;
   std::string module;
   plan::Buffer buffer;

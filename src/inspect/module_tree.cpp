@@ -63,7 +63,8 @@ ModuleTree::Id ModuleTree::add(Item item) {
   return id;
 }
 
-/// A crowded module gets parts, each with a stretch of forward and the like stretch of backward.
+/// Splits a crowded module into parts, each with a range of forward ops and the matching range of
+/// backward ops.
 void ModuleTree::divide(Id module) {
   std::array<std::vector<Id>, 2> order;
   for (const std::size_t half : {0, 1}) {
@@ -104,7 +105,7 @@ void ModuleTree::connect(std::size_t half) {
     for (const ir::ValueId input : graph.nodes[index].inputs) {
       const ir::ValueId value = base_of(graph, input);
       const std::uint32_t source = graph.values[value].source;
-      // What backward receives from forward is drawn across the cut, and state not at all.
+      // Values that backward receives from forward are drawn across the cut. State is not drawn.
       const bool enters = source != none && !graph.sources[source].is_state() &&
                           (half == 0 || graph.sources[source].role == ir::Source::Role::seed);
       if (enters || maker(value) != none) link(half, maker(value), item_of[half][index], value);
@@ -117,7 +118,8 @@ void ModuleTree::connect(std::size_t half) {
   }
 }
 
-/// An arrow in the module that holds both ends, and to or from a port in each module on the way.
+/// Adds an arrow in the module that holds both ends, and an arrow to or from a port in each module
+/// on the way.
 void ModuleTree::link(std::size_t half, Id from, Id to, ir::ValueId value) {
   const auto lineage = [&](Id id) {
     std::vector<Id> chain;
@@ -138,15 +140,14 @@ void ModuleTree::link(std::size_t half, Id from, Id to, ir::ValueId value) {
   using enum Member::Kind;
   if (!up.empty() && !down.empty()) {
     for (; up.back() == down.back(); up.pop_back()) down.pop_back();
-    // What an earlier layer recomputes for a later one runs against the gradient, and would make a
-    // cycle.
+    // A value that an earlier layer recomputes for a later one flows against the gradient, and its
+    // arrow would make a cycle.
     if (half == 0 || items[up.back()].last[1] < items[down.back()].last[1])
       arrow(items[up.back()].parent, {item, up.back()}, {item, down.back()});
     up.pop_back();
     down.pop_back();
   }
-  // In backward, ports for what is recomputed, and for shared scalars, would hide the gradient's
-  // way.
+  // In backward, ports for recomputed values and shared scalars would hide the gradient's path.
   const Graph& graph = Graph::of(halves_[half]);
   const ir::Node* const maker = graph.producer(value);
   if (half == 1 && maker != nullptr &&

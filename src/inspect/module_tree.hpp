@@ -18,12 +18,12 @@ class ModuleTree {
   struct Item {
     std::string title;
     Id parent = ir::none;
-    /// Null for a module.
+    /// The item's op, or null for a module.
     const ir::Node* node = nullptr;
     std::size_t half = 0;
     std::string path = {};
     std::vector<Id> children = {};
-    /// In each half, the places of its first op and its last.
+    /// The indices of the item's first and last op in each half.
     std::array<Id, 2> first = {ir::none, ir::none};
     std::array<Id, 2> last = {};
 
@@ -37,7 +37,7 @@ class ModuleTree {
   struct Member {
     enum class Kind : std::uint8_t { item, in, out };
     Kind kind;
-    /// For a value, `none` stands for all that find no room.
+    /// The item's or the value's id. `none` stands for all the values that do not fit the picture.
     Id id;
     auto operator<=>(const Member& other) const = default;
   };
@@ -46,14 +46,14 @@ class ModuleTree {
     Picture picture;
   };
 
-  /// They must outlive it.
+  /// The halves must outlive the tree.
   explicit ModuleTree(const std::vector<Program>& halves);
 
-  /// The first is the root.
+  /// All ops and modules. The first item is the root.
   std::vector<Item> items;
-  /// By module.
+  /// The pictures of each module, one for each half.
   std::map<Id, std::array<View, 2>> views;
-  /// By half and node; `none` for one that is left out.
+  /// The item of each node, by half and node index. It is `none` for a node that is left out.
   std::array<std::vector<Id>, 2> item_of;
 
  private:

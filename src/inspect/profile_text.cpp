@@ -21,7 +21,7 @@ std::string figures(const Profile& profile, const Step& step) {
                      share(step.bytes, step.seconds) / 1e9);
 }
 
-/// Fused steps count under the product that they begin with, or else all together.
+/// Groups fused steps under `matmul` if they contain one, and otherwise under `fused`.
 std::string family_of(const std::string& op) {
   if (op.find('+') == std::string::npos) return op;
   return op.find("matmul") == std::string::npos ? "fused" : "matmul";

@@ -1,4 +1,5 @@
-// The report is the files of `page/` with the facts as JSON among them. The page draws it all.
+// The HTML report: the files of `page/`, with the data embedded as JSON. The page's scripts do all
+// the drawing.
 #include <cmath>
 
 #include "base/dims.hpp"
@@ -21,7 +22,7 @@ using ir::none;
 
 Json index_or_null(std::uint32_t id) { return id == none ? Json() : Json(id); }
 
-/// By their ids, for one half. A view gives just the value that it lies in.
+/// The values of one half, by id. A view names only the value whose memory it shares.
 Json values_json(const std::vector<Program>& halves, std::size_t half, const ModuleTree& tree) {
   const Graph& graph = Graph::of(halves[half]);
   const Graph& forward = Graph::of(halves[0]);
@@ -53,7 +54,7 @@ Json values_json(const std::vector<Program>& halves, std::size_t half, const Mod
 
 Json items_json(const std::vector<Program>& halves, const ModuleTree& tree,
                 const Profile& profile) {
-  // Recomputing gives a value of each half the same name, and forward's comes first.
+  // A recomputed value has the same name in both halves, and its forward step comes first.
   std::array<std::map<std::string, double>, 2> seconds;
   for (const StepProfile& step : profile.steps) {
     const ir::ValueId id = find_defined(Graph::of(halves[0]), step.value);

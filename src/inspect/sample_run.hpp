@@ -1,4 +1,4 @@
-// A program with numbers for all of its sources, and its ops one at a time.
+// A program with tensors for all of its sources, which can run whole or one op at a time.
 #pragma once
 
 #include "gradcut/inspect.hpp"
@@ -6,10 +6,11 @@
 
 namespace gradcut::inspect {
 
-/// It has static shapes, no state and no updates: its parameters are inputs like any other.
+/// A program and its inputs. The program has static shapes, no state and no updates: its parameters
+/// are inputs like any other.
 struct SampleRun {
-  /// `program` is in its mode already. A joint program's seeds are made up, if `inputs` leaves them
-  /// out.
+  /// `program` must be in training or eval mode already. A joint program gets random seeds if
+  /// `inputs` leaves them out.
   static SampleRun of(Program program, const std::vector<Tensor>& inputs);
 
   /// Every run draws the same random numbers.
@@ -22,11 +23,12 @@ struct SampleRun {
 /// Every value of one run of a SampleRun.
 class Recording {
  public:
-  /// It runs no passes. The sample must outlive it.
+  /// Runs the sample with no passes. The sample must outlive the recording.
   Recording(const SampleRun& sample, Device device);
 
   std::vector<Tensor> outputs() const;
-  /// An op on the operands that it had. Nothing for one that cannot run alone, or computes nothing.
+  /// Returns one op with the operands that it had, or nothing if the op cannot run alone or
+  /// computes nothing.
   std::optional<SampleRun> alone(const ir::Node& node) const;
   std::vector<Tensor> results_of(const ir::Node& node) const;
 
@@ -35,7 +37,7 @@ class Recording {
   std::vector<Tensor> values_;
 };
 
-/// No passes and no fast paths.
+/// Options with no passes and no fast paths.
 Options plain_options(Device device);
 
 }  // namespace gradcut::inspect

@@ -1,4 +1,4 @@
-// A program on its way to the plan.
+// Dumps a program at the stages between its construction and its plan.
 #include <algorithm>
 
 #include "base/fail.hpp"
@@ -13,7 +13,7 @@
 namespace gradcut::inspect {
 namespace {
 
-/// A plan's programs have let go of their state.
+/// Puts the state's tensors back into a program, since a plan's programs do not keep them.
 Program with_state(Program program, const Program& original) {
   ir::Graph& graph = ir::Graph::of(program);
   for (ir::Source& source : graph.sources) {

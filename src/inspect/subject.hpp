@@ -6,7 +6,7 @@
 
 namespace gradcut::inspect {
 
-/// Of all inputs, in order.
+/// The sizes of all inputs, in order.
 std::vector<Sizes> input_sizes(const Subject& subject);
 
 /// Whether the call has a backward half.
@@ -17,7 +17,7 @@ inline bool has_backward(const Subject& subject) {
 /// The program that the call runs, in its mode: a joint one if it has a backward half.
 Program program_of_call(const Subject& subject);
 
-/// Makes the call, again and again. It has its own copy of all state that the call updates.
+/// Runs a Subject's call repeatedly. It has its own copy of all state that the call updates.
 class Caller {
  public:
   Caller(const Subject& subject, const Options& options, std::vector<Tensor> inputs);

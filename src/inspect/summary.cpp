@@ -1,5 +1,5 @@
-// Each part of a summary needs more of the model to work than the one before. What stops it is
-// noted.
+// Builds a model's summary. Each part needs more of the model to work than the part before, and the
+// error that stops a part is recorded in the summary.
 #include <algorithm>
 #include <new>
 
@@ -23,7 +23,7 @@ namespace {
 using ir::Graph;
 using Role = onnx::Initialiser::Role;
 
-/// What went wrong; empty if nothing did.
+/// Runs the action, and returns its error message, or an empty string if it succeeds.
 std::string attempt(const std::function<void()>& action) {
   try {
     action();
@@ -100,7 +100,7 @@ Summary::Memory memory_of(const plan::Plan& plan, const Graph& graph) {
   return memory;
 }
 
-/// Marks the parameters that no gradient reaches, and returns whether any is left.
+/// Marks the parameters that no gradient reaches as frozen. Returns whether any is still trained.
 bool note_unreached(const Graph& graph, std::vector<onnx::Initialiser>& state) {
   const GradientFlow flow(graph);
   for (onnx::Initialiser& entry : state) {
@@ -154,7 +154,7 @@ void add_program(Summary& summary, Subject subject) {
   if (!summary.memory) summary.cannot_run = attempt([&] { const Lowering alone(subject); });
 }
 
-/// What can be told of a model from its file alone.
+/// Summarises a model from its file alone, without importing it.
 void add_graph(Summary& summary, const onnx::Model& model, const onnx::ImportOptions& options) {
   std::map<std::string, std::int64_t> unclaimed;
   const auto add_initialiser = [&](const onnx::StoredTensor& stored, const Ints& dims) {
@@ -240,7 +240,7 @@ Summary summarise(const onnx::Model& model, const onnx::ImportOptions& import,
     add_program(summary, {.program = std::move(imported.program), .options = options});
     return summary;
   }
-  // If it can be imported without the names that were given, the fault is theirs.
+  // If the model imports without the names that the user gave, those names are at fault.
   const bool has_names = !import.train.empty() || !import.freeze.empty() ||
                          !import.outputs.empty() || !import.dims.empty() ||
                          !import.examples.empty();

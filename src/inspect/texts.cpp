@@ -1,4 +1,4 @@
-// What has been found, for a terminal.
+// Writes the results of inspection as text for a terminal.
 #include <algorithm>
 
 #include "base/names.hpp"
@@ -12,7 +12,7 @@ namespace {
 using Row = std::vector<std::string>;
 using Role = onnx::Initialiser::Role;
 
-/// A heading, and rows in columns. Nothing if there are no rows.
+/// Formats a heading and rows in aligned columns. Returns an empty string if there are no rows.
 std::string section(std::string_view heading, std::vector<Row> rows) {
   constexpr std::size_t widest = 80;
   std::vector<std::size_t> widths;
@@ -40,7 +40,7 @@ std::vector<Row> port_rows(const std::vector<Summary::Port>& ports) {
   return rows;
 }
 
-/// The commonest first, a few to a row.
+/// The counts of the ops, the commonest first, four to a row.
 std::vector<Row> op_rows(const Summary& summary) {
   std::vector<std::pair<std::string, std::size_t>> ops(summary.ops.begin(), summary.ops.end());
   std::ranges::stable_sort(ops, std::greater{}, [](const auto& entry) { return entry.second; });

@@ -1,4 +1,4 @@
-// The time of a Subject's call.
+// Times a Subject's call.
 #include <algorithm>
 #include <chrono>
 
@@ -19,8 +19,7 @@ std::vector<BudgetPoint> budget_curve(const Subject& subject, double seconds) {
   options.memory_budget.reset();
   std::vector<Caller> callers;
   std::vector<BudgetPoint> points{{callers.emplace_back(subject, options, inputs).arena_bytes()}};
-  // Each budget is a share of the arena before. One that cannot be met is tried again with a larger
-  // share.
+  // Each budget is a share of the previous arena. If it cannot be met, a larger share is tried.
   for (double share = 0.75;
        share < 0.99 && points.size() < most_points && points.back().arena_bytes > 0;) {
     options.memory_budget =

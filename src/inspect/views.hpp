@@ -8,7 +8,7 @@ namespace gradcut::inspect {
 
 inline bool is_view(const ir::Node& node) { return autodiff::is_view_of_first(node); }
 
-/// The value whose memory this one lies in.
+/// The value whose memory `id` shares: `id` itself unless it is a view.
 inline ir::ValueId base_of(const ir::Graph& graph, ir::ValueId id) {
   return ir::skip_nodes(graph, id, is_view);
 }

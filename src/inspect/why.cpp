@@ -1,5 +1,5 @@
-// A value is followed through the passes by its name, down to the value whose memory it lies in,
-// and then looked for in the halves as the split left them.
+// Explains what happens to a value. The value is followed through the passes by its name, down to
+// the value whose memory it shares, and is then looked up in the two halves just after the split.
 #include <algorithm>
 #include <array>
 
@@ -41,7 +41,8 @@ class Trail {
     }
     id = base_of(graph, id);
     name_ = graph.name(id);
-    // A pass may leave what it has made useless for a later one to sweep up.
+    // A pass may leave a value dead for a later pass to remove. The earlier pass is the one
+    // reported.
     const std::vector<bool> live = ir::ancestors(graph, ir::live_outputs(graph));
     if (orphaned_by_.empty() && graph.producer(id) != nullptr && !live[graph.values[id].node])
       orphaned_by_ = pass;
@@ -54,7 +55,7 @@ class Trail {
   const std::string& name() const { return name_; }
 
  private:
-  /// What one of its old readers reads in its place.
+  /// The value that one of the tracked value's former readers now reads in its place.
   ValueId successor(const Graph& graph) const {
     const Graph& old = Graph::of(last_);
     const ValueId own = find_defined(old, name_);
@@ -70,7 +71,7 @@ class Trail {
       for (std::size_t i = 0; i < reader.inputs.size(); ++i)
         is_alike &= i == place || graph.name(now->inputs[i]) == old.name(reader.inputs[i]) ||
                     find_defined(graph, old.name(reader.inputs[i])) == none;
-      // Merged views and casts read what lay before it, which is not the same value.
+      // A merged view or cast reads an ancestor of the tracked value, which is not the same value.
       const bool looks_through = is_view(reader) || reader.is(op::cast);
       if (is_alike && !looks_through) return now->inputs[place];
     }
@@ -86,7 +87,7 @@ class Trail {
 void find_fate(Explanation& about, const std::string& name, const Graph& forward,
                const Graph& backward) {
   const ValueId in_forward = find_defined(forward, name);
-  // A policy that saves all may save a view of it.
+  // A policy that saves everything may save a view of the value.
   const auto is_it = [&](ValueId id) {
     const ValueId base = base_of(backward, id);
     const ValueId saved =
@@ -121,7 +122,7 @@ void find_fate(Explanation& about, const std::string& name, const Graph& forward
   }
 }
 
-/// Once shapes are numbers no op asks for one, so this looks at the split of the general program.
+/// No op reads a shape once the shapes are static, so this splits the unspecialised program.
 void find_shape_readers(Explanation& about, const Program& joint, SavePolicy policy) {
   const Split halves = split(joint, policy);
   if (std::ranges::count(halves.crossing.shapes, about.name) > 0)
@@ -134,7 +135,7 @@ Explanation why(const Subject& subject, const std::string& value) {
   if (!has_backward(subject))
     fail("only a plain program that is differentiated has a cut to explain");
   const Program joint = program_of_call(subject);
-  // The joint program has lost what no output needs, and what only eval does.
+  // The joint program lacks the values that no output needs, and those that only eval computes.
   const bool is_used = find_defined(Graph::of(joint), value) != none;
   const Graph& graph = Graph::of(
       is_used || find_defined(Graph::of(subject.program), value) == none ? joint : subject.program);

@@ -1,4 +1,4 @@
-// The words for enumerators, and amounts as people read them.
+// Names for enumerators, and readable formatting of amounts.
 #pragma once
 
 #include <array>
@@ -17,7 +17,7 @@ inline constexpr std::array<std::string_view, 7> fate_words{
     "saved", "held", "recomputed", "shape_only", "not_needed", "removed", "backward"};
 inline constexpr std::array<std::string_view, 3> verdict_words{"passed", "failed", "skipped"};
 
-/// As in `12.3 MB`.
+/// Formats a number with an SI prefix, as in `12.3 MB`.
 inline std::string amount(double number, std::string_view unit) {
   constexpr std::string_view prefixes = " kMGTPE";
   std::size_t power = 0;

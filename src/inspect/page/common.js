@@ -1,4 +1,5 @@
-// The facts, and the making of elements. A name from the model only ever becomes a text node.
+// The report's data, and helpers that create elements. A name from the model only ever becomes a
+// text node.
 "use strict";
 
 const facts = JSON.parse(document.getElementById("facts").textContent);
@@ -35,14 +36,14 @@ const percent = (part, whole) => (whole > 0 ? `${((100 * part) / whole).toFixed(
 const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s"}`;
 const total = (list, number) => list.reduce((sum, entry) => sum + number(entry), 0);
 
-/** Round numbers from 0 to at least `most`. */
+/** The ticks of an axis: round numbers from 0 to at least `most`. */
 function ticks(most) {
   const power = 10 ** Math.floor(Math.log10((most || 1) / 4));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power * 6 >= most);
   return Array.from({ length: Math.ceil((most || 1) / step) + 1 }, (_, i) => i * step);
 }
 
-/** Draws the lines and labels of a vertical axis, and returns the function from a number to its y. */
+/** Draws a vertical axis with its labels, and returns the function from a number to its y. */
 function verticalAxis(chart, most, label, { left, right, top, bottom }) {
   const all = ticks(most);
   const y = (number) => bottom - ((bottom - top) * number) / all.at(-1);
@@ -55,7 +56,7 @@ function verticalAxis(chart, most, label, { left, right, top, bottom }) {
   return y;
 }
 
-// Each op and value learns of its neighbours, and each module of all the ops within it.
+// Links each op and value to its neighbours, and each module to all the ops within it.
 const items = facts.items;
 const halfNames = ["forward", "backward"];
 const baseOf = (half, id) => facts.values[half][facts.values[half][id].base];

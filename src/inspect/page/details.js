@@ -72,7 +72,7 @@ function showDetails(thing) {
   byId("details").replaceChildren(...about(thing));
 }
 
-/** All that can be found, with the kind of each. Forward's come first. */
+/** Everything that the search can find, with its kind. The forward half's entries come first. */
 const catalogue = [
   ...items.filter((item) => !item.isOp && item.path.endsWith(item.title)).map((item) => [item.path, item, "module"]),
   ...facts.values.flatMap((values) =>
@@ -82,7 +82,7 @@ const catalogue = [
   ...items[0].ops.map((op) => [`${op.title} ${op.path}`, op, `${halfNames[op.half]} op`]),
 ];
 
-/** Whole names come before beginnings, and those before the rest. */
+/** Searches the catalogue. Exact matches come first, then prefix matches, then the rest. */
 function find(query) {
   const rank = ([name]) => (name === query ? 0 : name.startsWith(query) ? 1 : 2);
   return catalogue.filter(([name]) => name.toLowerCase().includes(query.toLowerCase())).sort((a, b) => rank(a) - rank(b));

@@ -49,7 +49,7 @@ function drawBox(box) {
   return box.element;
 }
 
-/** The shorter half is stretched, so that the two run side by side. */
+/** Draws one half. The shorter half is stretched, so that the two run side by side. */
 function drawHalf(view, half, left, layers) {
   const stretch = Math.min((graph.height - 30) / Math.max(view.height - 30, 1), 3);
   const top = (graph.height - view.height * stretch) / 2;
@@ -70,7 +70,7 @@ function drawHalf(view, half, left, layers) {
   graph.boxes.push(...boxes);
 }
 
-/** One curve for each pair of boxes, as wide as its bytes are many. */
+/** Draws a curve across the cut for each pair of boxes. Its width shows the number of bytes. */
 function drawCrossings(layer, middle) {
   const boxOf = (thing, half) => thing && graph.boxes.find((box) => box.thing === thing && box.half === half);
   for (const value of crossing) {
@@ -127,7 +127,7 @@ function place() {
   byId("scene").setAttribute("transform", `translate(${graph.x} ${graph.y}) scale(${graph.scale})`);
 }
 
-/** What would have to be smaller than `readable` is shown from its top instead. */
+/** Zooms to fit. A picture too tall to fit at the scale `readable` is shown from its top. */
 function fit(readable) {
   const { width, height } = byId("graph").getBoundingClientRect();
   graph.scale = Math.min(1.15, (width - 30) / graph.width, Math.max((height - 50) / graph.height, readable));
@@ -186,7 +186,7 @@ function startGraph() {
   byId("zoom-in").addEventListener("click", () => zoom(1.3));
   byId("zoom-out").addEventListener("click", () => zoom(1 / 1.3));
   byId("zoom-fit").addEventListener("click", () => fit(0));
-  // A module that is all there is would make a picture of one box.
+  // Start inside a module that holds nearly all ops, since its parent would show as one box.
   let first = items[0];
   for (;;) {
     const largest = first.children.find((child) => !child.isOp && child.ops.length > 0.9 * first.ops.length);

@@ -1,4 +1,4 @@
-// The heading, and the start of each section.
+// Fills in the heading, and starts each section.
 
 document.title = `${facts.title}: gradcut report`;
 byId("title").textContent = facts.title;
