@@ -1,4 +1,4 @@
-// The arrays of tensor files, of which NumPy's may hold text or Python objects.
+// The arrays of tensor files. NumPy's files may also hold text or Python objects.
 #pragma once
 
 #include <map>
@@ -10,24 +10,26 @@
 
 namespace gradcut::data {
 
-/// An array that holds no numbers. Nothing is decoded until it is needed, so what is never used is
-/// never an error, and objects are never unpickled.
+/// An array that holds no numbers. Nothing is decoded until it is needed, so an unused array never
+/// causes an error. Objects are never unpickled.
 class OtherArray {
  public:
   explicit OtherArray(std::string_view npy_bytes);
 
   const Sizes& sizes() const { return header_.sizes; }
-  /// Whether its dtype is `U` or `S`.
+  /// Whether the array's dtype is `U` or `S`.
   bool is_text() const;
-  /// What it holds, for a message.
+  /// Describes what the array holds, for an error message.
   std::string contents() const;
 
-  // The rest is for text. `encoding` is that of the dtype `S`, and `name` is for errors.
+  // The remaining methods are for arrays of text. `encoding` applies to the dtype `S`, and `name`
+  // is for errors.
 
-  /// Whether some text stands twice, as labels do and the names of files do not.
+  /// Whether some text occurs twice, as labels do and file names do not.
   bool has_repeats() const;
   Names texts(const std::string& name, const std::string& encoding) const;
-  /// Returns the classes' numbers as i64. If `classes` is empty, it gets those that are found.
+  /// Returns the class indices as i64. If `classes` is empty, it receives the classes that are
+  /// found.
   Tensor labels(const std::string& name, const std::string& encoding, Classes& classes) const;
 
  private:
@@ -46,7 +48,7 @@ struct Arrays {
   std::map<std::string, OtherArray> others = {};
 };
 
-/// As `map_tensors`, with the arrays that it leaves out.
+/// Maps a file as `map_tensors` does, but also returns the arrays that hold no numbers.
 Arrays map_file(const std::string& path);
 
 }  // namespace gradcut::data

@@ -66,7 +66,7 @@ std::optional<double> grouped_number_in(std::string_view cell, char decimal) {
 }
 
 bool is_meant_as_number(std::string_view cell) {
-  // In UTF-8, the spaces and the signs of currencies start with C2 or E2.
+  // In UTF-8, the spaces and the currency signs start with the byte C2 or E2.
   const auto is_letter = [](unsigned char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c > 0xc2 && c != 0xe2);
   };

@@ -8,10 +8,10 @@
 namespace gradcut::data {
 namespace {
 
-/// So many letters in both cases are an alphabet to be told apart, and no slips of typing.
+/// With this many letters in both cases, the classes are taken for an alphabet, and not for typos.
 constexpr std::size_t alphabet_pairs = 10;
 
-/// Equal for `oak`, `Oak` and `oak.`, and for `1`, `1.0` and `TRUE`.
+/// A key that is equal for `oak`, `Oak` and `oak.`, and for `1`, `1.0` and `TRUE`.
 std::string class_key(std::string_view label) {
   if (const std::optional<bool> truth = truth_in(label)) return *truth ? "1" : "0";
   if (const std::optional<double> number = number_in(label)) return fmt::format("{}", *number);
@@ -25,12 +25,12 @@ bool is_one_character(std::string_view text) {
 }
 
 /// A label with `?` for each letter that is not ASCII. Unicode can write an accented letter as one
-/// character, or as a plain one and a combining accent, and both ways have the same outline.
+/// character, or as a plain one and a combining accent, and both have the same ASCII skeleton.
 struct Outline {
   explicit Outline(std::string_view label) {
     for (; !label.empty(); label.remove_prefix(1)) {
       const auto byte = static_cast<unsigned char>(label[0]);
-      // These are U+0300 to U+033F, and the two voicing marks of Japanese.
+      // The combining marks tested are U+0300 to U+033F, and the two voicing marks of Japanese.
       const bool combines =
           byte == 0xCC || label.starts_with("\u3099") || label.starts_with("\u309A");
       if (combines && !text.empty()) {

@@ -1,4 +1,4 @@
-// From labels that are text to the numbers of their classes.
+// Encodes text labels as class indices.
 #pragma once
 
 #include <cstdint>
@@ -12,18 +12,17 @@
 
 namespace gradcut::data {
 
-/// Numbers the labels of one column or array.
+/// Assigns class indices to the labels of one column or array.
 class LabelEncoder {
  public:
-  /// With known classes, a label must be one of them, in any letter case. Without, each new label
-  /// is a class, and two that seem to be spellings of one are an error.
+  /// If classes are known, a label must be one of them, in any letter case. Otherwise each new
+  /// label is a class, and two labels that look like spellings of the same class are an error.
   explicit LabelEncoder(Classes known);
 
-  /// `place` says where the label stands, for errors.
+  /// Returns the label's class index. `place` says where the label is, for errors.
   std::int64_t encode(std::string_view label, const std::function<std::string()>& place);
 
-  /// Returns the classes. New ones are sorted, and `numbers`, which `encode` gave, are changed to
-  /// fit.
+  /// Returns the classes. New classes are sorted, and `numbers`, which `encode` gave, are remapped.
   Classes finish(std::span<std::int64_t> numbers) const;
 
  private:
@@ -36,10 +35,10 @@ class LabelEncoder {
   std::map<std::string, std::int64_t, std::less<>> numbers_;
   /// The first spelling of each new class, by its key.
   std::unordered_map<std::string, std::string> spellings_;
-  /// The same by their outlines, for the labels with combining accents and for the others.
+  /// The first spellings by their ASCII skeletons, for labels with and without combining accents.
   std::unordered_map<std::string, std::string> decomposed_;
   std::unordered_map<std::string, std::string> composed_;
-  /// The letters that have come in both cases, and the error about the first.
+  /// The number of letters that have occurred in both cases, and the error about the first of them.
   std::size_t letter_pairs_ = 0;
   std::string letter_doubt_;
 };

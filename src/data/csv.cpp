@@ -18,7 +18,7 @@ namespace {
 
 bool is_blank(std::string_view cell) { return cell.empty(); }
 
-/// A line above the table has another width, or has been padded to it.
+/// Whether a record is a title above the table: it has another width, or is one cell and padding.
 bool is_title(const CsvRecord& record, std::size_t width) {
   return record.cells.size() != width ||
          (width > 1 && std::all_of(record.cells.begin() + 1, record.cells.end(), is_blank));
@@ -55,8 +55,8 @@ bool says_total(std::string_view cell) {
   return cell.size() <= 16 && std::ranges::count(words, folded(cell)) > 0;
 }
 
-/// Whether each number in the last row of some matrices is the sum of those above it, beyond
-/// chance.
+/// Whether each number in the last row of the matrices is the sum of those above it, in enough
+/// columns to rule out chance.
 bool ends_in_sums(const std::vector<Tensor>& matrices) {
   constexpr double tolerance = 1e-6;
   std::size_t telling_columns = 0;
@@ -105,7 +105,7 @@ CsvFile::CsvFile(const std::string& path, const CsvOptions& options, const Names
     ++rows_;
     for (std::size_t i = 0; i < shape_.width; ++i) {
       ColumnStatistics& survey = surveys_[i];
-      // This cell comes before those that have been counted.
+      // The first record is added last, but its cell precedes those that have been counted.
       const bool counts_rows =
           survey.counts_rows && number_in(first_.cells[i]) == survey.origin - 1;
       survey.add(first_.cells[i], first_.row);
@@ -152,7 +152,8 @@ void CsvFile::name_columns() {
   const std::unordered_set<std::string_view> header(first_.cells.begin(), first_.cells.end());
   for (std::size_t i = 0; i < shape_.width; ++i) {
     std::string_view cell = first_.cells[i];
-    // A delimiter at the end of each line leaves an empty column, and pandas writes its index.
+    // Skip the empty column that trailing delimiters leave, and the index column that pandas
+    // writes.
     const bool is_index = has_header_ && i == 0 && surveys_[i].counts_rows;
     if (cell.empty() && (surveys_[i].is_empty() || is_index)) continue;
     // NumPy writes its header as a comment.

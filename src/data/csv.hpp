@@ -17,10 +17,10 @@ using Columns = std::vector<std::size_t>;
 
 /// One tensor to be read from a file.
 struct ColumnRequest {
-  /// They become the columns of an f64 matrix.
+  /// The columns to read, which become the columns of an f64 matrix.
   Columns columns;
-  /// If it is set, the one column holds labels and becomes an i64 vector. If it is empty as well,
-  /// the classes are found from the column.
+  /// If `classes` is set, the single column holds labels and becomes an i64 vector. If it is set
+  /// but empty, the classes are found from the column.
   std::optional<Classes> classes = {};
 };
 
@@ -29,7 +29,7 @@ struct ColumnValues {
   Classes classes;
 };
 
-/// Its errors give the cause alone: `formats::reading` adds the path.
+/// An open CSV file. Its errors give only the cause, since `formats::reading` adds the path.
 class CsvFile {
  public:
   /// A first record that has all of the `expected` names is the header, whatever it looks like.
@@ -37,15 +37,15 @@ class CsvFile {
 
   bool has_header() const { return has_header_; }
   std::size_t rows() const { return rows_; }
-  /// Of all columns but those that are empty and unnamed, and pandas' index.
+  /// The names of all columns, except unnamed empty ones and pandas' index.
   const Names& names() const { return names_; }
   const ColumnStatistics& survey(std::size_t column) const { return surveys_[places_[column]]; }
-  /// Whether this is a first column that the header leaves unnamed, as it does the labels of rows.
+  /// Whether the column is the first and has no name in the header, as is usual for row labels.
   bool is_row_label(std::size_t column) const;
 
-  /// Finds a name in any letter case. It throws if two columns have it.
+  /// Finds a column by name, in any letter case. Throws if two columns have the name.
   std::optional<std::size_t> find(const std::string& name) const;
-  /// The same, and it throws if none has.
+  /// Finds a column as `find` does, but also throws if no column has the name.
   std::size_t at(const std::string& name) const;
 
   std::vector<ColumnValues> read(const std::vector<ColumnRequest>& requests) const;
@@ -61,13 +61,13 @@ class CsvFile {
   std::string_view text_;
   std::optional<char> given_decimal_;
   CsvShape shape_{};
-  /// The first record of the table, and the last row above it that has anything in it.
+  /// The first record of the table, and the number of the last non-empty row above it.
   CsvRecord first_;
   std::size_t title_row_ = 0;
   bool has_header_ = true;
   std::size_t rows_ = 0;
   std::size_t last_row_ = 0;
-  /// One for each cell of a record.
+  /// The statistics of each column of the file, including those that `names_` leaves out.
   std::vector<ColumnStatistics> surveys_;
   Names names_;
   /// For each name, the position of its cell in a record.

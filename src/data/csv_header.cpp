@@ -10,7 +10,7 @@
 namespace gradcut::data {
 namespace {
 
-/// In fewer rows, a pattern in the first one may well be chance.
+/// With fewer rows than this, a pattern in the first row may well be chance.
 constexpr std::size_t many_rows = 10;
 
 [[noreturn]] void doubt(const CsvRecord& first, const std::string& cause) {
@@ -28,7 +28,8 @@ std::size_t rising_run(const std::vector<double>& numbers) {
   return run;
 }
 
-/// Where every column is text, only the texts that come again tell a header from data.
+/// Throws unless the first record is clearly a header. Where every column is text, only repeated
+/// texts tell a header from data.
 void require_header_of_texts(const CsvRecord& first, const std::vector<ColumnStatistics>& below) {
   bool has_classes = false;
   for (std::size_t i = 0; i < below.size(); ++i) {
@@ -41,8 +42,8 @@ void require_header_of_texts(const CsvRecord& first, const std::vector<ColumnSta
   if (!has_classes) doubt(first, "every column is text");
 }
 
-/// A record with numbers above all the columns of numbers may still be a header, of column numbers,
-/// years or wavelengths.
+/// Throws unless the first record is clearly data. A record with numbers above all numeric columns
+/// may still be a header of column numbers, years or wavelengths.
 void require_data(const CsvRecord& first, const std::vector<ColumnStatistics>& below) {
   std::vector<double> numbers;
   bool has_fractions = false;
@@ -69,7 +70,7 @@ void require_data(const CsvRecord& first, const std::vector<ColumnStatistics>& b
   const std::size_t run = rising_run(numbers);
   if (has_class || run == 0) return;
   const bool counts_from_zero = run == numbers.size() && numbers[0] == 0 && numbers[1] == 1;
-  // The last number may be a target's, which pandas numbers from 0 again.
+  // The last number may head the target column, which pandas numbers from 0 again.
   const bool rises = run >= 3 && run + 1 >= numbers.size();
   const bool is_unlike_the_rest =
       has_fractions || has_lone_text || (below[0].cells >= many_rows && !all_count_rows);

@@ -1,4 +1,4 @@
-// Whether the first record of a table is its header.
+// Decides whether the first record of a table is its header.
 #pragma once
 
 #include "data/csv_records.hpp"
@@ -6,7 +6,8 @@
 
 namespace gradcut::data {
 
-/// `below` surveys the columns under `first`. It throws where the record could be either.
+/// `below` holds the statistics of the columns under `first`. Throws if the record could be either
+/// a header or data.
 bool is_header(const CsvRecord& first, const std::vector<ColumnStatistics>& below);
 
 }  // namespace gradcut::data

@@ -29,7 +29,7 @@ std::size_t usual_width(std::string_view text, char delimiter, bool is_given) {
       if (records >= enough_records && text.size() - reader.unread_bytes() > enough_bytes) break;
     }
   } catch (const Error&) {
-    // With the right delimiter, the error comes again when the file is read.
+    // If this delimiter is the right one, the error will occur again when the file is read.
     if (counts.empty()) return 0;
   }
   std::size_t usual = 0;
@@ -99,7 +99,7 @@ CsvShape find_shape(std::string_view& text, std::optional<char> delimiter) {
     delimiter = delimiter.value_or(text[4]);
     text.remove_prefix(5);
   }
-  // A comma comes after the others, since it may be the decimal mark of a file that has them.
+  // The comma is tried late, since it may be the decimal mark of a file with another delimiter.
   for (const char candidate : delimiter ? std::string{*delimiter} : "\t;|, ") {
     if (const std::size_t width = usual_width(text, candidate, delimiter.has_value()); width > 1)
       return {candidate, width};

@@ -1,4 +1,4 @@
-// From the text of a CSV file to its cells.
+// Splits the text of a CSV file into records and cells.
 #pragma once
 
 #include <forward_list>
@@ -10,21 +10,21 @@
 namespace gradcut::data {
 
 struct CsvRecord {
-  /// As a spreadsheet counts rows, from 1.
+  /// The row number, counted from 1 as in a spreadsheet.
   std::size_t row = 0;
-  /// Without their quotes, or the spaces round them. They point into the text, or into `unescaped`.
+  /// The cells, without quotes or surrounding spaces. They point into the text or into `unescaped`.
   std::vector<std::string_view> cells;
   std::forward_list<std::string> unescaped;
 };
 
-/// Goes through the records that have anything in them.
+/// Reads the records one by one, and skips the empty ones.
 class RecordReader {
  public:
   RecordReader(std::string_view text, char delimiter) : text_(text), delimiter_(delimiter) {}
 
-  /// False at the end of the text.
+  /// Returns false at the end of the text.
   bool next(CsvRecord& record);
-  /// The rows that have been begun, empty ones included.
+  /// The number of rows that have been begun, including empty ones.
   std::size_t rows() const { return rows_; }
   std::size_t unread_bytes() const { return text_.size(); }
 
@@ -40,13 +40,14 @@ class RecordReader {
 
 struct CsvShape {
   char delimiter;
-  /// The cells that most records have.
+  /// The number of cells that most records have.
   std::size_t width;
 };
-/// By the first records. `text` loses a first line such as `sep=;`, but not that line's end.
+/// Detects the delimiter and the width from the first records. A first line such as `sep=;` is
+/// removed from `text`, except for its line break.
 CsvShape find_shape(std::string_view& text, std::optional<char> delimiter);
 
-/// The row of whatever follows `start`, which is the first part of a file's text.
+/// The row number of the character that follows `start`, which is a prefix of a file's text.
 std::size_t row_after(std::string_view start, std::optional<char> delimiter);
 
 }  // namespace gradcut::data

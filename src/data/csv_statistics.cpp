@@ -52,13 +52,12 @@ DecimalMark find_decimal_mark(const std::vector<const ColumnStatistics*>& column
     points += column->points.decimal;
     commas += column->commas.decimal;
   }
-  // The mark that more cells have wins, so that the odd one out is reported.
+  // The commoner mark wins, so that the error is reported for the odd cell out.
   if (points + commas > 0) return {commas > points ? ',' : '.'};
   for (std::size_t i = 0; i < columns.size(); ++i) {
     const ColumnStatistics& column = *columns[i];
     if (column.commas.doubtful > 0) return {',', i};
-    // Files that are separated by commas have decimal points, but no format of decimals writes both
-    // 980 and 147.000.
+    // Comma-separated files use decimal points, but no decimal format writes both 980 and 147.000.
     const bool is_mixed = column.unmarked > 0 && column.points.has_trailing_zero;
     if (column.points.doubtful > 0 && (!is_comma_separated || is_mixed)) return {'.', i};
   }

@@ -1,4 +1,5 @@
-// What a first pass over a CSV file learns of a column, and the decimal mark that follows from it.
+// The column statistics that the first pass over a CSV file collects, and the decimal mark that
+// follows from them.
 #pragma once
 
 #include <optional>
@@ -8,15 +9,16 @@
 
 namespace gradcut::data {
 
-/// The numbers of a column that have a point, or those that have a comma.
+/// Counts the numbers in a column that contain one mark: a point, or a comma.
 struct MarkCount {
-  /// Those such as `0.25`, whose mark can only be decimal.
+  /// The count of numbers such as `0.25`, whose mark can only be decimal.
   std::size_t decimal = 0;
-  /// Those such as `2.515`, whose mark may separate thousands, and the first of them.
+  /// The count of numbers such as `2.515`, whose mark may separate thousands, and the first of
+  /// them.
   std::size_t doubtful = 0;
   std::size_t doubtful_row = 0;
   std::string doubtful_cell;
-  /// Whether a doubtful one ends in a zero, as `147.000` does.
+  /// Whether a doubtful number ends in a zero, as `147.000` does.
   bool has_trailing_zero = false;
 };
 
@@ -32,7 +34,7 @@ struct ColumnStatistics {
   std::size_t numbers = 0;
   std::size_t truths = 0;
   std::size_t texts = 0;
-  /// Among the numbers, those that are not whole, and those that are written with no mark.
+  /// The counts of numbers that are not whole, and of numbers that are written with no mark.
   std::size_t fractions = 0;
   std::size_t unmarked = 0;
   MarkCount points;
@@ -43,16 +45,16 @@ struct ColumnStatistics {
   double origin = 0;
 
   std::string first_text;
-  /// How often `first_text` stands in the column.
+  /// How often `first_text` occurs in the column.
   std::size_t first_text_count = 0;
-  /// How often the cell of the table's first record comes again below it.
+  /// How often the column's cell in the first record occurs again below it.
   std::size_t top_cell_repeats = 0;
 };
 
 /// The decimal mark of some columns of numbers.
 struct DecimalMark {
   char mark = '.';
-  /// If no cell shows that the mark is decimal, the position of a column in which that matters.
+  /// If no cell proves that the mark is decimal, the position of a column in which that matters.
   std::optional<std::size_t> doubtful_column = {};
 };
 DecimalMark find_decimal_mark(const std::vector<const ColumnStatistics*>& columns,

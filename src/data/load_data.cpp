@@ -1,4 +1,4 @@
-// From the arguments of `--data` to a table or to named arrays.
+// Loads the arguments of `--data` as a table or as named arrays.
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
@@ -9,7 +9,7 @@
 namespace gradcut {
 namespace {
 
-/// `FILE` or `NAME=FILE`.
+/// One argument of `--data`: `FILE` or `NAME=FILE`.
 struct DataFile {
   std::optional<std::string> name;
   std::string path;
@@ -56,7 +56,7 @@ DataSchema schema_with_scale(const Program& model, const DataOptions& options) {
   return schema;
 }
 
-/// The schema is stored with one class on each line.
+/// Refuses a label with a line break, since the schema is stored with one class on each line.
 MappedData checked(MappedData data) {
   for (const std::string& label : data.schema.classes) {
     if (label.find('\n') != std::string::npos)

@@ -1,4 +1,4 @@
-// Gives named arrays to a model's inputs and to its target.
+// Matches named arrays to a model's inputs and to its target.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -12,11 +12,11 @@
 namespace gradcut::data {
 namespace {
 
-/// What PyTorch's users mark a label with that does not count.
+/// The label that is ignored: the default `ignore_index` of PyTorch's losses.
 constexpr std::int64_t ignored_label = -100;
 
-/// What a name says of a tensor that accompanies the data. Two such tensors often have one type, so
-/// only their names keep them apart.
+/// The role of an auxiliary tensor, as its name suggests. Two such tensors often have the same
+/// type, so only their names tell them apart.
 enum class Role : std::uint8_t { none, mask, positions, token_types, lengths, sample_weights };
 
 Role role_of(const std::string& name) {
@@ -40,7 +40,7 @@ Role role_of(const std::string& name) {
   return Role::none;
 }
 
-/// There are many kinds of mask, so two names mean the same one only if one of them is just `mask`.
+/// There are many kinds of mask, so two masks' names match only if one of them is just `mask`.
 bool have_same_role(const std::string& first, const std::string& second) {
   const auto is_bare = [](const std::string& name) {
     return folded(name) == "mask" || folded(name) == "masks";
@@ -70,7 +70,7 @@ bool can_fit(const Tensor& tensor, const Value& input) {
   return true;
 }
 
-/// Changes labels that are positions in `own` to positions in `known`.
+/// Remaps labels from indices into `own` to indices into `known`.
 Tensor renumbered(const Tensor& labels, const std::string& name, const Classes& own,
                   const std::string& own_name, const Classes& known) {
   LabelEncoder encoder(known);
@@ -126,7 +126,7 @@ class ArrayMapper {
     }
     match_left_over();
     if (target) take_target(*target);
-    // Padding must not count toward the loss of the next token, though the model takes no mask.
+    // Padding must not count toward the next-token loss, even if the model takes no mask.
     if (const auto mask = find("attention_mask"); use == TargetUse::optional && mask &&
                                                   spare_.contains(*mask) &&
                                                   arrays_.tensors.contains(*mask)) {
@@ -201,7 +201,7 @@ class ArrayMapper {
     Names usual;
     std::ranges::copy_if(spare_, std::back_inserter(usual), is_usual_target);
     if (usual.size() > 1) {
-      // Beside numbers, an array of texts such as `labels` may just name the classes.
+      // Beside numeric labels, an array of texts such as `labels` may only list the class names.
       Names by_row;
       std::ranges::copy_if(usual, std::back_inserter(by_row),
                            [&](const std::string& name) { return has_rows(name); });
@@ -228,12 +228,12 @@ class ArrayMapper {
     if (!has_rows(name) || is_id(name)) return false;
     if (const auto other = arrays_.others.find(name); other != arrays_.others.end())
       return other->second.is_text() && other->second.has_repeats();
-    // A mask is the target of segmentation, unless it is one of tokens.
+    // A mask may be a segmentation target, unless its low rank shows that it masks tokens.
     const Role role = role_of(name);
     return role == Role::none || (role == Role::mask && sizes_of(name).size() > 2);
   }
 
-  /// Why a tensor that is left over cannot go to an input, or nothing if it can.
+  /// Says why an unmatched tensor cannot feed an input, or returns an empty string if it can.
   std::string objection(const std::string& name, const Value& input) const {
     if (is_a_target(name)) return "is a target";
     if (arrays_.others.contains(name)) return "holds no numbers";
@@ -260,7 +260,7 @@ class ArrayMapper {
         }
         if (objections.size() < 8) objections.push_back(printable(name) + ' ' + cause);
       }
-      // Where nothing else could be meant, the objective says better what does not fit.
+      // The only candidate is taken even if it does not fit, as the objective gives a better error.
       if (inputs_.size() == 1 && candidates.size() == 1) fitting = candidates;
       if (fitting.size() == 1 && chosen.emplace(fitting[0], input).second) continue;
       if (fitting.size() == 1)
@@ -303,7 +303,7 @@ class ArrayMapper {
       fail("the target {} holds {}", printable(name), other->second.contents());
     }
     data_.sources[target_name] = name;
-    // The target of a table stays with its features, and a usual name is found without help.
+    // A schema from a table keeps its target column. A usual target name need not be stored.
     if (schema.features.empty()) schema.target = is_usual_target(name) ? Names{} : Names{name};
   }
 
@@ -316,7 +316,7 @@ class ArrayMapper {
   std::optional<std::string> known_target_;
   std::set<std::string> spare_;
   std::vector<Value> unmatched_;
-  /// The rows of the first tensor that has been matched.
+  /// The number of rows of the first tensor that has been matched.
   std::optional<std::int64_t> rows_;
   MappedData data_;
 };

@@ -12,10 +12,10 @@
 namespace gradcut::data {
 namespace {
 
-/// In fewer rows, values may count up or all differ by chance.
+/// With fewer rows than this, values may count up or all differ by chance.
 constexpr std::size_t many_rows = 10;
 
-/// Whether these stand for the columns of a file without a header, which are named 1, 2 and so on.
+/// Whether the names are those of a file without a header, whose columns are named 1, 2 and so on.
 bool are_positions(const Names& names) {
   return std::ranges::all_of(names, [](const std::string& name) {
     return !name.starts_with('0') && name.find_first_not_of("0123456789") == std::string::npos;
@@ -102,7 +102,7 @@ class TableMapper {
   void choose_columns() {
     const bool knows_positions =
         !schema_.features.empty() && are_positions(joined(schema_.features, schema_.target));
-    // Positions say nothing of a header's names, unless those are the same numbers.
+    // A schema of column positions applies to a file with a header only if that has those numbers.
     follows_schema_ = !schema_.features.empty() &&
                       (!knows_positions || !file_.has_header() || has_all(schema_.features));
     target_ = take(options_.target);
@@ -136,7 +136,7 @@ class TableMapper {
     std::unordered_set<std::size_t> seen;
     for (const std::string& own : names) {
       columns.push_back(file_.at(own));
-      // A column may be asked for twice, but one column is not two different names.
+      // A column may be asked for twice, but not under two different names.
       if (!seen.insert(columns.back()).second && std::ranges::count(names, own) == 1)
         fail("it has one column {} for two names that differ in letter case",
              printable(name(columns.back())));
@@ -175,7 +175,7 @@ class TableMapper {
     }
     features_ = take(schema_.features);
     if (!knows_positions || file_.has_header()) return;
-    // A file of another width may have its columns anywhere.
+    // A file with another width than the training file may have its columns anywhere.
     const std::size_t last = is_taken_.size() - 1;
     if (!is_taken_[last] && std::ranges::count(schema_.target, name(last)) == 0)
       refuse_known(fmt::format("has no header, and {}", counted(last + 1, "column")));
@@ -255,7 +255,7 @@ class TableMapper {
         misses_known ? ", and the model's target was " + listed(schema_.target) : "";
     if (free.empty())
       fail("it has no target besides {}, which is a feature{}", printable(name(last)), known);
-    // Once a target has been known by name, its successor is never chosen by position.
+    // If the schema has a named target, a replacement for it is never chosen by position.
     const bool is_open =
         free.size() > 1 && (is_taken_[last] || (follows_schema_ && !schema_.target.empty()));
     if (misses_known || is_open) {
@@ -296,7 +296,7 @@ class TableMapper {
             !file_.survey(column).is_boolean());
   }
 
-  /// Such a column is an id if no value stands twice in it.
+  /// Whether the column's name and numbers suggest an id. It is one if no value occurs twice in it.
   bool may_be_id(std::size_t column) const {
     return ends_in_id(name(column)) && file_.survey(column).fractions == 0;
   }
@@ -305,8 +305,8 @@ class TableMapper {
     return is_usual_target(name(column)) && folded(name(column)) != "y";
   }
 
-  /// All other columns are the features. Those that cannot be meant are left out only if the rest
-  /// are as many as the input takes.
+  /// Makes all remaining columns the features. Implausible columns, such as ids and text, are left
+  /// out only if the rest are as many as the input takes.
   void choose_features() {
     features_ = free_columns();
     if (features_.empty()) fail("it has no column besides the target");
@@ -314,7 +314,7 @@ class TableMapper {
     Columns likely = features_;
     std::erase_if(likely, [&](std::size_t column) {
       const ColumnStatistics& survey = file_.survey(column);
-      // Beside a target that was guessed, any of these might be the true one.
+      // If the target was guessed, any such column might be the true target, so it is not dropped.
       const bool is_no_feature = survey.is_text() || survey.is_empty() || is_other_target(column);
       return is_id(column) || may_be_id(column) || (column == 0 && counts_rows(column)) ||
              (is_no_feature && !guessed_target_);
@@ -323,7 +323,7 @@ class TableMapper {
     for (const std::size_t column : features_) {
       if (is_id(column)) refuse_feature(column, "an id");
       if (is_other_target(column) && options_.target.empty()) refuse_feature(column, "a target");
-      file_.find(name(column));  // It throws if another column has this name.
+      file_.find(name(column));  // This throws if another column has the same name.
     }
   }
 
@@ -356,7 +356,7 @@ class TableMapper {
   Columns features_;
   Columns target_;
   bool follows_schema_ = false;
-  /// Whether the target is just the last column, and the features are just the others.
+  /// Whether the target defaulted to the last column, and the features to the remaining columns.
   bool guessed_target_ = false;
   bool guessed_features_ = false;
 };

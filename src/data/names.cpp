@@ -27,7 +27,7 @@ std::string lowered_unicode(std::string_view text) {
   for (char32_t& code : codes) {
     if (code >= U'\uFF01' && code <= U'\uFF5E') code -= U'\uFF01' - U'!';
     if (code == U'\u00A0' || code == U'\u202F' || code == U'\u3000') code = U' ';
-    // Going by the capital makes the two small sigmas one.
+    // Converting to upper case first maps both small sigmas to the same letter.
     if (unicode != nullptr) code = towlower_l(towupper_l(code, unicode), unicode);
   }
   const std::string_view bytes(reinterpret_cast<const char*>(codes.data()),

@@ -10,7 +10,7 @@ namespace gradcut::data {
 
 using Names = std::vector<std::string>;
 
-/// Without the spaces round it, no-break and zero-width ones included.
+/// Removes the surrounding spaces, including no-break and zero-width ones.
 std::string_view trimmed(std::string_view text);
 
 /// A key under which spellings of one name are equal. It is in lower case, has no padding, and has
@@ -23,7 +23,7 @@ class NameIndex {
   using Key = std::string (*)(std::string_view);
   explicit NameIndex(const Names& names = {}, Key key = folded);
 
-  /// The positions of the names that are spelled so, or else of those with the same key.
+  /// The positions of the names with exactly this spelling, or else of those with the same key.
   const std::vector<std::size_t>& find(const std::string& name) const;
 
  private:
@@ -33,18 +33,17 @@ class NameIndex {
   std::vector<std::size_t> none_;
 };
 
-/// `labels`, `label`, `target`, `targets` or `y`.
+/// Whether the name is `labels`, `label`, `target`, `targets` or `y`.
 bool is_usual_target(std::string_view name);
 
-/// A name such as `id` or `index`, which says that the values only tell the rows apart.
+/// Whether the name is like `id` or `index`, which says that the values only identify the rows.
 bool is_row_id(std::string_view name);
-/// A name such as `row` or `sample`, which is an id's only if its values count the rows.
+/// Whether the name is like `row` or `sample`, which marks an id only if the values count the rows.
 bool is_counter(std::string_view name);
-/// A name such as `user_id` or `PassengerId`, whose values may tell the rows apart or be
-/// categories.
+/// Whether the name is like `user_id` or `PassengerId`, whose values may be row ids or categories.
 bool ends_in_id(std::string_view name);
 
-/// The names for a message, and only the first and the last few of many.
+/// Joins names for a message. Of a long list, only the first and the last few are shown.
 std::string listed(const Names& names);
 
 }  // namespace gradcut::data

@@ -28,7 +28,7 @@ data::Names lines_of(const Program& model, const char* key) {
 std::string text_of(const data::Names& lines) {
   std::string text;
   for (std::string line : lines) {
-    // The name is still found, since a line break in a name matches a space.
+    // The name will still be found, since a line break in a name matches a space.
     std::ranges::replace(line, '\n', ' ');
     text += line + '\n';
   }

@@ -48,7 +48,7 @@ const char* encoding_by_mark(std::string_view bytes) {
 }  // namespace
 
 Converted convert(std::string_view bytes, const std::string& from, const char* to) {
-  // Only the pages that iconv fills take memory.
+  // The buffer is generous, but only the pages that iconv fills take memory.
   std::size_t room = from == to ? bytes.size() : 4 * bytes.size();
   Converted result{std::make_unique_for_overwrite<char[]>(room), {}, from};
   iconv_t converter = iconv_open(to, from.c_str());
