@@ -19,14 +19,14 @@ Activation softmax_at(const Graph& graph, const Node& node) {
           std::ssize(graph.type(node.inputs[0]).shape) - 1};
 }
 
-/// It looks through casts, which an importer puts around the ops of 16-bit floats.
+/// Matches a pattern, looking through the casts that the importer puts around 16-bit float ops.
 std::optional<Match> find(const Pattern& pattern, const Graph& graph, ValueId id) {
   return pattern.match(graph, id, [&](const Node& node) {
     return node.is(op::cast, op::identity) && is_float(graph.type(node.outputs[0]).dtype);
   });
 }
 
-/// Our exporter replaces the NaNs of a row that is all minus infinity.
+/// Matches the `where` with which our exporter replaces the NaNs of a row of all minus infinity.
 std::optional<Activation> guarded_softmax(const Graph& graph, ValueId id) {
   const Pattern softmax = Pattern(op::softmax, {}) | Pattern(op::log_softmax, {});
   const Pattern is_masked(op::equal, {Pattern::any(), -HUGE_VAL});
@@ -44,7 +44,7 @@ std::optional<Activation> logistic(const Graph& graph, ValueId id) {
   return Activation{.kind = Kind::sigmoid, .operand = operand, .negates = true};
 }
 
-/// The x of x - max(x), which has the same softmax. Any other value is returned as it is.
+/// Returns x for x - max(x), which has the same softmax. Any other value is returned as it is.
 ValueId unshifted(const Graph& graph, ValueId id, const Ints& axes) {
   const Pattern x = Pattern::any();
   const Pattern largest(op::max, {x});
@@ -55,7 +55,7 @@ ValueId unshifted(const Graph& graph, ValueId id, const Ints& axes) {
   return reduction.axes == axes && reduction.keep_dims ? found->node(difference).inputs[0] : id;
 }
 
-/// exp(x) / sum(exp(x)), where the two exponentials may be one value or two.
+/// Matches exp(x) / sum(exp(x)), where the two exponentials may be one value or two.
 std::optional<Activation> normalised_exponential(const Graph& graph, ValueId id) {
   const Pattern x = Pattern::any();
   const Pattern power(op::exp, {x});

@@ -12,9 +12,9 @@ struct Activation {
 
   Kind kind;
   ir::ValueId operand;
-  /// Of a softmax.
+  /// The axis, if the activation is a softmax or a log-softmax.
   std::int64_t axis = 0;
-  /// The sigmoid is that of minus the operand.
+  /// Whether the sigmoid applies to the negated operand.
   bool negates = false;
 };
 

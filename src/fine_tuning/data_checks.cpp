@@ -9,7 +9,7 @@
 namespace gradcut::fine_tuning {
 namespace {
 
-/// Shows whole rows to `visit`, as doubles, until that returns false.
+/// Passes chunks of whole rows to `visit`, as doubles, until it returns false.
 template <class Visit>
 void for_each_part(const Tensor& tensor, const Visit& visit) {
   constexpr std::int64_t elements_at_once = 1 << 16;
@@ -29,7 +29,7 @@ struct Range {
   double most = -INFINITY;
 };
 
-/// Throws for a NaN, and if `is_whole` for a fraction.
+/// The range of the elements other than `skipped`. Throws for a NaN and, if `is_whole`, a fraction.
 Range range_of(const DataTensor& data, bool is_whole, std::optional<double> skipped = {}) {
   Range range;
   for_each_part(data.tensor, [&](std::span<const double> numbers) {
@@ -69,7 +69,7 @@ void require_labels(const DataTensor& data, std::optional<std::int64_t> classes)
 
 void require_probabilities(const DataTensor& data, const std::string& loss) {
   const auto [least, most] = range_of(data, false);
-  // Probabilities that were computed in float32 may pass 1 by its rounding.
+  // Probabilities that were computed in float32 may exceed 1 by a rounding error.
   if (least >= 0 && most <= 1 + 1e-6) return;
   std::string hint;
   if (least == 1 && most == 2) hint = ": these seem to start at 1, so subtract 1 from each";

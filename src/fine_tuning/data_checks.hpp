@@ -8,7 +8,7 @@
 
 namespace gradcut::fine_tuning {
 
-/// What PyTorch's users mark a label with that does not count.
+/// The label that is ignored: the default `ignore_index` of PyTorch's losses.
 inline constexpr std::int64_t ignored_label = -100;
 
 /// A tensor of the data, and what messages call it.
@@ -19,8 +19,8 @@ struct DataTensor {
 
 /// Throws unless every element is a whole number that the dtype holds.
 void require_castable(const DataTensor& data, DType integer);
-/// Throws unless every element is ignored, or from 0 to `classes - 1`. Without a number of classes
-/// there is no upper end.
+/// Throws unless every element is `ignored_label`, or from 0 to `classes - 1`. Without a number of
+/// classes there is no upper limit.
 void require_labels(const DataTensor& data, std::optional<std::int64_t> classes);
 /// Throws unless every element is from 0 to 1.
 void require_probabilities(const DataTensor& data, const std::string& loss);

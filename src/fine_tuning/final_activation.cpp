@@ -16,7 +16,7 @@ namespace {
 using ir::Graph;
 using ir::Node;
 
-/// These ops move or pick the elements of their first operand, and compute nothing.
+/// Whether the op only moves or picks the elements of its first operand, and computes nothing.
 bool is_view(const Node& node) {
   return node.is(op::identity, op::copy, op::reshape, op::reshape_like, op::flatten, op::unflatten,
                  op::squeeze, op::unsqueeze, op::permute, op::broadcast, op::broadcast_like,
@@ -49,7 +49,7 @@ class Unwrapper {
  public:
   explicit Unwrapper(bool is_softmax) : is_softmax_(is_softmax) {}
 
-  /// Emitting ops moves the graph's nodes, so this works on copies of them.
+  /// Finds the logits behind `y`. Emitting ops moves the graph's nodes, so this works on copies.
   std::optional<Logits> unwrap(Value y, int depth = 0) const {
     constexpr int deepest = 64;
     Graph& graph = Graph::of(y);
@@ -99,7 +99,7 @@ class Unwrapper {
     return Logits{ops::emit(op::concat, operands, node.get<attr::Axis>()), 0};
   }
 
-  /// A model whose batch size was baked in may run as a loop over chunks.
+  /// Finds the logits inside a scan, since a model with a baked batch size may loop over chunks.
   std::optional<Logits> within_loop(const Node& node, const Value& y, int depth) const {
     Graph& graph = Graph::of(y);
     const auto index = std::ranges::find(node.outputs, graph.id(y)) - node.outputs.begin();

@@ -7,7 +7,8 @@
 
 namespace gradcut::fine_tuning {
 
-/// If `y` is a sigmoid behind any casts and views, its operand behind the same views.
+/// If `y` is a sigmoid followed by any casts and views, returns its operand with those views
+/// applied.
 std::optional<Value> before_sigmoid(const Value& y);
 
 struct Logits {
@@ -15,7 +16,8 @@ struct Logits {
   /// The axis that the softmax went along.
   std::int64_t axis;
 };
-/// The same for a softmax or its logarithm. Throws if the views have merged or cut its axis.
+/// If `y` is a softmax or a log-softmax followed by any casts and views, returns its operand with
+/// those views applied. Throws if the views have merged or sliced the softmax's axis.
 std::optional<Logits> before_softmax(const Value& y);
 
 }  // namespace gradcut::fine_tuning

@@ -85,7 +85,8 @@ class Job {
     if (is_first_ && host_.say) host_.say(line);
   }
 
-  /// So that hours of training are not lost to a mistyped folder, nor an input to an output.
+  /// Checks the output paths first, so that hours of training are not lost to a mistyped folder,
+  /// and no output overwrites an input.
   void check_outputs() const {
     if (!detail::is_onnx_path(output_) && formats::extension_of(output_) != ".json")
       fail("the output {} must end in .onnx or .json", output_);
@@ -100,7 +101,7 @@ class Job {
          .may_replace_model = true});
   }
 
-  /// Sets the model and its data.
+  /// Imports the model and loads its data.
   void open(ModelFile& file, bool stacks_head) {
     const TargetUse use = target_use(objective_options_.loss);
     const auto import = [&](const ModelFile& from) {
@@ -148,7 +149,8 @@ class Job {
       loop.validation = parts.validation;
     }
     if (options_.validation.empty()) return;
-    // The model has the training data's schema by now, so these files are read alike.
+    // The model has the training data's schema by now, so the validation files are read the same
+    // way.
     const MappedData data = load_data(model_, options_.validation,
                                       target_use(objective_options_.loss), data_options(options_));
     if (data.schema.classes != data_.schema.classes)
@@ -166,7 +168,7 @@ class Job {
   }
 
   void add_callbacks(const Program& adapted, TrainOptions& loop) const {
-    // The log and the curve are written whole, so a run of many short epochs writes them seldom.
+    // The log and the curve are rewritten whole, so a run of many short epochs limits how often.
     constexpr double seconds_between_reports = 5;
     const auto report = [&, reported = -seconds_between_reports](const Progress& progress) mutable {
       if (progress.event == Event::start) {
@@ -181,12 +183,12 @@ class Job {
       }
       return true;
     };
-    // The host's come first, so that it is ready for a signal once it has seen the plan.
+    // The host's callbacks come first, so that it is ready for a signal once the plan is printed.
     loop.callbacks = host_.callbacks;
     if (is_first_) loop.callbacks.emplace_back(report);
   }
 
-  /// A pipe or a device gets only the last version.
+  /// Writes the log and the curve. A pipe or a device gets only the final version.
   void write_reports(const History& history, bool is_last) const {
     const auto takes = [&](const FineTuneOptions::Text& path) {
       return path && (is_last || !detail::is_stream(*path));
@@ -203,7 +205,7 @@ class Job {
       fail("{}; the run is kept in {}, so the same command with --resume has only to write it",
            error.what(), checkpoint_);
     }
-    // A checkpoint that was not asked for has served its purpose.
+    // A checkpoint that the user did not ask for is removed once the model is written.
     if (std::error_code ignored; !options_.checkpoint) fs::remove(checkpoint_, ignored);
     if (history.end == History::End::stopped_early)
       say(fmt::format("stopped early; the best epoch was {}", history.best_epoch));

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = Producer::Kind;
 
-/// Whether a part of a path, less any number at its end, is a usual name for a classifier's last
+/// Whether a part of a path, without any number at its end, is a usual name for a classifier's last
 /// layer or its result, as in `fc2`, `lm_head` and `classifier.6`.
 bool is_classifier_name(std::string path) {
   for (char& c : path) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
@@ -40,7 +40,7 @@ HeadChoice choose_place(const std::string& output, const FindProducer& find,
                         const HeadOptions& options) {
   if (options.outputs < 1) fail("a head cannot have {} outputs", options.outputs);
   if (!options.after.empty()) return {.features = options.after, .reason = "as asked"};
-  // A graph that is not valid may have a cycle, and no last layer is this long.
+  // The walk is bounded, since an invalid graph may have a cycle. No last layer has this many ops.
   constexpr int longest = 1000;
   std::optional<Producer> step = find(output);
   int steps = 0;

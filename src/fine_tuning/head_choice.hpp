@@ -1,4 +1,4 @@
-// Where a new head goes, which is decided alike for an ONNX graph and for a program.
+// Decides where a new head goes, in the same way for an ONNX graph and for a program.
 #pragma once
 
 #include <functional>
@@ -21,19 +21,19 @@ struct Producer {
   };
 
   Kind kind;
-  /// The operand that comes from the data.
+  /// The operand that depends on the model's inputs.
   std::string input;
-  /// Of a layer: its module's path, and the name of its weight.
+  /// For a linear layer or a convolution: its module's path, and the name of its weight.
   std::string module = {};
   std::string weight = {};
 };
-/// Nothing for an op of none of those kinds, and for an input.
+/// Finds a value's producer. Returns nothing for an input, and for an op of no `Producer::Kind`.
 using FindProducer = std::function<std::optional<Producer>(const std::string& value)>;
 
 struct HeadChoice {
   /// The value that the head takes.
   std::string features;
-  /// The replaced layer was a convolution, so the channels are dim 1.
+  /// Whether the replaced layer was a convolution, so that the channels are dim 1.
   bool has_channels_first = false;
   /// The classifier's final activation, if it stays.
   std::optional<Producer::Kind> activation = {};
@@ -45,7 +45,7 @@ HeadChoice choose_place(const std::string& output, const FindProducer& find,
 enum class Pooling : std::uint8_t { none, tokens, masked_tokens, image };
 inline constexpr const char* head_mask_name = "attention_mask";
 
-/// The head's first weights, and how the features come to them.
+/// The head's initial weights, and how the features are pooled before they reach it.
 struct HeadLayer {
   Pooling pooling = Pooling::none;
   Tensor weight;
@@ -55,7 +55,8 @@ struct HeadLayer {
 HeadLayer make_layer(const HeadChoice& choice, const Type& features,
                      const std::optional<Type>& mask, const HeadOptions& options);
 
-/// `head`, or that with a number if `is_taken` says that the model has its parameters' names.
+/// Names the head `head`, with a number appended if `is_taken` says that the model already has its
+/// parameters' names.
 Head name_head(const HeadChoice& choice, const HeadLayer& layer,
                const std::function<bool(const std::string&)>& is_taken);
 

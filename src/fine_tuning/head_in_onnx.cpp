@@ -37,7 +37,7 @@ std::optional<Kind> kind_of(const Node& node) {
   return std::nullopt;
 }
 
-/// All that a node reads, within its subgraphs too.
+/// The names of all values that a node reads, including those that its subgraphs read.
 Names operands_of(const Node& node) {
   Names names;
   onnx::walk(node, [&](const Node& any) {
@@ -49,7 +49,7 @@ Names operands_of(const Node& node) {
   return names;
 }
 
-/// Who makes each value of a graph, and which values depend on the elements of its inputs.
+/// The producer of each value of a graph, and which values depend on the elements of its inputs.
 class Dataflow {
  public:
   explicit Dataflow(const onnx::Graph& graph) {
@@ -87,7 +87,8 @@ class Dataflow {
     if (kind < Kind::linear) return Producer{*kind, operands[0]};
     const std::size_t weight = node->op.starts_with("QLinear") ? 3 : 1;
     if (operands[0] != node->inputs[0] || weight >= node->inputs.size()) return std::nullopt;
-    // An integer product takes its operand quantised, and the head takes the floats.
+    // An integer product takes a quantised operand, but the head takes the floats before
+    // quantisation.
     const Node* before = maker_of(operands[0]);
     const bool is_quantised = before != nullptr && !before->inputs.empty() &&
                               is_any(*before, {"QuantizeLinear", "DynamicQuantizeLinear"});
@@ -95,7 +96,7 @@ class Dataflow {
                     node->inputs[weight]};
   }
 
-  /// The values that `output` is computed from, and itself.
+  /// `output` and the values that it is computed from.
   std::set<std::string> needed_for(const std::string& output) const {
     std::set<std::string> needed{output};
     for (Names open{output}; !open.empty();) {
@@ -117,14 +118,15 @@ class Dataflow {
     return found == makers_.end() ? nullptr : found->second;
   }
 
-  /// The node that makes an operand of another, if it is one of these operators.
+  /// The producer of a node's operand, or null unless it is one of these operators.
   const Node* maker_of(const Node& node, std::size_t operand,
                        std::initializer_list<std::string_view> ops) const {
     const Node* maker = operand < node.inputs.size() ? maker_of(node.inputs[operand]) : nullptr;
     return maker != nullptr && is_any(*maker, ops) && !maker->inputs.empty() ? maker : nullptr;
   }
 
-  /// A softmax may be spelt out, with a shift by its maximum, and have its masked rows replaced.
+  /// Recognises the nodes of a decomposed softmax, including the shift by the maximum and the Where
+  /// that replaces masked rows.
   std::optional<Producer> part_of_softmax(const Node& node) const {
     if (node.op == "Where" && maker_of(node, 2, {"Softmax", "LogSoftmax"}) != nullptr)
       return Producer{Kind::view, node.inputs[2]};
@@ -138,7 +140,8 @@ class Dataflow {
     return Producer{Kind::softmax, power->inputs[0]};
   }
 
-  /// The scale or the zero point of a DynamicQuantizeLinear, or a multiple of one.
+  /// Whether a value is the scale or the zero point of a DynamicQuantizeLinear, or a multiple of
+  /// one.
   bool is_dynamic_scale(const std::string& value) const {
     const auto is_direct = [&](const std::string& name) {
       const Node* node = maker_of(name);
@@ -222,7 +225,8 @@ class HeadWriter {
     return node("Cast", {x}, {onnx::make_attribute("to", onnx::element_code(dtype))});
   }
 
-  /// The axes are an input from the opset `since` on, and an attribute before.
+  /// Applies an operator along one axis, which is an input from opset `since` on, and an attribute
+  /// before.
   std::string along_axis(const std::string& op, std::int64_t since, const std::string& x,
                          std::int64_t axis) {
     std::vector<onnx::Attribute> attributes;

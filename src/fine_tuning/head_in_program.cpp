@@ -1,4 +1,4 @@
-// A new head for a program of ours.
+// A new head for a gradcut program.
 #include <algorithm>
 #include <array>
 
@@ -70,7 +70,8 @@ std::optional<Producer> producer_of(const Graph& graph, const std::vector<bool>&
                   node->origin->module, graph.name(before_views(node->inputs[1]))};
 }
 
-/// A copy whose only output is `features`, without the ops and the state that this does not need.
+/// Returns a copy whose only output is `features`, without the ops and the state that it does not
+/// need.
 Program cut_at(Program program, const std::string& features) {
   Graph& graph = Graph::of(program);
   program.clear_outputs();

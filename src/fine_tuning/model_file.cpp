@@ -94,7 +94,7 @@ onnx::Imported ModelFile::open() const {
       return imported;
     }
     onnx::Imported imported = onnx::import_model(*onnx_, options_);
-    // The patterns are for the file's own weights, so `*` leaves a new head to train.
+    // The freeze patterns apply only to the file's own weights, so `*` leaves a new head trainable.
     for (const char* part : {".weight", ".bias"}) {
       if (head_) imported.program.freeze(head_->name + part, false);
     }

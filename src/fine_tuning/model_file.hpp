@@ -1,4 +1,5 @@
-// The model of a job: an ONNX file or a program file, as a program, and written back.
+// The model file of a fine-tuning job, ONNX or gradcut's own: opened as a program, and written
+// back.
 #pragma once
 
 #include "gradcut/fine_tune.hpp"
@@ -10,18 +11,19 @@ class ModelFile {
  public:
   ModelFile(std::string path, const FineTuneOptions& options);
 
-  /// Of the graph and the weights, as the file states them. So it outlasts changes to the importer.
+  /// A checksum of the graph and the weights as stored, so that changes to the importer keep it
+  /// valid.
   std::int64_t checksum() const;
 
-  /// Edits the graph, for the programs that are opened and the files that are written from now on.
-  /// The first of the options' outputs, if there are any, is what the head takes.
+  /// Adds a head to the graph, for all later calls of `open` and `write`. If the options name
+  /// outputs, the head takes the first of them.
   Head add_head(HeadOptions options);
-  /// The first output, for a head that is to go after it whatever it is.
+  /// The name of the first output, for a head that is stacked on that output whatever it is.
   std::string first_output() const;
 
-  /// For a program file, only the program is filled in.
+  /// Returns the model as a program. For a program file, only the field `program` is filled in.
   onnx::Imported open() const;
-  /// An ONNX file keeps its graph, and gets the weights and the metadata of `trained`.
+  /// Saves `trained`. An ONNX file keeps its graph, and gets only the weights and the metadata.
   void write(const Program& trained, const std::string& path) const;
 
  private:

@@ -18,8 +18,8 @@ constexpr const char* mask_name = "attention_mask";
 /// Losses are computed in float32 at least.
 Value widened(const Value& x) { return x.dtype() == f64 ? x : cast(x, f32); }
 
-/// `x` in the shape that is wanted; undefined if that could mix up its axes. So only dims of 1 are
-/// added or dropped, or a row is made flat or unfolded.
+/// Reshapes `x` to `wanted`, or returns an undefined value if that could mix up its axes. So only
+/// dims of 1 are added or dropped, or each row is flattened or unflattened.
 Value fitted(const Value& x, const Shape& wanted) {
   const Shape own = x.shape();
   if (own.empty() || wanted.empty()) return own.size() == wanted.size() ? x : Value();
@@ -57,7 +57,7 @@ Shape without(Shape shape, std::int64_t axis) {
 
 class ObjectiveBuilder {
  public:
-  /// Without data, nothing is known of the elements.
+  /// `data` may be null, in which case nothing is known about the elements.
   ObjectiveBuilder(const Program& model, const MappedData* data, const ObjectiveOptions& options)
       : model_(model), data_(data), options_(options), scope_(program_) {
     if (model.outputs().empty()) fail("the model has no output");
@@ -109,7 +109,8 @@ class ObjectiveBuilder {
     return name == target_name ? "the target" : name;
   }
 
-  /// A tensor of rank 0 is the same for every row.
+  /// Declares a tensor of the data as an input. A scalar is the same for all rows, so it is a
+  /// constant.
   Value declare(const std::string& name) {
     const Tensor tensor = data(name).tensor;
     if (tensor.rank() == 0) return program_.constant(tensor);
@@ -143,7 +144,7 @@ class ObjectiveBuilder {
     return y;
   }
 
-  /// The model's parameters and inputs may have taken the name.
+  /// Adds an output, with a prefix if one of the model's parameters or inputs has taken the name.
   void output(const std::string& name, const Value& value) {
     program_.output(program_.has_value(name) ? "training." + name : name, value);
   }
@@ -155,7 +156,8 @@ class ObjectiveBuilder {
     return target_;
   }
 
-  /// Text labels have been numbered.
+  /// The number of classes if the target was text that has been encoded as indices, and otherwise
+  /// 0.
   std::size_t text_classes() const {
     return data_ != nullptr && data_->target_is_text ? data_->schema.classes.size() : 0;
   }
@@ -174,13 +176,13 @@ class ObjectiveBuilder {
     output("weight", count);
   }
 
-  /// Probabilities or one-hot rows, and not labels with a dim of 1.
+  /// Whether the target holds probabilities or one-hot rows, as opposed to labels with a dim of 1.
   bool is_soft(const Value& logits, std::int64_t axis) const {
     return target_.rank() == logits.rank() && target_.dim(axis) != 1;
   }
 
-  /// An image's classes are its channels, and otherwise they come last. The other of the two axes
-  /// is taken only if it alone fits the target.
+  /// The class axis is the channels for an image, and otherwise the last axis. The other of these
+  /// two axes is chosen only if it alone fits the target.
   std::int64_t class_axis(const Value& logits) const {
     const std::int64_t last = std::ssize(logits.shape()) - 1;
     const auto fits = [&](std::int64_t axis) {
@@ -221,7 +223,7 @@ class ObjectiveBuilder {
         logits, fit(cast(target, i64), without(y.shape(), axis), source(), "labels of"), axis);
   }
 
-  /// The position among the inputs of the one with this name.
+  /// The index of the model's input with this name.
   std::optional<std::size_t> input_named(const std::string& name) const {
     const Values own = model_.inputs();
     const auto found = std::ranges::find(own, name, &Value::name);
@@ -312,7 +314,7 @@ class ObjectiveBuilder {
   Program program_;
   ProgramScope scope_;
   std::map<std::string, Value> state_;
-  /// As the model takes them.
+  /// The inputs, converted to the dtypes and shapes that the model takes.
   Values inputs_;
   Value target_;
 };

@@ -27,7 +27,7 @@ OptionList general_options() {
        running | stepping, free}};
 }
 
-// A checkpoint has a checksum of the data as it was read, so it need not keep how.
+// A checkpoint has a checksum of the data as it was read, so it need not store how it was read.
 OptionList data_options() {
   return {
       {"target", &O::target, "A tensor, or columns; by default labels, or the last column",

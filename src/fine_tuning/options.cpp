@@ -54,7 +54,7 @@ const std::map<std::string, Decay>& decays_by_name() {
   return decays;
 }
 
-/// The chosen kinds, with their default settings.
+/// The chosen optimiser and learning-rate decay, with their default settings.
 struct Kinds {
   explicit Kinds(const FineTuneOptions& options)
       : optimiser_name(options.optimiser.value_or("adamw")),
@@ -78,7 +78,7 @@ ParameterGroup group_of(std::string_view text) {
   return {{std::string(text.substr(0, sign))}, *factor, decay};
 }
 
-/// `tab` stands for a tab.
+/// Parses an option whose value is one character. The word `tab` stands for a tab.
 std::optional<char> mark_of(const char* flag, const FineTuneOptions::Text& text,
                             const std::vector<std::string>& choices) {
   if (!text) return std::nullopt;
@@ -105,7 +105,7 @@ void check_value(const FineTuneOptions& options, const OptionInfo& option) {
       option.field);
 }
 
-/// Throws for a setting of another optimiser or another decay than those that are chosen.
+/// Throws for a setting that belongs to an optimiser or a decay other than the chosen ones.
 void refuse_idle_settings(const FineTuneOptions& options) {
   std::set<std::string> idle;
   const auto add = [&](const char* name, const auto& /*setting*/) { idle.insert(name); };
@@ -183,7 +183,7 @@ TrainOptions train_options(const FineTuneOptions& options) {
                    .options = function_options(options)};
   for (const std::string& group : options.group) own.step.groups.push_back(group_of(group));
   take(own.step.skip_non_finite, options.skip_non_finite);
-  // A step that may be skipped is not run again with a smaller scale, so it needs this kind.
+  // A step that may be skipped is not rerun with a smaller scale, so float16 needs `loss_scaling`.
   if (own.step.skip_non_finite && options.precision == "f16") own.step.loss_scaling.emplace();
   take(own.schedule.warm_up, options.warm_up);
   take(own.epochs, options.epochs);
@@ -265,7 +265,7 @@ void check_options(const FineTuneOptions& options) {
     fail("--lora-alpha and --lora-weights need --lora");
   if (!options.validation.empty() && options.validation_share)
     fail("--validation excludes --validation-share");
-  // Each of these reads some options from their text.
+  // These calls parse the text of some options, and so throw if it is invalid.
   fine_tuning::train_options(options);
   fine_tuning::data_options(options);
   import_options(options);

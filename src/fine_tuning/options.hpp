@@ -1,4 +1,4 @@
-// From the flat options of fine-tuning to those of the parts that do the work.
+// Converts the flat options of fine-tuning to the options of the components that do the work.
 #pragma once
 
 #include "gradcut/fine_tune.hpp"
@@ -9,9 +9,10 @@ namespace gradcut::fine_tuning {
 /// Sets each option that applies and has a default, except the rate.
 FineTuneOptions with_defaults(FineTuneOptions options);
 
-// These take options that have passed `check_options`.
+// The functions below take options that have passed `check_options`.
 Options function_options(const FineTuneOptions& options);
-/// Without the data, the callbacks and the cluster. An unset rate is the optimiser's default.
+/// The result lacks the data, the callbacks and the cluster. An unset rate is the optimiser's
+/// default.
 TrainOptions train_options(const FineTuneOptions& options);
 DataOptions data_options(const FineTuneOptions& options);
 ObjectiveOptions objective_options(const FineTuneOptions& options);

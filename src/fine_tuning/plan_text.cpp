@@ -8,7 +8,7 @@
 namespace gradcut::fine_tuning {
 namespace {
 
-/// With commas between them, and only the first and the last few of many.
+/// Joins names with commas. Of a long list, only the first and the last few are shown.
 std::string listed(std::vector<std::string> names) {
   constexpr std::ptrdiff_t shown = 4;
   if (const std::ptrdiff_t hidden = std::ssize(names) - 2 * shown; hidden > 1) {

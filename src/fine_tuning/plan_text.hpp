@@ -6,7 +6,7 @@
 
 namespace gradcut::fine_tuning {
 
-/// What is trained, how the data reaches the model, the steps and the memory.
+/// Lines that say what is trained, how the data reaches the model, and the steps and memory needed.
 std::vector<std::string> plan_lines(const Progress& start, const Program& model,
                                     const MappedData& data, const TrainOptions& options);
 std::string rate_line(const RateChoice& choice);

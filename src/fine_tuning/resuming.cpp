@@ -16,8 +16,7 @@ using Resuming = OptionInfo::Resuming;
 
 std::string note_name(const std::string& option) { return "option." + option; }
 
-/// The options that can be told from the tensors of a checkpoint that has no notes, as in
-/// version 1.
+/// Infers the options from the tensors of a checkpoint that has no notes, as in version 1.
 Notes notes_from(const Tensors& tensors) {
   Notes notes;
   const auto note = [&](const char* option, const auto& value) {
@@ -57,7 +56,7 @@ Notes notes_from(const Tensors& tensors) {
   return notes;
 }
 
-/// As a user would have typed it.
+/// Formats an option as a user would have typed it.
 std::string typed(const OptionInfo& option, std::string text) {
   if (std::holds_alternative<FineTuneOptions::Flag FineTuneOptions::*>(option.field))
     return text == "true" ? option.flag() : "--no-" + option.flag().substr(2);
@@ -106,7 +105,7 @@ void SavedRun::require_model(std::int64_t checksum, const Program& program,
                              const std::string& name) const {
   const auto saved = notes_.find("model");
   if (saved == notes_.end() || saved->second == std::to_string(checksum)) return;
-  // A model that was its own output now has the weights that the run ended with.
+  // If the run overwrote its own model file, that file now has the weights that the run ended with.
   const Values parameters = program.parameters();
   const auto is_result = [&](const std::string& prefix) {
     std::size_t same = 0;

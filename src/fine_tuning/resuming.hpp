@@ -1,4 +1,4 @@
-// What a job's checkpoint keeps of its options and its model, and what resuming makes of that.
+// The options and the model's checksum that a job's checkpoint records, and their use in resuming.
 #pragma once
 
 #include "gradcut/fine_tune.hpp"
@@ -7,17 +7,17 @@ namespace gradcut::fine_tuning {
 
 using Notes = std::map<std::string, std::string>;
 
-/// For `TrainOptions::notes`. `model` is the checksum of its file.
+/// Builds `TrainOptions::notes`. `model` is the checksum of the model's file.
 Notes notes_of(const FineTuneOptions& options, std::int64_t model);
 
 class SavedRun {
  public:
   explicit SavedRun(std::string path);
 
-  /// The options, with the checkpoint's for those that are not set. Throws for one that contradicts
-  /// it.
+  /// Fills in unset options from the checkpoint. Throws for an option that contradicts the
+  /// checkpoint.
   FineTuneOptions continued(FineTuneOptions options) const;
-  /// A checkpoint of version 1 is of a run that put its head after the logits of a classifier.
+  /// Whether the checkpoint is of version 1, whose runs put the head after a classifier's logits.
   bool stacks_head() const { return !notes_.contains("model"); }
   /// Throws unless this is the model that the run began with, or the one that it wrote.
   void require_model(std::int64_t checksum, const Program& program, const std::string& name) const;
