@@ -34,7 +34,7 @@ test_main = static_library(
 # The folders mirror those of the source. Each is a suite, and each of its files is a test.
 suites = {
   'autodiff': ['absent_seeds', 'gradients', 'split'],
-  'backend': ['cpu', 'fast_paths'],
+  'backend': ['cpu', 'fast_paths', 'microkernels'],
   'base': ['dim', 'tensor'],
   'c': ['api'],
   'cli': ['examples', 'inspect', 'limits', 'models', 'tool'],
@@ -44,7 +44,7 @@ suites = {
   'fine_tuning': ['head', 'job', 'objective'],
   'formats': ['changing', 'locale', 'numpy', 'program_file', 'replacing', 'tensor_files'],
   'inspect': ['check', 'explain'],
-  'ir': ['program'],
+  'ir': ['attributes', 'match', 'program'],
   'nn': ['hooks', 'modules'],
   'onnx': ['composites', 'export', 'files', 'import', 'training', 'weights'],
   'ops': ['control', 'number_formats', 'operators', 'table', 'values'],
@@ -70,7 +70,7 @@ programs_of_suite = {
 }
 test_settings = {
   'include_directories': test_include,
-  'dependencies': test_deps + [dependency('tbb', include_type: 'system')],
+  'dependencies': test_deps + [dependency('libhwy', include_type: 'system'), dependency('tbb', include_type: 'system')],
   'link_with': [support, test_main],
   'override_options': quick_build,
 }

@@ -103,9 +103,9 @@ class PlanInfo {
 
  private:
   friend class Function;
-  explicit PlanInfo(std::shared_ptr<const runtime::Executable> executable)
+  explicit PlanInfo(std::shared_ptr<const compiler::Executable> executable)
       : executable_(std::move(executable)) {}
-  std::shared_ptr<const runtime::Executable> executable_;
+  std::shared_ptr<const compiler::Executable> executable_;
 };
 
 std::string to_string(const PlanInfo& plan);

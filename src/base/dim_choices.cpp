@@ -14,19 +14,19 @@ namespace {
 
 using detail::Atom;
 using Kind = Atom::Kind;
-using Limits = std::pair<double, double>;
+using Interval = std::pair<double, double>;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-Limits product_of(const Limits& a, const Limits& b) {
+Interval product_of(const Interval& a, const Interval& b) {
   const auto times = [](double x, double y) { return x == 0 || y == 0 ? 0 : x * y; };
   return std::minmax({times(a.first, b.first), times(a.first, b.second), times(a.second, b.first),
                       times(a.second, b.second)});
 }
 
-Limits limits_of_atom(const Atom& atom, double least_symbol) {
+Interval limits_of_atom(const Atom& atom, double least_symbol) {
   if (atom.kind == Kind::symbol) return {least_symbol, infinity};
-  Limits limits = limits_of(atom.operands[0], least_symbol);
+  Interval limits = limits_of(atom.operands[0], least_symbol);
   for (std::size_t i = 1; i < atom.operands.size(); ++i) {
     const auto [low, high] = limits_of(atom.operands[i], least_symbol);
     if (atom.kind == Kind::quotient) {
@@ -84,11 +84,11 @@ Dim detail::combine(Kind kind, const std::vector<Dim>& operands) {
       {{{Atom{fmt::format("{}({})", name, join(kept, ",", text_of)), "", kept, kind}}, 1}});
 }
 
-Limits limits_of(const Dim& dim, double least_symbol) {
+Interval limits_of(const Dim& dim, double least_symbol) {
   if (dim.is_unknown()) return {-infinity, infinity};
-  Limits total{0, 0};
+  Interval total{0, 0};
   for (const auto& [atoms, coefficient] : detail::terms_of(dim)) {
-    Limits term(coefficient, coefficient);
+    Interval term(coefficient, coefficient);
     for (const Atom& atom : atoms) term = product_of(term, limits_of_atom(atom, least_symbol));
     total = {total.first + term.first, total.second + term.second};
   }

@@ -11,7 +11,7 @@ namespace gradcut::data {
 namespace {
 
 /// In fewer rows, a pattern in the first one may well be chance.
-constexpr std::size_t many_rows = 10;
+constexpr std::size_t enough_rows = 10;
 
 [[noreturn]] void doubt(const CsvRecord& first, const std::string& cause) {
   fail("row {} could be a header or data, since {}: say which with --header or --no-header",
@@ -60,7 +60,7 @@ void require_data(const CsvRecord& first, const std::vector<ColumnStatistics>& b
     } else if (column.top_cell_repeats > 0) {
       has_class = true;
     } else if (is_usual_target(cell) ||
-               (column.cells >= many_rows && column.first_text_count > 2)) {
+               (column.cells >= enough_rows && column.first_text_count > 2)) {
       doubt(first, fmt::format("no other row has {} in column {}", printable(cell), i + 1));
     } else {
       has_lone_text = true;
@@ -72,7 +72,7 @@ void require_data(const CsvRecord& first, const std::vector<ColumnStatistics>& b
   // The last number may be a target's, which pandas numbers from 0 again.
   const bool rises = run >= 3 && run + 1 >= numbers.size();
   const bool is_unlike_the_rest =
-      has_fractions || has_lone_text || (below[0].cells >= many_rows && !all_count_rows);
+      has_fractions || has_lone_text || (below[0].cells >= enough_rows && !all_count_rows);
   if (counts_from_zero || (rises && is_unlike_the_rest))
     doubt(first, "its numbers count up as those of columns do");
 }

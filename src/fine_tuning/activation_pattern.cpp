@@ -12,11 +12,10 @@ using ir::Match;
 using ir::Node;
 using ir::Pattern;
 using ir::ValueId;
-using Kind = Activation::Kind;
 
 Activation softmax_at(const Graph& graph, const Node& node) {
-  return {node.is(op::softmax) ? Kind::softmax : Kind::log_softmax, node.inputs[0],
-          std::ssize(graph.type(node.inputs[0]).shape) - 1};
+  return {node.is(op::softmax) ? Activation::Kind::softmax : Activation::Kind::log_softmax,
+          node.inputs[0], std::ssize(graph.type(node.inputs[0]).shape) - 1};
 }
 
 /// It looks through casts, which an importer puts around the ops of 16-bit floats.
@@ -41,7 +40,7 @@ std::optional<Activation> logistic(const Graph& graph, ValueId id) {
   if (!found) return std::nullopt;
   const ValueId operand = found->node(power).inputs[0];
   if (graph.type(operand).shape != graph.type(id).shape) return std::nullopt;
-  return Activation{.kind = Kind::sigmoid, .operand = operand, .negates = true};
+  return Activation{.kind = Activation::Kind::sigmoid, .operand = operand, .negates = true};
 }
 
 /// The x of x - max(x), which has the same softmax. Any other value is returned as it is.
@@ -64,13 +63,14 @@ std::optional<Activation> normalised_exponential(const Graph& graph, ValueId id)
   if (!found) return std::nullopt;
   const auto [axes, keep_dims] = found->node(total).get<attr::Reduction>();
   if (axes.size() != 1 || !keep_dims) return std::nullopt;
-  return Activation{Kind::softmax, unshifted(graph, found->node(power).inputs[0], axes), axes[0]};
+  return Activation{Activation::Kind::softmax, unshifted(graph, found->node(power).inputs[0], axes),
+                    axes[0]};
 }
 
 }  // namespace
 
 std::optional<Activation> activation_of(const Graph& graph, const Node& node) {
-  if (node.is(op::sigmoid)) return Activation{Kind::sigmoid, node.inputs[0]};
+  if (node.is(op::sigmoid)) return Activation{Activation::Kind::sigmoid, node.inputs[0]};
   if (node.is(op::softmax, op::log_softmax)) return softmax_at(graph, node);
   if (node.is(op::where)) return guarded_softmax(graph, node.outputs[0]);
   if (!node.is(op::div)) return std::nullopt;

@@ -140,7 +140,7 @@ Values multiply_gradient(const GradientCall& call) {
 }
 
 /// Those that tie for an element share its gradient equally.
-Values extreme_gradient(const GradientCall& call) {
+Values scatter_extreme_gradient(const GradientCall& call) {
   const Value& result = call.outputs[0];
   const auto pick = [&](const Value& x) {
     return take_along_axis(x, call.inputs[1], signed_axis(call));
@@ -160,7 +160,7 @@ Values scatter_gradient(const GradientCall& call) {
   const std::int64_t axis = signed_axis(call);
   const Combine combine = combine_of(call.attributes);
   if (combine == Combine::multiply) return multiply_gradient(call);
-  if (combine == Combine::max || combine == Combine::min) return extreme_gradient(call);
+  if (combine == Combine::max || combine == Combine::min) return scatter_extreme_gradient(call);
   const Value picked = take_along_axis(g, indices, axis);
   if (combine == Combine::add) return {g, {}, picked};
   const Value order = iota_like(indices);

@@ -104,6 +104,38 @@ TEST_CASE("vector conversions to and from 16-bit floats round as the plain ones 
   }
 }
 
+TEST_CASE("a product of operands that are stored in 16 bits has the bits of the widened one") {
+  gc::Random random(5);
+  const std::vector<gc::Sizes> shapes{{1, 300, 70},  {3, 520, 41}, {50, 2, 33}, {45, 131, 150},
+                                      {200, 40, 90}, {20, 700, 9}, {37, 900, 3}};
+  for (const gc::Sizes& shape : shapes) {
+    for (int form = 0; form < 12; ++form) {
+      const bool flips_a = form % 2 == 1;
+      const bool flips_b = form / 2 % 2 == 1;
+      const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool flips,
+                              gc::DType dtype) {
+        return random.normal(flips ? gc::Sizes{columns, rows} : gc::Sizes{rows, columns}).to(dtype);
+      };
+      const gc::Tensor a =
+          matrix(shape[0], shape[1], flips_a, std::array{gc::bf16, gc::f16, gc::f32}[form / 4]);
+      const gc::Tensor b = matrix(shape[1], shape[2], flips_b, form / 4 == 1 ? gc::f16 : gc::bf16);
+      const Body body = [&](const Values& x) {
+        return gc::apply("mixed_matmul", {flips_a ? gc::transpose(x[0]) : x[0],
+                                          flips_b ? gc::transpose(x[1]) : x[1]})[0];
+      };
+      for (const std::string& isa : gc::instruction_sets()) {
+        INFO(gc::to_string(shape), " in form ", form, " on ", isa);
+        const gc::Tensor wide =
+            evaluate({a.to(gc::f32), b.to(gc::f32)}, body, {.instruction_set = isa});
+        CHECK(same_bits(
+            evaluate({a, b}, body, {.instruction_set = isa, .without = {"bfloat16_products"}}),
+            wide));
+        CHECK(distance(evaluate({a, b}, body, {.instruction_set = isa}), wide) < 1e-5);
+      }
+    }
+  }
+}
+
 TEST_CASE("matmul is exact on small integers for random shapes, transposes and thread counts") {
   gc::Random random(11);
   const auto draw = [&](std::int64_t most) {

@@ -207,6 +207,10 @@ void add_matmuls(Cases& cases) {
                      return gc::einsum("bik,kjj,b->ji", {in.any({2, in.m, in.k}),
                                                          in.any({in.k, 3, 3}), in.any({2})});
                    }});
+  cases.push_back({"mixed_matmul", {gc::f32, gc::f16, gc::bf16}, [](In in) {
+                     return gc::apply("mixed_matmul",
+                                      {in.any({in.m, in.k}), in.any({in.k, in.n})})[0];
+                   }});
   matmul("matmul of a vector", [](In in) { return Shapes{{in.k}, {in.k, in.n}}; });
 }
 

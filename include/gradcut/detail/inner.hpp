@@ -14,10 +14,13 @@ namespace gradcut::ir {
 class Graph;
 }
 
+namespace gradcut::compiler {
+struct Executable;
+}  // namespace gradcut::compiler
+
 namespace gradcut::runtime {
 class Engine;
 struct CallAccess;
-struct Executable;
 struct ResultBlock;
 struct Scope;
 }  // namespace gradcut::runtime

@@ -68,7 +68,7 @@ struct Cell {
 };
 
 /// The next states, from the projected input and the states.
-using Step = Values (*)(const Cell&, const Value& projected, const Values& states);
+using CellStep = Values (*)(const Cell&, const Value& projected, const Values& states);
 
 Values rnn_step(const Cell& cell, const Value& projected, const Values& states) {
   return {cell.activate(0, projected + linear(states[0], cell.weights, cell.bias))};
@@ -103,7 +103,7 @@ Values lstm_step(const Cell& cell, const Value& projected, const Values& states)
 
 /// Where a sequence has ended, `is_within` is false: the state stays as it is and the output is
 /// zero. Without lengths it is undefined.
-Scanned run_direction(const Cell& cell, Step step, const Value& projected, const Values& first,
+Scanned run_direction(const Cell& cell, CellStep step, const Value& projected, const Values& first,
                       const Value& is_within, bool reverse) {
   Values sequences{projected};
   if (is_within.defined()) sequences.push_back(is_within);
@@ -117,7 +117,7 @@ Scanned run_direction(const Cell& cell, Step step, const Value& projected, const
   return scan(first, sequences, turn, {.reverse = reverse});
 }
 
-Values recur(const Call& call, Step step, const std::vector<std::string>& usual_activations,
+Values recur(const Call& call, CellStep step, const std::vector<std::string>& usual_activations,
              std::size_t states) {
   call.ignore({"hidden_size"});
   const bool is_batch_first = call.flag("layout");

@@ -17,8 +17,8 @@ namespace {
 using Index = std::int64_t;
 
 /// With these, adding the chunks takes a few hundredths of the time, and the result fits in L1.
-constexpr Index least_chunk = 128;
-constexpr Index most_chunks = 64;
+constexpr Index least_split = 128;
+constexpr Index most_splits = 64;
 constexpr Index most_elements = 8192;
 
 class SplitKKernel final : public Kernel {
@@ -26,7 +26,7 @@ class SplitKKernel final : public Kernel {
   SplitKKernel(MatmulProblem product, const StepView& step, const Machine& machine)
       : product_(std::move(product)),
         sums_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(ReduceOp::sum)]),
-        chunks_(product_.depth, 1, std::max(least_chunk, product_.depth / most_chunks)),
+        chunks_(product_.depth, 1, std::max(least_split, product_.depth / most_splits)),
         elements_(product_.rows() * product_.columns()),
         // A few columns would leave most of each vector idle.
         is_transposed_(product_.columns() < std::min(product_.gemm.lanes, product_.rows())) {
@@ -37,7 +37,7 @@ class SplitKKernel final : public Kernel {
     scratch_bytes = std::max(
         registers_offset_ + (product_.epilogue ? product_.epilogue->scratch_bytes() : 0),
         registers_offset_ +
-            least_chunk * (product_.rows() + product_.columns() + padding) * sizeof(float));
+            least_split * (product_.rows() + product_.columns() + padding) * sizeof(float));
     tasks = {machine.tasks_for(nanoseconds, chunks_.count()),
              machine.tasks_for(0.25 * static_cast<double>(chunks_.count() * elements_),
                                product_.rows())};
@@ -91,11 +91,11 @@ class SplitKKernel final : public Kernel {
       float* const partial = reinterpret_cast<float*>(launch.workspace) + chunk * elements_;
       if (!is_transposed_) {
         product_.gemm.multiply(
-            {a, b, partial, columns, rows, columns, end - first, least_chunk, scratch});
+            {a, b, partial, columns, rows, columns, end - first, least_split, scratch});
         continue;
       }
       product_.gemm.multiply({b.transposed(), a.transposed(), turned, rows, columns, rows,
-                              end - first, least_chunk, scratch});
+                              end - first, least_split, scratch});
       for (Index j = 0; j < columns; ++j) {
         for (Index i = 0; i < rows; ++i) partial[i * columns + j] = turned[j * rows + i];
       }
@@ -117,7 +117,7 @@ std::unique_ptr<Kernel> make_split_k(const MatmulProblem& product, const StepVie
   const Sizes& a = step.operand(product.a).layout.sizes;
   const bool is_a_transposed = step.operand(product.a).layout.strides[a.size() - 2] == 1;
   if (!machine.paths.split_depth || step.output().layout.sizes.size() > 2 || !is_a_transposed ||
-      product.depth < 2 * least_chunk || product.rows() * product.columns() > most_elements)
+      product.depth < 2 * least_split || product.rows() * product.columns() > most_elements)
     return nullptr;
   return std::make_unique<SplitKKernel>(product, step, machine);
 }

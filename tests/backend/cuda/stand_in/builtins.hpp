@@ -21,36 +21,6 @@ ThreadLink* thread_link;
 #define __uint_as_float(x) __builtin_bit_cast(float, static_cast<unsigned>(x))
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, static_cast<float>(x))
 #define __double_as_longlong(x) __builtin_bit_cast(long long, static_cast<double>(x))
-#define fabs __builtin_fabs
-#define fabsf __builtin_fabsf
-#define floor __builtin_floor
-#define floorf __builtin_floorf
-#define ceil __builtin_ceil
-#define ceilf __builtin_ceilf
-#define rint __builtin_rint
-#define rintf __builtin_rintf
-#define exp __builtin_exp
-#define expf __builtin_expf
-#define log __builtin_log
-#define logf __builtin_logf
-#define expm1 __builtin_expm1
-#define expm1f __builtin_expm1f
-#define log1p __builtin_log1p
-#define log1pf __builtin_log1pf
-#define atan __builtin_atan
-#define atanf __builtin_atanf
-#define sqrt __builtin_sqrt
-#define sqrtf __builtin_sqrtf
-#define tanh __builtin_tanh
-#define tanhf __builtin_tanhf
-#define sin __builtin_sin
-#define sinf __builtin_sinf
-#define cos __builtin_cos
-#define cosf __builtin_cosf
-#define erf __builtin_erf
-#define erfc __builtin_erfc
-#define erfcf __builtin_erfcf
-#define erff __builtin_erff
 #define pow __builtin_pow
 #define powf __builtin_powf
 #define fma __builtin_fma
@@ -59,13 +29,24 @@ ThreadLink* thread_link;
 #define round __builtin_round
 #define ldexp __builtin_ldexp
 
+// These are all of C's functions of one number, so that a new op needs no line here.
+#define MATH(name)                                                    \
+  static inline double name(double x) { return __builtin_##name(x); } \
+  static inline float name##f(float x) { return __builtin_##name##f(x); }
+// clang-format off
+MATH(acos) MATH(acosh) MATH(asin) MATH(asinh) MATH(atan) MATH(atanh) MATH(cbrt) MATH(ceil) MATH(cos)
+MATH(cosh) MATH(erf) MATH(erfc) MATH(exp) MATH(exp2) MATH(expm1) MATH(fabs) MATH(floor) MATH(lgamma)
+MATH(log) MATH(log10) MATH(log1p) MATH(log2) MATH(rint) MATH(sin) MATH(sinh) MATH(sqrt) MATH(tan)
+MATH(tanh) MATH(tgamma) MATH(trunc)
+// clang-format on
+
 #define ATOMIC(name, Type, next)              \
   static Type name(Type* place, Type given) { \
     const Type old = *place;                  \
     *place = next;                            \
     return old;                               \
   }
-using Word64 = unsigned long long;
+                using Word64 = unsigned long long;
 ATOMIC(atomicAdd, float, old + given)
 ATOMIC(atomicAdd, double, old + given)
 ATOMIC(atomicAdd, Word64, old + given)
