@@ -32,16 +32,16 @@ Terms Emitter::append(Node node, const std::vector<DType>& outputs, const std::s
   return terms;
 }
 
-Terms Emitter::node(const std::string& op, const Terms& inputs, const Settings& settings,
+Terms Emitter::node(const std::string& op, const Terms& inputs, const NodeAttributes& attributes,
                     const std::vector<DType>& outputs) {
   Node node;
   node.op = op;
   std::string key = fmt::format("{} {}", op, outputs.size());
   for (const Term& input : inputs) key += " " + printable(node.inputs.emplace_back(input.name));
   bool has_graph = false;
-  for (const auto& setting : settings) {
+  for (const auto& entry : attributes) {
     const Attribute& attribute = node.attributes.emplace_back(std::visit(
-        [&](const auto& value) { return make_attribute(setting.first, value); }, setting.second));
+        [&](const auto& value) { return make_attribute(entry.first, value); }, entry.second));
     const auto text = [](const auto& item) { return fmt::format("{}", item); };
     key += fmt::format(";{}={}{}{}", attribute.name, join(attribute.integers, ",", text),
                        join(attribute.reals, ",", text), join(attribute.strings));
@@ -50,9 +50,9 @@ Terms Emitter::node(const std::string& op, const Terms& inputs, const Settings& 
   return append(std::move(node), outputs, has_graph ? "" : key);
 }
 
-Term Emitter::op(const std::string& op, const Terms& inputs, const Settings& settings,
+Term Emitter::op(const std::string& op, const Terms& inputs, const NodeAttributes& attributes,
                  std::optional<DType> dtype) {
-  return node(op, inputs, settings, {dtype.value_or(inputs[0].dtype)})[0];
+  return node(op, inputs, attributes, {dtype.value_or(inputs[0].dtype)})[0];
 }
 
 Term Emitter::constant(const Tensor& tensor) {

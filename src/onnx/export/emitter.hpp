@@ -20,7 +20,7 @@ struct Term {
   Emitter* out = nullptr;
 };
 using Terms = std::vector<Term>;
-using Settings = std::vector<
+using NodeAttributes = std::vector<
     std::pair<std::string, std::variant<std::int64_t, float, std::string, Ints, Graph>>>;
 
 /// The state that all graphs of one model share.
@@ -40,10 +40,10 @@ class Emitter {
       : context(shared), outer_(outer) {}
 
   /// Adds a node and returns its outputs. If an identical node exists, that node is reused.
-  Terms node(const std::string& op, const Terms& inputs, const Settings& settings,
+  Terms node(const std::string& op, const Terms& inputs, const NodeAttributes& attributes,
              const std::vector<DType>& outputs);
   /// Adds a node with one output, which by default has the first input's dtype.
-  Term op(const std::string& op, const Terms& inputs, const Settings& settings = {},
+  Term op(const std::string& op, const Terms& inputs, const NodeAttributes& attributes = {},
           std::optional<DType> dtype = {});
   Term constant(const Tensor& tensor);
   Term ints(const Ints& numbers) { return constant(tensor(numbers)); }
@@ -117,6 +117,6 @@ Term with_axes(const std::string& op, const Term& x, const Ints& axes);
 Term cut(const Term& x, std::int64_t axis, const Dim& start, const Dim& stop,
          std::int64_t step = 1);
 /// The int64 numbers from 0 to `count - 1`, as `arange` gives them.
-Term counting(Emitter& out, const Dim& count);
+Term arange_term(Emitter& out, const Dim& count);
 
 }  // namespace gradcut::onnx::exporting

@@ -23,29 +23,30 @@ std::int64_t first_opset_with(DType dtype) {
 }
 
 /// The lowest opset that will do, and the dtype or op that requires it.
-using Need = std::pair<std::int64_t, std::string>;
+using OpsetRequirement = std::pair<std::int64_t, std::string>;
 
-void raise_to_fit(const ir::Graph& graph, Need& need) {
+void raise_to_fit(const ir::Graph& graph, OpsetRequirement& required) {
   for (ir::ValueId id = 0; id < graph.values.size(); ++id) {
     const DType dtype = graph.type(id).dtype;
-    if (graph.is_defined(id) && first_opset_with(dtype) > need.first)
-      need = {first_opset_with(dtype), gradcut::to_string(dtype)};
+    if (graph.is_defined(id) && first_opset_with(dtype) > required.first)
+      required = {first_opset_with(dtype), gradcut::to_string(dtype)};
   }
   for (const ir::Node& node : graph.nodes) {
-    if (node.is(op::bit_cast)) need = std::max(need, {26, "bit_cast"});
+    if (node.is(op::bit_cast)) required = std::max(required, {26, "bit_cast"});
     for (const auto& entry : node.attributes) {
       if (const Block* block = std::get_if<Block>(&entry.second))
-        raise_to_fit(ir::Graph::of(**block), need);
+        raise_to_fit(ir::Graph::of(**block), required);
     }
   }
 }
 
 std::int64_t choose_opset(const ir::Graph& graph, std::optional<std::int64_t> wanted) {
-  Need need{18, "exporting"};
-  raise_to_fit(graph, need);
-  if (wanted && *wanted < need.first)
-    fail("cannot export to opset {}: {} needs {} or later", *wanted, need.second, need.first);
-  return wanted.value_or(need.first);
+  OpsetRequirement required{18, "exporting"};
+  raise_to_fit(graph, required);
+  if (wanted && *wanted < required.first)
+    fail("cannot export to opset {}: {} needs {} or later", *wanted, required.second,
+         required.first);
+  return wanted.value_or(required.first);
 }
 
 void declare_random_key(const ir::Graph& graph, exporting::Emitter& out) {

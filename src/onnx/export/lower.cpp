@@ -26,7 +26,7 @@ Value others_by_division(const Value& x, const Value& groups) {
 Values running_products(const Values& operands, bool reverse) {
   Values tables(std::size_t{1} << (operands.size() - 2), zeros_like(operands[0]));
   tables[0] = ones_like(operands[0]);
-  const auto turn = [](const Values& carry, const Values& items) {
+  const auto iteration = [](const Values& carry, const Values& items) {
     Scanned next;
     for (const Value& table : carry) next.outputs.push_back(gather(table, items[1]));
     for (std::size_t subset = 0; subset < carry.size(); ++subset) {
@@ -38,7 +38,7 @@ Values running_products(const Values& operands, bool reverse) {
     }
     return next;
   };
-  return scan(tables, operands, turn, {.reverse = reverse}).outputs;
+  return scan(tables, operands, iteration, {.reverse = reverse}).outputs;
 }
 
 Value product_of_others(const Values& operands) {

@@ -30,9 +30,9 @@ Term to_byte_float(const Term& given, DType to, bool saturate,
   // Before opset 24, a Cast to these two formats turned an infinity into NaN.
   if (saturate && x.out->context.opset < 24 && (to == f8e4m3fnuz || to == f8e5m2fnuz))
     x = between(as(x, x.dtype == f64 ? f64 : f32), -largest_float(to), largest_float(to));
-  Settings settings{{"to", element_code(to)}, {"saturate", saturate ? 1 : 0}};
-  if (to == f8e8m0) settings.emplace_back("round_mode", e8m0_rounding);
-  return x.out->op("Cast", {x}, settings, to);
+  NodeAttributes attributes{{"to", element_code(to)}, {"saturate", saturate ? 1 : 0}};
+  if (to == f8e8m0) attributes.emplace_back("round_mode", e8m0_rounding);
+  return x.out->op("Cast", {x}, attributes, to);
 }
 
 Terms convert(const Step& step) {

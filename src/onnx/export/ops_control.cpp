@@ -50,17 +50,17 @@ Terms scan_items(const Step& step) {
   Terms inputs = part_of(step.operands, 0, count);
   if (loop.sequences == 0) {
     inner.input({i64, {}});
-    inputs.push_back(counting(step.out, step.get<attr::Scan>().length[0]));
+    inputs.push_back(arange_term(step.out, step.get<attr::Scan>().length[0]));
   }
   give_results(loop.body, translate(loop.body, sources, inner), inner);
   const auto sequences = static_cast<std::int64_t>(inputs.size() - loop.carries);
-  Settings settings{{"body", inner.finish("body")}, {"num_scan_inputs", sequences}};
+  NodeAttributes attributes{{"body", inner.finish("body")}, {"num_scan_inputs", sequences}};
   if (step.get<attr::Scan>().reverse) {
-    settings.emplace_back("scan_input_directions", Ints(sequences, 1));
+    attributes.emplace_back("scan_input_directions", Ints(sequences, 1));
     if (const std::size_t stacks = step.node.outputs.size() - loop.carries; stacks > 0)
-      settings.emplace_back("scan_output_directions", Ints(stacks, 1));
+      attributes.emplace_back("scan_output_directions", Ints(stacks, 1));
   }
-  return step.out.node("Scan", inputs, settings, result_dtypes(step));
+  return step.out.node("Scan", inputs, attributes, result_dtypes(step));
 }
 
 /// Translates to an ONNX Loop either a `while`, whose stacks become the Loop's scan outputs, or the

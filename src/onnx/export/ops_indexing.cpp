@@ -33,9 +33,9 @@ Term position(const Step& step, const char* op) {
 }
 
 Terms top_indices(const Step& step) {
-  const Settings settings{{"axis", step.axis()},
-                          {"largest", step.get<attr::TopK>().largest ? 1 : 0}};
-  return {step.out.node("TopK", {step[0], step.out.dims(step.get<attr::TopK>().count)}, settings,
+  const NodeAttributes attributes{{"axis", step.axis()},
+                                  {"largest", step.get<attr::TopK>().largest ? 1 : 0}};
+  return {step.out.node("TopK", {step[0], step.out.dims(step.get<attr::TopK>().count)}, attributes,
                         {step[0].dtype, i64})[1]};
 }
 

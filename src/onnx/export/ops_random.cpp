@@ -26,7 +26,7 @@ Words draw(const Step& step, const Dim& blocks) {
   const Term seed = cut(step[0], 0, 0, 1);
   const Term call = cut(step[0], 0, 1, 2);
   const Term counter =
-      as(counting(out, blocks), u64) + word(out, ops::first_counter(step.node.attributes));
+      as(arange_term(out, blocks), u64) + word(out, ops::first_counter(step.node.attributes));
   Words words{low(counter), high(counter), low(call), high(call)};
   for (std::uint64_t round = 0; round < 10; ++round) {
     const Term first = words[0] * word(out, philox_factors[0]);

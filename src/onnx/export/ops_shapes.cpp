@@ -18,7 +18,7 @@ Terms size(const Step& step) {
 
 Terms iota(const Step& step) {
   const Shape shape = step.target();
-  const Term numbers = counting(step.out, element_count(shape));
+  const Term numbers = arange_term(step.out, element_count(shape));
   return {shape.size() == 1 ? numbers : reshaped(numbers, shape)};
 }
 
@@ -38,7 +38,7 @@ Terms flatten_axes(const Step& step) {
 }
 
 /// Replaces a -1 among the dims by a formula, since Reshape does not accept -1 together with 0.
-Shape settled(Shape dims, const Dim& count) {
+Shape without_inferred_dim(Shape dims, const Dim& count) {
   if (const auto free = std::ranges::find(dims, Dim(-1)); free != dims.end()) {
     *free = 1;
     *free = count / element_count(dims);
@@ -75,7 +75,7 @@ Terms slice_update(const Step& step) {
   Shape along(part.size(), 1);
   along[axis] = part[axis];
   const Term places =
-      expanded(reshaped(slice_of(step, counting(step.out, length), 0), along), part);
+      expanded(reshaped(slice_of(step, arange_term(step.out, length), 0), along), part);
   return {step.out.op("ScatterElements", {step[0], places, step[1]}, {{"axis", axis}})};
 }
 
@@ -101,7 +101,8 @@ void add_shapes(Translations& table) {
                                            Translation::Takes::any};
   table[op::reshape] = table[op::reshape_like] = {
       [](const Step& step) -> Terms {
-        return {reshaped(step[0], settled(step.target(), element_count(step.shape(0))))};
+        return {
+            reshaped(step[0], without_inferred_dim(step.target(), element_count(step.shape(0))))};
       },
       Translation::Takes::storable};
   table[op::broadcast] = table[op::broadcast_like] = {
@@ -112,12 +113,12 @@ void add_shapes(Translations& table) {
                         },
                         Translation::Takes::storable};
   table[op::flatten] = {flatten_axes, Translation::Takes::storable};
-  table[op::unflatten] = {
-      [](const Step& step) -> Terms {
-        return {with_dims(step, step.axis(), step.axis() + 1,
-                          settled(step.get<attr::Unflatten>().dims, step.shape(0)[step.axis()]))};
-      },
-      Translation::Takes::storable};
+  table[op::unflatten] = {[](const Step& step) -> Terms {
+                            return {with_dims(step, step.axis(), step.axis() + 1,
+                                              without_inferred_dim(step.get<attr::Unflatten>().dims,
+                                                                   step.shape(0)[step.axis()]))};
+                          },
+                          Translation::Takes::storable};
   table[op::squeeze] = {[](const Step& step) -> Terms {
                           return {with_axes("Squeeze", step[0], step.get<attr::Axes>().axes)};
                         },

@@ -35,9 +35,9 @@ bool is_pool_of_any_channels(const Step& step) {
   return true;
 }
 
-class Windowed {
+class WindowOpExporter {
  public:
-  explicit Windowed(const Step& step)
+  explicit WindowOpExporter(const Step& step)
       : step_(step),
         window_(step.node.attributes),
         dims_(std::ssize(window_.stride)),
@@ -46,7 +46,8 @@ class Windowed {
   Term conv(const Term& bias) const {
     Terms inputs{image(0), weights(1)};
     if (!bias.name.empty()) inputs.push_back(bias);
-    return ours(convolved(inputs, window_.stride, window_.dilation, groups(step_.shape(0))));
+    return to_channels_last(
+        convolved(inputs, window_.stride, window_.dilation, groups(step_.shape(0))));
   }
 
   /// A transposed convolution. Without `shape`, the result is the smallest image that fits.
@@ -67,19 +68,19 @@ class Windowed {
         open.emplace_back(d, length);
       }
     }
-    const Settings settings{{"strides", window_.stride},
-                            {"dilations", window_.dilation},
-                            {"pads", pads},
-                            {"output_padding", extra},
-                            {"group", groups(shape.value_or(Shape{0}))}};
-    Term x = step_.out.op("ConvTranspose", {image(0), weights(1)}, settings);
+    const NodeAttributes attributes{{"strides", window_.stride},
+                                    {"dilations", window_.dilation},
+                                    {"pads", pads},
+                                    {"output_padding", extra},
+                                    {"group", groups(shape.value_or(Shape{0}))}};
+    Term x = step_.out.op("ConvTranspose", {image(0), weights(1)}, attributes);
     for (const auto& [d, length] : open) {
       const std::int64_t most_missing =
           window_.stride[d] - 1 - std::min<std::int64_t>(window_.padding[dims_ + d], 0);
       x = step_.out.op("Pad", {x, step_.out.ints({0, most_missing}), {}, step_.out.ints({d + 2})});
       x = cut(x, d + 2, window_.padding[d], window_.padding[d] + length);
     }
-    return ours(x);
+    return to_channels_last(x);
   }
 
   /// The gradient of the weights, as a convolution in which the batch serves as the channels and
@@ -111,16 +112,17 @@ class Windowed {
       fail("ONNX has no pool of 64-bit integers");
     const Term x = is_float(step_[0].dtype) ? image(0) : as(image(0), f64);
     if (std::ranges::min(window_.padding) < 0) fail("ONNX has no pool with negative padding");
-    const Settings settings{{"kernel_shape", step_.get<attr::MaxPool>().window},
-                            {"strides", window_.stride},
-                            {"dilations", window_.dilation},
-                            {"pads", window_.padding}};
+    const NodeAttributes attributes{{"kernel_shape", step_.get<attr::MaxPool>().window},
+                                    {"strides", window_.stride},
+                                    {"dilations", window_.dilation},
+                                    {"pads", window_.padding}};
     // The indices come from a second node, since runtimes are slower when they compute them.
-    const Term positions = step_.out.node("MaxPool", {x}, settings, {x.dtype, i64})[1];
+    const Term positions = step_.out.node("MaxPool", {x}, attributes, {x.dtype, i64})[1];
     const Shape shape = step_.shape(0);
-    return {ours(step_.out.op("MaxPool", {x}, settings)),
-            ours(elementwise("Mod", positions,
-                             step_.out.dim(element_count({shape.begin() + 1, shape.end() - 1}))))};
+    return {
+        to_channels_last(step_.out.op("MaxPool", {x}, attributes)),
+        to_channels_last(elementwise(
+            "Mod", positions, step_.out.dim(element_count({shape.begin() + 1, shape.end() - 1}))))};
   }
 
  private:
@@ -140,7 +142,7 @@ class Windowed {
     return folds_channels_ ? cut(all, 0, 0, 1) : all;
   }
 
-  Term ours(Term x) const {
+  Term to_channels_last(Term x) const {
     if (folds_channels_) {
       Shape shape = step_.out.lengths(x, Shape(dims_ + 2, Dim::unknown()));
       shape[0] = step_.shape(0).front();
@@ -188,21 +190,22 @@ Terms add(const Step& step) {
   Step inner{step.out, step.graph, *conv, {}, step.terms};
   for (const ir::ValueId id : conv->inputs)
     inner.operands.push_back(as(step.terms[id], step[1].dtype));
-  return {Windowed(inner).conv(step[1])};
+  return {WindowOpExporter(inner).conv(step[1])};
 }
 
 }  // namespace
 
 void add_windows(Translations& table) {
   table[op::add] = {add};
-  table[op::conv] = {[](const Step& step) -> Terms { return {Windowed(step).conv({})}; }};
+  table[op::conv] = {[](const Step& step) -> Terms { return {WindowOpExporter(step).conv({})}; }};
   table[op::conv_image] = table[op::conv_image_like] = {
-      [](const Step& step) -> Terms { return {Windowed(step).conv_image(step.target())}; }};
+      [](const Step& step) -> Terms { return {WindowOpExporter(step).conv_image(step.target())}; }};
   table[op::conv_transpose] = {
-      [](const Step& step) -> Terms { return {Windowed(step).conv_image({})}; }};
+      [](const Step& step) -> Terms { return {WindowOpExporter(step).conv_image({})}; }};
   table[op::conv_weights] = table[op::conv_weights_like] = {
-      [](const Step& step) -> Terms { return {Windowed(step).conv_weights()}; }};
-  table[op::max_pool] = {[](const Step& step) -> Terms { return {Windowed(step).max_pool()}; }};
+      [](const Step& step) -> Terms { return {WindowOpExporter(step).conv_weights()}; }};
+  table[op::max_pool] = {
+      [](const Step& step) -> Terms { return {WindowOpExporter(step).max_pool()}; }};
 }
 
 }  // namespace gradcut::onnx::exporting

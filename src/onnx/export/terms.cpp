@@ -7,7 +7,7 @@
 namespace gradcut::onnx::exporting {
 namespace {
 
-Terms meeting(const Argument& a, const Argument& b) {
+Terms as_terms(const Argument& a, const Argument& b) {
   const Term& model = std::get<Term>(a.index() == 0 ? a : b);
   const auto term = [&](const Argument& x) {
     return x.index() == 0 ? std::get<Term>(x) : model.out->number(std::get<double>(x), model.dtype);
@@ -19,7 +19,7 @@ Terms meeting(const Argument& a, const Argument& b) {
 
 Term elementwise(const std::string& op, const Argument& a, const Argument& b,
                  std::optional<DType> dtype) {
-  const Terms operands = meeting(a, b);
+  const Terms operands = as_terms(a, b);
   return operands[0].out->op(op, operands, {}, dtype);
 }
 
@@ -28,15 +28,15 @@ Term elementwise(const std::string& op, const Term& x, std::optional<DType> dtyp
 }
 
 Term choose(const Term& condition, const Argument& if_true, const Argument& if_false) {
-  const Terms values = meeting(if_true, if_false);
+  const Terms values = as_terms(if_true, if_false);
   return condition.out->op("Where", {condition, values[0], values[1]}, {}, values[0].dtype);
 }
 
 Term as(const Term& x, DType dtype) {
   if (x.dtype == dtype) return x;
-  Settings settings{{"to", element_code(dtype)}};
-  if (is_byte_float(dtype)) settings.emplace_back("saturate", 0);
-  return x.out->op("Cast", {x}, settings, dtype);
+  NodeAttributes attributes{{"to", element_code(dtype)}};
+  if (is_byte_float(dtype)) attributes.emplace_back("saturate", 0);
+  return x.out->op("Cast", {x}, attributes, dtype);
 }
 
 Term reshaped(const Term& x, const Shape& shape) {
@@ -48,7 +48,7 @@ Term reshaped(const Term& x, const Shape& shape) {
   const bool may_have_zero =
       std::ranges::any_of(target, [](const Dim& dim) { return !dim.is_static() || dim == 0; });
   return x.out->op("Reshape", {x, x.out->dims(target)},
-                   may_have_zero ? Settings{{"allowzero", 1}} : Settings());
+                   may_have_zero ? NodeAttributes{{"allowzero", 1}} : NodeAttributes());
 }
 
 Term expanded(const Term& x, const Shape& shape) {
@@ -65,7 +65,7 @@ Term cut(const Term& x, std::int64_t axis, const Dim& start, const Dim& stop, st
   return x.out->op("Slice", inputs);
 }
 
-Term counting(Emitter& out, const Dim& count) {
+Term arange_term(Emitter& out, const Dim& count) {
   return out.op("Range", {out.dim(0), out.dim(count), out.dim(1)});
 }
 

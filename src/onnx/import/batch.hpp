@@ -14,11 +14,11 @@ namespace gradcut::onnx {
 inline constexpr const char* batch_symbol = "batch";
 
 struct Batch {
-  enum class Way : std::uint8_t { as_declared, replaced, in_chunks };
+  enum class Strategy : std::uint8_t { as_declared, replaced, in_chunks };
 
   /// Whether a number that the file gives for a value's dim is the baked batch size.
   bool stands_for(const Dim& number, const Dim& dim) const {
-    return way == Way::replaced && number == baked && dim == Dim(batch_symbol);
+    return strategy == Strategy::replaced && number == baked && dim == Dim(batch_symbol);
   }
   /// Returns a Reshape's target, with the batch symbol in place of the baked batch size.
   Shape in_target(const Shape& from, Shape target) const;
@@ -26,7 +26,7 @@ struct Batch {
   /// work along that dim, unless the file left it symbolic.
   void require_apart(const Program& program) const;
 
-  Way way = Way::as_declared;
+  Strategy strategy = Strategy::as_declared;
   std::int64_t baked = 1;
   bool was_symbolic = false;
   /// The origins of the nodes that are meant to work on a whole batch: batch norms and losses.

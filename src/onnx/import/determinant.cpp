@@ -12,7 +12,7 @@ namespace gradcut::onnx {
 namespace {
 
 /// The results of one elimination step. Every field keeps the two dims of a matrix.
-struct Step {
+struct EliminationStep {
   /// The pivot's row and column, before it is swapped into the top left corner.
   Value row;
   Value column;
@@ -22,7 +22,9 @@ struct Step {
   Value beside;
 
   Values listed() const { return {row, column, pivot, below, beside}; }
-  static Step from(const Values& list) { return {list[0], list[1], list[2], list[3], list[4]}; }
+  static EliminationStep from(const Values& list) {
+    return {list[0], list[1], list[2], list[3], list[4]};
+  }
 
   Value multipliers() const { return below / where(pivot == 0, 1, pivot); }
   /// `x` with the sign that the two swaps give a determinant.
@@ -45,11 +47,11 @@ Value square(const Value& matrix, const Dim& start, const Dim& stop) {
 /// Returns the elimination steps, stacked along a new first dim. A scan's carry keeps its shape, so
 /// each Schur complement is padded with zeros. The zeros come after the complement's own elements,
 /// and so never win a tie for the pivot.
-Step eliminate(const Value& matrices) {
+EliminationStep eliminate(const Value& matrices) {
   const Dim n = matrices.dim(-1);
   const auto eliminate_one = [&](const Values& carry, const Values& /*items*/) {
     const auto [row, column] = divmod(unsqueeze(argmax(flatten(abs(carry[0]), -2)), {-2, -1}), n);
-    Step step{row, column, {}, {}, {}};
+    EliminationStep step{row, column, {}, {}, {}};
     const Value matrix = step.swapped(carry[0]);
     step.pivot = square(matrix, 0, 1);
     step.below = slice(slice(matrix, -2, 1, n), -1, 0, 1);
@@ -57,14 +59,14 @@ Step eliminate(const Value& matrices) {
     const Value complement = square(matrix, 1, n) - step.multipliers() * step.beside;
     return Scanned{{pad(pad(complement, -2, 0, 1), -1, 0, 1)}, step.listed()};
   };
-  return Step::from(scan({matrices}, {}, eliminate_one, {.length = n}).outputs);
+  return EliminationStep::from(scan({matrices}, {}, eliminate_one, {.length = n}).outputs);
 }
 
 /// Computes the cofactors by going through the elimination steps backward. Each step gives the
 /// cofactors and the determinant of a matrix from those of its Schur complement.
 Value cofactors(const Value& matrices) {
   const auto undo_one = [](const Values& carry, const Values& items) {
-    const Step step = Step::from(items);
+    const EliminationStep step = EliminationStep::from(items);
     const Value inner = square(carry[0], 0, -1);
     const Value left = sum(inner * step.beside, {-1}, true);
     const Value top = sum(inner * step.below, {-2}, true);
@@ -86,7 +88,7 @@ Value determinant(const Value& matrices) {
   const std::int64_t n = number_of(matrices.dim(matrices.dim(-1).is_static() ? -1 : -2));
   if (n == 0) return ones_like(sum(matrices, {-2, -1}));
   const auto product_of_pivots = [](const Values& inputs) {
-    const Step steps = eliminate(inputs[0]);
+    const EliminationStep steps = eliminate(inputs[0]);
     return Values{prod(steps.with_sign(steps.pivot), {0, -2, -1})};
   };
   const auto gradient = [](const GradientCall& call) {

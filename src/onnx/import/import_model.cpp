@@ -39,15 +39,16 @@ std::vector<std::pair<const Node*, std::int64_t>> fixed_reshapes(const Model& mo
   return found;
 }
 
-class Interface {
+class ModelImporter {
  public:
-  Interface(const Model& model, const ImportOptions& options, Batch::Way way, Program& program)
+  ModelImporter(const Model& model, const ImportOptions& options, Batch::Strategy strategy,
+                Program& program)
       : model_(model),
         options_(options),
         program_(program),
         importer_(model, options, program),
         scope_{.opset = standard_opset(model.opsets)} {
-    importer_.batch.way = way;
+    importer_.batch.strategy = strategy;
   }
 
   void declare_inputs(const NodeList& nodes) {
@@ -102,14 +103,15 @@ class Interface {
   }
 
   void run(const NodeList& nodes, const std::vector<std::string>& outputs) {
-    if (importer_.batch.way == Batch::Way::in_chunks) {
+    if (importer_.batch.strategy == Batch::Strategy::in_chunks) {
       run_in_chunks(nodes, outputs);
     } else {
       importer_.run(nodes, scope_);
     }
     for (const std::string& name : outputs) declare_output(name);
     ir::remove_dead_nodes(ir::Graph::of(program_));
-    if (importer_.batch.way == Batch::Way::replaced) importer_.batch.require_apart(program_);
+    if (importer_.batch.strategy == Batch::Strategy::replaced)
+      importer_.batch.require_apart(program_);
   }
 
  private:
@@ -247,26 +249,29 @@ class Interface {
 };
 
 Imported import_nodes(const Model& model, const ImportOptions& options, NodeList nodes,
-                      const std::vector<std::string>& outputs, Batch::Way way) {
+                      const std::vector<std::string>& outputs, Batch::Strategy strategy) {
   Program program;
   import_metadata(model.metadata, program);
   Weights weights;
   {
     const ProgramScope scope(program);
-    Interface interface(model, options, way, program);
-    interface.declare_inputs(nodes);
+    ModelImporter importer(model, options, strategy, program);
+    importer.declare_inputs(nodes);
     weights = sort_weights(model, nodes, outputs, options);
-    interface.declare_weights(weights);
+    importer.declare_weights(weights);
     std::erase_if(nodes, [&](const Node* node) {
       return node->outputs.size() == 1 && weights.lifted.contains(node->outputs[0]);
     });
-    interface.run(nodes, outputs);
+    importer.run(nodes, outputs);
     if (options.recognise) passes::recognise_layers(ir::Graph::of(program));
   }
 
-  return {std::move(program),           std::move(weights.initialisers),
-          std::move(weights.untied),    std::move(weights.transposed),
-          way == Batch::Way::in_chunks, std::move(weights.left_out)};
+  return {std::move(program),
+          std::move(weights.initialisers),
+          std::move(weights.untied),
+          std::move(weights.transposed),
+          strategy == Batch::Strategy::in_chunks,
+          std::move(weights.left_out)};
 }
 
 Imported import_whole(const Model& model, const ImportOptions& options) {
@@ -279,15 +284,15 @@ Imported import_whole(const Model& model, const ImportOptions& options) {
   refuse_unsupported(model, nodes);
 
   if (!options.free_batch)
-    return import_nodes(model, options, nodes, outputs, Batch::Way::as_declared);
+    return import_nodes(model, options, nodes, outputs, Batch::Strategy::as_declared);
   std::string first_cause;
   try {
-    return import_nodes(model, options, nodes, outputs, Batch::Way::replaced);
+    return import_nodes(model, options, nodes, outputs, Batch::Strategy::replaced);
   } catch (const Error& error) {
     first_cause = error.what();
   }
   try {
-    return import_nodes(model, options, nodes, outputs, Batch::Way::in_chunks);
+    return import_nodes(model, options, nodes, outputs, Batch::Strategy::in_chunks);
   } catch (const Error& error) {
     if (first_cause == error.what()) throw;
     fail(
@@ -302,10 +307,10 @@ Imported import_whole(const Model& model, const ImportOptions& options) {
 Imported import_model(const Model& model, const ImportOptions& options) {
   const DefaultFloatState usual;
   if (!options.untie) return import_whole(model, options);
-  const Separated apart = with_merged_weights_apart(model);
-  Imported imported = import_whole(apart.model, options);
-  imported.left_out.insert(imported.left_out.end(), apart.still_merged.begin(),
-                           apart.still_merged.end());
+  const UnmergedModel unmerged = unmerge_weights(model);
+  Imported imported = import_whole(unmerged.model, options);
+  imported.left_out.insert(imported.left_out.end(), unmerged.still_merged.begin(),
+                           unmerged.still_merged.end());
   return imported;
 }
 

@@ -12,15 +12,15 @@
 namespace gradcut::onnx {
 namespace {
 
-class Deeper {
+class DepthGuard {
  public:
-  explicit Deeper(std::size_t& depth) : depth_(depth) {
+  explicit DepthGuard(std::size_t& depth) : depth_(depth) {
     if (depth == limits::call_depth) refuse_depth();
     ++depth_;
   }
-  Deeper(const Deeper&) = delete;
-  Deeper& operator=(const Deeper&) = delete;
-  ~Deeper() { --depth_; }
+  DepthGuard(const DepthGuard&) = delete;
+  DepthGuard& operator=(const DepthGuard&) = delete;
+  ~DepthGuard() { --depth_; }
 
  private:
   std::size_t& depth_;
@@ -100,7 +100,7 @@ std::vector<Entry> Importer::call_operator(const Node& node, const Scope& scope,
 
 std::vector<Entry> Importer::call_function(const LocalFunction& function, const Node& node,
                                            const Scope& scope, const std::vector<Entry>& inputs) {
-  const Deeper deeper(depth_);
+  const DepthGuard guard(depth_);
   if (inputs.size() > function.inputs.size())
     fail("it takes at most {}, not {}", counted(function.inputs.size(), "input"), inputs.size());
   Scope inner{.opset = function.opsets.empty() ? scope.opset : standard_opset(function.opsets),
@@ -168,12 +168,12 @@ void Importer::run(const NodeList& nodes, Scope& scope) {
 }
 
 void Importer::run_inner(const NodeList& nodes, Scope& scope) {
-  const Deeper deeper(depth_);
+  const DepthGuard guard(depth_);
   run(nodes, scope);
 }
 
 Values Importer::run_subgraph(const Graph& graph, const Scope& outer, const Values& inputs) {
-  const Deeper deeper(depth_);
+  const DepthGuard guard(depth_);
   Scope scope{.opset = outer.opset,
               .outer = &outer,
               .arguments = outer.arguments,

@@ -128,7 +128,7 @@ Values linear_attention(Call& call) {
                            ? call.real("scale", 0)
                            : 1 / std::sqrt(static_cast<double>(number_of(width)));
 
-  const auto turn = [&](const Values& carry, const Values& items) {
+  const auto iteration = [&](const Values& carry, const Values& items) {
     const Value decayed = call.has(4) ? carry[0] * items[3] : carry[0];
     const Value news =
         call.has(5) ? items.back() * (items[2] - matmul(items[1], decayed)) : items[2];
@@ -139,7 +139,7 @@ Values linear_attention(Call& call) {
   const Value first =
       call.has(3) ? cast(call[3], wide)
                   : filled({call[0].dim(0), value_heads, width, sequences[2].dim(-1)}, 0, wide);
-  const Scanned scanned = scan({first}, sequences, turn);
+  const Scanned scanned = scan({first}, sequences, iteration);
   const DType state_dtype = call.has(3) ? call[3].dtype() : dtype;
   return {cast(transpose(scanned.outputs[0], 0, 1), dtype), cast(scanned.carry[0], state_dtype),
           cast(transpose(scanned.outputs[1], 0, 1), state_dtype)};

@@ -28,7 +28,7 @@ Value cast_to(const Call& call, Value x, DType to) {
 
 /// Makes a scale or a zero point broadcast against `x`. It may be per-tensor, per-axis or
 /// per-block.
-Value spread(const Call& call, const Value& parameter, const Value& x) {
+Value broadcast_quantisation_parameter(const Call& call, const Value& parameter, const Value& x) {
   const std::int64_t block = call.integer("block_size", 0);
   call.ignore({"axis"});
   if (block == 0 && parameter.rank() <= 1 && element_count(parameter.shape()) == 1)
@@ -47,8 +47,9 @@ Values quantise_linear(Call& call) {
       !is_float(of_scale) || is_byte_float(of_scale) || (is_half(of_scale) && call.opset < 23);
   const DType precision = call.dtype("precision", is_widened ? f32 : of_scale);
   const Value x = cast(call[0], precision);
-  const Value scale = spread(call, cast(call[1], precision), x);
-  const Value zero = call.has(2) ? spread(call, cast(call[2], f32), x) : cast(0, f32);
+  const Value scale = broadcast_quantisation_parameter(call, cast(call[1], precision), x);
+  const Value zero =
+      call.has(2) ? broadcast_quantisation_parameter(call, cast(call[2], f32), x) : cast(0, f32);
   if (call.flag("saturate", true) || !is_float(to)) return {quantise(x, to, scale, zero)};
   return {cast(x / scale + zero, to, {.saturate = false})};
 }
@@ -58,9 +59,11 @@ Values dequantise_linear(Call& call) {
   const DType to =
       call.dtype("output_dtype", is_byte_float(call[1].dtype()) ? f32 : call[1].dtype());
   const DType wide = to == f64 ? f64 : f32;
-  return {cast(dequantise(x, spread(call, cast(call[1], wide), x),
-                          call.has(2) ? spread(call, cast(call[2], wide), x) : cast(0, wide)),
-               to)};
+  return {
+      cast(dequantise(x, broadcast_quantisation_parameter(call, cast(call[1], wide), x),
+                      call.has(2) ? broadcast_quantisation_parameter(call, cast(call[2], wide), x)
+                                  : cast(0, wide)),
+           to)};
 }
 
 Values dynamic_quantise(Call& call) {
@@ -75,7 +78,7 @@ Values dynamic_quantise(Call& call) {
 }
 
 /// Subtracts the zero point, which is per-tensor or per-axis, and returns float32.
-Value centred(const Value& x, const Value& zero, std::int64_t axis) {
+Value minus_zero_point(const Value& x, const Value& zero, std::int64_t axis) {
   const Value levels = ops::quantised_as_float(x, f32);
   if (!zero.defined()) return levels;
   return levels - cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
@@ -125,8 +128,8 @@ Value requantised(const Value& sums, const Value& factor, const Value& zero) {
 }
 
 Values quantised_matmul(Call& call) {
-  const Value a = centred(call[0], call[2], -2);
-  const Value b = centred(call[3], call[5], -1);
+  const Value a = minus_zero_point(call[0], call[2], -2);
+  const Value b = minus_zero_point(call[3], call[5], -1);
   const Value product =
       is_float(call[0].dtype()) || is_float(call[3].dtype()) ? matmul(a, b) : exact_matmul(a, b);
   const Value factor =
@@ -136,7 +139,8 @@ Values quantised_matmul(Call& call) {
 }
 
 Values quantised_conv(Call& call) {
-  Value sums = exact_conv(call, centred(call[0], call[2], 1), centred(call[3], call[5], 0));
+  Value sums = exact_conv(call, minus_zero_point(call[0], call[2], 1),
+                          minus_zero_point(call[3], call[5], 0));
   if (call.has(8)) sums += along(call[8], 1, sums.rank());
   const Value factor = call[1] * along(flatten(call[4]), 1, sums.rank()) / call[6];
   return {requantised(sums, factor, call[7])};
@@ -162,12 +166,12 @@ void add_quantisation(Operators& table) {
   rounding("QLinearMatMul", 8, quantised_matmul);
   rounding("QLinearConv", 9, quantised_conv);
   rounding("MatMulInteger", 4, [](Call& call) -> Values {
-    return {exact_matmul(centred(call[0], call.optional(2), -2),
-                         centred(call[1], call.optional(3), -1))};
+    return {exact_matmul(minus_zero_point(call[0], call.optional(2), -2),
+                         minus_zero_point(call[1], call.optional(3), -1))};
   });
   rounding("ConvInteger", 4, [](Call& call) -> Values {
-    return {exact_conv(call, centred(call[0], call.optional(2), 1),
-                       centred(call[1], call.optional(3), 0))};
+    return {exact_conv(call, minus_zero_point(call[0], call.optional(2), 1),
+                       minus_zero_point(call[1], call.optional(3), 0))};
   });
   table.push_back({"DequantizeLinear", 3, dequantise_linear});
 }

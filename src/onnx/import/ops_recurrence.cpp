@@ -107,14 +107,14 @@ Scanned run_direction(const Cell& cell, CellStep step, const Value& projected, c
                       const Value& is_within, bool reverse) {
   Values sequences{projected};
   if (is_within.defined()) sequences.push_back(is_within);
-  const auto turn = [&](const Values& states, const Values& items) {
+  const auto iteration = [&](const Values& states, const Values& items) {
     Values next = step(cell, items[0], states);
     const Value output = is_within.defined() ? where(items[1], next[0], 0) : next[0];
     for (std::size_t i = 0; is_within.defined() && i < next.size(); ++i)
       next[i] = where(items[1], next[i], states[i]);
     return Scanned{next, {output}};
   };
-  return scan(first, sequences, turn, {.reverse = reverse});
+  return scan(first, sequences, iteration, {.reverse = reverse});
 }
 
 Values recur(const Call& call, CellStep step, const std::vector<std::string>& usual_activations,

@@ -13,7 +13,7 @@ namespace gradcut::onnx {
 namespace {
 
 /// How one axis changes.
-struct Change {
+struct AxisResize {
   std::int64_t axis;
   Dim to;
   /// The scale is absent if it is exactly `to` divided by the old length.
@@ -41,19 +41,19 @@ class Resizer {
 
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
 
-  Value run(Value x, std::vector<Change> changes) const {
+  Value run(Value x, std::vector<AxisResize> changes) const {
     const DType dtype = x.dtype();
     if (mode_ != "nearest" && !is_float(dtype)) x = ops::quantised_as_float(x, f32);
     const DType precision = mode_ != "nearest" && dtype == f64 ? f64 : f32;
     // ONNX Runtime leaves an axis alone if its scale is 1, and all axes if no length changes.
-    std::erase_if(changes, [&](const Change& change) {
+    std::erase_if(changes, [&](const AxisResize& change) {
       return change.to == x.dim(change.axis) && change.scale.value_or(1) == 1;
     });
     Value keeps_shape = constant(scalar(true));
-    for (const Change& change : changes) keeps_shape &= size(x, {change.axis}) == change.to;
+    for (const AxisResize& change : changes) keeps_shape &= size(x, {change.axis}) == change.to;
     Value is_outside = constant(scalar(false));
-    std::ranges::sort(changes, std::greater{}, &Change::axis);
-    for (const Change& change : changes) {
+    std::ranges::sort(changes, std::greater{}, &AxisResize::axis);
+    for (const AxisResize& change : changes) {
       const Value from = cast(size(x, {change.axis}), f64);
       const Value places = cast(coordinates(change, cast(from, precision), keeps_shape), f64);
       if (crops()) is_outside |= along((places < 0) | (places > from - 1), change.axis, x.rank());
@@ -76,7 +76,7 @@ class Resizer {
   }
 
   /// The source coordinate of each output element.
-  Value coordinates(const Change& change, const Value& from, const Value& keeps_shape) const {
+  Value coordinates(const AxisResize& change, const Value& from, const Value& keeps_shape) const {
     const Value i = cast(arange(change.to), from.dtype());
     const Value to = cast(change.to, from.dtype());
     const Value scale = change.scale ? constant(scalar(*change.scale).to(from.dtype())) : to / from;
@@ -85,7 +85,7 @@ class Resizer {
                  transformed(i, change, from, to, scale));
   }
 
-  Value transformed(const Value& i, const Change& change, const Value& from, const Value& to,
+  Value transformed(const Value& i, const AxisResize& change, const Value& from, const Value& to,
                     const Value& scale) const {
     if (transform_ == "asymmetric") return i / scale;
     if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / scale;
@@ -103,7 +103,7 @@ class Resizer {
     return transform_ == "half_pixel" ? centres : where(to > 1, centres, 0);
   }
 
-  Value nearest(const Value& places, const Change& change) const {
+  Value nearest(const Value& places, const AxisResize& change) const {
     if (is_old_) return change.scale.value_or(1) < 1 ? ceil(places) : floor(places);
     if (rounding_ == "floor" || rounding_ == "ceil")
       return rounding_ == "floor" ? floor(places) : ceil(places);
@@ -112,7 +112,7 @@ class Resizer {
     return rounding_ == "round_prefer_ceil" ? floor(places + half) : ceil(places - half);
   }
 
-  Value blended(const Value& x, const Change& change, const Value& places,
+  Value blended(const Value& x, const AxisResize& change, const Value& places,
                 const Value& from) const {
     // With antialiasing, the filter is widened by the factor by which the axis shrinks.
     double squeeze_by = 1;
@@ -165,14 +165,14 @@ Dim scaled_length(const Dim& length, double scale) {
       std::min(static_cast<float>(static_cast<double>(number_of(length)) * scale), 1e18F));
 }
 
-void keep_aspect_ratio(const Value& x, bool shrinks_to_fit, std::vector<Change>& changes) {
-  const auto ratio = [&](const Change& change) {
+void keep_aspect_ratio(const Value& x, bool shrinks_to_fit, std::vector<AxisResize>& changes) {
+  const auto ratio = [&](const AxisResize& change) {
     return static_cast<float>(number_of(change.to)) /
            static_cast<float>(std::max<std::int64_t>(number_of(x.dim(change.axis)), 1));
   };
   const float scale = ratio(shrinks_to_fit ? std::ranges::min(changes, {}, ratio)
                                            : std::ranges::max(changes, {}, ratio));
-  for (Change& change : changes) {
+  for (AxisResize& change : changes) {
     change.scale = scale;
     change.to = std::llround(scale * static_cast<float>(number_of(x.dim(change.axis))));
   }
@@ -198,11 +198,12 @@ Values resize_axes(Call& call) {
   if (resizer.crops() && (sizes.empty() || region.size() != 2 * axes.size()))
     fail("tf_crop_and_resize needs sizes, and a start and an end for each axis");
 
-  std::vector<Change> changes;
+  std::vector<AxisResize> changes;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::int64_t axis = axis_in(axes[i], x.rank());
-    changes.push_back(sizes.empty() ? Change{axis, scaled_length(x.dim(axis), scales[i]), scales[i]}
-                                    : Change{axis, sizes[i]});
+    changes.push_back(sizes.empty()
+                          ? AxisResize{axis, scaled_length(x.dim(axis), scales[i]), scales[i]}
+                          : AxisResize{axis, sizes[i]});
     if (resizer.crops())
       std::tie(changes[i].start, changes[i].end) = std::pair(region[i], region[axes.size() + i]);
   }

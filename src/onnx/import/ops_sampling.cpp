@@ -13,8 +13,7 @@ namespace {
 struct Tap {
   Value position;
   Value weight;
-  /// False where the tap counts as zero, whatever is at its position. Undefined if it is always
-  /// read.
+  /// False where the tap counts as zero, whatever is at its position. Undefined means true.
   Value is_read = {};
 };
 using Taps = std::vector<Tap>;

@@ -6,7 +6,7 @@
 namespace gradcut::onnx {
 namespace {
 
-Values giving(Call& call, Values items) {
+Values return_sequence(Call& call, Values items) {
   call.sequence_output = std::move(items);
   return {};
 }
@@ -22,7 +22,7 @@ std::ptrdiff_t position_in(const Call& call, std::size_t input, std::int64_t fal
 }
 
 Values identity(Call& call) {
-  return call.is_sequence(0) ? giving(call, call.sequence(0)) : Values{call[0]};
+  return call.is_sequence(0) ? return_sequence(call, call.sequence(0)) : Values{call[0]};
 }
 
 Values optional_of(Call& call) {
@@ -33,26 +33,27 @@ Values optional_of(Call& call) {
 Values insert(Call& call) {
   Values items = call.sequence(0);
   items.insert(items.begin() + position_in(call, 2, std::ssize(items), 1), call[1]);
-  return giving(call, items);
+  return return_sequence(call, items);
 }
 
 Values erase(Call& call) {
   Values items = call.sequence(0);
   items.erase(items.begin() + position_in(call, 1, -1));
-  return giving(call, items);
+  return return_sequence(call, items);
 }
 
 Values split_to_sequence(Call& call) {
   const Value x = call[0];
   const std::int64_t axis = call.integer("axis", 0);
   const bool drops_axis = !call.flag("keepdims", true) && !call.has(1);
-  if (call.has(1) && call[1].rank() == 1) return giving(call, split(x, call.dims(1), axis));
+  if (call.has(1) && call[1].rank() == 1)
+    return return_sequence(call, split(x, call.dims(1), axis));
   const std::int64_t step = call.has(1) ? call.known_int(1) : 1;
   if (step < 1) fail("it cannot split into parts of {}", step);
   Values items;
   for (std::int64_t at = 0; at < number_of(x.dim(axis)); at += step)
     items.push_back(squeeze(slice(x, axis, at, at + step), drops_axis ? Ints{axis} : Ints()));
-  return giving(call, items);
+  return return_sequence(call, items);
 }
 
 Values concat_from_sequence(Call& call) {
@@ -63,7 +64,7 @@ Values concat_from_sequence(Call& call) {
 
 Values empty_sequence(Call& call) {
   call.ignore({"dtype"});
-  return giving(call, {});
+  return return_sequence(call, {});
 }
 
 }  // namespace
@@ -77,7 +78,7 @@ void add_sequences(Operators& table) {
   table.push_back({"Identity", 1, identity});
   table.push_back({"SequenceEmpty", 0, empty_sequence, Operator::discrete, "within one graph"});
   table.push_back({"SequenceConstruct", any_inputs,
-                   [](Call& call) -> Values { return {giving(call, call.from(0))}; },
+                   [](Call& call) -> Values { return {return_sequence(call, call.from(0))}; },
                    Operator::plain, "within one graph"});
   table.push_back(
       {"SequenceAt", 2,

@@ -116,8 +116,7 @@ Values slice_axes(Call& call) {
   return {x};
 }
 
-/// Pads one axis. An amount of unknown sign pads by its positive part and crops by its negative
-/// one.
+/// Pads one axis. An amount of unknown sign pads if it is positive and crops if it is negative.
 Value padded(const Value& x, std::int64_t axis, const Dim& before, const Dim& after, PadMode mode,
              const Value& fill) {
   const Dim length = x.dim(axis) + before + after;

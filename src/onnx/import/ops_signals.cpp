@@ -9,7 +9,7 @@
 namespace gradcut::onnx {
 namespace {
 
-constexpr double turn = 2 * std::numbers::pi;
+constexpr double two_pi = 2 * std::numbers::pi;
 
 struct Transform {
   Dim length;
@@ -24,7 +24,8 @@ Value fourier(const Value& x, const Transform& transform) {
     fail("the last dim of {} must be 1, or 2 for complex numbers", gradcut::to_string(x.type()));
   const Value steps =
       unsqueeze(arange_like(x, -2), {1}) * arange(transform.bins) % transform.length;
-  const Value angles = cast(steps, f64) * (transform.is_inverse ? turn : -turn) / transform.length;
+  const Value angles =
+      cast(steps, f64) * (transform.is_inverse ? two_pi : -two_pi) / transform.length;
   const Value norm = transform.is_inverse ? cast(transform.length, f64) : cast(1, f64);
   const Value c = cast(cos(angles) / norm, x.dtype());
   const Value s = cast(sin(angles) / norm, x.dtype());
@@ -69,7 +70,7 @@ Values short_time_transform(Call& call) {
 Value cosine_window(const Call& call, double a, double b, double c) {
   const Dim length = call.dim(0);
   const Value t =
-      cast(arange(length), f64) * turn / (call.flag("periodic", true) ? length : length - 1);
+      cast(arange(length), f64) * two_pi / (call.flag("periodic", true) ? length : length - 1);
   return cast(a - b * cos(t) + c * cos(2 * t), call.dtype("output_datatype", f32));
 }
 

@@ -31,9 +31,9 @@ std::vector<std::string> reads_of(const Node& node) {
   return names;
 }
 
-class Census {
+class NodeCounter {
  public:
-  explicit Census(const Model& model) : model_(model) {}
+  explicit NodeCounter(const Model& model) : model_(model) {}
 
   /// Returns the number of nodes, with subgraphs and each call of a function expanded.
   std::size_t count(const NodeList& nodes, const std::vector<Opset>& opsets, std::size_t depth) {
@@ -169,15 +169,16 @@ void refuse_size() {
 }
 
 void refuse_unsupported(const Model& model, const NodeList& nodes) {
-  Census census(model);
-  census.count(nodes, model.opsets, 0);
-  if (census.unsupported.empty()) return;
+  NodeCounter counter(model);
+  counter.count(nodes, model.opsets, 0);
+  if (counter.unsupported.empty()) return;
   const auto text = [](const auto& entry) {
     return fmt::format("{} ({}, opset {})", printable(entry.first.first),
                        counted(entry.second, "node"), entry.first.second);
   };
-  fail("the model has operators that are not supported: {}{}", join(census.unsupported, ", ", text),
-       census.has_odd_opset ? fmt::format("; opsets 7 to {} are", releases().back().opset) : "");
+  fail("the model has operators that are not supported: {}{}",
+       join(counter.unsupported, ", ", text),
+       counter.has_odd_opset ? fmt::format("; opsets 7 to {} are", releases().back().opset) : "");
 }
 
 std::string module_path(const Node& node) {

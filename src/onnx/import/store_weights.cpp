@@ -76,10 +76,10 @@ bool store_in_constant_nodes(const ir::Graph& graph, Model& model) {
 
 void store_weights(const Program& program, Model& model) {
   const ir::Graph& graph = ir::Graph::of(program);
-  const Separated apart = with_merged_weights_apart(model);
-  const bool is_apart = std::ranges::any_of(
-      apart.added, [&](const std::string& name) { return graph.find(name) != ir::none; });
-  const Model& before = is_apart ? apart.model : model;
+  const UnmergedModel unmerged = unmerge_weights(model);
+  const bool is_unmerged = std::ranges::any_of(
+      unmerged.added, [&](const std::string& name) { return graph.find(name) != ir::none; });
+  const Model& before = is_unmerged ? unmerged.model : model;
   Model edited = before;
   std::map<std::string, Tensor> stored;
   for (StoredTensor& initialiser : edited.graph.initialisers) {

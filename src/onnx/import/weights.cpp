@@ -31,10 +31,10 @@ std::string label_of(const Initialiser& entry) {
   return detail::weight_label(entry.name, entry.paths);
 }
 
-class Sorter {
+class InitialiserSorter {
  public:
-  Sorter(const Model& model, const NodeList& nodes, const std::vector<std::string>& outputs,
-         const ImportOptions& options)
+  InitialiserSorter(const Model& model, const NodeList& nodes,
+                    const std::vector<std::string>& outputs, const ImportOptions& options)
       : options_(options),
         provenance_(model),
         calls_(model),
@@ -65,7 +65,7 @@ class Sorter {
     }
     tie();
     note_copies_and_sharing();
-    refuse_idle_patterns();
+    refuse_unmatched_patterns();
     find_left_out();
     return std::move(weights_);
   }
@@ -141,20 +141,20 @@ class Sorter {
     weights_.initialisers.push_back(std::move(entry));
   }
 
-  void choose_role(Initialiser& entry, Verdict verdict) const {
-    if (!verdict.is_plumbing) entry.paths = paths(entry.name);
+  void choose_role(Initialiser& entry, Classification classification) const {
+    if (!classification.is_auxiliary) entry.paths = paths(entry.name);
     if (in_constant_nodes_.contains(entry.name)) {
       // Most Constant nodes hold literals from the model's code, which no wildcard should select.
-      const bool looks_like_weight = verdict.role == Role::trained;
+      const bool looks_like_weight = classification.role == Role::trained;
       if (!looks_like_weight) entry.paths.clear();
-      verdict = {Role::constant, "a Constant node", false, !looks_like_weight};
+      classification = {Role::constant, "a Constant node", false, !looks_like_weight};
     }
-    const bool is_asked_for = verdict.needs_naming
+    const bool is_asked_for = classification.needs_naming
                                   ? is_named_exactly(options_.train, entry)
                                   : fits_weight(options_.train, entry.name, entry.paths);
-    if (verdict.role != Role::trained && !is_asked_for) {
-      entry.role = verdict.role;
-      entry.reason = verdict.reason;
+    if (classification.role != Role::trained && !is_asked_for) {
+      entry.role = classification.role;
+      entry.reason = classification.reason;
       return;
     }
     const bool is_frozen = fits_weight(options_.freeze, entry.name, entry.paths);
@@ -162,27 +162,27 @@ class Sorter {
     entry.reason = is_frozen ? "frozen on request" : "";
   }
 
-  Twin twin_of(const std::string& name) const {
-    Twin twin{.name = name,
-              .tensor = originals_.at(name),
-              .is_whole = provenance_.tensors().contains(name),
-              .is_known = classifier_.is_known(name),
-              .is_copy = copy_of_.contains(name)};
+  TieCandidate tie_candidate(const std::string& name) const {
+    TieCandidate candidate{.name = name,
+                           .tensor = originals_.at(name),
+                           .is_whole = provenance_.tensors().contains(name),
+                           .is_known = classifier_.is_known(name),
+                           .is_copy = copy_of_.contains(name)};
     for (const ModuleTensor* source : provenance_.sources(name).value_or(ModuleTensors()))
-      twin.sources += source->path + '\n';
+      candidate.sources += source->path + '\n';
     if (const std::vector<Reader>& readers = readers_.at(name);
-        !twin.is_known && is_made_up(name) && !readers.empty() && !readers[0].module.empty()) {
+        !candidate.is_known && is_made_up(name) && !readers.empty() && !readers[0].module.empty()) {
       const Reader& reader = readers[0];
-      twin.operand =
+      candidate.operand =
           fmt::format("{} {} {}", calls_.first_call(reader.module), reader.node->op, reader.slot);
       // The dynamo exporter gives all calls of a module one path.
-      twin.call = reader.node->name.starts_with("node_") ? reader.node->name : reader.module;
+      candidate.call = reader.node->name.starts_with("node_") ? reader.node->name : reader.module;
     }
-    return twin;
+    return candidate;
   }
 
   /// Whether `examples` overrides a tied weight with a tensor that breaks the tie.
-  bool is_set_apart(const std::string& name, const Tie& tie) const {
+  bool is_untied_by_example(const std::string& name, const Tie& tie) const {
     if (!options_.examples.contains(name)) return false;
     const Tensor& own = weights_.tensors.at(name);
     const Tensor& other = weights_.tensors.at(tie.to);
@@ -196,9 +196,9 @@ class Sorter {
     for (Initialiser& entry : weights_.initialisers) {
       if (!is_weight(entry)) continue;
       entries[entry.name] = &entry;
-      const Twin twin = twin_of(entry.name);
-      const std::optional<Tie> tie = finder.add(twin);
-      if (!tie || is_set_apart(entry.name, *tie)) continue;
+      const TieCandidate candidate = tie_candidate(entry.name);
+      const std::optional<Tie> tie = finder.add(candidate);
+      if (!tie || is_untied_by_example(entry.name, *tie)) continue;
       const bool is_transpose = tie->view == Tie::View::transposed;
       if (is_transpose) weights_.transposed.emplace_back(tie->to, entry.name);
       if (is_transpose && !options_.tie) continue;
@@ -206,7 +206,7 @@ class Sorter {
       Initialiser* root = entries.at(tie->to);
       // A later call of a layer has a path that names no module, so the first call's paths are
       // used.
-      if (!is_transpose && !twin.operand.empty()) entry.paths = root->paths;
+      if (!is_transpose && !candidate.operand.empty()) entry.paths = root->paths;
       while (root->role == Role::tied) root = entries.at(weights_.ties.at(root->name).to);
       if (entry.role == Role::frozen)
         std::tie(root->role, root->reason) = std::tie(entry.role, entry.reason);
@@ -235,7 +235,7 @@ class Sorter {
     }
   }
 
-  void refuse_idle_patterns() const {
+  void refuse_unmatched_patterns() const {
     const auto fits = [&](const std::string& pattern) {
       const auto fits_name = [&](const std::string& name) {
         return !in_constant_nodes_.contains(name) && fits_weight({pattern}, name, {});
@@ -314,7 +314,7 @@ std::optional<Tensor> floats_in(const Node& node) {
 
 Weights sort_weights(const Model& model, const NodeList& nodes,
                      const std::vector<std::string>& outputs, const ImportOptions& options) {
-  return Sorter(model, nodes, outputs, options).sort();
+  return InitialiserSorter(model, nodes, outputs, options).sort();
 }
 
 }  // namespace gradcut::onnx

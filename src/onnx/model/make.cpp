@@ -41,10 +41,10 @@ TypeInfo holder(TypeInfo::Kind kind, TypeInfo inner) {
 }
 
 /// Checks that each value of a graph or a function is defined once, and before it is used.
-class Scoping {
+class ScopeChecker {
  public:
   /// Unless `is_closed`, a name that is never defined is assumed to belong to an outer graph.
-  Scoping(std::string what, bool is_closed, Names outer = {})
+  ScopeChecker(std::string what, bool is_closed, Names outer = {})
       : what_(std::move(what)), is_closed_(is_closed), defined_(std::move(outer)) {}
 
   void define(const std::string& name) {
@@ -65,7 +65,7 @@ class Scoping {
       }
       for (const Attribute& attribute : node.attributes) {
         for (const Graph& graph : attribute.graphs)
-          Scoping("the graph " + printable(graph.name), is_closed_, defined_).run(graph);
+          ScopeChecker("the graph " + printable(graph.name), is_closed_, defined_).run(graph);
       }
       for (const std::string& output : node.outputs) {
         if (!output.empty()) define(output);
@@ -282,7 +282,7 @@ Graph make_graph(const std::string& name, std::vector<Node> nodes, std::vector<V
               {},
               {},
               {}};
-  Scoping("the graph " + printable(name), false).run(graph);
+  ScopeChecker("the graph " + printable(name), false).run(graph);
   return graph;
 }
 
@@ -304,10 +304,10 @@ LocalFunction make_function(const std::string& domain, const std::string& name,
                          {},
                          {},
                          {}};
-  Scoping scoping("the function " + printable(name), true);
-  for (const std::string& input : function.inputs) scoping.define(input);
-  scoping.run(function.nodes);
-  for (const std::string& output : function.outputs) scoping.use(output);
+  ScopeChecker checker("the function " + printable(name), true);
+  for (const std::string& input : function.inputs) checker.define(input);
+  checker.run(function.nodes);
+  for (const std::string& output : function.outputs) checker.use(output);
   require_opsets(function, function.opsets);
   walk(std::as_const(function), [&](const Attribute& attribute) {
     const std::string& wanted = attribute.reference;
@@ -321,7 +321,7 @@ LocalFunction make_function(const std::string& domain, const std::string& name,
 }
 
 Model make_model(Graph graph, std::vector<Opset> opsets, std::vector<LocalFunction> functions) {
-  Scoping("the graph " + printable(graph.name), true).run(graph);
+  ScopeChecker("the graph " + printable(graph.name), true).run(graph);
   require_opsets(graph, opsets);
   Model model;
   model.ir_version = least_ir_version(opsets);

@@ -17,9 +17,9 @@ struct Totals {
 };
 
 /// Counts one message and the messages nested in it.
-class Census {
+class MessageCounter {
  public:
-  Census(protozero::pbf_reader pbf, Totals& totals, std::size_t depth)
+  MessageCounter(protozero::pbf_reader pbf, Totals& totals, std::size_t depth)
       : pbf_(pbf), totals_(totals), depth_(depth) {
     if (depth > limits::message_depth)
       fail("its messages are nested more than {} deep", limits::message_depth);
@@ -53,7 +53,7 @@ class Census {
       enter<typename T::value_type>();
     } else if constexpr (requires { &T::unknown; }) {
       is_open_ = false;
-      Census(pbf_.get_message(), totals_, depth_ + 1).count<T>();
+      MessageCounter(pbf_.get_message(), totals_, depth_ + 1).count<T>();
     }
   }
 
@@ -67,7 +67,7 @@ class Census {
 template <class Message>
 void require_room_for(std::string_view bytes) {
   Totals totals;
-  Census({bytes.data(), bytes.size()}, totals, 0).count<Message>();
+  MessageCounter({bytes.data(), bytes.size()}, totals, 0).count<Message>();
   // A vector that doubles holds its old and its new storage at once, hence the factor of 3.
   require_memory(3 * totals.bytes);
 }

@@ -11,7 +11,7 @@ namespace gradcut::onnx {
 namespace {
 
 /// An input of a node.
-struct Place {
+struct NodeInput {
   std::size_t node;
   std::size_t slot;
 };
@@ -24,7 +24,7 @@ struct InOrderOfCalls {
   }
 };
 /// The calls that were merged into one surviving call, each with the inputs that read its result.
-using MergedCalls = std::map<std::string_view, std::vector<Place>, InOrderOfCalls>;
+using MergedCalls = std::map<std::string_view, std::vector<NodeInput>, InOrderOfCalls>;
 
 bool is_within(std::string_view path, const std::string& module) {
   return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
@@ -60,14 +60,14 @@ class BranchRestorer {
   void restore_modules() {
     if (lost_.empty()) return;
     for (const auto& [kept, merged] : merged_calls()) {
-      const auto [module, twins] = lost_twins_behind(kept);
-      if (twins.size() != merged.size()) {
-        unsure_.insert(twins.begin(), twins.end());
+      const auto [module, siblings] = lost_siblings_behind(kept);
+      if (siblings.size() != merged.size()) {
+        unsure_.insert(siblings.begin(), siblings.end());
         continue;
       }
-      for (auto twin = twins.begin(); const auto& [call, places] : merged) {
-        for (const Place& place : places) copy_branch(place, module, *twin);
-        ++twin;
+      for (auto sibling = siblings.begin(); const auto& [call, places] : merged) {
+        for (const NodeInput& place : places) copy_branch(place, module, *sibling);
+        ++sibling;
       }
     }
   }
@@ -80,12 +80,12 @@ class BranchRestorer {
         const std::optional<std::size_t> split = split_behind(nodes_[index].inputs[slot]);
         if (!split || modules_[index].empty() || nodes_[index].op == "Transpose") continue;
         const std::string& whole = nodes_[*split].inputs[0];
-        const std::string& twin = modules_[index];
-        if (!lost_.contains(twin + "." + std::string(leaf_of(whole)))) continue;
+        const std::string& sibling = modules_[index];
+        if (!lost_.contains(sibling + "." + std::string(leaf_of(whole)))) continue;
         const std::string module(module_of(whole));
-        copy_node(*split, module, twin);
-        copy_node(producers_.at(nodes_[index].inputs[slot]), module, twin);
-        redirect({index, slot}, twin);
+        copy_node(*split, module, sibling);
+        copy_node(producers_.at(nodes_[index].inputs[slot]), module, sibling);
+        redirect({index, slot}, sibling);
       }
     }
   }
@@ -170,7 +170,7 @@ class BranchRestorer {
   /// Starts from the last parameter that a node depends on. Returns the largest enclosing module
   /// that has siblings with the same parameter names, all missing from the file, and those
   /// siblings.
-  std::pair<std::string, std::vector<std::string>> lost_twins_behind(std::size_t node) const {
+  std::pair<std::string, std::vector<std::string>> lost_siblings_behind(std::size_t node) const {
     std::string path;
     visit_ancestors(node, [&](std::size_t index) {
       if (has_parameter(calls_[index].value_or(AtenCall()).state)) path = modules_[index];
@@ -179,20 +179,21 @@ class BranchRestorer {
     for (const std::string& module : enclosing_modules(path)) {
       const auto layout = layouts_.find(module);
       if (layout == layouts_.end()) continue;
-      std::vector<std::string> twins = children_.at(std::string(module_of(module)));
-      std::erase_if(twins, [&](const std::string& sibling) {
+      std::vector<std::string> siblings = children_.at(std::string(module_of(module)));
+      std::erase_if(siblings, [&](const std::string& sibling) {
         return layouts_.at(sibling) != layout->second ||
                !std::ranges::all_of(layout->second, [&](const std::string& rest) {
                  return lost_.contains(sibling + rest);
                });
       });
-      if (!twins.empty()) return {module, twins};
+      if (!siblings.empty()) return {module, siblings};
     }
     return {};
   }
 
-  /// Copies for `twin` the nodes from those of `module` up to the input, which then reads the copy.
-  void copy_branch(const Place& place, const std::string& module, const std::string& twin) {
+  /// Copies the branch from the nodes of `module` up to the input at `place`, for `sibling`. That
+  /// input then reads the copy.
+  void copy_branch(const NodeInput& place, const std::string& module, const std::string& sibling) {
     const auto is_own = [&](const std::string& path) { return is_within(path, module); };
     const auto first =
         static_cast<std::size_t>(std::ranges::find_if(modules_, is_own) - modules_.begin());
@@ -202,13 +203,13 @@ class BranchRestorer {
     });
     for (const std::size_t index : ancestors) {
       const auto is_copied = [&](const std::string& input) {
-        return names_.contains({twin, input});
+        return names_.contains({sibling, input});
       };
       if (is_own(modules_[index]) || std::ranges::any_of(nodes_[index].inputs, is_copied))
-        copy_node(index, module, twin);
+        copy_node(index, module, sibling);
     }
-    redirect(place, twin);
-    restored_.insert(twin);
+    redirect(place, sibling);
+    restored_.insert(sibling);
   }
 
   /// The Split of a parameter that a value comes from, directly or through a Transpose.
@@ -225,26 +226,26 @@ class BranchRestorer {
                : std::nullopt;
   }
 
-  void copy_node(std::size_t index, const std::string& module, const std::string& twin) {
+  void copy_node(std::size_t index, const std::string& module, const std::string& sibling) {
     const Node& node = nodes_[index];
     const auto has_graph = [](const Attribute& attribute) { return !attribute.graphs.empty(); };
-    if (std::ranges::any_of(node.attributes, has_graph) || !copied_.emplace(twin, index).second)
+    if (std::ranges::any_of(node.attributes, has_graph) || !copied_.emplace(sibling, index).second)
       return;
     const auto moved = [&](const std::string& path) {
-      return is_within(path, module) ? twin + path.substr(module.size()) : path;
+      return is_within(path, module) ? sibling + path.substr(module.size()) : path;
     };
     Node copy = node;
-    copy.name += "#" + twin;
+    copy.name += "#" + sibling;
     AtenCall call = calls_[index].value_or(AtenCall{.name = node.name});
     for (std::string& input : copy.inputs) {
       if (!calls_[index] && provenance_.tensors().contains(input))
         call.state.push_back(&provenance_.tensors().at(input));
-      if (const auto found = names_.find({twin, input}); found != names_.end())
+      if (const auto found = names_.find({sibling, input}); found != names_.end())
         input = found->second;
     }
     for (std::string& output : copy.outputs) {
       if (output.empty()) continue;
-      std::string& name = names_[{twin, output}] = output + "#" + twin;
+      std::string& name = names_[{sibling, output}] = output + "#" + sibling;
       while (!taken_.insert(name).second) name += '#';
       output = name;
     }
@@ -252,14 +253,14 @@ class BranchRestorer {
       const auto found = provenance_.tensors().find(moved(tensor->path));
       if (found != provenance_.tensors().end()) tensor = &found->second;
     }
-    const std::string name = std::string(call.name) + "#" + twin;
+    const std::string name = std::string(call.name) + "#" + sibling;
     call.name = name;
-    copy.metadata = call_metadata(call, calls_[index] ? moved(modules_[index]) : twin);
+    copy.metadata = call_metadata(call, calls_[index] ? moved(modules_[index]) : sibling);
     copies_.emplace(index, std::move(copy));
   }
 
-  void redirect(const Place& place, const std::string& twin) {
-    const auto found = names_.find({twin, nodes_[place.node].inputs[place.slot]});
+  void redirect(const NodeInput& place, const std::string& sibling) {
+    const auto found = names_.find({sibling, nodes_[place.node].inputs[place.slot]});
     if (found != names_.end()) edits_.emplace(place.node, std::pair(place.slot, found->second));
   }
 

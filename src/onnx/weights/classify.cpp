@@ -26,8 +26,8 @@ bool has_a_buffers_name(std::string_view name) {
           is_like(leaf_of(name), {"pe", "eps", "epsilon"}));
 }
 
-Verdict constant(const char* reason) { return {Role::constant, reason}; }
-Verdict plumbing(const char* reason) { return {Role::constant, reason, true}; }
+Classification constant(const char* reason) { return {Role::constant, reason}; }
+Classification auxiliary(const char* reason) { return {Role::constant, reason, true}; }
 
 constexpr const char* made_by_exporter = "a constant that the exporter made";
 
@@ -55,42 +55,44 @@ bool Classifier::is_known(const std::string& name) const {
          (provenance_.is_torchscript() && !is_made_up(name));
 }
 
-Verdict Classifier::classify(const std::string& name, const Tensor& tensor, Use use) const {
+Classification Classifier::classify(const std::string& name, const Tensor& tensor, Use use) const {
   if (const auto stated = stated_.find(name); stated != stated_.end()) {
     return {stated->second, stated->second == Role::trained ? "" : "as the file's metadata says",
             false, stated->second == Role::buffer};
   }
   if (use == Use::statistic) return {Role::buffer, "a running statistic", false, true};
-  if (const std::optional<Verdict> verdict = recorded(name, tensor, use)) return *verdict;
+  if (const std::optional<Classification> classification = recorded(name, tensor, use))
+    return *classification;
   return guessed(name, tensor, use);
 }
 
-std::optional<Verdict> Classifier::recorded(const std::string& name, const Tensor& tensor,
-                                            Use use) const {
+std::optional<Classification> Classifier::recorded(const std::string& name, const Tensor& tensor,
+                                                   Use use) const {
   const std::optional<ModuleTensors> sources = provenance_.sources(name);
   if (!sources) return std::nullopt;
-  if (sources->empty()) return plumbing(made_by_exporter);
+  if (sources->empty()) return auxiliary(made_by_exporter);
   const ModuleTensor& source = *sources->front();
   if (source.path == name) {
     // Quantisation tools register the integers and their scales as parameters, with no gradient.
     if (source.is_parameter)
-      return scales_.contains(name) ? plumbing("a quantisation scale") : Verdict();
+      return scales_.contains(name) ? auxiliary("a quantisation scale") : Classification();
     // A buffer stays settable, unless the passes gain from having it as a constant.
     const bool is_state = guessed(name, tensor, use).role == Role::trained;
-    return Verdict{is_state ? Role::buffer : Role::constant, "no parameter, as the file says"};
+    return Classification{is_state ? Role::buffer : Role::constant,
+                          "no parameter, as the file says"};
   }
   if (!source.is_parameter) return constant("folded from no parameter, as the file says");
-  if (scales_.contains(name)) return plumbing("a quantisation scale");
+  if (scales_.contains(name)) return auxiliary("a quantisation scale");
   // A tensor of zeros or ones may owe only its shape to the parameter.
   const auto whole = initialisers_.find(source.path);
   const bool owes_shape = whole != initialisers_.end() && tensor.count() > 1 &&
                           is_uniform(tensor) && !is_uniform(to_tensor(*whole->second));
-  return owes_shape ? plumbing(made_by_exporter) : Verdict();
+  return owes_shape ? auxiliary(made_by_exporter) : Classification();
 }
 
-Verdict Classifier::guessed(const std::string& name, const Tensor& tensor, Use use) const {
-  if (scales_.contains(name) && !name.ends_with("weight")) return plumbing("a quantisation scale");
-  if (use == Use::setting) return plumbing("a setting of an operator");
+Classification Classifier::guessed(const std::string& name, const Tensor& tensor, Use use) const {
+  if (scales_.contains(name) && !name.ends_with("weight")) return auxiliary("a quantisation scale");
+  if (use == Use::setting) return auxiliary("a setting of an operator");
   // PyTorch's exporters name a folded constant after its last op, or after the op that reads it.
   if (is_like(stem_of(name), {"_to_copy", "arange", "cos", "eye", "sin", "tril", "triu"}))
     return constant(made_by_exporter);
@@ -99,16 +101,16 @@ Verdict Classifier::guessed(const std::string& name, const Tensor& tensor, Use u
     return constant("a table for positions");
   if (late_.contains(name) && !has_a_weights_name(name))
     return constant("a buffer, by its place in the file");
-  return use == Use::data ? guessed_for_data(name, tensor) : Verdict();
+  return use == Use::data ? guessed_for_data(name, tensor) : Classification();
 }
 
-Verdict Classifier::guessed_for_data(const std::string& name, const Tensor& tensor) const {
-  if (is_mask(tensor)) return plumbing("a mask");
+Classification Classifier::guessed_for_data(const std::string& name, const Tensor& tensor) const {
+  if (is_mask(tensor)) return auxiliary("a mask");
   if (has_a_weights_name(name)) return {};
   if (has_a_buffers_name(name)) return constant("a buffer, by its name");
   if (provenance_.has_signature() && name.starts_with("val_") &&
       (tensor.count() == 1 || has_few_values(tensor)))
-    return plumbing(made_by_exporter);
+    return auxiliary(made_by_exporter);
   if (provenance_.is_torchscript()) {
     // TorchScript keeps literals in Constant nodes, so a named initialiser belongs to a module.
     if (!is_made_up(name)) return {};
@@ -118,7 +120,7 @@ Verdict Classifier::guessed_for_data(const std::string& name, const Tensor& tens
     if (is_new_norm && tensor.count() > 1) return {};
   }
   if (tensor.rank() == 0 || (tensor.count() == 1 && is_made_up(name))) return constant("a scalar");
-  return is_made_up(name) && has_few_values(tensor) ? constant(made_by_exporter) : Verdict();
+  return is_made_up(name) && has_few_values(tensor) ? constant(made_by_exporter) : Classification();
 }
 
 }  // namespace gradcut::onnx

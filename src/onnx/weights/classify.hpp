@@ -7,12 +7,12 @@
 
 namespace gradcut::onnx {
 
-struct Verdict {
+struct Classification {
   Initialiser::Role role = Initialiser::Role::trained;
   std::string reason = {};
   /// The initialiser was never a module's tensor, or no gradient should change it. A pattern that
   /// matches its module therefore does not select it.
-  bool is_plumbing = false;
+  bool is_auxiliary = false;
   /// Only the initialiser's exact name or path makes it a parameter, and no pattern such as `*`.
   bool needs_naming = false;
 };
@@ -23,14 +23,15 @@ class Classifier {
   Classifier(const Model& model, const NodeList& nodes, const Provenance& provenance);
 
   /// The tensor's dtype must be trainable.
-  Verdict classify(const std::string& name, const Tensor& tensor, Use use) const;
+  Classification classify(const std::string& name, const Tensor& tensor, Use use) const;
   /// Whether the file says which parameter the initialiser is, so that nothing need be guessed.
   bool is_known(const std::string& name) const;
 
  private:
-  std::optional<Verdict> recorded(const std::string& name, const Tensor& tensor, Use use) const;
-  Verdict guessed(const std::string& name, const Tensor& tensor, Use use) const;
-  Verdict guessed_for_data(const std::string& name, const Tensor& tensor) const;
+  std::optional<Classification> recorded(const std::string& name, const Tensor& tensor,
+                                         Use use) const;
+  Classification guessed(const std::string& name, const Tensor& tensor, Use use) const;
+  Classification guessed_for_data(const std::string& name, const Tensor& tensor) const;
 
   const Provenance& provenance_;
   StatedRoles stated_;

@@ -50,7 +50,7 @@ std::vector<MergedInput> guessed_owners(const Model& model) {
 }
 
 /// Makes each operand read an Identity of its initialiser, with one Identity for each owner.
-void separate(Separated& result, const std::vector<MergedInput>& operands,
+void separate(UnmergedModel& result, const std::vector<MergedInput>& operands,
               const Provenance& provenance) {
   Graph& graph = result.model.graph;
   std::set<std::string> taken = value_names(graph);
@@ -79,8 +79,8 @@ void separate(Separated& result, const std::vector<MergedInput>& operands,
 
 }  // namespace
 
-Separated with_merged_weights_apart(const Model& model) {
-  Separated result{model, {}};
+UnmergedModel unmerge_weights(const Model& model) {
+  UnmergedModel result{model, {}};
   const Provenance provenance(model);
   // The TorchScript exporter leaves an Identity for everything that it merges. A tool that removes
   // those nodes also adds `value_infos`.

@@ -6,7 +6,7 @@
 
 namespace gradcut::onnx {
 
-struct Separated {
+struct UnmergedModel {
   /// The rewritten model, which computes the same as the original.
   Model model;
   /// The names of the values that were added to the model.
@@ -19,6 +19,6 @@ struct Separated {
 /// Identity of the other. If the model has a graph signature, parameters that the exporter dropped
 /// or repeated are restored too. Without a signature, only vectors of zeros or of ones that are
 /// named like weights are assumed to be merged, and their copies are named `<name>#2` and so on.
-Separated with_merged_weights_apart(const Model& model);
+UnmergedModel unmerge_weights(const Model& model);
 
 }  // namespace gradcut::onnx

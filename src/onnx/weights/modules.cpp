@@ -14,8 +14,7 @@ constexpr auto views = std::to_array<std::string_view>(
     {"Cast", "CastLike", "DequantizeLinear", "Expand", "Identity", "QuantizeLinear", "Reshape",
      "Squeeze", "Transpose", "Unsqueeze"});
 
-/// Records the initialisers that a node reads. `stands_for` maps a value to the initialiser behind
-/// it.
+/// Records the initialisers that a node reads. `stands_for` maps a value to its initialiser.
 void add_readers(const Node& node, const std::string& outer_module,
                  std::map<std::string, std::string>& stands_for, Readers& readers) {
   std::string module = module_path(node);

@@ -182,12 +182,12 @@ class OwnerFinder {
         candidates, [&](const ModuleTensor* own) { return slot.has_leaf_of(own); });
     if (alike != candidates.end()) return *alike;
     const auto next = std::ranges::find_if(
-        candidates, [&](const ModuleTensor* own) { return !dealt_.contains(own); });
+        candidates, [&](const ModuleTensor* own) { return !assigned_.contains(own); });
     if (next != candidates.end()) {
-      dealt_.insert(*next);
-      last_dealt_[{group.module, slot.operand.stored}] = *next;
+      assigned_.insert(*next);
+      last_assigned_[{group.module, slot.operand.stored}] = *next;
     }
-    return last_dealt_[{group.module, slot.operand.stored}];
+    return last_assigned_[{group.module, slot.operand.stored}];
   }
 
   ModuleTensors untraced_in(const std::string& module) const {
@@ -202,8 +202,8 @@ class OwnerFinder {
   std::map<std::string, std::size_t> uses_;
   /// By module: the tensors that no initialiser and no call names.
   std::map<std::string, ModuleTensors> untraced_;
-  std::set<const ModuleTensor*> dealt_;
-  std::map<std::pair<std::string, const StoredTensor*>, const ModuleTensor*> last_dealt_;
+  std::set<const ModuleTensor*> assigned_;
+  std::map<std::pair<std::string, const StoredTensor*>, const ModuleTensor*> last_assigned_;
 };
 
 }  // namespace

@@ -20,7 +20,7 @@ struct Tie {
 };
 
 /// A trained or frozen initialiser, with the facts that decide whether it is tied to another.
-struct Twin {
+struct TieCandidate {
   std::string name;
   Tensor tensor;
   /// The parameters that the initialiser was made from, if the file says.
@@ -40,18 +40,18 @@ struct Twin {
 class TieFinder {
  public:
   /// Takes the next initialiser, and tells which earlier one is the same weight.
-  std::optional<Tie> add(const Twin& twin);
+  std::optional<Tie> add(const TieCandidate& candidate);
 
  private:
-  std::optional<Tie> by_sources(const Twin& twin) const;
-  std::optional<Tie> by_layer(const Twin& twin);
-  std::optional<Tie> by_transposing(const Twin& twin) const;
+  std::optional<Tie> by_sources(const TieCandidate& candidate) const;
+  std::optional<Tie> by_layer(const TieCandidate& candidate);
+  std::optional<Tie> by_transposing(const TieCandidate& candidate) const;
 
   /// Earlier initialisers that a later one may be tied to: by sources, and by type and first row.
-  std::multimap<std::string, Twin> with_sources_;
-  std::multimap<std::string, Twin> matrices_;
+  std::multimap<std::string, TieCandidate> with_sources_;
+  std::multimap<std::string, TieCandidate> matrices_;
   /// By operand: the weights of first calls, each with the calls that are known to use it.
-  std::multimap<std::string, std::pair<Twin, std::set<std::string>>> in_layers_;
+  std::multimap<std::string, std::pair<TieCandidate, std::set<std::string>>> in_layers_;
 };
 
 }  // namespace gradcut::onnx

@@ -21,8 +21,7 @@ std::set<double> first_values(const Tensor& tensor) {
   return values;
 }
 
-/// Whether the first column is sin(row + phase), as in a position table, whose first frequency is
-/// 1.
+/// Whether the first column is sin(row + phase), as in a position table (first frequency 1).
 bool is_wave(const Tensor& tensor, std::int64_t columns, double phase) {
   const std::int64_t rows = std::min<std::int64_t>(tensor.count() / columns, 16);
   for (std::int64_t row = 0; row < rows; ++row) {
