@@ -47,22 +47,22 @@ double rounding_of(const Graph& graph) {
 class Comparison {
  public:
   Comparison(const SampleRun& sample, Tensors expected, Device other, double least_tolerance,
-             double least_nudge = 0)
-      : trial_(sample),
+             double least_perturbation = 0)
+      : sample_(sample),
         expected_(std::move(expected)),
         other_(other),
         rounding_(rounding_of(Graph::of(sample.program))),
         tolerance_(std::max(std::min(100 * rounding_, 0.03), least_tolerance)),
-        nudge_(std::max(rounding_, least_nudge)) {}
+        perturbation_(std::max(rounding_, least_perturbation)) {}
 
   /// Describes the first result that disagrees. Returns an empty string if all agree.
-  std::string objection(const Options& options) {
-    const Tensors actual = trial_.run(options);
+  std::string mismatch(const Options& options) {
+    const Tensors actual = sample_.run(options);
     for (std::size_t i = 0; i < actual.size(); ++i) {
       const double error = distance(actual[i], expected_[i]);
       if (error <= tolerance_) worst = std::max(worst, error);
-      if (error <= tolerance_ || error <= 10 * distance(nudged()[i], expected_[i])) continue;
-      const Graph& graph = Graph::of(trial_.program);
+      if (error <= tolerance_ || error <= 10 * distance(perturbed()[i], expected_[i])) continue;
+      const Graph& graph = Graph::of(sample_.program);
       return fmt::format("{} differs by {:.2g} of its length",
                          printable(graph.name(graph.results[i].value)), error);
     }
@@ -73,15 +73,15 @@ class Comparison {
   double worst = 0;
 
  private:
-  const Tensors& nudged() {
-    if (!nudged_.empty()) return nudged_;
-    SampleRun near = trial_;
+  const Tensors& perturbed() {
+    if (!perturbed_.empty()) return perturbed_;
+    SampleRun near = sample_;
     Random random(4);
     for (Tensor& input : near.inputs) {
       if (!is_float(input.dtype())) continue;
       std::vector<double> numbers = input.to_vector<double>();
       const std::vector<double> noise =
-          random.normal(input.sizes(), nudge_, f64).to_vector<double>();
+          random.normal(input.sizes(), perturbation_, f64).to_vector<double>();
       for (std::size_t k = 0; k < numbers.size(); ++k) {
         // Whole numbers are not perturbed: one may be an exponent, or a mask's largest finite
         // value.
@@ -89,16 +89,16 @@ class Comparison {
       }
       input = tensor(numbers).reshape(input.sizes()).to(input.dtype());
     }
-    return nudged_ = near.run(plain_options(other_));
+    return perturbed_ = near.run(plain_options(other_));
   }
 
-  const SampleRun& trial_;
+  const SampleRun& sample_;
   Tensors expected_;
   Device other_;
   double rounding_;
   double tolerance_;
-  double nudge_;
-  Tensors nudged_;
+  double perturbation_;
+  Tensors perturbed_;
 };
 
 /// Names the pass or the fast path without which the devices agree, or returns an empty string.
@@ -110,12 +110,12 @@ std::string culprit(Comparison& whole, const Options& options) {
   for (const std::string& name : passes) {
     Options fewer = options;
     fewer.passes.remove(name);
-    if (whole.objection(fewer).empty()) return "; they agree without the pass " + name;
+    if (whole.mismatch(fewer).empty()) return "; they agree without the pass " + name;
   }
   for (const std::string& name : fast_paths()) {
     Options fewer = options;
     fewer.without.push_back(name);
-    if (whole.objection(fewer).empty()) return "; they agree without the fast path " + name;
+    if (whole.mismatch(fewer).empty()) return "; they agree without the fast path " + name;
   }
   return "";
 }
@@ -135,10 +135,10 @@ Finding check_agreement(const SampleRun& sample, const Options& options, Device 
     const std::optional<SampleRun> alone = recording.alone(node);
     if (!alone) continue;
     Comparison own(*alone, recording.results_of(node), other, 0);
-    if (const std::string objection = own.objection(bare); !objection.empty())
+    if (const std::string mismatch = own.mismatch(bare); !mismatch.empty())
       return {"", Verdict::failed,
               fmt::format("{}, the first op that disagrees is {}: {}", devices, ir::describe(node),
-                          objection)};
+                          mismatch)};
     worst = std::max(worst, own.worst);
     ++ops;
   }
@@ -148,9 +148,9 @@ Finding check_agreement(const SampleRun& sample, const Options& options, Device 
   Comparison whole(sample, recording.outputs(), other, whole_tolerance, std::min(10 * worst, 0.01));
   Options same_draws = options;
   same_draws.seed = 0;
-  if (const std::string objection = whole.objection(same_draws); !objection.empty())
+  if (const std::string mismatch = whole.mismatch(same_draws); !mismatch.empty())
     return {"", Verdict::failed,
-            fmt::format("{}, each op agrees alone, but {}{}", devices, objection,
+            fmt::format("{}, each op agrees alone, but {}{}", devices, mismatch,
                         culprit(whole, same_draws))};
   return {"", Verdict::passed,
           fmt::format("{}, {} agree to {:.1e} alone, and the whole to {:.1e}", devices,

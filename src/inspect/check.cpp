@@ -31,7 +31,7 @@ Finding verified(const Subject& subject, const std::vector<Tensor>& inputs) {
 Finding guarded(const Subject& subject, const std::vector<Tensor>& inputs) {
   Options options = on_the_host(subject.options);
   options.checked = CheckedMode{StopAt::nan};
-  Caller(subject, options, inputs)();
+  CallRunner(subject, options, inputs)();
   return {"", Verdict::passed, "each op keeps to its operands, and none gives a NaN"};
 }
 

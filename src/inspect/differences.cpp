@@ -62,7 +62,7 @@ SampleRun precise(const SampleRun& sample) {
 }
 
 /// Whether the node's gradient deliberately differs from the derivative of what it computes.
-bool bends_gradient(const Graph& graph, const Node& node) {
+bool overrides_gradient(const Graph& graph, const Node& node) {
   const bool rounds =
       node.is(op::cast, op::narrow) && is_byte_float(graph.type(node.outputs[0]).dtype);
   return rounds || ir::contains_node(node, [](const Node& any) {
@@ -71,21 +71,21 @@ bool bends_gradient(const Graph& graph, const Node& node) {
          });
 }
 
-struct Slopes {
-  bool agree() const { return std::abs(claimed - measured) <= allowance; }
+struct DirectionalDerivatives {
+  bool agree() const { return std::abs(analytical - numerical) <= allowance; }
 
-  double claimed = 0;
-  double measured = 0;
+  double analytical = 0;
+  double numerical = 0;
   double allowance = 0;
   /// The numbers of output elements that were compared, and that were skipped as sitting on a kink.
   std::size_t smooth = 0;
   std::size_t kinked = 0;
 };
 
-class Probe {
+class FiniteDifferenceProbe {
  public:
-  Probe(const SampleRun& sample, const Options& options, double wide_step)
-      : trial_(sample), function_(sample.program, options) {
+  FiniteDifferenceProbe(const SampleRun& sample, const Options& options, double wide_step)
+      : sample_(sample), function_(sample.program, options) {
     const Graph& graph = Graph::of(sample.program);
     for (const ir::ValueInfo& value : graph.values) {
       if (value.type.dtype == f32) rounding_ = std::max(rounding_, 1e-7);
@@ -111,11 +111,11 @@ class Probe {
     }
   }
 
-  Slopes slopes() {
+  DirectionalDerivatives slopes() {
     const std::array results{at(sides_[0]).outputs, at(sides_[1]).outputs};
-    auto [centre, tape] = at(trial_.inputs);
-    const Program joint = append_backward(trial_.program);
-    Slopes found;
+    auto [centre, tape] = at(sample_.inputs);
+    const Program joint = append_backward(sample_.program);
+    DirectionalDerivatives found;
     std::map<std::string, Tensor> seeds;
     for (const ir::Source& source : Graph::of(joint).sources) {
       if (source.role == ir::Source::Role::seed)
@@ -124,13 +124,13 @@ class Probe {
     }
     found.allowance = std::sqrt(found.allowance);
     const Results gradients = tape.backward(seeds);
-    for (std::size_t i = 0; i < trial_.inputs.size(); ++i) {
+    for (std::size_t i = 0; i < sample_.inputs.size(); ++i) {
       if (!gradients[i].defined()) continue;
       const Numbers slope = gradients[i].to_vector<double>();
       const std::array moved{sides_[0][i].to_vector<double>(), sides_[1][i].to_vector<double>()};
       for (std::size_t k = 0; k < slope.size(); ++k) {
         if (moved[0][k] < moved[1][k] || moved[0][k] > moved[1][k])
-          found.claimed += slope[k] * (moved[1][k] - moved[0][k]) / (2 * step_);
+          found.analytical += slope[k] * (moved[1][k] - moved[0][k]) / (2 * step_);
       }
     }
     return found;
@@ -143,7 +143,8 @@ class Probe {
   }
 
   /// Random weights for one output, with zeros where its left and right derivatives differ.
-  Tensor seed_for(const Tensor& left, const Tensor& centre, const Tensor& right, Slopes& found) {
+  Tensor seed_for(const Tensor& left, const Tensor& centre, const Tensor& right,
+                  DirectionalDerivatives& found) {
     const std::array y{left.to_vector<double>(), centre.to_vector<double>(),
                        right.to_vector<double>()};
     Numbers weights = random_.normal(centre.sizes()).to(centre.dtype()).to_vector<double>();
@@ -167,14 +168,14 @@ class Probe {
         continue;
       }
       ++found.smooth;
-      found.measured += weights[k] * rise / (2 * step_);
+      found.numerical += weights[k] * rise / (2 * step_);
       found.allowance +=
           std::pow((3 * tolerance * std::abs(rise) + 3 * noise) * weights[k] / (2 * step_), 2);
     }
     return tensor(weights).reshape(centre.sizes()).to(centre.dtype());
   }
 
-  const SampleRun& trial_;
+  const SampleRun& sample_;
   Function function_;
   Random random_{3};
   double rounding_ = 2e-16;
@@ -184,23 +185,23 @@ class Probe {
 
 /// The first step is short, so that few of a large network's ReLUs change sides. The rounding of a
 /// long sum can drown so short a step, so a longer one is tried if the first disagrees.
-Slopes slopes_of(const SampleRun& sample, const Options& options) {
-  const Slopes first = Probe(sample, options, 1e-8).slopes();
+DirectionalDerivatives slopes_of(const SampleRun& sample, const Options& options) {
+  const DirectionalDerivatives first = FiniteDifferenceProbe(sample, options, 1e-8).slopes();
   if (first.agree()) return first;
-  const Slopes second = Probe(sample, options, 1e-6).slopes();
+  const DirectionalDerivatives second = FiniteDifferenceProbe(sample, options, 1e-6).slopes();
   return second.agree() && second.kinked <= first.kinked ? second : first;
 }
 
-std::string figures(const Slopes& slopes) {
+std::string figures(const DirectionalDerivatives& slopes) {
   return fmt::format("along a random direction the gradients give {:.8g}, and differences {:.8g}",
-                     slopes.claimed, slopes.measured);
+                     slopes.analytical, slopes.numerical);
 }
 
 }  // namespace
 
 Finding check_differences(const SampleRun& sample, const Options& options) {
   const SampleRun wide = precise(sample);
-  const Slopes whole = slopes_of(wide, options);
+  const DirectionalDerivatives whole = slopes_of(wide, options);
   if (whole.smooth + whole.kinked == 0)
     return {"", Verdict::skipped, "no output has a finite element with a gradient"};
   if (whole.agree() && whole.smooth > whole.kinked) return {"", Verdict::passed, figures(whole)};
@@ -211,20 +212,20 @@ Finding check_differences(const SampleRun& sample, const Options& options) {
   for (const Node& node : graph.nodes) {
     const std::optional<SampleRun> alone = recording.alone(node);
     if (!alone) continue;
-    if (bends_gradient(graph, node)) {
+    if (overrides_gradient(graph, node)) {
       if (excuse.empty()) excuse = ir::describe(node) + " has another gradient than its slope";
       continue;
     }
     // An op that no gradient goes through needs no rule.
     if (!node.op->gradient && !node.op->decompose && node.op->kind != ir::OpKind::control) continue;
-    const Slopes own = slopes_of(*alone, plain_options(Device()));
-    if (!own.agree() && std::isfinite(own.claimed))
+    const DirectionalDerivatives own = slopes_of(*alone, plain_options(Device()));
+    if (!own.agree() && std::isfinite(own.analytical))
       return {
           "", Verdict::failed,
           fmt::format("the first op that disagrees is {}: {}", ir::describe(node), figures(own))};
     if (own.kinked > 0 && excuse.empty()) excuse = ir::describe(node) + " is at a kink";
   }
-  if (whole.agree() || (!excuse.empty() && std::isfinite(whole.claimed)))
+  if (whole.agree() || (!excuse.empty() && std::isfinite(whole.analytical)))
     return {"", Verdict::passed,
             "each op agrees alone; the whole cannot be compared, since " +
                 (excuse.empty() ? "it is not smooth here" : excuse)};

@@ -5,13 +5,13 @@
 namespace gradcut::inspect {
 namespace {
 
-bool is_staircase(const ir::Node& node) {
+bool is_piecewise_constant(const ir::Node& node) {
   return node.is(op::floor, op::ceil, op::round, op::sign, op::floor_div);
 }
 
 bool passes_gradient(const ir::Graph& graph, const ir::Node& node, std::size_t operand,
                      ir::ValueId output) {
-  return !node.op->stops_gradient && !is_staircase(node) && node.reads(operand) &&
+  return !node.op->stops_gradient && !is_piecewise_constant(node) && node.reads(operand) &&
          !(node.is(op::straight_through) && operand == 0) && is_float(graph.type(output).dtype);
 }
 

@@ -26,14 +26,14 @@ Program program_of_call(const Subject& subject) {
   return runtime::Variant(subject.program, kind_of(subject), subject.options.hooks).program;
 }
 
-Caller::Caller(const Subject& subject, const Options& options, std::vector<Tensor> inputs)
+CallRunner::CallRunner(const Subject& subject, const Options& options, std::vector<Tensor> inputs)
     : function_(with_own_state(subject.program), options),
       kind_(kind_of(subject)),
       inputs_(std::move(inputs)) {
   for (Tensor& input : inputs_) input = input.to(options.device);
 }
 
-void Caller::operator()() const {
+void CallRunner::operator()() const {
   if (kind_ == CallKind::forward) {
     function_.forward(inputs_).tape.backward();
   } else if (kind_ == CallKind::eval) {

@@ -18,9 +18,9 @@ inline bool has_backward(const Subject& subject) {
 Program program_of_call(const Subject& subject);
 
 /// Runs a Subject's call repeatedly. It has its own copy of all state that the call updates.
-class Caller {
+class CallRunner {
  public:
-  Caller(const Subject& subject, const Options& options, std::vector<Tensor> inputs);
+  CallRunner(const Subject& subject, const Options& options, std::vector<Tensor> inputs);
 
   void operator()() const;
   std::size_t arena_bytes() const { return function_.plan(kind_, inputs_).arena_bytes(); }

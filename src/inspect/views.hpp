@@ -13,7 +13,7 @@ inline ir::ValueId base_of(const ir::Graph& graph, ir::ValueId id) {
   return ir::skip_nodes(graph, id, is_view);
 }
 
-/// Like `Graph::find`, but `none` for a value that a pass has removed too.
+/// Like `Graph::find`, but also returns `none` for a value that a pass has removed.
 inline ir::ValueId find_defined(const ir::Graph& graph, const std::string& name) {
   const ir::ValueId id = graph.find(name);
   return id != ir::none && graph.is_defined(id) ? id : ir::none;

@@ -21,9 +21,10 @@ using ir::none;
 using ir::ValueId;
 using Fate = Explanation::Fate;
 
-class Trail {
+class ValueTracker {
  public:
-  Trail(Explanation& about, const Program& joint) : about_(about), name_(about.name), last_(joint) {
+  ValueTracker(Explanation& about, const Program& joint)
+      : about_(about), name_(about.name), last_(joint) {
     step("", joint);
   }
 
@@ -152,16 +153,16 @@ Explanation why(const Subject& subject, const std::string& value) {
   if (const ValueId own = find_defined(Graph::of(subject.program), value); own != none)
     about.no_gradient = GradientFlow(Graph::of(subject.program)).obstacle(own);
 
-  Trail trail(about, joint);
+  ValueTracker tracker(about, joint);
   std::array<Program, 2> halves;
   const Lowering lowering(subject, [&](Part part, const std::string& pass, const Program& after) {
-    if (part == Part::joint) trail.step(pass, after);
+    if (part == Part::joint) tracker.step(pass, after);
     if (part != Part::joint && pass.empty()) halves[part == Part::forward ? 0 : 1] = after;
   });
   about.arena_bytes = lowering.plan().arena_bytes;
   if (about.fate == Fate::removed) return about;
-  if (trail.name() != value) about.stands_as = trail.name();
-  find_fate(about, trail.name(), Graph::of(halves[0]), Graph::of(halves[1]));
+  if (tracker.name() != value) about.stands_as = tracker.name();
+  find_fate(about, tracker.name(), Graph::of(halves[0]), Graph::of(halves[1]));
   if (about.fate == Fate::not_needed) find_shape_readers(about, joint, subject.options.save_policy);
   return about;
 }
