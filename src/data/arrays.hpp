@@ -28,8 +28,7 @@ class OtherArray {
   /// Whether some text occurs twice, as labels do and file names do not.
   bool has_repeats() const;
   Names texts(const std::string& name, const std::string& encoding) const;
-  /// Returns the class indices as i64. If `classes` is empty, it receives the classes that are
-  /// found.
+  /// Returns the class indices as i64. If `classes` is empty, it receives those that are found.
   Tensor labels(const std::string& name, const std::string& encoding, Classes& classes) const;
 
  private:

@@ -15,7 +15,7 @@ constexpr std::size_t alphabet_pairs = 10;
 std::string class_key(std::string_view label) {
   if (const std::optional<bool> truth = truth_in(label)) return *truth ? "1" : "0";
   if (const std::optional<double> number = number_in(label)) return fmt::format("{}", *number);
-  std::string key = folded(label);
+  std::string key = normalised_name(label);
   if (key.size() > 2 && key.ends_with('.') && !key.ends_with("..")) key.pop_back();
   return key;
 }
@@ -26,8 +26,8 @@ bool is_one_character(std::string_view text) {
 
 /// A label with `?` for each letter that is not ASCII. Unicode can write an accented letter as one
 /// character, or as a plain one and a combining accent, and both have the same ASCII skeleton.
-struct Outline {
-  explicit Outline(std::string_view label) {
+struct AsciiSkeleton {
+  explicit AsciiSkeleton(std::string_view label) {
     for (; !label.empty(); label.remove_prefix(1)) {
       const auto byte = static_cast<unsigned char>(label[0]);
       // The combining marks tested are U+0300 to U+033F, and the two voicing marks of Japanese.
@@ -85,10 +85,10 @@ std::int64_t LabelEncoder::new_class(const std::string& label,
     if (!is_one_character(label) || !is_one_character(other->second)) throw Error(doubt);
     if (letter_pairs_++ == 0) letter_doubt_ = doubt;
   }
-  if (const Outline outline(label); outline.text != label) {
-    (outline.is_decomposed ? decomposed_ : composed_).emplace(outline.text, label);
-    const auto& others = outline.is_decomposed ? composed_ : decomposed_;
-    if (const auto other = others.find(outline.text); other != others.end()) {
+  if (const AsciiSkeleton skeleton(label); skeleton.text != label) {
+    (skeleton.is_decomposed ? decomposed_ : composed_).emplace(skeleton.text, label);
+    const auto& others = skeleton.is_decomposed ? composed_ : decomposed_;
+    if (const auto other = others.find(skeleton.text); other != others.end()) {
       fail(
           "{} has {}, and an earlier row has {}, but only one has its accents as characters of "
           "their own: "

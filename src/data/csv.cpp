@@ -52,7 +52,7 @@ bool says_total(std::string_view cell) {
                                                    "average", "mean",   "summe",       "gesamt",
                                                    "totale",  "totaal"};
   if (cell.ends_with(':')) cell.remove_suffix(1);
-  return cell.size() <= 16 && std::ranges::count(words, folded(cell)) > 0;
+  return cell.size() <= 16 && std::ranges::count(words, normalised_name(cell)) > 0;
 }
 
 /// Whether each number in the last row of the matrices is the sum of those above it, in enough
@@ -92,9 +92,9 @@ CsvFile::CsvFile(const std::string& path, const CsvOptions& options, const Names
     fail("the decimal mark must be a point or a comma");
   require_text(file_, options.delimiter);
   shape_ = find_shape(text_, options.delimiter);
-  survey_rows();
-  has_header_ =
-      options.header ? *options.header : has_all(first_, expected) || is_header(first_, surveys_);
+  collect_statistics();
+  has_header_ = options.header ? *options.header
+                               : has_all(first_, expected) || is_header(first_, statistics_);
   if (!has_header_ && title_row_ > 0 && !options.header) {
     fail(
         "row {} does not fit the {} below it, which have no header: if it is a title, give "
@@ -104,27 +104,27 @@ CsvFile::CsvFile(const std::string& path, const CsvOptions& options, const Names
   if (!has_header_) {
     ++rows_;
     for (std::size_t i = 0; i < shape_.width; ++i) {
-      ColumnStatistics& survey = surveys_[i];
+      ColumnStatistics& statistics = statistics_[i];
       // The first record is added last, but its cell precedes those that have been counted.
       const bool counts_rows =
-          survey.counts_rows && number_in(first_.cells[i]) == survey.origin - 1;
-      survey.add(first_.cells[i], first_.row);
-      survey.counts_rows = counts_rows;
-      survey.origin -= 1;
+          statistics.counts_rows && number_in(first_.cells[i]) == statistics.origin - 1;
+      statistics.add(first_.cells[i], first_.row);
+      statistics.counts_rows = counts_rows;
+      statistics.origin -= 1;
     }
   }
   if (rows_ == 0) fail("it has a header, but no rows");
   name_columns();
 }
 
-void CsvFile::survey_rows() {
+void CsvFile::collect_statistics() {
   RecordReader reader(text_, shape_.delimiter);
   for (;; title_row_ = first_.row) {
     if (!reader.next(first_)) fail("it has no table");
     if (!is_title(first_, shape_.width)) break;
   }
   require_memory(2 * shape_.width * sizeof(ColumnStatistics));
-  surveys_.resize(shape_.width);
+  statistics_.resize(shape_.width);
   std::size_t totals = 0;
   std::size_t total_row = 0;
 
@@ -135,8 +135,8 @@ void CsvFile::survey_rows() {
            shape_.width);
     }
     for (std::size_t i = 0; i < shape_.width; ++i) {
-      surveys_[i].add(record.cells[i], record.row);
-      if (record.cells[i] == first_.cells[i]) ++surveys_[i].top_cell_repeats;
+      statistics_[i].add(record.cells[i], record.row);
+      if (record.cells[i] == first_.cells[i]) ++statistics_[i].top_cell_repeats;
     }
     const std::string_view leading = *std::ranges::find_if_not(record.cells, is_blank);
     if (leading[0] > '9' && says_total(leading)) {
@@ -152,10 +152,9 @@ void CsvFile::name_columns() {
   const std::unordered_set<std::string_view> header(first_.cells.begin(), first_.cells.end());
   for (std::size_t i = 0; i < shape_.width; ++i) {
     std::string_view cell = first_.cells[i];
-    // Skip the empty column that trailing delimiters leave, and the index column that pandas
-    // writes.
-    const bool is_index = has_header_ && i == 0 && surveys_[i].counts_rows;
-    if (cell.empty() && (surveys_[i].is_empty() || is_index)) continue;
+    // Skip the empty column that trailing delimiters leave, and pandas' index column.
+    const bool is_index = has_header_ && i == 0 && statistics_[i].counts_rows;
+    if (cell.empty() && (statistics_[i].is_empty() || is_index)) continue;
     // NumPy writes its header as a comment.
     if (i == 0 && cell.starts_with("# ") && !cell.starts_with("# of "))
       cell = trimmed(cell.substr(2));
@@ -200,12 +199,13 @@ char CsvFile::decimal_mark(const std::vector<ColumnRequest>& requests) const {
     if (!request.classes)
       columns.insert(columns.end(), request.columns.begin(), request.columns.end());
   }
-  std::vector<const ColumnStatistics*> surveys;
-  for (const std::size_t column : columns) surveys.push_back(&survey(column));
+  std::vector<const ColumnStatistics*> all_statistics;
+  for (const std::size_t column : columns) all_statistics.push_back(&statistics(column));
   const auto [mark, doubtful] =
-      find_decimal_mark(surveys, shape_.delimiter == ',' && shape_.width > 1);
+      find_decimal_mark(all_statistics, shape_.delimiter == ',' && shape_.width > 1);
   if (!doubtful) return mark;
-  const MarkCount& count = mark == '.' ? surveys[*doubtful]->points : surveys[*doubtful]->commas;
+  const MarkCount& count =
+      mark == '.' ? all_statistics[*doubtful]->points : all_statistics[*doubtful]->commas;
   fail("{} has {}, whose {} could be decimal or mark thousands: give --decimal . or --decimal ,",
        place(count.doubtful_row, columns[*doubtful]), count.doubtful_cell,
        mark == '.' ? "point" : "comma");
@@ -292,7 +292,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) {
     std::vector<data::ColumnRequest> requests;
     for (const auto& [column, name] : chosen) {
       requests.push_back({{column}});
-      if (known.contains(column) || file.survey(column).is_text())
+      if (known.contains(column) || file.statistics(column).is_text())
         requests.back().classes = known[column];
     }
 
@@ -301,7 +301,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) {
     for (std::size_t i = 0; const auto& [column, name] : chosen) {
       const Tensor vector = values[i].tensor.reshape({static_cast<std::int64_t>(file.rows())});
       table.names.push_back(name);
-      table.columns[name] = file.survey(column).is_boolean() ? vector.to(i64) : vector;
+      table.columns[name] = file.statistics(column).is_boolean() ? vector.to(i64) : vector;
       if (requests[i].classes) table.classes[name] = std::move(values[i].classes);
       ++i;
     }

@@ -39,7 +39,9 @@ class CsvFile {
   std::size_t rows() const { return rows_; }
   /// The names of all columns, except unnamed empty ones and pandas' index.
   const Names& names() const { return names_; }
-  const ColumnStatistics& survey(std::size_t column) const { return surveys_[places_[column]]; }
+  const ColumnStatistics& statistics(std::size_t column) const {
+    return statistics_[places_[column]];
+  }
   /// Whether the column is the first and has no name in the header, as is usual for row labels.
   bool is_row_label(std::size_t column) const;
 
@@ -51,7 +53,7 @@ class CsvFile {
   std::vector<ColumnValues> read(const std::vector<ColumnRequest>& requests) const;
 
  private:
-  void survey_rows();
+  void collect_statistics();
   void name_columns();
   char decimal_mark(const std::vector<ColumnRequest>& requests) const;
   double number_at(const CsvRecord& record, std::size_t column, char decimal) const;
@@ -68,7 +70,7 @@ class CsvFile {
   std::size_t rows_ = 0;
   std::size_t last_row_ = 0;
   /// The statistics of each column of the file, including those that `names_` leaves out.
-  std::vector<ColumnStatistics> surveys_;
+  std::vector<ColumnStatistics> statistics_;
   Names names_;
   /// For each name, the position of its cell in a record.
   std::vector<std::size_t> places_;

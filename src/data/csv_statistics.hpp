@@ -13,8 +13,7 @@ namespace gradcut::data {
 struct MarkCount {
   /// The count of numbers such as `0.25`, whose mark can only be decimal.
   std::size_t decimal = 0;
-  /// The count of numbers such as `2.515`, whose mark may separate thousands, and the first of
-  /// them.
+  /// The count of numbers such as `2.515`, whose mark may separate thousands, and the first one.
   std::size_t doubtful = 0;
   std::size_t doubtful_row = 0;
   std::string doubtful_cell;

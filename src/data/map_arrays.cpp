@@ -33,7 +33,7 @@ Role role_of(const std::string& name) {
        {" seq lens ", Role::lengths},
        {" sample weight ", Role::sample_weights},
        {" sample weights ", Role::sample_weights}}};
-  const std::string key = ' ' + folded(name) + ' ';
+  const std::string key = ' ' + normalised_name(name) + ' ';
   for (const auto& [word, role] : words) {
     if (key.find(word) != std::string::npos) return role;
   }
@@ -43,14 +43,14 @@ Role role_of(const std::string& name) {
 /// There are many kinds of mask, so two masks' names match only if one of them is just `mask`.
 bool have_same_role(const std::string& first, const std::string& second) {
   const auto is_bare = [](const std::string& name) {
-    return folded(name) == "mask" || folded(name) == "masks";
+    return normalised_name(name) == "mask" || normalised_name(name) == "masks";
   };
   const Role role = role_of(first);
   return role == role_of(second) && (role != Role::mask || is_bare(first) || is_bare(second));
 }
 
 bool names_classes(const std::string& name) {
-  const std::string key = folded(name);
+  const std::string key = normalised_name(name);
   return key == "class names" || key == "classes" || key == "label names" || key == "target names";
 }
 
@@ -213,7 +213,7 @@ class ArrayMapper {
     // An input's tensor may be the target too, but an input named y is just a second input.
     Names candidates;
     for (const std::string& name : names_) {
-      if (is_usual_target(name) && folded(name) != "y") candidates.push_back(name);
+      if (is_usual_target(name) && normalised_name(name) != "y") candidates.push_back(name);
     }
     if (use == TargetUse::optional && candidates.empty()) return std::nullopt;
     if (use == TargetUse::required && unmatched_.empty()) {

@@ -57,7 +57,7 @@ class TableMapper {
         schema_(schema),
         is_taken_(file_.names().size()),
         has_x_or_z_(std::ranges::any_of(file_.names(), [](const std::string& own) {
-          return folded(own) == "x" || folded(own) == "z";
+          return normalised_name(own) == "x" || normalised_name(own) == "z";
         })) {
     choose_columns();
   }
@@ -191,7 +191,7 @@ class TableMapper {
 
   /// A column named y may be a coordinate, if there is an x or a z.
   bool may_be_coordinate(std::size_t column) const {
-    return has_x_or_z_ && folded(name(column)) == "y";
+    return has_x_or_z_ && normalised_name(name(column)) == "y";
   }
 
   /// Whether a column named y is the target although there is an x or a z, as in `x,y` and `w,x,y`.
@@ -204,7 +204,8 @@ class TableMapper {
     const auto is_letter = [&](std::size_t column) {
       return name(column).find_first_not_of("0123456789_^", 1) == std::string::npos;
     };
-    return is_last && (folded(name(y - 1)) != "x" || std::ranges::all_of(others, is_letter));
+    return is_last &&
+           (normalised_name(name(y - 1)) != "x" || std::ranges::all_of(others, is_letter));
   }
 
   std::optional<std::size_t> usual_target() const {
@@ -266,8 +267,8 @@ class TableMapper {
     is_taken_[free.back()] = true;
     guessed_target_ = true;
     if (is_id(free.back()) || counts_rows(free.back())) refuse_last_column("looks like an id");
-    if (file_.rows() >= many_rows && file_.survey(free.back()).first_text_count == file_.rows() &&
-        known_classes().empty())
+    if (file_.rows() >= many_rows &&
+        file_.statistics(free.back()).first_text_count == file_.rows() && known_classes().empty())
       refuse_last_column("has the same text in every row");
   }
 
@@ -284,25 +285,25 @@ class TableMapper {
   }
 
   bool counts_rows(std::size_t column) const {
-    const ColumnStatistics& survey = file_.survey(column);
-    return survey.counts_rows && file_.rows() >= many_rows &&
-           (survey.origin == 0 || survey.origin == 1);
+    const ColumnStatistics& statistics = file_.statistics(column);
+    return statistics.counts_rows && file_.rows() >= many_rows &&
+           (statistics.origin == 0 || statistics.origin == 1);
   }
 
   bool is_id(std::size_t column) const {
     if (counts_rows(column) && is_counter(name(column))) return true;
     return file_.is_row_label(column) ||
-           (is_row_id(name(column)) && file_.survey(column).fractions == 0 &&
-            !file_.survey(column).is_boolean());
+           (is_row_id(name(column)) && file_.statistics(column).fractions == 0 &&
+            !file_.statistics(column).is_boolean());
   }
 
   /// Whether the column's name and numbers suggest an id. It is one if no value occurs twice in it.
   bool may_be_id(std::size_t column) const {
-    return ends_in_id(name(column)) && file_.survey(column).fractions == 0;
+    return ends_in_id(name(column)) && file_.statistics(column).fractions == 0;
   }
 
   bool is_other_target(std::size_t column) const {
-    return is_usual_target(name(column)) && folded(name(column)) != "y";
+    return is_usual_target(name(column)) && normalised_name(name(column)) != "y";
   }
 
   /// Makes all remaining columns the features. Implausible columns, such as ids and text, are left
@@ -313,9 +314,10 @@ class TableMapper {
     guessed_features_ = true;
     Columns likely = features_;
     std::erase_if(likely, [&](std::size_t column) {
-      const ColumnStatistics& survey = file_.survey(column);
+      const ColumnStatistics& statistics = file_.statistics(column);
       // If the target was guessed, any such column might be the true target, so it is not dropped.
-      const bool is_no_feature = survey.is_text() || survey.is_empty() || is_other_target(column);
+      const bool is_no_feature =
+          statistics.is_text() || statistics.is_empty() || is_other_target(column);
       return is_id(column) || may_be_id(column) || (column == 0 && counts_rows(column)) ||
              (is_no_feature && !guessed_target_);
     });
@@ -336,14 +338,14 @@ class TableMapper {
 
   bool holds_labels(std::size_t column) const {
     const Classes known = known_classes();
-    return file_.survey(column).is_text() || has_numeric_class(known) ||
-           (!known.empty() && file_.survey(column).truths > 0);
+    return file_.statistics(column).is_text() || has_numeric_class(known) ||
+           (!known.empty() && file_.statistics(column).truths > 0);
   }
 
   void require_numbers(std::size_t column, std::string_view way_out) const {
-    if (const ColumnStatistics& survey = file_.survey(column); survey.is_text())
+    if (const ColumnStatistics& statistics = file_.statistics(column); statistics.is_text())
       fail("the column {} holds text, such as {}: {}", printable(name(column)),
-           printable(survey.first_text), way_out);
+           printable(statistics.first_text), way_out);
   }
 
   CsvFile file_;

@@ -36,7 +36,7 @@ std::string lowered_unicode(std::string_view text) {
 }
 
 bool is_among(std::string_view name, std::initializer_list<std::string_view> keys) {
-  return std::ranges::count(keys, folded(name)) > 0;
+  return std::ranges::count(keys, normalised_name(name)) > 0;
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-std::string folded(std::string_view name) {
+std::string normalised_name(std::string_view name) {
   name = trimmed(name);
   std::string key;
   for (const char c :
@@ -102,7 +102,7 @@ bool is_counter(std::string_view name) {
 }
 
 bool ends_in_id(std::string_view name) {
-  const std::string key = folded(name);
+  const std::string key = normalised_name(name);
   for (const std::string_view category : {"class", "label", "category", "target"}) {
     if (key.starts_with(category)) return false;
   }

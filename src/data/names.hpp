@@ -15,13 +15,13 @@ std::string_view trimmed(std::string_view text);
 
 /// A key under which spellings of one name are equal. It is in lower case, has no padding, and has
 /// one space for each run of spaces and underscores.
-std::string folded(std::string_view name);
+std::string normalised_name(std::string_view name);
 
 /// Finds names in constant time.
 class NameIndex {
  public:
   using Key = std::string (*)(std::string_view);
-  explicit NameIndex(const Names& names = {}, Key key = folded);
+  explicit NameIndex(const Names& names = {}, Key key = normalised_name);
 
   /// The positions of the names with exactly this spelling, or else of those with the same key.
   const std::vector<std::size_t>& find(const std::string& name) const;
