@@ -149,8 +149,7 @@ class Job {
       loop.validation = parts.validation;
     }
     if (options_.validation.empty()) return;
-    // The model has the training data's schema by now, so the validation files are read the same
-    // way.
+    // The model has the training data's schema by now, so the validation files are read alike.
     const MappedData data = load_data(model_, options_.validation,
                                       target_use(objective_options_.loss), data_options(options_));
     if (data.schema.classes != data_.schema.classes)

@@ -11,8 +11,7 @@ class ModelFile {
  public:
   ModelFile(std::string path, const FineTuneOptions& options);
 
-  /// A checksum of the graph and the weights as stored, so that changes to the importer keep it
-  /// valid.
+  /// A checksum of the graph and the weights as stored, and so independent of the importer.
   std::int64_t checksum() const;
 
   /// Adds a head to the graph, for all later calls of `open` and `write`. If the options name

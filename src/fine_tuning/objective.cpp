@@ -156,8 +156,7 @@ class ObjectiveBuilder {
     return target_;
   }
 
-  /// The number of classes if the target was text that has been encoded as indices, and otherwise
-  /// 0.
+  /// The number of classes if the target was text that has been encoded as indices, or else 0.
   std::size_t text_classes() const {
     return data_ != nullptr && data_->target_is_text ? data_->schema.classes.size() : 0;
   }

@@ -55,8 +55,8 @@ const std::map<std::string, Decay>& decays_by_name() {
 }
 
 /// The chosen optimiser and learning-rate decay, with their default settings.
-struct Kinds {
-  explicit Kinds(const FineTuneOptions& options)
+struct OptimiserAndDecay {
+  explicit OptimiserAndDecay(const FineTuneOptions& options)
       : optimiser_name(options.optimiser.value_or("adamw")),
         decay_name(options.schedule.value_or("constant")),
         optimiser(detail::optimisers_by_name().at(optimiser_name)),
@@ -106,19 +106,19 @@ void check_value(const FineTuneOptions& options, const OptionInfo& option) {
 }
 
 /// Throws for a setting that belongs to an optimiser or a decay other than the chosen ones.
-void refuse_idle_settings(const FineTuneOptions& options) {
-  std::set<std::string> idle;
-  const auto add = [&](const char* name, const auto& /*setting*/) { idle.insert(name); };
+void refuse_inapplicable_settings(const FineTuneOptions& options) {
+  std::set<std::string> inapplicable;
+  const auto add = [&](const char* name, const auto& /*setting*/) { inapplicable.insert(name); };
   for (auto [unused, optimiser] : detail::optimisers_by_name()) {
     for (auto [also_unused, decay] : decays_by_name()) for_each_setting(optimiser, decay, add);
   }
-  Kinds kinds(options);
-  for_each_setting(kinds.optimiser, kinds.decay,
-                   [&](const char* name, const auto& /*setting*/) { idle.erase(name); });
+  OptimiserAndDecay chosen(options);
+  for_each_setting(chosen.optimiser, chosen.decay,
+                   [&](const char* name, const auto& /*setting*/) { inapplicable.erase(name); });
   for (const OptionInfo& option : option_table()) {
-    if (idle.contains(option.name) && to_text(options, option))
+    if (inapplicable.contains(option.name) && to_text(options, option))
       fail("{}: it does not apply to --optimiser {} with --schedule {}", option.flag(),
-           kinds.optimiser_name, kinds.decay_name);
+           chosen.optimiser_name, chosen.decay_name);
   }
 }
 
@@ -128,12 +128,14 @@ FineTuneOptions with_defaults(FineTuneOptions options) {
   const auto by_default = [](auto& option, const auto& value) {
     if (!option) option = value;
   };
-  Kinds kinds(options);
-  options.optimiser = kinds.optimiser_name;
-  options.schedule = kinds.decay_name;
-  for_each_setting(kinds.optimiser, kinds.decay, [&]<class T>(const char* name, const T& setting) {
-    if (std::string_view(name) != "rate") by_default(field_of<T>(options, name), setting);
-  });
+  OptimiserAndDecay chosen(options);
+  options.optimiser = chosen.optimiser_name;
+  options.schedule = chosen.decay_name;
+  for_each_setting(chosen.optimiser, chosen.decay,
+                   [&]<class T>(const char* name, const T& setting) {
+                     if (std::string_view(name) != "rate")
+                       by_default(field_of<T>(options, name), setting);
+                   });
   const TrainOptions loop;
   const onnx::ImportOptions import;
   by_default(options.smoothing, 0.0);
@@ -169,12 +171,12 @@ TrainOptions train_options(const FineTuneOptions& options) {
   const auto take = [](auto& setting, const auto& option) {
     if (option) setting = *option;
   };
-  Kinds kinds(options);
-  for_each_setting(kinds.optimiser, kinds.decay, [&]<class T>(const char* name, T& setting) {
+  OptimiserAndDecay chosen(options);
+  for_each_setting(chosen.optimiser, chosen.decay, [&]<class T>(const char* name, T& setting) {
     take(setting, field_of<T>(options, name));
   });
-  TrainOptions own{.optimiser = kinds.optimiser,
-                   .schedule = {.decay = kinds.decay},
+  TrainOptions own{.optimiser = chosen.optimiser,
+                   .schedule = {.decay = chosen.decay},
                    .step = {.clip_value = options.clip_value,
                             .clip_norm = options.clip_norm,
                             .average = options.average},
@@ -259,7 +261,7 @@ void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std
 
 void check_options(const FineTuneOptions& options) {
   for (const OptionInfo& option : option_table()) fine_tuning::check_value(options, option);
-  fine_tuning::refuse_idle_settings(options);
+  fine_tuning::refuse_inapplicable_settings(options);
   if (options.head == 0) fail("--head cannot be 0");
   if (!options.lora && (options.lora_alpha || !options.lora_weights.empty()))
     fail("--lora-alpha and --lora-weights need --lora");
