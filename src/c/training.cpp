@@ -23,26 +23,6 @@ TrainOptions step_settings(const FineTuneOptions& settings) {
   return fine_tuning::train_options(settings);
 }
 
-/// The steps for targets of one type.
-struct Steps {
-  Steps(const Program& model, const FineTuneOptions& settings, const TrainOptions& options,
-        std::optional<Type> type)
-      : target(std::move(type)),
-        objective(fine_tuning::in_precision(
-            make_objective(model, fine_tuning::objective_options(settings), target), settings)) {
-    // Only the loss is returned, so the metrics need not be computed.
-    const Value loss = objective.outputs()[0];
-    objective.clear_outputs();
-    objective.output("training.loss", loss);
-    stepper = training::Stepper::make(objective, options);
-  }
-
-  std::optional<Type> target;
-  /// The stepper refers to it.
-  Program objective;
-  std::unique_ptr<training::Stepper> stepper;
-};
-
 /// Dims of 1 decide how a target is read, and the others may change from batch to batch.
 Type target_type(const Tensor& target) {
   Type type{target.dtype(), {}};
@@ -74,6 +54,30 @@ double checked_rate(double rate) {
 }
 
 }  // namespace
+
+namespace gradcut::c {
+
+/// The steps for targets of one type.
+struct Steps {
+  Steps(const Program& model, const FineTuneOptions& settings, const TrainOptions& options,
+        std::optional<Type> type)
+      : target(std::move(type)),
+        objective(fine_tuning::in_precision(
+            make_objective(model, fine_tuning::objective_options(settings), target), settings)) {
+    // Only the loss is returned, so the metrics need not be computed.
+    const Value loss = objective.outputs()[0];
+    objective.clear_outputs();
+    objective.output("training.loss", loss);
+    stepper = training::Stepper::make(objective, options);
+  }
+
+  std::optional<Type> target;
+  /// The stepper refers to it.
+  Program objective;
+  std::unique_ptr<training::Stepper> stepper;
+};
+
+}  // namespace gradcut::c
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct gradcut_optimiser {

@@ -13,18 +13,15 @@
 namespace gradcut::fine_tuning {
 namespace {
 
-using ir::Graph;
-using ir::Node;
-
 /// Whether the op only moves or picks the elements of its first operand, and computes nothing.
-bool is_view(const Node& node) {
+bool is_view(const ir::Node& node) {
   return node.is(op::identity, op::copy, op::reshape, op::reshape_like, op::flatten, op::unflatten,
                  op::squeeze, op::unsqueeze, op::permute, op::broadcast, op::broadcast_like,
                  op::slice, op::gather);
 }
 
 /// The axis of a view's result that holds all of one axis of its operand, and nothing else.
-std::optional<std::int64_t> follow_axis(const Node& view, const Shape& from, const Shape& to,
+std::optional<std::int64_t> follow_axis(const ir::Node& view, const Shape& from, const Shape& to,
                                         std::int64_t axis) {
   if (view.is(op::permute)) {
     const Ints& order = view.get<attr::Permute>().order;
@@ -52,11 +49,11 @@ class Unwrapper {
   /// Finds the logits behind `y`. Emitting ops moves the graph's nodes, so this works on copies.
   std::optional<Logits> unwrap(Value y, int depth = 0) const {
     constexpr int deepest = 64;
-    Graph& graph = Graph::of(y);
-    std::vector<Node> views;
+    ir::Graph& graph = ir::Graph::of(y);
+    std::vector<ir::Node> views;
     std::optional<Logits> logits;
-    while (const Node* producer = is_float(y.dtype()) ? graph.producer(graph.id(y)) : nullptr) {
-      const Node node = *producer;
+    while (const ir::Node* producer = is_float(y.dtype()) ? graph.producer(graph.id(y)) : nullptr) {
+      const ir::Node node = *producer;
       if (!node.is(op::cast) && !is_view(node)) {
         if (depth < deepest) logits = operand_of(node, y, depth + 1);
         break;
@@ -81,8 +78,8 @@ class Unwrapper {
   }
 
  private:
-  std::optional<Logits> operand_of(const Node& node, const Value& y, int depth) const {
-    Graph& graph = Graph::of(y);
+  std::optional<Logits> operand_of(const ir::Node& node, const Value& y, int depth) const {
+    ir::Graph& graph = ir::Graph::of(y);
     Values operands = graph.handles(node.inputs);
     if (const std::optional<Activation> found = activation_of(graph, node)) {
       if (is_softmax_ == (found->kind == Activation::Kind::sigmoid)) return std::nullopt;
@@ -100,14 +97,14 @@ class Unwrapper {
   }
 
   /// Finds the logits inside a scan, since a model with a baked batch size may loop over chunks.
-  std::optional<Logits> within_loop(const Node& node, const Value& y, int depth) const {
-    Graph& graph = Graph::of(y);
+  std::optional<Logits> within_loop(const ir::Node& node, const Value& y, int depth) const {
+    ir::Graph& graph = ir::Graph::of(y);
     const auto index = std::ranges::find(node.outputs, graph.id(y)) - node.outputs.begin();
     if (index < node.get<attr::Scan>().carries) return std::nullopt;
     auto body = std::make_shared<Program>(*node.get<attr::Body>().body);
     const std::optional<Logits> inner = unwrap(body->outputs()[index], depth);
     if (!inner) return std::nullopt;
-    Graph::of(*body).results[index].value = Graph::of(*body).id(inner->value);
+    ir::Graph::of(*body).results[index].value = ir::Graph::of(*body).id(inner->value);
     Attributes attributes = node.attributes;
     attr::set(attributes, attr::Body{std::move(body)});
     return Logits{gradcut::apply(node.op->name, graph.handles(node.inputs), attributes)[index],

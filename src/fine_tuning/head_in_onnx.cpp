@@ -14,15 +14,14 @@ namespace fine_tuning {
 namespace {
 
 using onnx::Model;
-using onnx::Node;
 using Kind = Producer::Kind;
 using Names = std::vector<std::string>;
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
+bool is_any(const onnx::Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op) > 0;
 }
 
-std::optional<Kind> kind_of(const Node& node) {
+std::optional<Kind> kind_of(const onnx::Node& node) {
   if (node.op == "Softmax") return Kind::softmax;
   if (node.op == "LogSoftmax") return Kind::log_softmax;
   if (node.op == "Sigmoid") return Kind::sigmoid;
@@ -38,9 +37,9 @@ std::optional<Kind> kind_of(const Node& node) {
 }
 
 /// The names of all values that a node reads, including those that its subgraphs read.
-Names operands_of(const Node& node) {
+Names operands_of(const onnx::Node& node) {
   Names names;
-  onnx::walk(node, [&](const Node& any) {
+  onnx::walk(node, [&](const onnx::Node& any) {
     names.insert(names.end(), any.inputs.begin(), any.inputs.end());
   });
   onnx::walk(node, [&](const onnx::Graph& inner) {
@@ -53,8 +52,8 @@ Names operands_of(const Node& node) {
 class Dataflow {
  public:
   explicit Dataflow(const onnx::Graph& graph) {
-    std::multimap<std::string, const Node*> readers;
-    for (const Node& node : graph.nodes) {
+    std::multimap<std::string, const onnx::Node*> readers;
+    for (const onnx::Node& node : graph.nodes) {
       for (const std::string& output : node.outputs) makers_[output] = &node;
       if (is_any(node, {"Shape", "Size"})) continue;
       for (const std::string& input : operands_of(node)) readers.emplace(input, &node);
@@ -74,7 +73,7 @@ class Dataflow {
   }
 
   std::optional<Producer> producer_of(const std::string& value) const {
-    const Node* node = maker_of(value);
+    const onnx::Node* node = maker_of(value);
     if (node == nullptr) return std::nullopt;
     if (std::optional<Producer> part = part_of_softmax(*node)) return part;
     const std::optional<Kind> kind = kind_of(*node);
@@ -89,7 +88,7 @@ class Dataflow {
     if (operands[0] != node->inputs[0] || weight >= node->inputs.size()) return std::nullopt;
     // An integer product takes a quantised operand, but the head takes the floats before
     // quantisation.
-    const Node* before = maker_of(operands[0]);
+    const onnx::Node* before = maker_of(operands[0]);
     const bool is_quantised = before != nullptr && !before->inputs.empty() &&
                               is_any(*before, {"QuantizeLinear", "DynamicQuantizeLinear"});
     return Producer{*kind, is_quantised ? before->inputs[0] : operands[0], onnx::module_path(*node),
@@ -100,7 +99,7 @@ class Dataflow {
   std::set<std::string> needed_for(const std::string& output) const {
     std::set<std::string> needed{output};
     for (Names open{output}; !open.empty();) {
-      const Node* node = maker_of(open.back());
+      const onnx::Node* node = maker_of(open.back());
       open.pop_back();
       if (node == nullptr) continue;
       needed.insert(node->outputs.begin(), node->outputs.end());
@@ -113,27 +112,28 @@ class Dataflow {
   }
 
  private:
-  const Node* maker_of(const std::string& value) const {
+  const onnx::Node* maker_of(const std::string& value) const {
     const auto found = makers_.find(value);
     return found == makers_.end() ? nullptr : found->second;
   }
 
   /// The producer of a node's operand, or null unless it is one of these operators.
-  const Node* maker_of(const Node& node, std::size_t operand,
-                       std::initializer_list<std::string_view> ops) const {
-    const Node* maker = operand < node.inputs.size() ? maker_of(node.inputs[operand]) : nullptr;
+  const onnx::Node* maker_of(const onnx::Node& node, std::size_t operand,
+                             std::initializer_list<std::string_view> ops) const {
+    const onnx::Node* maker =
+        operand < node.inputs.size() ? maker_of(node.inputs[operand]) : nullptr;
     return maker != nullptr && is_any(*maker, ops) && !maker->inputs.empty() ? maker : nullptr;
   }
 
   /// Recognises the nodes of a decomposed softmax, including the shift by the maximum and the Where
   /// that replaces masked rows.
-  std::optional<Producer> part_of_softmax(const Node& node) const {
+  std::optional<Producer> part_of_softmax(const onnx::Node& node) const {
     if (node.op == "Where" && maker_of(node, 2, {"Softmax", "LogSoftmax"}) != nullptr)
       return Producer{Kind::view, node.inputs[2]};
     if (node.op == "Sub" && maker_of(node, 1, {"ReduceMax"}) != nullptr)
       return Producer{Kind::adjustment, node.inputs[0]};
-    const Node* power = maker_of(node, 0, {"Exp"});
-    const Node* sum = maker_of(node, 1, {"ReduceSum"});
+    const onnx::Node* power = maker_of(node, 0, {"Exp"});
+    const onnx::Node* sum = maker_of(node, 1, {"ReduceSum"});
     if (node.op != "Div" || power == nullptr || sum == nullptr ||
         maker_of(*sum, 0, {"Exp"}) == nullptr)
       return std::nullopt;
@@ -144,25 +144,25 @@ class Dataflow {
   /// one.
   bool is_dynamic_scale(const std::string& value) const {
     const auto is_direct = [&](const std::string& name) {
-      const Node* node = maker_of(name);
+      const onnx::Node* node = maker_of(name);
       return node != nullptr && node->op == "DynamicQuantizeLinear" && node->outputs[0] != name;
     };
     const auto is_fixed = [&](const std::string& name) {
       return is_direct(name) || !data_.contains(name);
     };
-    const Node* node = maker_of(value);
+    const onnx::Node* node = maker_of(value);
     return is_direct(value) ||
            (node != nullptr && node->op == "Mul" && std::ranges::all_of(node->inputs, is_fixed));
   }
 
-  std::map<std::string, const Node*> makers_;
+  std::map<std::string, const onnx::Node*> makers_;
   std::set<std::string> data_;
 };
 
 /// Drops all but what `features` needs. The inputs stay, so callers feed what they fed before.
 std::set<std::string> cut_at(onnx::Graph& graph, const std::string& features) {
   std::set<std::string> kept = Dataflow(graph).needed_for(features);
-  std::erase_if(graph.nodes, [&](const Node& node) {
+  std::erase_if(graph.nodes, [&](const onnx::Node& node) {
     return std::ranges::none_of(node.outputs,
                                 [&](const std::string& name) { return kept.contains(name); });
   });

@@ -50,10 +50,10 @@ void write_cumsum(const Job& job) {
   const DType wide = is_float(x.dtype) ? f64 : u64;
   KernelSource kernel;
   const auto open_piece = [&] {
-    kernel.line("for (I turn = lane * {0}; turn < (lane + 1) * {0} && turn < {1}; ++turn) {{",
+    kernel.line("for (I visit = lane * {0}; visit < (lane + 1) * {0} && visit < {1}; ++visit) {{",
                 piece, length);
     kernel.line("const I j = {};",
-                job.get<attr::Cumsum>().reverse ? fmt::format("{} - turn", length - 1) : "turn");
+                job.get<attr::Cumsum>().reverse ? fmt::format("{} - visit", length - 1) : "visit");
     kernel.line("total += {};", kernel.load(x, place_in_line(x, axis, "row")));
   };
   kernel.for_each_row(lines, is_cut ? block_threads : 1);

@@ -4,6 +4,7 @@
 
 #include "base/dtypes.hpp"
 #include "ir/blocks.hpp"
+#include "ir/match.hpp"
 #include "ir/modes.hpp"
 #include "onnx/export/translate.hpp"
 #include "onnx/model/roles.hpp"
@@ -55,8 +56,7 @@ void declare_random_key(const ir::Graph& graph, exporting::Emitter& out) {
     return;
   const std::string name(exporting::random_key_name);
   const ir::ValueId holder = graph.find(name);
-  if (holder != ir::none &&
-      (graph.producer(holder) == nullptr || !graph.producer(holder)->is(name)))
+  if (holder != ir::none && ir::made_by(graph, holder, op::random_key) == nullptr)
     fail("cannot export: the name {} is needed for the key of the random numbers", name);
   out.input(name, {u64, {2}});
 }

@@ -59,7 +59,7 @@ Tensor PartialEvaluator::tensor(const Value& value) {
     if (!needed[index]) continue;
     const ir::Node& node = graph_.nodes[index];
     if (node.is(op::random_key) || (node.is(op::stop_gradient) && node.inputs.empty()))
-      fail("it needs {}, which changes from turn to turn or from call to call",
+      fail("it needs {}, which changes between iterations or between calls",
            printable(value.name()));
     const bool runs =
         std::ranges::any_of(node.outputs, [&](ir::ValueId output) { return is_read[output]; });
