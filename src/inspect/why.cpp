@@ -1,5 +1,5 @@
-// A value is followed through the passes by its name, down to the value whose memory it lies in,
-// and then looked for in the halves as the split left them.
+// Explains what happens to a value. The value is followed through the passes by its name, down to
+// the value whose memory it shares, and is then looked up in the two halves just after the split.
 #include <algorithm>
 #include <array>
 
@@ -21,9 +21,10 @@ using ir::none;
 using ir::ValueId;
 using Fate = Explanation::Fate;
 
-class Trail {
+class ValueTracker {
  public:
-  Trail(Explanation& about, const Program& joint) : about_(about), name_(about.name), last_(joint) {
+  ValueTracker(Explanation& about, const Program& joint)
+      : about_(about), name_(about.name), last_(joint) {
     step("", joint);
   }
 
@@ -41,7 +42,8 @@ class Trail {
     }
     id = base_of(graph, id);
     name_ = graph.name(id);
-    // A pass may leave what it has made useless for a later one to sweep up.
+    // A pass may leave a value dead for a later pass to remove. The earlier pass is the one
+    // reported.
     const std::vector<bool> live = ir::ancestors(graph, ir::live_outputs(graph));
     if (orphaned_by_.empty() && graph.producer(id) != nullptr && !live[graph.values[id].node])
       orphaned_by_ = pass;
@@ -54,7 +56,7 @@ class Trail {
   const std::string& name() const { return name_; }
 
  private:
-  /// What one of its old readers reads in its place.
+  /// The value that one of the tracked value's former readers now reads in its place.
   ValueId successor(const Graph& graph) const {
     const Graph& old = Graph::of(last_);
     const ValueId own = find_defined(old, name_);
@@ -70,7 +72,7 @@ class Trail {
       for (std::size_t i = 0; i < reader.inputs.size(); ++i)
         is_alike &= i == place || graph.name(now->inputs[i]) == old.name(reader.inputs[i]) ||
                     find_defined(graph, old.name(reader.inputs[i])) == none;
-      // Merged views and casts read what lay before it, which is not the same value.
+      // A merged view or cast reads an ancestor of the tracked value, which is not the same value.
       const bool looks_through = is_view(reader) || reader.is(op::cast);
       if (is_alike && !looks_through) return now->inputs[place];
     }
@@ -86,7 +88,7 @@ class Trail {
 void find_fate(Explanation& about, const std::string& name, const Graph& forward,
                const Graph& backward) {
   const ValueId in_forward = find_defined(forward, name);
-  // A policy that saves all may save a view of it.
+  // A policy that saves everything may save a view of the value.
   const auto is_it = [&](ValueId id) {
     const ValueId base = base_of(backward, id);
     const ValueId saved =
@@ -121,7 +123,7 @@ void find_fate(Explanation& about, const std::string& name, const Graph& forward
   }
 }
 
-/// Once shapes are numbers no op asks for one, so this looks at the split of the general program.
+/// No op reads a shape once the shapes are static, so this splits the unspecialised program.
 void find_shape_readers(Explanation& about, const Program& joint, SavePolicy policy) {
   const Split halves = split(joint, policy);
   if (std::ranges::count(halves.crossing.shapes, about.name) > 0)
@@ -134,7 +136,7 @@ Explanation why(const Subject& subject, const std::string& value) {
   if (!has_backward(subject))
     fail("only a plain program that is differentiated has a cut to explain");
   const Program joint = program_of_call(subject);
-  // The joint program has lost what no output needs, and what only eval does.
+  // The joint program lacks the values that no output needs, and those that only eval computes.
   const bool is_used = find_defined(Graph::of(joint), value) != none;
   const Graph& graph = Graph::of(
       is_used || find_defined(Graph::of(subject.program), value) == none ? joint : subject.program);
@@ -151,16 +153,16 @@ Explanation why(const Subject& subject, const std::string& value) {
   if (const ValueId own = find_defined(Graph::of(subject.program), value); own != none)
     about.no_gradient = GradientFlow(Graph::of(subject.program)).obstacle(own);
 
-  Trail trail(about, joint);
+  ValueTracker tracker(about, joint);
   std::array<Program, 2> halves;
   const Lowering lowering(subject, [&](Part part, const std::string& pass, const Program& after) {
-    if (part == Part::joint) trail.step(pass, after);
+    if (part == Part::joint) tracker.step(pass, after);
     if (part != Part::joint && pass.empty()) halves[part == Part::forward ? 0 : 1] = after;
   });
   about.arena_bytes = lowering.plan().arena_bytes;
   if (about.fate == Fate::removed) return about;
-  if (trail.name() != value) about.stands_as = trail.name();
-  find_fate(about, trail.name(), Graph::of(halves[0]), Graph::of(halves[1]));
+  if (tracker.name() != value) about.stands_as = tracker.name();
+  find_fate(about, tracker.name(), Graph::of(halves[0]), Graph::of(halves[1]));
   if (about.fate == Fate::not_needed) find_shape_readers(about, joint, subject.options.save_policy);
   return about;
 }

@@ -16,19 +16,19 @@ Value cast_to(const Call& call, Value x, DType to) {
   CastOptions options{.saturate = call.flag("saturate", true)};
   if (to == f8e8m0 && rounding != "nearest")
     options.rounding = rounding == "up" ? Rounding::away_from_zero : Rounding::toward_zero;
-  // Until opset 24, the two formats without -0 took an infinity to NaN even with saturation.
+  // Before opset 24, the two formats without -0 turned an infinity into NaN even with saturation.
   if (call.opset < 24 && (to == f8e4m3fnuz || to == f8e5m2fnuz) && is_float(x.dtype()) &&
       !is_byte_float(x.dtype()))
     x = where(abs(x) == infinity, NAN, x);
-  // Out of range is undefined. ONNX's own cases wrap.
+  // The result for a number out of range is undefined, but ONNX's own test cases wrap.
   if (is_sub_byte_integer(to)) x = cast(x, i64);
   if (is_float(to) && !is_byte_float(to)) return ops::quantised_as_float(x, to);
   return cast(x, to, options);
 }
 
-/// A scale or a zero point for the whole tensor, for each position along an axis, or for each
-/// block.
-Value spread(const Call& call, const Value& parameter, const Value& x) {
+/// Makes a scale or a zero point broadcast against `x`. It may be per-tensor, per-axis or
+/// per-block.
+Value broadcast_quantisation_parameter(const Call& call, const Value& parameter, const Value& x) {
   const std::int64_t block = call.integer("block_size", 0);
   call.ignore({"axis"});
   if (block == 0 && parameter.rank() <= 1 && element_count(parameter.shape()) == 1)
@@ -41,14 +41,15 @@ Value spread(const Call& call, const Value& parameter, const Value& x) {
 Values quantise_linear(Call& call) {
   const DType to = call.has(2) ? call[2].dtype() : call.dtype("output_dtype", u8);
   call.ignore({"output_dtype"});
-  // Until opset 23 had the attribute, 16-bit floats were divided in float32.
+  // Before opset 23 added the attribute `precision`, 16-bit floats were divided in float32.
   const DType of_scale = call[1].dtype();
   const bool is_widened =
       !is_float(of_scale) || is_byte_float(of_scale) || (is_half(of_scale) && call.opset < 23);
   const DType precision = call.dtype("precision", is_widened ? f32 : of_scale);
   const Value x = cast(call[0], precision);
-  const Value scale = spread(call, cast(call[1], precision), x);
-  const Value zero = call.has(2) ? spread(call, cast(call[2], f32), x) : cast(0, f32);
+  const Value scale = broadcast_quantisation_parameter(call, cast(call[1], precision), x);
+  const Value zero =
+      call.has(2) ? broadcast_quantisation_parameter(call, cast(call[2], f32), x) : cast(0, f32);
   if (call.flag("saturate", true) || !is_float(to)) return {quantise(x, to, scale, zero)};
   return {cast(x / scale + zero, to, {.saturate = false})};
 }
@@ -58,14 +59,16 @@ Values dequantise_linear(Call& call) {
   const DType to =
       call.dtype("output_dtype", is_byte_float(call[1].dtype()) ? f32 : call[1].dtype());
   const DType wide = to == f64 ? f64 : f32;
-  return {cast(dequantise(x, spread(call, cast(call[1], wide), x),
-                          call.has(2) ? spread(call, cast(call[2], wide), x) : cast(0, wide)),
-               to)};
+  return {
+      cast(dequantise(x, broadcast_quantisation_parameter(call, cast(call[1], wide), x),
+                      call.has(2) ? broadcast_quantisation_parameter(call, cast(call[2], wide), x)
+                                  : cast(0, wide)),
+           to)};
 }
 
 Values dynamic_quantise(Call& call) {
   const Value x = call[0];
-  // The range is a constant to backward, and no element saturates by more than a rounding.
+  // Backward treats the range as a constant, and no element saturates by more than a rounding.
   const Value fixed = stop_gradient(x);
   const Value low = minimum(min(fixed), 0);
   const Value span = maximum(max(fixed), 0) - low;
@@ -74,15 +77,14 @@ Values dynamic_quantise(Call& call) {
   return {ops::with_surrogate(quantise(x, u8, scale, zero), x / scale), scale, cast(zero, u8)};
 }
 
-/// Without its zero point, which is one number or goes along an axis.
-Value centred(const Value& x, const Value& zero, std::int64_t axis) {
+/// Subtracts the zero point, which is per-tensor or per-axis, and returns float32.
+Value minus_zero_point(const Value& x, const Value& zero, std::int64_t axis) {
   const Value levels = ops::quantised_as_float(x, f32);
   if (!zero.defined()) return levels;
   return levels - cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
 }
 
-/// float32 holds the sum of so many products of 8-bit differences exactly, and has the fast
-/// kernels.
+/// float32, which has the fast kernels, can sum this many products of 8-bit differences exactly.
 constexpr std::int64_t exact_terms = 256;
 
 Value matmul_in_pieces(const Value& a, const Value& b) {
@@ -111,7 +113,7 @@ Value conv_in_pieces(const Call& call, const Value& x, const Value& weights) {
   return total;
 }
 
-// These two give exact int32 sums, whose gradient is that of the same product of floats.
+// `exact_matmul` and `exact_conv` give exact int32 sums, with the gradient of the float product.
 Value exact_matmul(const Value& a, const Value& b) {
   return ops::with_surrogate(matmul_in_pieces(a, b), matmul(a, b));
 }
@@ -120,14 +122,14 @@ Value exact_conv(const Call& call, const Value& x, const Value& weights) {
   return ops::with_surrogate(conv_in_pieces(call, x, weights), convolve(call, x, weights, {}));
 }
 
-/// Scales the sums of a product to the output's levels, in float32 as ONNX Runtime does.
+/// Rescales a product's int32 sums to the output's quantisation, in float32 as ONNX Runtime does.
 Value requantised(const Value& sums, const Value& factor, const Value& zero) {
   return quantise(ops::quantised_as_float(sums, f32) * factor, zero.dtype(), 1, zero);
 }
 
 Values quantised_matmul(Call& call) {
-  const Value a = centred(call[0], call[2], -2);
-  const Value b = centred(call[3], call[5], -1);
+  const Value a = minus_zero_point(call[0], call[2], -2);
+  const Value b = minus_zero_point(call[3], call[5], -1);
   const Value product =
       is_float(call[0].dtype()) || is_float(call[3].dtype()) ? matmul(a, b) : exact_matmul(a, b);
   const Value factor =
@@ -137,7 +139,8 @@ Values quantised_matmul(Call& call) {
 }
 
 Values quantised_conv(Call& call) {
-  Value sums = exact_conv(call, centred(call[0], call[2], 1), centred(call[3], call[5], 0));
+  Value sums = exact_conv(call, minus_zero_point(call[0], call[2], 1),
+                          minus_zero_point(call[3], call[5], 0));
   if (call.has(8)) sums += along(call[8], 1, sums.rank());
   const Value factor = call[1] * along(flatten(call[4]), 1, sums.rank()) / call[6];
   return {requantised(sums, factor, call[7])};
@@ -163,12 +166,12 @@ void add_quantisation(Operators& table) {
   rounding("QLinearMatMul", 8, quantised_matmul);
   rounding("QLinearConv", 9, quantised_conv);
   rounding("MatMulInteger", 4, [](Call& call) -> Values {
-    return {exact_matmul(centred(call[0], call.optional(2), -2),
-                         centred(call[1], call.optional(3), -1))};
+    return {exact_matmul(minus_zero_point(call[0], call.optional(2), -2),
+                         minus_zero_point(call[1], call.optional(3), -1))};
   });
   rounding("ConvInteger", 4, [](Call& call) -> Values {
-    return {exact_conv(call, centred(call[0], call.optional(2), 1),
-                       centred(call[1], call.optional(3), 0))};
+    return {exact_conv(call, minus_zero_point(call[0], call.optional(2), 1),
+                       minus_zero_point(call[1], call.optional(3), 0))};
   });
   table.push_back({"DequantizeLinear", 3, dequantise_linear});
 }

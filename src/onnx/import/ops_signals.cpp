@@ -9,22 +9,23 @@
 namespace gradcut::onnx {
 namespace {
 
-constexpr double turn = 2 * std::numbers::pi;
+constexpr double two_pi = 2 * std::numbers::pi;
 
 struct Transform {
   Dim length;
-  /// Of the result, which may be fewer than `length`.
+  /// The number of frequency bins in the result, which may be fewer than `length`.
   Dim bins;
   bool is_inverse = false;
 };
 
-/// Along the second last dim of [..., samples, 1 or 2]. Missing samples count as zeros.
+/// Transforms the second last dim of [..., samples, 1 or 2]. Missing samples count as zeros.
 Value fourier(const Value& x, const Transform& transform) {
   if (x.dim(-1) != 1 && x.dim(-1) != 2)
     fail("the last dim of {} must be 1, or 2 for complex numbers", gradcut::to_string(x.type()));
   const Value steps =
       unsqueeze(arange_like(x, -2), {1}) * arange(transform.bins) % transform.length;
-  const Value angles = cast(steps, f64) * (transform.is_inverse ? turn : -turn) / transform.length;
+  const Value angles =
+      cast(steps, f64) * (transform.is_inverse ? two_pi : -two_pi) / transform.length;
   const Value norm = transform.is_inverse ? cast(transform.length, f64) : cast(1, f64);
   const Value c = cast(cos(angles) / norm, x.dtype());
   const Value s = cast(sin(angles) / norm, x.dtype());
@@ -65,11 +66,11 @@ Values short_time_transform(Call& call) {
                   {length, call.flag("onesided", true) ? length / 2 + 1 : length})};
 }
 
-/// a - b cos(t) + c cos(2t), over one period.
+/// The window a - b cos(t) + c cos(2t), over one period of t.
 Value cosine_window(const Call& call, double a, double b, double c) {
   const Dim length = call.dim(0);
   const Value t =
-      cast(arange(length), f64) * turn / (call.flag("periodic", true) ? length : length - 1);
+      cast(arange(length), f64) * two_pi / (call.flag("periodic", true) ? length : length - 1);
   return cast(a - b * cos(t) + c * cos(2 * t), call.dtype("output_datatype", f32));
 }
 
