@@ -1,11 +1,11 @@
 #include <fmt/core.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "benchmarks/timing.hpp"
 #include "gradcut/detail/files.hpp"
+#include "gradcut/detail/process.hpp"
 #include "gradcut/detail/text.hpp"
 #include "gradcut/gradcut.hpp"
 #include "tool/commands.hpp"
@@ -90,9 +90,7 @@ void bench(const BenchRequest& request) {
 
   const gc::PlanInfo plan =
       function.plan(request.forward ? gc::CallKind::eval : gc::CallKind::run, workload.batch);
-  rusage usage{};
-  getrusage(RUSAGE_SELF, &usage);
-  const auto rss_mb = usage.ru_maxrss / 1024;
+  const std::size_t rss_mb = gc::detail::peak_resident_bytes() >> 20;
   const int threads = function.options().threads;
   if (request.plan) say(stdout, to_string(plan));
   if (request.profile || !request.trace.empty()) report_profile(request, step);

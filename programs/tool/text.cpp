@@ -1,7 +1,6 @@
 #include "tool/text.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
@@ -9,6 +8,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "gradcut/detail/process.hpp"
 #include "gradcut/detail/text.hpp"
 
 namespace tool {
@@ -17,7 +17,7 @@ namespace {
 bool wants_colour() {
   const char* const refusal = std::getenv("NO_COLOR");
   const char* const terminal = std::getenv("TERM");
-  return isatty(STDOUT_FILENO) != 0 && (refusal == nullptr || *refusal == '\0') &&
+  return gradcut::detail::is_terminal(stdout) && (refusal == nullptr || *refusal == '\0') &&
          (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 

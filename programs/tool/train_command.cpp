@@ -1,13 +1,12 @@
 // The commands `train` and `eval`. The library does their work.
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <cmath>
-#include <csignal>
 #include <iostream>
 #include <memory>
 
+#include "gradcut/detail/process.hpp"
 #include "tool/model_options.hpp"
 #include "tool/option_flags.hpp"
 #include "tool/text.hpp"
@@ -27,19 +26,6 @@ struct Request {
 
 std::atomic<bool> is_interrupted = false;
 
-void catch_interruptions() {
-  struct sigaction action{};
-  action.sa_handler = [](int /*signal*/) { is_interrupted = true; };
-  // A second signal ends the process at once.
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
-  for (const int number : {SIGINT, SIGTERM, SIGUSR1}) sigaction(number, &action, nullptr);
-  // A terminal that closes may send SIGHUP twice, and under nohup it is meant to be ignored.
-  action.sa_flags = SA_RESTART;
-  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
-  // Neither a limit on the size of files nor a reader of the output that has gone may kill the run.
-  for (const int number : {SIGXFSZ, SIGPIPE}) static_cast<void>(std::signal(number, SIG_IGN));
-}
-
 /// False if it was interrupted.
 bool train(const Request& request) {
   check_usage(request.options);
@@ -51,11 +37,12 @@ bool train(const Request& request) {
                         .on_import = report_import,
                         .cluster = gc::mpi_cluster()};
   host.callbacks.emplace_back([](const gc::Progress& progress) {
-    if (progress.event == gc::Progress::Event::start) catch_interruptions();
+    if (progress.event == gc::Progress::Event::start)
+      gc::detail::catch_interruptions([](int /*signal*/) { is_interrupted = true; });
     return !is_interrupted;
   });
   if (host.cluster == nullptr || host.cluster->rank() == 0)
-    host.callbacks.push_back(gc::progress_bar(std::cerr, isatty(STDERR_FILENO) != 0));
+    host.callbacks.push_back(gc::progress_bar(std::cerr, gc::detail::is_terminal(stderr)));
   return gc::fine_tune(request.model, request.data, request.output, request.options, host).end !=
          gc::History::End::interrupted;
 }

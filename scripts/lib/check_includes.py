@@ -1,4 +1,5 @@
-"""Checks that includes point one way, and that no dependency shows in a public header."""
+"""Checks that includes point one way, that no dependency shows in a public header, and that
+only src/base/os includes the operating system's headers."""
 
 import re
 import sys
@@ -29,7 +30,20 @@ LAYERS = [
 PUBLIC_ONLY = {"nn", "train"}
 # They may still name ops and attributes by the typed constants, which need nothing private.
 TYPED_OPS = {"ir/builtin_ops.hpp", "ir/typed_attributes.hpp"}
+# Every system call of the library is made in this folder. All of src/ may include its headers.
+OS = "base/os/"
+# The headers of other libraries that src/ uses. Any other C header counts as the system's.
+LIBRARY_HEADER = re.compile(
+    r"(boost|fmt|hwy|nlohmann|protozero|sanitizer|tbb)/.*|(cublas_v2|cuda|cxxabi|nvrtc|zlib)\.h"
+)
 INCLUDE = re.compile(r'^\s*#\s*include\s*[<"]([^>"]+)[>"]', re.MULTILINE)
+
+
+def is_system_header(included: str) -> bool:
+    if included in {"csetjmp", "csignal"}:
+        return True
+    is_c_header = included.endswith(".h") and not included.startswith("gradcut/")
+    return is_c_header and not LIBRARY_HEADER.fullmatch(included)
 
 
 def fault(path: Path, included: str) -> str | None:
@@ -43,6 +57,12 @@ def fault(path: Path, included: str) -> str | None:
         return None if is_standard or target[0] == "gradcut" else "a public header hides the rest"
     if top == "src" and folder not in LAYERS:
         return f"{folder} is not among the layers in {Path(__file__).name}"
+    if top == "src" and is_system_header(included):
+        if path.is_relative_to(f"src/{OS}") and path.suffix == ".cpp":
+            return None
+        return f"system headers belong in the sources of src/{OS}, unless LIBRARY_HEADER lists them"
+    if top == "src" and included.startswith(OS):
+        return None
     if target[0] not in LAYERS or (top == "src" and target[0] == folder != "backend"):
         return None
     if top in {"programs", "python"} or (folder in PUBLIC_ONLY and included not in TYPED_OPS):

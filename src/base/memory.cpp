@@ -1,6 +1,5 @@
 #include "base/memory.hpp"
 
-#include <sys/mman.h>
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
 #endif
@@ -11,20 +10,10 @@
 
 #include "base/fail.hpp"
 #include "base/memory_limit.hpp"
+#include "base/os/memory.hpp"
 
 namespace gradcut {
 namespace {
-
-/// Kernels stride through megabytes, which with small pages costs a miss of the TLB at each row.
-/// It is advice, so a failure means nothing.
-void ask_for_huge_pages([[maybe_unused]] std::byte* memory, [[maybe_unused]] std::size_t bytes) {
-#ifdef MADV_HUGEPAGE
-  constexpr std::size_t page = std::size_t{2} << 20;
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(memory) % page;
-  if (bytes >= skipped + page)
-    madvise(memory + skipped, (bytes - skipped) / page * page, MADV_HUGEPAGE);
-#endif
-}
 
 /// It lies just before the memory, which is aligned by hand: glibc's own aligned allocation cannot
 /// reuse a freed block for another of the same size, so a loop's heap would grow without end.
@@ -49,7 +38,8 @@ Memory allocate_counting(std::size_t bytes, std::size_t counted) {
 #ifdef ASAN_POISON_MEMORY_REGION
   ASAN_POISON_MEMORY_REGION(memory + bytes, spare);
 #endif
-  ask_for_huge_pages(memory, bytes);
+  // Kernels stride through megabytes, which with small pages costs a TLB miss at each row.
+  os::advise_huge_pages(memory, bytes);
   return Memory(memory);
 }
 

@@ -3,13 +3,8 @@
 #pragma once
 
 #include <cstddef>
-#include <string>
 
 namespace gradcut {
-
-/// The least limit of the control groups that the file `list` names, and of those above them, in
-/// either version. It is the largest number if they have none.
-std::size_t group_limit(const std::string& list, const std::string& mount);
 
 /// Throws an Error that gives the sizes, unless so many more bytes would fit.
 void require_memory(std::size_t bytes);

@@ -20,4 +20,12 @@ units += {
     'storage.cpp',
     'tensor.cpp',
   ),
+  # A unit of its own keeps the names and macros of the system's headers out of the rest.
+  'os': files(
+    'os/posix_encoding.cpp',
+    'os/posix_files.cpp',
+    'os/posix_machine.cpp',
+    'os/posix_memory.cpp',
+    'os/posix_process.cpp',
+  ),
 }

@@ -1,6 +1,5 @@
 #include "data/text.hpp"
 
-#include <iconv.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 
 #include "base/fail.hpp"
 #include "base/memory_limit.hpp"
+#include "base/os/encoding.hpp"
 #include "formats/files/files.hpp"
 
 namespace gradcut::data {
@@ -49,18 +49,13 @@ const char* encoding_by_mark(std::string_view bytes) {
 
 Converted convert(std::string_view bytes, const std::string& from, const char* to) {
   // Only the pages that iconv fills take memory.
-  std::size_t room = from == to ? bytes.size() : 4 * bytes.size();
+  const std::size_t room = from == to ? bytes.size() : 4 * bytes.size();
   Converted result{std::make_unique_for_overwrite<char[]>(room), {}, from};
-  iconv_t converter = iconv_open(to, from.c_str());
-  if (reinterpret_cast<std::intptr_t>(converter) == -1)
+  const auto done = os::transcode(bytes, from.c_str(), to, {result.memory.get(), room});
+  if (!done)
     fail("there is no encoding {}: `iconv -l` lists those that --encoding takes", printable(from));
-  char* next_in = const_cast<char*>(bytes.data());
-  char* next_out = result.memory.get();
-  std::size_t unread = bytes.size();
-  iconv(converter, &next_in, &unread, &next_out, &room);
-  iconv_close(converter);
-  result.text = {result.memory.get(), next_out};
-  result.is_whole = unread == 0;
+  result.text = {result.memory.get(), done->bytes_written};
+  result.is_whole = done->bytes_read == bytes.size();
   return result;
 }
 

@@ -1,11 +1,11 @@
 // IDX: two zero bytes, a dtype code, the rank, the dims as 32-bit numbers, then the elements.
 // All of it is big-endian.
-#include <fcntl.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <array>
 
+#include "base/os/files.hpp"
 #include "base/storage.hpp"
 #include "formats/files/files.hpp"
 #include "formats/mapping.hpp"
@@ -18,7 +18,7 @@ namespace {
 class Stream {
  public:
   explicit Stream(const formats::InputFile& source) : source_(source), file_(nullptr, gzclose) {
-    formats::Descriptor own(fcntl(source.descriptor(), F_DUPFD_CLOEXEC, 0));
+    os::Descriptor own = os::duplicate(source.descriptor());
     file_.reset(gzdopen(own.get(), "rb"));
     if (file_ == nullptr) fail("it cannot be opened");
     own.release();

@@ -1,12 +1,5 @@
 #include "inspect/graphviz.hpp"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <array>
-#include <cerrno>
 #include <cstdio>
 #include <map>
 #include <memory>
@@ -14,6 +7,8 @@
 #include <system_error>
 
 #include "base/fail.hpp"
+#include "base/os/files.hpp"
+#include "base/os/process.hpp"
 
 namespace gradcut::inspect {
 namespace {
@@ -42,27 +37,13 @@ std::string run_dot(const std::string& input) {
   if (in == nullptr || out == nullptr ||
       std::fwrite(input.data(), 1, input.size(), in.get()) != input.size() ||
       std::fseek(in.get(), 0, SEEK_SET) != 0)
-    fail("cannot write a temporary file for Graphviz: {}", std::generic_category().message(errno));
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, fileno(in.get()), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, fileno(out.get()), STDOUT_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-  std::string program = "dot";
-  std::string format = "-Tplain";
-  const std::array<char*, 3> arguments{program.data(), format.data(), nullptr};
-  pid_t child = 0;
-  const int error =
-      posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
+    fail("cannot write a temporary file for Graphviz: {}", os::last_error());
+  if (const std::error_code error = os::run_program({"dot", "-Tplain"}, in.get(), out.get()))
     fail("the report needs Graphviz's dot on the PATH, as from `apt install graphviz`: {}",
-         std::generic_category().message(error));
-  while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
-  }
-  std::string text(
-      static_cast<std::size_t>(std::max<off_t>(lseek(fileno(out.get()), 0, SEEK_END), 0)), '\0');
-  text.resize(std::max<ssize_t>(pread(fileno(out.get()), text.data(), text.size(), 0), 0));
+         error.message());
+  const int written = os::descriptor_of(out.get());
+  std::string text(os::status_of(written).value_or(os::FileStatus()).size, '\0');
+  text.resize(os::read_at(written, 0, text.size(), text.data()).value_or(0));
   return text;
 }
 

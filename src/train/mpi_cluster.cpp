@@ -1,9 +1,8 @@
 // Loading the MPI module, which the library does not link.
-#include <dlfcn.h>
-
 #include <cstdlib>
 #include <filesystem>
 
+#include "base/os/process.hpp"
 #include "gradcut/cluster.hpp"
 #include "train/common.hpp"
 
@@ -24,21 +23,21 @@ std::shared_ptr<Cluster> mpi_cluster() {
 
   const std::filesystem::path name = "libgradcut_mpi.so";
   std::error_code ignored;
-  Dl_info library{};
-  dladdr(&anchor, &library);
   void* module = nullptr;
   for (const std::filesystem::path& folder :
-       {std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path(),
-        std::filesystem::path(library.dli_fname == nullptr ? "" : library.dli_fname).parent_path(),
+       {os::executable_path().parent_path(),
+        std::filesystem::path(os::library_path_of(&anchor)).parent_path(),
         std::filesystem::path()}) {
     // Global, since MPI's own plug-ins look for its symbols. It is never unloaded.
     if (module == nullptr && (folder.empty() || exists(folder / name, ignored)))
-      module = dlopen((folder / name).c_str(), RTLD_NOW | RTLD_GLOBAL);
+      module = os::load_library(folder / name, os::Symbols::global);
   }
-  void* const entry = module == nullptr ? nullptr : dlsym(module, "gradcut_mpi_cluster_1");
+  void* const entry =
+      module == nullptr ? nullptr : os::find_symbol(module, "gradcut_mpi_cluster_1");
   if (entry == nullptr)
     training::refuse(
-        "this process is one of several, but gradcut's MPI module cannot be loaded: {}", dlerror());
+        "this process is one of several, but gradcut's MPI module cannot be loaded: {}",
+        os::take_loader_error());
   try {
     return std::shared_ptr<Cluster>(reinterpret_cast<Cluster* (*)()>(entry)());
   } catch (const std::exception& error) {

@@ -1,12 +1,11 @@
 // The loop. All that it will do follows from the number of the step, so resuming needs little else.
 #include "gradcut/train.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 #include <filesystem>
 
+#include "base/os/files.hpp"
 #include "gradcut/io.hpp"
 #include "train/common.hpp"
 #include "train/diagnosis.hpp"
@@ -143,7 +142,8 @@ class Run {
     if (cluster_ != nullptr) cluster_->sum(std::span<double>(is_there));
     // The first checkpoint may be a long way off, so a wrong folder is refused now.
     if (is_first_rank() && !options_.checkpoint.empty() && is_there[0] == 0 &&
-        access(std::filesystem::absolute(options_.checkpoint).parent_path().c_str(), W_OK) != 0)
+        !os::may_write(std::filesystem::absolute(options_.checkpoint).parent_path(),
+                       os::User::real))
       refuse("cannot write {}: its folder is missing or read-only", options_.checkpoint);
     if (is_there[0] == 0) return {};
     if (!options_.resume)

@@ -1,5 +1,6 @@
 // Small files that ask for too much. The tool gets 30 seconds and 3 GB to refuse each.
 #include "base/memory_limit.hpp"
+#include "base/os/machine.hpp"
 #include "support/models.hpp"
 #include "support/programs.hpp"
 
@@ -121,7 +122,7 @@ TEST_CASE("a control group's limit is the least on its way up, in either version
   folder.write("jobs/one/memory.max", "max\n");
   folder.write("memory/old/memory.limit_in_bytes", "7000\n");
   const auto limit = [&](const char* list) {
-    return gc::group_limit(folder.write("list", list), folder / "");
+    return gc::os::cgroup_memory_limit(folder.write("list", list), folder / "");
   };
   CHECK(limit("0::/jobs/one\n") == 5000);
   CHECK(limit("5:cpu:/jobs\n4:memory:/old\n0::/\n") == 7000);

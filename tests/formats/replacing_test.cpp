@@ -93,8 +93,8 @@ struct Pair {
 };
 std::array<Pair, 2> pairs() { return {{{"m.json", "m.safetensors"}, {"m.onnx", "m.onnx.data"}}}; }
 
-gc::formats::FileStatus status_of(const std::string& path) {
-  gc::formats::FileStatus status{};
+struct stat status_of(const std::string& path) {
+  struct stat status{};
   REQUIRE(stat(path.c_str(), &status) == 0);
   return status;
 }
@@ -230,7 +230,7 @@ TEST_CASE("a replaced file keeps its mode and owner, and its temporary file is n
   for (const unsigned mode : {0600U, 0640U, 0777U}) {
     REQUIRE(chmod(path.c_str(), mode) == 0);
     gc::formats::OutputFile file(path);
-    CHECK((file.status().st_mode & ALLPERMS & ~mode) == 0);
+    CHECK((static_cast<unsigned>(file.status().permissions) & ~mode) == 0);
     file.commit();
     CHECK(mode_of(path) == mode);
   }
@@ -325,7 +325,7 @@ TEST_CASE("a pipe is written to, and gets a model whole") {
   save_numbered(1, folder / "m.onnx");
   const std::string pipe = folder / "pipe.onnx";
   REQUIRE(mkfifo(pipe.c_str(), 0600) == 0);
-  const gc::formats::Descriptor reader(open(pipe.c_str(), O_RDONLY | O_NONBLOCK));
+  const gc::os::Descriptor reader(open(pipe.c_str(), O_RDONLY | O_NONBLOCK));
   gc::onnx::write_model(gc::onnx::read_model(folder / "m.onnx"), pipe);
   std::string bytes(4096, '\0');
   bytes.resize(std::max<ssize_t>(read(reader.get(), bytes.data(), bytes.size()), 0));
@@ -337,7 +337,7 @@ TEST_CASE("a pipe is written to, and gets a model whole") {
 
 TEST_CASE("a descriptor that leads to a file is written at its position") {
   const TemporaryFolder folder;
-  const gc::formats::Descriptor log(open(folder.write("log", "one ").c_str(), O_WRONLY | O_APPEND));
+  const gc::os::Descriptor log(open(folder.write("log", "one ").c_str(), O_WRONLY | O_APPEND));
   const std::string path = "/dev/fd/" + std::to_string(log.get());
   gc::save_file("two", path);
   CHECK(folder.read("log") == "one two");

@@ -1,12 +1,11 @@
 #include "backend/cpu/machine.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 
 #include "backend/cpu/simd/targets.hpp"
 #include "base/fail.hpp"
+#include "base/os/machine.hpp"
 #include "plan/bands.hpp"
 
 #include <hwy/targets.h>
@@ -39,11 +38,6 @@ Isa find_isa(std::string_view name) {
        join(supported_isas()));
 }
 
-std::size_t cache_bytes(int level, std::size_t fallback) {
-  const auto bytes = sysconf(level);
-  return bytes > 0 ? static_cast<std::size_t>(bytes) : fallback;
-}
-
 }  // namespace
 
 std::vector<std::string> supported_isas() {
@@ -57,9 +51,9 @@ std::vector<std::string> supported_isas() {
 Machine::Machine(std::string_view isa_name, std::size_t thread_count, const FastPaths& allowed)
     : isa(find_isa(isa_name)),
       threads(thread_count),
-      l1_bytes(cache_bytes(_SC_LEVEL1_DCACHE_SIZE, std::size_t{32} << 10)),
-      l2_bytes(cache_bytes(_SC_LEVEL2_CACHE_SIZE, std::size_t{512} << 10)),
-      l3_bytes(cache_bytes(_SC_LEVEL3_CACHE_SIZE, std::size_t{8} << 20)),
+      l1_bytes(os::cache_bytes(os::Cache::l1_data).value_or(std::size_t{32} << 10)),
+      l2_bytes(os::cache_bytes(os::Cache::l2).value_or(std::size_t{512} << 10)),
+      l3_bytes(os::cache_bytes(os::Cache::l3).value_or(std::size_t{8} << 20)),
       paths(allowed) {}
 
 bool Machine::has_bfloat16_products() const {

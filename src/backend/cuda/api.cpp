@@ -1,10 +1,9 @@
 #include "backend/cuda/api.hpp"
 
-#include <dlfcn.h>
-
 #include <cstdlib>
 
 #include "base/fail.hpp"
+#include "base/os/process.hpp"
 
 namespace gradcut::backend::cuda {
 namespace {
@@ -60,14 +59,11 @@ Nvrtc load_nvrtc() {
   // folder.
   int major = 0;
   int minor = 0;
-  Dl_info place{};
-  if (loaded.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS &&
-      dladdr(reinterpret_cast<void*>(loaded.nvrtcVersion), &place) != 0) {
-    const std::string_view path = place.dli_fname;
-    dlopen(fmt::format("{}libnvrtc-builtins.so.{}.{}", path.substr(0, path.rfind('/') + 1), major,
-                       minor)
-               .c_str(),
-           RTLD_NOW | RTLD_LOCAL);
+  const std::string path = os::library_path_of(reinterpret_cast<void*>(loaded.nvrtcVersion));
+  if (loaded.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS && !path.empty()) {
+    os::load_library(fmt::format("{}libnvrtc-builtins.so.{}.{}",
+                                 path.substr(0, path.rfind('/') + 1), major, minor),
+                     os::Symbols::local);
   }
   return loaded;
 }
@@ -77,15 +73,15 @@ Nvrtc load_nvrtc() {
 Library::Library(std::string what, const std::vector<std::string>& files) : what_(std::move(what)) {
   std::string cause;
   for (const std::string& file : files) {
-    handle_ = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+    handle_ = os::load_library(file, os::Symbols::local);
     if (handle_ != nullptr) return;
-    if (const char* error = dlerror(); cause.empty() && error != nullptr) cause = error;
+    if (std::string error = os::take_loader_error(); cause.empty()) cause = std::move(error);
   }
   fail("{} is missing: {}", what_, cause);
 }
 
 void* Library::address_of(const char* symbol) const {
-  void* const address = dlsym(handle_, symbol);
+  void* const address = os::find_symbol(handle_, symbol);
   if (address == nullptr) fail("{} is too old: it has no {}", what_, symbol);
   return address;
 }

@@ -3,7 +3,6 @@
 #include "backend/cuda/disk_cache.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -12,6 +11,8 @@
 #include <sstream>
 #include <thread>
 #include <vector>
+
+#include "base/os/process.hpp"
 
 namespace gradcut::backend::cuda {
 namespace {
@@ -56,7 +57,7 @@ void trim(const fs::path& folder) {
 void store(const fs::path& path, const std::string& content) {
   std::error_code ignored;
   fs::create_directories(path.parent_path(), ignored);
-  const fs::path draft = fmt::format("{}.{}.{}", path.string(), getpid(),
+  const fs::path draft = fmt::format("{}.{}.{}", path.string(), os::process_id(),
                                      std::hash<std::thread::id>()(std::this_thread::get_id()));
   std::ofstream file(draft, std::ios::binary);
   file << checksum_line(content) << content;

@@ -1,5 +1,4 @@
 // Keeps a job from writing over a file that it reads.
-#include <sys/stat.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -7,6 +6,7 @@
 #include <map>
 
 #include "base/fail.hpp"
+#include "base/os/files.hpp"
 #include "formats/files/files.hpp"
 #include "gradcut/detail/files.hpp"
 
@@ -19,9 +19,9 @@ using Paths = std::vector<std::string>;
 /// The same for all names of one file, also of one that does not exist yet. It is empty for a pipe
 /// or a device, which holds nothing that could be written over.
 std::string identity_of(const std::string& path) {
-  struct stat status{};
-  if (stat(path.c_str(), &status) != 0) return real_path(path);
-  return S_ISREG(status.st_mode) ? fmt::format("{}:{}", status.st_dev, status.st_ino) : "";
+  const std::optional<os::FileStatus> status = os::status_of(path);
+  if (!status) return real_path(path);
+  return status->is_regular ? fmt::format("{}:{}", status->device, status->inode) : "";
 }
 
 /// The files that a job uses, and what for.

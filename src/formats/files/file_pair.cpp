@@ -11,13 +11,12 @@
 // Where the old model does not use the companion, steps 3 and 4 are enough.
 #include "formats/files/file_pair.hpp"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
 #include "base/fail.hpp"
+#include "base/os/files.hpp"
 #include "formats/files/files.hpp"
 #include "gradcut/detail/files.hpp"
 #include "gradcut/io.hpp"
@@ -33,16 +32,19 @@ bool is_link(const std::string& path) {
   return fs::is_symlink(path, ignored);
 }
 
-bool exists(const std::string& path) { return access(path.c_str(), F_OK) == 0; }
+bool is_writable_by_owner(const std::string& path) {
+  const std::optional<os::FileStatus> status = os::status_of(path);
+  return status && status->has_any(fs::perms::owner_write);
+}
 
 bool refers_to(const std::vector<std::string>& real_paths, const std::string& file) {
   return std::ranges::count(real_paths, real_path(file)) > 0;
 }
 
 /// Tells a file from any other that later has its name. A rename leaves it the same.
-std::string identity_of(const FileStatus& status) {
-  return fmt::format("{} {} {}.{}", status.st_ino, status.st_size, status.st_mtim.tv_sec,
-                     status.st_mtim.tv_nsec);
+std::string identity_of(const os::FileStatus& status) {
+  return fmt::format("{} {} {}.{}", status.inode, status.size, status.modified_seconds,
+                     status.modified_nanoseconds);
 }
 
 /// A file that keeps two saves of one model apart by its lock. It lists the companions that no
@@ -58,19 +60,19 @@ class Journal {
   }
 
   explicit Journal(const std::string& model)
-      : path_(path_for(model)), file_(open_locked(path_, O_WRONLY | O_APPEND, DEFFILEMODE)) {
+      : path_(path_for(model)),
+        file_(open_locked(path_, os::IfExists::append, os::default_permissions)) {
     if (!file_) refuse();
   }
   Journal(const Journal&) = delete;
   Journal& operator=(const Journal&) = delete;
   ~Journal() {
-    if (is_finished_ || lseek(file_.get(), 0, SEEK_END) == 0) unlink(path_.c_str());
+    if (is_finished_ || is_empty()) os::remove_file(path_);
   }
 
   void add(const std::string& identity) {
     const std::string line = identity + '\n';
-    if (write(file_.get(), line.data(), line.size()) != std::ssize(line) || fsync(file_.get()) != 0)
-      refuse();
+    if (!os::write_once(file_.get(), line) || !os::sync(file_.get())) refuse();
   }
   void finish() { is_finished_ = true; }
 
@@ -78,10 +80,14 @@ class Journal {
   static std::string path_for(const std::string& model) {
     return with_suffix(real_path(model), ".gradcut-lock");
   }
-  [[noreturn]] void refuse() const { fail("cannot write {}: {}", path_, last_cause()); }
+  bool is_empty() const {
+    const std::optional<os::FileStatus> status = os::status_of(file_.get());
+    return status && status->size == 0;
+  }
+  [[noreturn]] void refuse() const { fail("cannot write {}: {}", path_, os::last_error()); }
 
   std::string path_;
-  Descriptor file_;
+  os::Descriptor file_;
   bool is_finished_ = false;
 };
 
@@ -97,7 +103,7 @@ std::string companion_path(const std::string& model, const PairFormat& format) {
   std::string beside_path = format.companion_of(model);
   if (!is_link(model) || detail::is_stream(model)) return beside_path;
   std::string beside_target = format.companion_of(real_path(model));
-  return !exists(beside_target) && exists(beside_path) ? beside_path : beside_target;
+  return !os::exists(beside_target) && os::exists(beside_path) ? beside_path : beside_target;
 }
 
 std::string interim_path(const std::string& model) {
@@ -136,22 +142,22 @@ FilePair::Survey FilePair::survey() const {
   };
   for (const std::string& file : {companion_, interim_path(path_)}) {
     if (const std::string alias = alias_of(file);
-        (exists(alias) || is_link(alias)) && real_path(alias) != real_path(file))
+        (os::exists(alias) || is_link(alias)) && real_path(alias) != real_path(file))
       return in_the_way(alias);
   }
-  FileStatus status{};
-  if (stat(companion_.c_str(), &status) != 0) {
+  const std::optional<os::FileStatus> status = os::status_of(companion_);
+  if (!status) {
     // A name such as /dev/stdout is no place to put a file beside.
     const fs::path folder = fs::absolute(path_).lexically_normal().parent_path();
-    if (detail::is_stream(path_) && (folder == "/dev" || real_path(folder).starts_with("/proc/")))
+    if (detail::is_stream(path_) && os::is_device_folder(folder, real_path(folder)))
       found.obstacle = "its tensors need a second file, which cannot lie beside a device";
     return found;
   }
   if (!found.is_used && !refers_to(used, interim_path(path_)) &&
-      !Journal::lists(path_, identity_of(status)))
+      !Journal::lists(path_, identity_of(*status)))
     return in_the_way(companion_);
   if (const std::string other = other_user(); other.empty()) {
-    found.owned = identity_of(status);
+    found.owned = identity_of(*status);
   } else {
     found.obstacle =
         fmt::format("its tensors would replace {}, which {} reads too", companion_, other);
@@ -189,8 +195,8 @@ void FilePair::add_alias(const std::string& file) const {
 void FilePair::remove_with_alias(const std::string& file) const {
   if (const std::string alias = alias_of(file);
       is_link(alias) && real_path(alias) == real_path(file))
-    unlink(alias.c_str());
-  unlink(file.c_str());
+    os::remove_file(alias);
+  os::remove_file(file);
 }
 
 void FilePair::save(const ModelBytes& model_bytes, const WriteCompanion& write_companion) const {
@@ -208,7 +214,7 @@ void FilePair::save(const ModelBytes& model_bytes, const WriteCompanion& write_c
   }
 
   Journal journal(path_);
-  const Survey found = write_companion || exists(companion_) ? survey() : Survey();
+  const Survey found = write_companion || os::exists(companion_) ? survey() : Survey();
   if (write_companion) require_no_obstacle(found);
   const std::string interim = interim_path(path_);
   remove_leftovers(interim);
@@ -221,7 +227,7 @@ void FilePair::save(const ModelBytes& model_bytes, const WriteCompanion& write_c
     write_companion(companion);
     companion.finish();
     if (found.is_used) {
-      OutputFile interim_tensors(interim, exists(companion_) ? companion_ : path_);
+      OutputFile interim_tensors(interim, os::exists(companion_) ? companion_ : path_);
       write_companion(interim_tensors);
       OutputFile interim_model(path_);
       prepare(interim_model, model_bytes(interim));
@@ -234,8 +240,7 @@ void FilePair::save(const ModelBytes& model_bytes, const WriteCompanion& write_c
     companion.commit();
     add_alias(companion_);
     model.commit();
-  } else if (FileStatus old{}; !found.owned.empty() && stat(companion_.c_str(), &old) == 0 &&
-                               (old.st_mode & S_IWUSR) != 0) {
+  } else if (!found.owned.empty() && is_writable_by_owner(companion_)) {
     // The old model's companion goes with it, unless the new model was built to refer to it.
     journal.add(found.owned);
     model.commit();

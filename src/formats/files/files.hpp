@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/fail.hpp"
-#include "formats/files/descriptor.hpp"
+#include "base/os/files.hpp"
 #include "formats/files/output_file.hpp"
 #include "gradcut/tensor.hpp"
 
@@ -19,7 +19,7 @@ class InputFile {
   explicit InputFile(const std::string& path);
 
   const std::string& path() const { return path_; }
-  std::size_t size() const { return static_cast<std::size_t>(opened_.st_size); }
+  std::size_t size() const { return opened_.size; }
   int descriptor() const { return file_->get(); }
 
   /// Throws if the file ends first, or has changed.
@@ -41,8 +41,8 @@ class InputFile {
 
  private:
   std::string path_;
-  std::shared_ptr<const Descriptor> file_;
-  FileStatus opened_{};
+  std::shared_ptr<const os::Descriptor> file_;
+  os::FileStatus opened_;
 };
 
 /// Bytes that are safe to read: a copy in `buffer` if they lie in a mapped file, and else the same

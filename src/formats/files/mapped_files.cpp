@@ -1,7 +1,5 @@
 // Files that are mapped, and reading them so that a change is an error and never a signal. The
 // kernel does the copying, since it answers a page that has gone with an error code.
-#include <sys/mman.h>
-#include <sys/uio.h>
 
 #include <algorithm>
 #include <array>
@@ -12,6 +10,7 @@
 #include <mutex>
 
 #include "base/memory_limit.hpp"
+#include "base/os/memory.hpp"
 #include "base/storage.hpp"
 #include "formats/files/files.hpp"
 #include "formats/mapping.hpp"
@@ -64,32 +63,12 @@ const std::shared_ptr<Mappings>& mappings() {
   return all;
 }
 
-/// Copies up to 1,024 rows in each system call. False if a page has gone, or the call is forbidden.
-bool gather_in_kernel(const char* table, std::size_t row_bytes, std::span<const std::int64_t> rows,
-                      std::byte* to) {
-  std::array<iovec, 1024> pieces;
-  // One call moves just under 2 GB at most.
-  const std::size_t most = std::clamp<std::size_t>((1 << 30) / row_bytes, 1, pieces.size());
-  const pid_t self = getpid();
-  for (std::size_t done = 0; done < rows.size(); done += most) {
-    const std::size_t count = std::min(most, rows.size() - done);
-    for (std::size_t i = 0; i < count; ++i)
-      pieces[i] = {const_cast<char*>(table) + rows[done + i] * row_bytes, row_bytes};
-    // The rows are on the local side, where the kernel copies without pinning each page.
-    const iovec whole{to + done * row_bytes, count * row_bytes};
-    if (process_vm_writev(self, pieces.data(), count, &whole, 1, 0) !=
-        static_cast<ssize_t>(whole.iov_len))
-      return false;
-  }
-  return true;
-}
-
 /// Copies rows of a table that lies in the tensor's memory.
 void gather(const Tensor& tensor, const char* table, std::size_t row_bytes,
             std::span<const std::int64_t> rows, std::byte* to) {
   const Mapping* mapping = mappings()->find(table);
   if (mapping != nullptr) {
-    const bool is_done = gather_in_kernel(table, row_bytes, rows, to);
+    const bool is_done = os::try_gather(table, row_bytes, rows, to);
     mapping->require_unchanged();
     if (is_done) return;
   }
@@ -137,19 +116,17 @@ void copy_strided(const Tensor& from, const Tensor& to) {
 
 std::shared_ptr<const char> InputFile::map() const {
   if (size() < least_mapped_bytes) return snapshot();
-  constexpr int access = PROT_READ | PROT_WRITE;
-  void* const memory = mmap(nullptr, size(), access, MAP_PRIVATE | MAP_NORESERVE, descriptor(), 0);
-  if (memory == MAP_FAILED) fail("{}", last_cause());
+  void* const memory = os::map_copy_on_write(descriptor(), size());
+  if (memory == nullptr) fail("{}", os::last_error());
   const std::shared_ptr<const char> first(
       static_cast<const char*>(memory), [memory, size = size(), all = mappings()](const char* at) {
         all->remove(at);
-        munmap(memory, size);
+        os::unmap(memory, size);
       });
   // Anonymous pages take the place of the header, since truncation drops even pages that were
   // copied on a write.
   constexpr std::size_t header_bytes = 128 << 10;
-  if (mmap(memory, header_bytes, access, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != memory)
-    fail("{}", last_cause());
+  if (!os::map_anonymous_over(memory, header_bytes)) fail("{}", os::last_error());
   read(0, header_bytes, memory);
   mappings()->add({*this, first.get()});
   return first;

@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "formats/files/descriptor.hpp"
+#include "base/os/files.hpp"
 
 namespace gradcut::formats {
 
@@ -26,14 +27,15 @@ class OutputFile {
   void finish();
   void commit();
   /// Of the file that is being written.
-  FileStatus status() const;
+  os::FileStatus status() const;
 
  private:
   struct Close {
     void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
   };
 
-  Descriptor create_temporary(mode_t mode);
+  os::Descriptor create_temporary(std::filesystem::perms permissions);
+  int descriptor() const { return os::descriptor_of(file_.get()); }
   [[noreturn]] void refuse() const;
 
   std::string path_;
@@ -56,7 +58,8 @@ void remove_leftovers(const std::string& path);
 
 /// Creates or opens a file, and waits for the only lock on it. The lock lasts until the descriptor
 /// is closed or the process ends. If it fails, `errno` has the cause.
-Descriptor open_locked(const std::string& path, int flags, mode_t mode);
+os::Descriptor open_locked(const std::string& path, os::IfExists if_exists,
+                           std::filesystem::perms permissions);
 
 /// A file's name outlasts a power cut only once its folder is on the disk.
 void sync_folder_of(const std::string& path);
