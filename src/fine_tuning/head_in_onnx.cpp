@@ -14,15 +14,14 @@ namespace fine_tuning {
 namespace {
 
 using onnx::Model;
-using onnx::Node;
 using Kind = Producer::Kind;
 using Names = std::vector<std::string>;
 
-bool is_any(const Node& node, std::initializer_list<std::string_view> ops) {
+bool is_any(const onnx::Node& node, std::initializer_list<std::string_view> ops) {
   return std::ranges::count(ops, node.op) > 0;
 }
 
-std::optional<Kind> kind_of(const Node& node) {
+std::optional<Kind> kind_of(const onnx::Node& node) {
   if (node.op == "Softmax") return Kind::softmax;
   if (node.op == "LogSoftmax") return Kind::log_softmax;
   if (node.op == "Sigmoid") return Kind::sigmoid;
@@ -37,10 +36,10 @@ std::optional<Kind> kind_of(const Node& node) {
   return std::nullopt;
 }
 
-/// All that a node reads, within its subgraphs too.
-Names operands_of(const Node& node) {
+/// The names of all values that a node reads, including those that its subgraphs read.
+Names operands_of(const onnx::Node& node) {
   Names names;
-  onnx::walk(node, [&](const Node& any) {
+  onnx::walk(node, [&](const onnx::Node& any) {
     names.insert(names.end(), any.inputs.begin(), any.inputs.end());
   });
   onnx::walk(node, [&](const onnx::Graph& inner) {
@@ -49,12 +48,12 @@ Names operands_of(const Node& node) {
   return names;
 }
 
-/// Who makes each value of a graph, and which values depend on the elements of its inputs.
+/// The producer of each value of a graph, and which values depend on the elements of its inputs.
 class Dataflow {
  public:
   explicit Dataflow(const onnx::Graph& graph) {
-    std::multimap<std::string, const Node*> readers;
-    for (const Node& node : graph.nodes) {
+    std::multimap<std::string, const onnx::Node*> readers;
+    for (const onnx::Node& node : graph.nodes) {
       for (const std::string& output : node.outputs) makers_[output] = &node;
       if (is_any(node, {"Shape", "Size"})) continue;
       for (const std::string& input : operands_of(node)) readers.emplace(input, &node);
@@ -74,7 +73,7 @@ class Dataflow {
   }
 
   std::optional<Producer> producer_of(const std::string& value) const {
-    const Node* node = maker_of(value);
+    const onnx::Node* node = maker_of(value);
     if (node == nullptr) return std::nullopt;
     if (std::optional<Producer> part = part_of_softmax(*node)) return part;
     const std::optional<Kind> kind = kind_of(*node);
@@ -87,19 +86,20 @@ class Dataflow {
     if (kind < Kind::linear) return Producer{*kind, operands[0]};
     const std::size_t weight = node->op.starts_with("QLinear") ? 3 : 1;
     if (operands[0] != node->inputs[0] || weight >= node->inputs.size()) return std::nullopt;
-    // An integer product takes its operand quantised, and the head takes the floats.
-    const Node* before = maker_of(operands[0]);
+    // An integer product takes a quantised operand, but the head takes the floats before
+    // quantisation.
+    const onnx::Node* before = maker_of(operands[0]);
     const bool is_quantised = before != nullptr && !before->inputs.empty() &&
                               is_any(*before, {"QuantizeLinear", "DynamicQuantizeLinear"});
     return Producer{*kind, is_quantised ? before->inputs[0] : operands[0], onnx::module_path(*node),
                     node->inputs[weight]};
   }
 
-  /// The values that `output` is computed from, and itself.
+  /// `output` and the values that it is computed from.
   std::set<std::string> needed_for(const std::string& output) const {
     std::set<std::string> needed{output};
     for (Names open{output}; !open.empty();) {
-      const Node* node = maker_of(open.back());
+      const onnx::Node* node = maker_of(open.back());
       open.pop_back();
       if (node == nullptr) continue;
       needed.insert(node->outputs.begin(), node->outputs.end());
@@ -112,54 +112,57 @@ class Dataflow {
   }
 
  private:
-  const Node* maker_of(const std::string& value) const {
+  const onnx::Node* maker_of(const std::string& value) const {
     const auto found = makers_.find(value);
     return found == makers_.end() ? nullptr : found->second;
   }
 
-  /// The node that makes an operand of another, if it is one of these operators.
-  const Node* maker_of(const Node& node, std::size_t operand,
-                       std::initializer_list<std::string_view> ops) const {
-    const Node* maker = operand < node.inputs.size() ? maker_of(node.inputs[operand]) : nullptr;
+  /// The producer of a node's operand, or null unless it is one of these operators.
+  const onnx::Node* maker_of(const onnx::Node& node, std::size_t operand,
+                             std::initializer_list<std::string_view> ops) const {
+    const onnx::Node* maker =
+        operand < node.inputs.size() ? maker_of(node.inputs[operand]) : nullptr;
     return maker != nullptr && is_any(*maker, ops) && !maker->inputs.empty() ? maker : nullptr;
   }
 
-  /// A softmax may be spelt out, with a shift by its maximum, and have its masked rows replaced.
-  std::optional<Producer> part_of_softmax(const Node& node) const {
+  /// Recognises the nodes of a decomposed softmax, including the shift by the maximum and the Where
+  /// that replaces masked rows.
+  std::optional<Producer> part_of_softmax(const onnx::Node& node) const {
     if (node.op == "Where" && maker_of(node, 2, {"Softmax", "LogSoftmax"}) != nullptr)
       return Producer{Kind::view, node.inputs[2]};
     if (node.op == "Sub" && maker_of(node, 1, {"ReduceMax"}) != nullptr)
       return Producer{Kind::adjustment, node.inputs[0]};
-    const Node* power = maker_of(node, 0, {"Exp"});
-    const Node* sum = maker_of(node, 1, {"ReduceSum"});
+    const onnx::Node* power = maker_of(node, 0, {"Exp"});
+    const onnx::Node* sum = maker_of(node, 1, {"ReduceSum"});
     if (node.op != "Div" || power == nullptr || sum == nullptr ||
         maker_of(*sum, 0, {"Exp"}) == nullptr)
       return std::nullopt;
     return Producer{Kind::softmax, power->inputs[0]};
   }
 
-  /// The scale or the zero point of a DynamicQuantizeLinear, or a multiple of one.
+  /// Whether a value is the scale or the zero point of a DynamicQuantizeLinear, or a multiple of
+  /// one.
   bool is_dynamic_scale(const std::string& value) const {
     const auto is_direct = [&](const std::string& name) {
-      const Node* node = maker_of(name);
+      const onnx::Node* node = maker_of(name);
       return node != nullptr && node->op == "DynamicQuantizeLinear" && node->outputs[0] != name;
     };
     const auto is_fixed = [&](const std::string& name) {
       return is_direct(name) || !data_.contains(name);
     };
-    const Node* node = maker_of(value);
+    const onnx::Node* node = maker_of(value);
     return is_direct(value) ||
            (node != nullptr && node->op == "Mul" && std::ranges::all_of(node->inputs, is_fixed));
   }
 
-  std::map<std::string, const Node*> makers_;
+  std::map<std::string, const onnx::Node*> makers_;
   std::set<std::string> data_;
 };
 
 /// Drops all but what `features` needs. The inputs stay, so callers feed what they fed before.
 std::set<std::string> cut_at(onnx::Graph& graph, const std::string& features) {
   std::set<std::string> kept = Dataflow(graph).needed_for(features);
-  std::erase_if(graph.nodes, [&](const Node& node) {
+  std::erase_if(graph.nodes, [&](const onnx::Node& node) {
     return std::ranges::none_of(node.outputs,
                                 [&](const std::string& name) { return kept.contains(name); });
   });
@@ -222,7 +225,8 @@ class HeadWriter {
     return node("Cast", {x}, {onnx::make_attribute("to", onnx::element_code(dtype))});
   }
 
-  /// The axes are an input from the opset `since` on, and an attribute before.
+  /// Applies an operator along one axis, which is an input from opset `since` on, and an attribute
+  /// before.
   std::string along_axis(const std::string& op, std::int64_t since, const std::string& x,
                          std::int64_t axis) {
     std::vector<onnx::Attribute> attributes;

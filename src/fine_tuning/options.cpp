@@ -54,9 +54,9 @@ const std::map<std::string, Decay>& decays_by_name() {
   return decays;
 }
 
-/// The chosen kinds, with their default settings.
-struct Kinds {
-  explicit Kinds(const FineTuneOptions& options)
+/// The chosen optimiser and learning-rate decay, with their default settings.
+struct OptimiserAndDecay {
+  explicit OptimiserAndDecay(const FineTuneOptions& options)
       : optimiser_name(options.optimiser.value_or("adamw")),
         decay_name(options.schedule.value_or("constant")),
         optimiser(detail::optimisers_by_name().at(optimiser_name)),
@@ -78,7 +78,7 @@ ParameterGroup group_of(std::string_view text) {
   return {{std::string(text.substr(0, sign))}, *factor, decay};
 }
 
-/// `tab` stands for a tab.
+/// Parses an option whose value is one character. The word `tab` stands for a tab.
 std::optional<char> mark_of(const char* flag, const FineTuneOptions::Text& text,
                             const std::vector<std::string>& choices) {
   if (!text) return std::nullopt;
@@ -105,20 +105,20 @@ void check_value(const FineTuneOptions& options, const OptionInfo& option) {
       option.field);
 }
 
-/// Throws for a setting of another optimiser or another decay than those that are chosen.
-void refuse_idle_settings(const FineTuneOptions& options) {
-  std::set<std::string> idle;
-  const auto add = [&](const char* name, const auto& /*setting*/) { idle.insert(name); };
+/// Throws for a setting that belongs to an optimiser or a decay other than the chosen ones.
+void refuse_inapplicable_settings(const FineTuneOptions& options) {
+  std::set<std::string> inapplicable;
+  const auto add = [&](const char* name, const auto& /*setting*/) { inapplicable.insert(name); };
   for (auto [unused, optimiser] : detail::optimisers_by_name()) {
     for (auto [also_unused, decay] : decays_by_name()) for_each_setting(optimiser, decay, add);
   }
-  Kinds kinds(options);
-  for_each_setting(kinds.optimiser, kinds.decay,
-                   [&](const char* name, const auto& /*setting*/) { idle.erase(name); });
+  OptimiserAndDecay chosen(options);
+  for_each_setting(chosen.optimiser, chosen.decay,
+                   [&](const char* name, const auto& /*setting*/) { inapplicable.erase(name); });
   for (const OptionInfo& option : option_table()) {
-    if (idle.contains(option.name) && to_text(options, option))
+    if (inapplicable.contains(option.name) && to_text(options, option))
       fail("{}: it does not apply to --optimiser {} with --schedule {}", option.flag(),
-           kinds.optimiser_name, kinds.decay_name);
+           chosen.optimiser_name, chosen.decay_name);
   }
 }
 
@@ -128,12 +128,14 @@ FineTuneOptions with_defaults(FineTuneOptions options) {
   const auto by_default = [](auto& option, const auto& value) {
     if (!option) option = value;
   };
-  Kinds kinds(options);
-  options.optimiser = kinds.optimiser_name;
-  options.schedule = kinds.decay_name;
-  for_each_setting(kinds.optimiser, kinds.decay, [&]<class T>(const char* name, const T& setting) {
-    if (std::string_view(name) != "rate") by_default(field_of<T>(options, name), setting);
-  });
+  OptimiserAndDecay chosen(options);
+  options.optimiser = chosen.optimiser_name;
+  options.schedule = chosen.decay_name;
+  for_each_setting(chosen.optimiser, chosen.decay,
+                   [&]<class T>(const char* name, const T& setting) {
+                     if (std::string_view(name) != "rate")
+                       by_default(field_of<T>(options, name), setting);
+                   });
   const TrainOptions loop;
   const onnx::ImportOptions import;
   by_default(options.smoothing, 0.0);
@@ -169,12 +171,12 @@ TrainOptions train_options(const FineTuneOptions& options) {
   const auto take = [](auto& setting, const auto& option) {
     if (option) setting = *option;
   };
-  Kinds kinds(options);
-  for_each_setting(kinds.optimiser, kinds.decay, [&]<class T>(const char* name, T& setting) {
+  OptimiserAndDecay chosen(options);
+  for_each_setting(chosen.optimiser, chosen.decay, [&]<class T>(const char* name, T& setting) {
     take(setting, field_of<T>(options, name));
   });
-  TrainOptions own{.optimiser = kinds.optimiser,
-                   .schedule = {.decay = kinds.decay},
+  TrainOptions own{.optimiser = chosen.optimiser,
+                   .schedule = {.decay = chosen.decay},
                    .step = {.clip_value = options.clip_value,
                             .clip_norm = options.clip_norm,
                             .average = options.average},
@@ -183,7 +185,7 @@ TrainOptions train_options(const FineTuneOptions& options) {
                    .options = function_options(options)};
   for (const std::string& group : options.group) own.step.groups.push_back(group_of(group));
   take(own.step.skip_non_finite, options.skip_non_finite);
-  // A step that may be skipped is not run again with a smaller scale, so it needs this kind.
+  // A step that may be skipped is not rerun with a smaller scale, so float16 needs `loss_scaling`.
   if (own.step.skip_non_finite && options.precision == "f16") own.step.loss_scaling.emplace();
   take(own.schedule.warm_up, options.warm_up);
   take(own.epochs, options.epochs);
@@ -259,13 +261,13 @@ void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std
 
 void check_options(const FineTuneOptions& options) {
   for (const OptionInfo& option : option_table()) fine_tuning::check_value(options, option);
-  fine_tuning::refuse_idle_settings(options);
+  fine_tuning::refuse_inapplicable_settings(options);
   if (options.head == 0) fail("--head cannot be 0");
   if (!options.lora && (options.lora_alpha || !options.lora_weights.empty()))
     fail("--lora-alpha and --lora-weights need --lora");
   if (!options.validation.empty() && options.validation_share)
     fail("--validation excludes --validation-share");
-  // Each of these reads some options from their text.
+  // These calls parse the text of some options, and so throw if it is invalid.
   fine_tuning::train_options(options);
   fine_tuning::data_options(options);
   import_options(options);

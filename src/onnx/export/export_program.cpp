@@ -4,6 +4,7 @@
 
 #include "base/dtypes.hpp"
 #include "ir/blocks.hpp"
+#include "ir/match.hpp"
 #include "ir/modes.hpp"
 #include "onnx/export/translate.hpp"
 #include "onnx/model/roles.hpp"
@@ -22,30 +23,31 @@ std::int64_t first_opset_with(DType dtype) {
   return is_byte_float(dtype) ? 19 : 0;
 }
 
-/// The least opset, and what asks for it.
-using Need = std::pair<std::int64_t, std::string>;
+/// The lowest opset that will do, and the dtype or op that requires it.
+using OpsetRequirement = std::pair<std::int64_t, std::string>;
 
-void raise_to_fit(const ir::Graph& graph, Need& need) {
+void raise_to_fit(const ir::Graph& graph, OpsetRequirement& required) {
   for (ir::ValueId id = 0; id < graph.values.size(); ++id) {
     const DType dtype = graph.type(id).dtype;
-    if (graph.is_defined(id) && first_opset_with(dtype) > need.first)
-      need = {first_opset_with(dtype), gradcut::to_string(dtype)};
+    if (graph.is_defined(id) && first_opset_with(dtype) > required.first)
+      required = {first_opset_with(dtype), gradcut::to_string(dtype)};
   }
   for (const ir::Node& node : graph.nodes) {
-    if (node.is(op::bit_cast)) need = std::max(need, {26, "bit_cast"});
+    if (node.is(op::bit_cast)) required = std::max(required, {26, "bit_cast"});
     for (const auto& entry : node.attributes) {
       if (const Block* block = std::get_if<Block>(&entry.second))
-        raise_to_fit(ir::Graph::of(**block), need);
+        raise_to_fit(ir::Graph::of(**block), required);
     }
   }
 }
 
 std::int64_t choose_opset(const ir::Graph& graph, std::optional<std::int64_t> wanted) {
-  Need need{18, "exporting"};
-  raise_to_fit(graph, need);
-  if (wanted && *wanted < need.first)
-    fail("cannot export to opset {}: {} needs {} or later", *wanted, need.second, need.first);
-  return wanted.value_or(need.first);
+  OpsetRequirement required{18, "exporting"};
+  raise_to_fit(graph, required);
+  if (wanted && *wanted < required.first)
+    fail("cannot export to opset {}: {} needs {} or later", *wanted, required.second,
+         required.first);
+  return wanted.value_or(required.first);
 }
 
 void declare_random_key(const ir::Graph& graph, exporting::Emitter& out) {
@@ -54,13 +56,12 @@ void declare_random_key(const ir::Graph& graph, exporting::Emitter& out) {
     return;
   const std::string name(exporting::random_key_name);
   const ir::ValueId holder = graph.find(name);
-  if (holder != ir::none &&
-      (graph.producer(holder) == nullptr || !graph.producer(holder)->is(name)))
+  if (holder != ir::none && ir::made_by(graph, holder, op::random_key) == nullptr)
     fail("cannot export: the name {} is needed for the key of the random numbers", name);
   out.input(name, {u64, {2}});
 }
 
-/// Gives each value that a node of its own computes the name that it has in the program.
+/// Gives each value that has its own ONNX node the name that it has in the program.
 void keep_names(const ir::Graph& graph, const exporting::Terms& terms,
                 exporting::Context& context) {
   const auto keep = [&](ir::ValueId id) {
@@ -107,7 +108,7 @@ Model export_program(const Program& program, const ExportOptions& options) {
   for (const ir::Source& source : graph.sources) {
     if (!source.is_state()) continue;
     const std::string& name = graph.name(source.value);
-    // As an input too, it can be given its next value.
+    // State that is also a graph input can be fed its next value by the caller.
     if (training || !source.tensor.defined()) out.input(name, graph.type(source.value));
     if (!source.tensor.defined()) continue;
     initialisers.push_back(make_tensor(name, source.tensor));

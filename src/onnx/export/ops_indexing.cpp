@@ -10,7 +10,7 @@ Term picking(const Step& step, const char* op) {
 }
 
 Terms scatter_elements(const Step& step) {
-  // ONNX's words, in the order of `Combine`.
+  // ONNX's names for the reductions, in the order of `Combine`.
   constexpr std::array reductions{"none", "add", "mul", "max", "min"};
   const std::string reduction =
       reductions.at(static_cast<std::size_t>(step.get<attr::Scatter>().combine));
@@ -33,9 +33,9 @@ Term position(const Step& step, const char* op) {
 }
 
 Terms top_indices(const Step& step) {
-  const Settings settings{{"axis", step.axis()},
-                          {"largest", step.get<attr::TopK>().largest ? 1 : 0}};
-  return {step.out.node("TopK", {step[0], step.out.dims(step.get<attr::TopK>().count)}, settings,
+  const NodeAttributes attributes{{"axis", step.axis()},
+                                  {"largest", step.get<attr::TopK>().largest ? 1 : 0}};
+  return {step.out.node("TopK", {step[0], step.out.dims(step.get<attr::TopK>().count)}, attributes,
                         {step[0].dtype, i64})[1]};
 }
 

@@ -51,9 +51,9 @@ class ActivationReader {
   std::vector<float> betas_;
 };
 
-/// One direction of one node.
+/// The cell of one direction of a recurrent node.
 struct Cell {
-  /// Clips, and applies one of the activations.
+  /// Clips `x` and applies one of the activations.
   Value activate(std::size_t which, const Value& x) const {
     return activations[which](clip > 0 ? clamp(x, -clip, clip) : x);
   }
@@ -62,13 +62,13 @@ struct Cell {
   std::int64_t direction;
   std::vector<Activation> activations;
   double clip;
-  /// For the state.
+  /// The recurrent (hidden-to-hidden) weights and bias.
   Value weights;
   Value bias;
 };
 
-/// The next states, from the projected input and the states.
-using Step = Values (*)(const Cell&, const Value& projected, const Values& states);
+/// Computes the next states from the projected input and the current states.
+using CellStep = Values (*)(const Cell&, const Value& projected, const Values& states);
 
 Values rnn_step(const Cell& cell, const Value& projected, const Values& states) {
   return {cell.activate(0, projected + linear(states[0], cell.weights, cell.bias))};
@@ -101,23 +101,23 @@ Values lstm_step(const Cell& cell, const Value& projected, const Values& states)
   return {gate(1, next) * cell.activations[2](next), next};
 }
 
-/// Where a sequence has ended, `is_within` is false: the state stays as it is and the output is
-/// zero. Without lengths it is undefined.
-Scanned run_direction(const Cell& cell, Step step, const Value& projected, const Values& first,
+/// Scans the sequences in one direction. `is_within` is false past the end of a sequence, where the
+/// state stays as it is and the output is zero. It is undefined if the node has no lengths.
+Scanned run_direction(const Cell& cell, CellStep step, const Value& projected, const Values& first,
                       const Value& is_within, bool reverse) {
   Values sequences{projected};
   if (is_within.defined()) sequences.push_back(is_within);
-  const auto turn = [&](const Values& states, const Values& items) {
+  const auto iteration = [&](const Values& states, const Values& items) {
     Values next = step(cell, items[0], states);
     const Value output = is_within.defined() ? where(items[1], next[0], 0) : next[0];
     for (std::size_t i = 0; is_within.defined() && i < next.size(); ++i)
       next[i] = where(items[1], next[i], states[i]);
     return Scanned{next, {output}};
   };
-  return scan(first, sequences, turn, {.reverse = reverse});
+  return scan(first, sequences, iteration, {.reverse = reverse});
 }
 
-Values recur(const Call& call, Step step, const std::vector<std::string>& usual_activations,
+Values recur(const Call& call, CellStep step, const std::vector<std::string>& usual_activations,
              std::size_t states) {
   call.ignore({"hidden_size"});
   const bool is_batch_first = call.flag("layout");

@@ -11,19 +11,20 @@ namespace gradcut::onnx {
 namespace {
 
 /// An input of a node.
-struct Place {
+struct NodeInput {
   std::size_t node;
   std::size_t slot;
 };
 
-/// The calls of one op are numbered as they come, so this puts `linear_9` before `linear_10`.
+/// Orders calls by their numbers, which follow execution order: `linear_9` comes before
+/// `linear_10`.
 struct InOrderOfCalls {
   bool operator()(std::string_view a, std::string_view b) const {
     return std::pair(a.size(), a) < std::pair(b.size(), b);
   }
 };
-/// The calls that were merged into one that is still there, each with the inputs that wanted it.
-using MergedCalls = std::map<std::string_view, std::vector<Place>, InOrderOfCalls>;
+/// The calls that were merged into one surviving call, each with the inputs that read its result.
+using MergedCalls = std::map<std::string_view, std::vector<NodeInput>, InOrderOfCalls>;
 
 bool is_within(std::string_view path, const std::string& module) {
   return path.starts_with(module) && (path.size() == module.size() || path[module.size()] == '.');
@@ -59,31 +60,32 @@ class BranchRestorer {
   void restore_modules() {
     if (lost_.empty()) return;
     for (const auto& [kept, merged] : merged_calls()) {
-      const auto [module, twins] = lost_twins_behind(kept);
-      if (twins.size() != merged.size()) {
-        unsure_.insert(twins.begin(), twins.end());
+      const auto [module, siblings] = lost_siblings_behind(kept);
+      if (siblings.size() != merged.size()) {
+        unsure_.insert(siblings.begin(), siblings.end());
         continue;
       }
-      for (auto twin = twins.begin(); const auto& [call, places] : merged) {
-        for (const Place& place : places) copy_branch(place, module, *twin);
-        ++twin;
+      for (auto sibling = siblings.begin(); const auto& [call, places] : merged) {
+        for (const NodeInput& place : places) copy_branch(place, module, *sibling);
+        ++sibling;
       }
     }
   }
 
-  /// A Split of a parameter is not folded, and records no call. Its readers say whose it is.
+  /// Restores merged Splits of parameters. Such a Split is not folded and records no call, so its
+  /// readers tell which module it belongs to.
   void restore_splits() {
     for (std::size_t index = 0; index < nodes_.size() && !lost_.empty(); ++index) {
       for (std::size_t slot = 0; slot < nodes_[index].inputs.size(); ++slot) {
         const std::optional<std::size_t> split = split_behind(nodes_[index].inputs[slot]);
         if (!split || modules_[index].empty() || nodes_[index].op == "Transpose") continue;
         const std::string& whole = nodes_[*split].inputs[0];
-        const std::string& twin = modules_[index];
-        if (!lost_.contains(twin + "." + std::string(leaf_of(whole)))) continue;
+        const std::string& sibling = modules_[index];
+        if (!lost_.contains(sibling + "." + std::string(leaf_of(whole)))) continue;
         const std::string module(module_of(whole));
-        copy_node(*split, module, twin);
-        copy_node(producers_.at(nodes_[index].inputs[slot]), module, twin);
-        redirect({index, slot}, twin);
+        copy_node(*split, module, sibling);
+        copy_node(producers_.at(nodes_[index].inputs[slot]), module, sibling);
+        redirect({index, slot}, sibling);
       }
     }
   }
@@ -111,7 +113,7 @@ class BranchRestorer {
   }
 
  private:
-  /// The node of another call that a node's input comes from, past the nodes of its own call.
+  /// The node of an earlier call that produces a node's input, skipping the nodes of its own call.
   std::optional<std::size_t> earlier_call(std::size_t index, const std::string& input) const {
     for (auto found = producers_.find(input); found != producers_.end() && found->second < index;
          found = producers_.find(nodes_[index].inputs[0])) {
@@ -123,7 +125,8 @@ class BranchRestorer {
     return std::nullopt;
   }
 
-  /// By the node that they were merged into. A call that wanted one still names it as an argument.
+  /// Finds the merged calls, keyed by the node that they were merged into. A call that read one of
+  /// them still names it as an argument.
   std::map<std::size_t, MergedCalls> merged_calls() const {
     std::map<std::size_t, MergedCalls> merged;
     for (std::size_t index = 0; index < nodes_.size(); ++index) {
@@ -151,7 +154,7 @@ class BranchRestorer {
     return merged;
   }
 
-  /// Visits a node and those that it depends on, the last first, for as long as `visit` says so.
+  /// Visits a node and its ancestors, the last first, until `visit` returns false.
   template <class Visit>
   void visit_ancestors(std::size_t node, const Visit& visit) const {
     for (std::set<std::size_t, std::greater<>> open{node}; !open.empty();) {
@@ -164,9 +167,10 @@ class BranchRestorer {
     }
   }
 
-  /// The largest module around the last parameter that a node depends on, of which there are
-  /// siblings with the same parameters but none of those in the file; and these siblings.
-  std::pair<std::string, std::vector<std::string>> lost_twins_behind(std::size_t node) const {
+  /// Starts from the last parameter that a node depends on. Returns the largest enclosing module
+  /// that has siblings with the same parameter names, all missing from the file, and those
+  /// siblings.
+  std::pair<std::string, std::vector<std::string>> lost_siblings_behind(std::size_t node) const {
     std::string path;
     visit_ancestors(node, [&](std::size_t index) {
       if (has_parameter(calls_[index].value_or(AtenCall()).state)) path = modules_[index];
@@ -175,20 +179,21 @@ class BranchRestorer {
     for (const std::string& module : enclosing_modules(path)) {
       const auto layout = layouts_.find(module);
       if (layout == layouts_.end()) continue;
-      std::vector<std::string> twins = children_.at(std::string(module_of(module)));
-      std::erase_if(twins, [&](const std::string& sibling) {
+      std::vector<std::string> siblings = children_.at(std::string(module_of(module)));
+      std::erase_if(siblings, [&](const std::string& sibling) {
         return layouts_.at(sibling) != layout->second ||
                !std::ranges::all_of(layout->second, [&](const std::string& rest) {
                  return lost_.contains(sibling + rest);
                });
       });
-      if (!twins.empty()) return {module, twins};
+      if (!siblings.empty()) return {module, siblings};
     }
     return {};
   }
 
-  /// Copies the nodes from the module's up to the input, which then reads the copy.
-  void copy_branch(const Place& place, const std::string& module, const std::string& twin) {
+  /// Copies the branch from the nodes of `module` up to the input at `place`, for `sibling`. That
+  /// input then reads the copy.
+  void copy_branch(const NodeInput& place, const std::string& module, const std::string& sibling) {
     const auto is_own = [&](const std::string& path) { return is_within(path, module); };
     const auto first =
         static_cast<std::size_t>(std::ranges::find_if(modules_, is_own) - modules_.begin());
@@ -198,13 +203,13 @@ class BranchRestorer {
     });
     for (const std::size_t index : ancestors) {
       const auto is_copied = [&](const std::string& input) {
-        return names_.contains({twin, input});
+        return names_.contains({sibling, input});
       };
       if (is_own(modules_[index]) || std::ranges::any_of(nodes_[index].inputs, is_copied))
-        copy_node(index, module, twin);
+        copy_node(index, module, sibling);
     }
-    redirect(place, twin);
-    restored_.insert(twin);
+    redirect(place, sibling);
+    restored_.insert(sibling);
   }
 
   /// The Split of a parameter that a value comes from, directly or through a Transpose.
@@ -221,26 +226,26 @@ class BranchRestorer {
                : std::nullopt;
   }
 
-  void copy_node(std::size_t index, const std::string& module, const std::string& twin) {
+  void copy_node(std::size_t index, const std::string& module, const std::string& sibling) {
     const Node& node = nodes_[index];
     const auto has_graph = [](const Attribute& attribute) { return !attribute.graphs.empty(); };
-    if (std::ranges::any_of(node.attributes, has_graph) || !copied_.emplace(twin, index).second)
+    if (std::ranges::any_of(node.attributes, has_graph) || !copied_.emplace(sibling, index).second)
       return;
     const auto moved = [&](const std::string& path) {
-      return is_within(path, module) ? twin + path.substr(module.size()) : path;
+      return is_within(path, module) ? sibling + path.substr(module.size()) : path;
     };
     Node copy = node;
-    copy.name += "#" + twin;
+    copy.name += "#" + sibling;
     AtenCall call = calls_[index].value_or(AtenCall{.name = node.name});
     for (std::string& input : copy.inputs) {
       if (!calls_[index] && provenance_.tensors().contains(input))
         call.state.push_back(&provenance_.tensors().at(input));
-      if (const auto found = names_.find({twin, input}); found != names_.end())
+      if (const auto found = names_.find({sibling, input}); found != names_.end())
         input = found->second;
     }
     for (std::string& output : copy.outputs) {
       if (output.empty()) continue;
-      std::string& name = names_[{twin, output}] = output + "#" + twin;
+      std::string& name = names_[{sibling, output}] = output + "#" + sibling;
       while (!taken_.insert(name).second) name += '#';
       output = name;
     }
@@ -248,21 +253,21 @@ class BranchRestorer {
       const auto found = provenance_.tensors().find(moved(tensor->path));
       if (found != provenance_.tensors().end()) tensor = &found->second;
     }
-    const std::string name = std::string(call.name) + "#" + twin;
+    const std::string name = std::string(call.name) + "#" + sibling;
     call.name = name;
-    copy.metadata = call_metadata(call, calls_[index] ? moved(modules_[index]) : twin);
+    copy.metadata = call_metadata(call, calls_[index] ? moved(modules_[index]) : sibling);
     copies_.emplace(index, std::move(copy));
   }
 
-  void redirect(const Place& place, const std::string& twin) {
-    const auto found = names_.find({twin, nodes_[place.node].inputs[place.slot]});
+  void redirect(const NodeInput& place, const std::string& sibling) {
+    const auto found = names_.find({sibling, nodes_[place.node].inputs[place.slot]});
     if (found != names_.end()) edits_.emplace(place.node, std::pair(place.slot, found->second));
   }
 
   const Provenance provenance_;
   const std::vector<Node>& nodes_;
   std::set<std::string> taken_;
-  /// For each node.
+  /// The ATen call and the module path of each node.
   std::vector<std::optional<AtenCall>> calls_;
   std::vector<std::string> modules_;
   std::set<std::string_view> call_names_;
@@ -270,14 +275,14 @@ class BranchRestorer {
 
   /// The parameters that no initialiser and no call names.
   std::set<std::string> lost_;
-  /// By module: the rest of the paths of its parameters, and the modules just within it.
+  /// By module: the paths of its parameters relative to it, and its direct children.
   std::map<std::string, std::vector<std::string>> layouts_;
   std::map<std::string, std::vector<std::string>> children_;
 
   /// By the index of a node: its copies, and its new inputs.
   std::multimap<std::size_t, Node> copies_;
   std::multimap<std::size_t, std::pair<std::size_t, std::string>> edits_;
-  /// By twin: the nodes that have been copied for it, and the names of the copies of values.
+  /// By sibling module: the nodes that have been copied for it, and the names of the copied values.
   std::set<std::pair<std::string, std::size_t>> copied_;
   std::map<std::pair<std::string, std::string>, std::string> names_;
   std::set<std::string> restored_;
