@@ -1,5 +1,5 @@
-// Matrix products in the three forms of training, beside oneDNN and OpenBLAS, which are loaded at
-// run time. Ours are whole calls of a Function, and every contender has all cores.
+// Times the three GEMMs of training against oneDNN and OpenBLAS, which are loaded at run time.
+// gradcut's time is that of a whole call of a Function, and every library uses all cores.
 #include <dlfcn.h>
 #include <fmt/core.h>
 
@@ -17,7 +17,8 @@ namespace {
 namespace gc = gradcut;
 using Index = std::int64_t;
 
-/// A linear layer. Its forward is NT, its input's gradient NN, and its weight's TN.
+/// A linear layer. Its forward GEMM is NT, its input's gradient is NN, and its weight's gradient is
+/// TN.
 struct Layer {
   Index rows;
   Index inputs;
@@ -57,7 +58,7 @@ using Dnnl = int(char, char, Index, Index, Index, float, const float*, Index, co
 using Blas = void(int, int, int, int, int, int, float, const float*, int, const float*, int, float,
                   float*, int);
 
-/// GFLOP/s of ours, oneDNN and OpenBLAS, as the median of some rounds.
+/// The GFLOP/s of gradcut, oneDNN and OpenBLAS, each as the median of some rounds.
 std::array<double, 3> measure(const Problem& problem, Dnnl* dnnl, Blas* blas, int rounds) {
   const auto [turns_a, turns_b, m, n, k] = problem;
   gc::Random random(1);
@@ -100,7 +101,8 @@ std::array<double, 3> measure(const Problem& problem, Dnnl* dnnl, Blas* blas, in
       const auto is_near = [](float x, float y) { return std::abs(x - y) < 0.01; };
       if (i > 0 && !std::equal(expected.begin(), expected.end(), c, is_near))
         throw gc::Error("the products disagree");
-      // Their threads spin for a while before they sleep.
+      // Each library's threads spin for a while before they sleep, which would slow the next
+      // library.
       std::this_thread::sleep_for(std::chrono::milliseconds(std::array{2, 30, 130}[i]));
     }
   }

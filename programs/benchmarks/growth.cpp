@@ -70,7 +70,7 @@ void take_an_epoch(const std::string& path) {
   gc::train(program, gc::dataset(gc::load_csv(path).columns));
 }
 
-/// Seconds, and the most megabytes.
+/// Runs `work` in a child process, and returns its seconds and its peak memory in megabytes.
 std::pair<double, double> in_a_process(const std::function<void()>& work) {
   rusage usage{};
   int status = 0;

@@ -69,7 +69,7 @@ void compile_time() {
   }
 }
 
-/// Layers of changing width, each of the later half joined with one of the earlier.
+/// A U-Net of layers of changing width, with a skip connection into each layer of the later half.
 gc::Program u_shaped_network() {
   gc::Program program;
   gc::Random random(0);

@@ -1,5 +1,5 @@
-// What the training loop costs beside a bare step, and whether its memory grows. Under mpirun, what
-// summing over the ranks costs instead.
+// Measures what the training loop adds to a bare step, and whether its memory grows. Under mpirun
+// it measures the all-reduce over the ranks instead.
 #include <fmt/core.h>
 #include <sys/resource.h>
 
@@ -13,7 +13,7 @@ namespace {
 
 namespace gc = gradcut;
 
-/// So many batches like the workload's own.
+/// Makes the rows for `batches` batches like the workload's own.
 gc::Batch rows_for(const tool::Workload& workload, std::int64_t batches) {
   gc::Batch rows;
   for (std::size_t i = 0; i < workload.batch.size(); ++i) {
@@ -28,7 +28,7 @@ gc::Batch rows_for(const tool::Workload& workload, std::int64_t batches) {
   return rows;
 }
 
-/// The median of the steps of one epoch, from one callback to the next.
+/// The median time of a step in one epoch, measured from one callback to the next.
 double step_seconds(const gc::Program& program, const gc::Data& data, gc::TrainOptions options) {
   std::vector<double> steps;
   double before = 0;

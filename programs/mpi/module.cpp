@@ -19,7 +19,7 @@ void check(int status, const std::string& action) {
   throw std::runtime_error("MPI cannot " + action + ": " + text.data());
 }
 
-/// MPI counts in an int.
+/// Sends the data in pieces, since MPI's counts are of type int.
 template <class T, class Send>
 void in_pieces(std::span<T> all, const Send& send) {
   constexpr std::size_t longest = std::size_t{1} << 28;
@@ -39,7 +39,7 @@ class MpiCluster final : public gradcut::Cluster {
           "start");
     if (level < MPI_THREAD_SERIALIZED)
       throw std::runtime_error("MPI must allow MPI_THREAD_SERIALIZED");
-    // Its own, so that its messages cannot meet the host's.
+    // The cluster has its own communicator, so that its messages cannot meet the host program's.
     check(MPI_Comm_dup(MPI_COMM_WORLD, &world_), "copy its communicator");
     check(MPI_Comm_set_errhandler(world_, MPI_ERRORS_RETURN), "return its errors");
     check(MPI_Comm_rank(world_, &rank_), "tell the rank");
@@ -48,7 +48,8 @@ class MpiCluster final : public gradcut::Cluster {
   MpiCluster(const MpiCluster&) = delete;
   MpiCluster& operator=(const MpiCluster&) = delete;
   ~MpiCluster() override {
-    // Finalising would wait for ranks that are waiting for this one. Leaving without ends the job.
+    // After an exception, MPI_Finalize would wait for ranks that are waiting for this one. Exiting
+    // without it ends the whole job.
     if (owns_mpi_ && std::uncaught_exceptions() == 0) MPI_Finalize();
   }
 
@@ -78,5 +79,6 @@ class MpiCluster final : public gradcut::Cluster {
 
 }  // namespace
 
-/// The number is that of the interface. The caller owns the result.
+/// The module's entry point. The suffix is the version of the interface. The caller owns the
+/// result.
 extern "C" gradcut::Cluster* gradcut_mpi_cluster_1() { return new MpiCluster(); }

@@ -18,7 +18,8 @@ namespace {
 
 namespace gc = gradcut;
 
-/// Unless only forward is timed, the mean square of the first output is its loss.
+/// Makes a workload of a model file. Unless only forward is timed, its loss is the mean square of
+/// the first output.
 Workload from_file(const BenchRequest& request) {
   const ModelFile file(request.model);
   const Tensors given =

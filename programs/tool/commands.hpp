@@ -32,17 +32,17 @@ struct GradRequest {
 void grad(const GradRequest& request);
 
 struct BenchRequest {
-  /// Its path may be the name of a workload, to which only the dims apply.
+  /// The model's path may be the name of a workload, to which only the dims apply.
   ModelRequest model;
   std::string inputs;
-  /// Times `eval`, and not a training step.
+  /// Whether to time `eval` in place of a training step.
   bool forward = false;
   double seconds = 2;
   bool json = false;
   bool plan = false;
   bool profile = false;
   std::string trace;
-  /// Passes and fast paths.
+  /// The passes and fast paths to switch off.
   std::vector<std::string> without;
   gradcut::Options options;
 };

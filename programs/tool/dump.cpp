@@ -149,7 +149,7 @@ std::vector<std::string> stage_names() {
 
 void dump(const LookRequest& look, DumpRequest request) {
   settle(look, request);
-  // The library's checks of a model go by the end of its name, which `--format onnx` leaves open.
+  // The library recognises a model file by its extension, but `--format onnx` allows any name.
   const bool is_model =
       saves_model(request) && is_onnx_path(request.output) == (request.format == "onnx");
   gc::detail::guard_files({.model = look.model.path,

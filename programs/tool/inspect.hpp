@@ -14,24 +14,25 @@ struct LookRequest {
 };
 
 enum class InputGradients : std::uint8_t { if_nothing_else, always };
-/// It tells of the dims that it assumes, if they `matter`. An input named `focus` keeps its
-/// gradient.
+/// Loads the model for inspection. If `dims_matter`, it prints the dims that it assumes to standard
+/// error. An input named `focus` keeps its gradient.
 gradcut::inspect::Subject subject_of(const LookRequest& request, bool dims_matter,
                                      InputGradients inputs = InputGradients::if_nothing_else,
                                      const std::string& focus = "");
 
 void inspect(const LookRequest& request, std::optional<std::size_t> depth);
 void why(const LookRequest& request, const std::string& value);
-/// False if a check has failed.
+/// Returns false if a check has failed.
 bool check(const LookRequest& request, const gradcut::inspect::CheckOptions& checks);
 void profile(const LookRequest& request, double seconds, const std::string& trace);
 void report(const LookRequest& request, double seconds, const std::string& output);
 
 struct DumpRequest {
-  /// `loaded`, `joint`, `forward`, `backward`, `plan`, or a pass. By default it is the part.
+  /// The stage is `loaded`, `joint`, `forward`, `backward`, `plan`, or a pass. It defaults to
+  /// `part`, or else to `loaded`.
   std::string stage;
   std::string part;
-  /// By default, by the end of the output.
+  /// The format defaults to the one that the output's extension implies.
   std::string format;
   std::string output;
   bool diff = false;

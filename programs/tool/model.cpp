@@ -15,7 +15,8 @@ using Role = gc::onnx::Initialiser::Role;
 
 namespace {
 
-/// What `import_model` tells of initialisers, for a program of ours.
+/// Describes the state of a JSON program in the way that `import_model` describes ONNX
+/// initialisers.
 std::vector<gc::onnx::Initialiser> state_of(const gc::Program& program) {
   std::vector<gc::onnx::Initialiser> state;
   for (const gc::Value& value : program.parameters())
@@ -92,7 +93,7 @@ gc::onnx::Imported ModelFile::open(const Tensors& given,
 }
 
 bool ModelFile::trains(const gc::Program& program) const {
-  // An import has two modes only where the file itself is in training mode.
+  // An imported program has a training mode only if the ONNX file was exported in that mode.
   return request_.options.training || program.part() != gc::Part::plain ||
          (is_onnx() && has_op(program, "by_mode"));
 }

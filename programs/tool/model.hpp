@@ -16,7 +16,7 @@ using Tensors = std::map<std::string, gradcut::Tensor>;
 
 struct ModelRequest {
   std::string path;
-  /// Only `train`, `freeze` and `training` apply to JSON too.
+  /// Of these options, only `train`, `freeze` and `training` also apply to a JSON program.
   gradcut::onnx::ImportOptions options;
   /// The flags from which `options` is made.
   gradcut::FineTuneOptions flags = {};
@@ -29,14 +29,14 @@ class ModelFile {
   bool is_onnx() const { return model_.has_value(); }
   /// The file as it was read, if it is ONNX.
   const std::optional<gradcut::onnx::Model>& onnx() const { return model_; }
-  /// Those that a call supplies, in order. One that no tensor of numbers can fill has an empty
-  /// name.
+  /// The names of the inputs that a call supplies, in order. An input that no numeric tensor can
+  /// fill has an empty name.
   std::vector<std::string> input_names() const;
-  /// `given` holds inputs, and tensors that replace state. Initialisers in `trained` become
-  /// parameters.
+  /// Builds the program. `given` holds inputs, and tensors that replace state. Initialisers in
+  /// `trained` become parameters.
   gradcut::onnx::Imported open(const Tensors& given = {},
                                const std::vector<std::string>& trained = {}) const;
-  /// Whether a program that was opened from it is to run in training mode.
+  /// Whether a program that `open` returned is to run in training mode.
   bool trains(const gradcut::Program& program) const;
 
  private:
@@ -45,14 +45,14 @@ class ModelFile {
   gradcut::Program program_;
 };
 
-/// Tells of the weights that were untied, tied or left out, and of a slow batch, on standard error.
+/// Warns on standard error of weights that were untied, tied or left out, and of a slow batch.
 void report_import(const gradcut::onnx::Imported& imported);
 /// Whether the program, or a block within it, has an op of this name.
 bool has_op(const gradcut::Program& program, const std::string& name);
 
 struct ProgramPart {
   gradcut::Program program;
-  /// If it had to be split.
+  /// The values that cross from forward to backward, if the program had to be split.
   std::optional<gradcut::Crossing> crossing = {};
 };
 /// `part` is forward, joint or backward, or empty for the program as it is.

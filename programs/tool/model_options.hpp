@@ -7,16 +7,16 @@
 
 namespace tool {
 
-/// It takes values with commas between them, and may be repeated.
+/// Adds an option that takes values with commas between them, and may be repeated.
 CLI::Option* add_list(CLI::App& command, const std::string& name, std::vector<std::string>& list,
                       const std::string& help);
-/// MODEL, and the options of importing it.
+/// Adds the argument MODEL, and the options for importing it.
 void add_model(CLI::App& command, ModelRequest& model);
-/// `--device` and `--threads`.
+/// Adds `--device` and `--threads`.
 void add_device(CLI::App& command, gradcut::Options& options);
-/// `inspect`, `dump`, `why`, `check`, `profile` and `report`. `check` sets `status` if one fails.
+/// Adds `inspect`, `dump`, `why`, `check`, `profile` and `report`. A failed check sets `status`.
 void add_inspecting_commands(CLI::App& app, int& status);
-/// `train` and `eval`. The first sets `status` if it is interrupted.
+/// Adds `train` and `eval`. An interrupted training run sets `status`.
 void add_training_commands(CLI::App& app, int& status);
 
 }  // namespace tool

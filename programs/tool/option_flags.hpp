@@ -11,7 +11,7 @@ namespace tool {
 /// flags fill in `options`, which must outlive the parsing.
 void add_option_flags(CLI::App& command, gradcut::FineTuneOptions& options, unsigned uses = 0);
 
-/// Options that are out of range, or do not go together, are an error of usage.
+/// Throws a usage error if options are out of range, or do not go together.
 void check_usage(const gradcut::FineTuneOptions& options);
 
 }  // namespace tool

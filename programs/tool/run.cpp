@@ -74,7 +74,7 @@ Names default_variables(const gc::Program& program) {
   return names;
 }
 
-/// Freezes all else, so that no other gradient is computed.
+/// Freezes everything but the named values, so that no other gradient is computed.
 void choose_variables(Job& job, const Names& names) {
   gc::Program& program = job.imported.program;
   gc::Values candidates = program.inputs();

@@ -5,15 +5,16 @@
 
 namespace tool {
 
-/// A folder has `input_N.pb` for the Nth of `names`, unless it has another of them as its own name.
-/// None is read if a name is empty.
+/// Reads a file of named tensors, or a folder. In a folder, `input_N.pb` is the Nth of `names`,
+/// unless its tensor carries another of those names. A folder is not read if any name is empty.
 Tensors read_inputs(const std::string& path, const std::vector<std::string>& names);
 
 /// Throws unless `write_outputs` knows the format.
 void check_output_path(const std::string& path);
-/// The files in existing folders that `write_outputs` would write for so many tensors.
+/// The files that `write_outputs` would write for `count` tensors, but none in a folder that does
+/// not exist yet.
 std::vector<std::string> output_files(const std::string& path, std::size_t count);
-/// A path that ends in `/` gets `output_N.pb`.
+/// Writes one file of named tensors, or an `output_N.pb` for each if the path ends in `/`.
 void write_outputs(const std::vector<std::pair<std::string, gradcut::Tensor>>& tensors,
                    const std::string& path);
 

@@ -21,7 +21,7 @@ bool wants_colour() {
          (terminal == nullptr || std::string_view(terminal) != "dumb");
 }
 
-/// As ANSI numbers it; 0 is none.
+/// The ANSI code of a line's colour, or 0 for none.
 int colour_of(std::string_view line, Style style) {
   constexpr int bold = 1;
   constexpr int red = 31;

@@ -26,7 +26,7 @@ struct Request {
 
 std::atomic<bool> is_interrupted = false;
 
-/// False if it was interrupted.
+/// Returns false if the training was interrupted.
 bool train(const Request& request) {
   check_usage(request.options);
   gc::FineTuneHost host{.say =

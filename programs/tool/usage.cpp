@@ -32,7 +32,7 @@ Words option_names(const CLI::App& command) {
   return names;
 }
 
-/// The words that `one_of` has written into its help.
+/// The choices that `one_of` has written into an option's help.
 Words choices_of(const CLI::Option& option) {
   const std::string type = option.get_type_name();
   const std::size_t open = type.find('{');

@@ -5,7 +5,7 @@
 
 namespace tool {
 
-/// Takes one of these words, and suggests the nearest for any other.
+/// A validator that accepts one of these words, and suggests the nearest for any other.
 CLI::Validator one_of(const std::vector<std::string>& words);
 
 /// Adds the command `completion`, the exit codes to all help, and suggestions to errors. Call it

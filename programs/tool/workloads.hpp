@@ -20,7 +20,8 @@ struct Workload {
 };
 
 std::vector<std::string> workload_names();
-/// `dims` changes some of its sizes. An error lists those that it has.
+/// Builds the workload of this name. `dims` overrides some of its sizes, and the error for an
+/// unknown dim lists those that it has.
 Workload make_workload(const std::string& name,
                        const std::map<std::string, std::int64_t>& dims = {});
 

@@ -22,7 +22,7 @@ T checked_mul(T a, T b) {
   return product;
 }
 
-/// For a >= 0 and b > 0.
+/// Divides and rounds up. It needs a >= 0 and b > 0.
 template <class T>
 constexpr T ceil_div(T a, T b) {
   return a / b + (a % b != 0 ? 1 : 0);
@@ -33,7 +33,7 @@ constexpr T round_up(T a, T multiple) {
   return ceil_div(a, multiple) * multiple;
 }
 
-/// An axis counted from 0, given one that may count from the end.
+/// Turns an axis that may be negative, and so count from the end, into one that counts from 0.
 inline std::size_t resolve_axis(std::int64_t axis, std::size_t rank) {
   const auto signed_rank = static_cast<std::int64_t>(rank);
   if (axis < -signed_rank || axis >= signed_rank) {

@@ -1,5 +1,5 @@
-// Dims that are one of several others: the least, the greatest, or the one that is not 1. Their
-// operands are kept as a set, so that choosing again and again does not make a formula grow.
+// Symbolic min, max and broadcast of dims. Their operands are kept as a set, so that applying them
+// again and again does not make a formula grow.
 
 #include <algorithm>
 #include <limits>
@@ -43,7 +43,7 @@ Interval limits_of_atom(const Atom& atom, double least_symbol) {
   return limits;
 }
 
-/// Whether `a` makes no difference beside `b`.
+/// Whether the operand `a` can be dropped from a min, max or broadcast that also has `b`.
 bool gives_way(Kind kind, const Dim& a, const Dim& b) {
   if (kind == Kind::broadcast) return a == 1 || a == b || (b.is_static() && b != 1);
   if (a.is_static() && b.is_static())

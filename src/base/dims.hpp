@@ -12,7 +12,7 @@
 
 namespace gradcut {
 
-/// What symbols stand for: in a call, numbers.
+/// The value of each symbol. In a call, all of the values are numbers.
 using Bindings = std::map<std::string, Dim>;
 
 /// The symbol's name, if the dim is one symbol and nothing more.
@@ -20,11 +20,11 @@ std::optional<std::string> as_symbol(const Dim& dim);
 void collect_symbols(const Dim& dim, std::set<std::string>& symbols);
 /// Replaces the symbols that are bound and keeps the others.
 Dim substitute(const Dim& dim, const Bindings& bindings);
-/// The least and the most that a dim can be, if no symbol is less than `least_symbol`.
+/// The lower and upper bounds of a dim, given that no symbol is less than `least_symbol`.
 std::pair<double, double> limits_of(const Dim& dim, double least_symbol = 0);
 Dim min_dim(const Dim& a, const Dim& b);
 Dim max_dim(const Dim& a, const Dim& b);
-/// What two dims that are not static broadcast to.
+/// The result of broadcasting two symbolic dims.
 Dim broadcast_dim(const Dim& a, const Dim& b);
 /// The inverse of `to_string`.
 Dim parse_dim(std::string_view text);
@@ -35,15 +35,16 @@ Dim element_count(const Shape& shape);
 /// The bytes of a value whose shape is static.
 std::size_t byte_count(const Type& type);
 
-/// Equal in every call.
+/// Whether the two are equal for all values of their symbols.
 bool surely_equal(const Dim& a, const Dim& b);
 bool surely_equal(const Shape& a, const Shape& b);
-/// Equal in some call, for all that is known.
+/// Whether the two may be equal for some values of their symbols.
 bool maybe_equal(const Dim& a, const Dim& b);
 bool maybe_equal(const Shape& a, const Shape& b);
 bool maybe_equal(const Type& a, const Type& b);
 
-/// NumPy's rule. Nothing if the shapes can never broadcast. A symbol may turn out to be 1.
+/// Broadcasts by NumPy's rule, allowing that a symbol may turn out to be 1. The result is empty if
+/// the shapes can never broadcast.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 
 }  // namespace gradcut

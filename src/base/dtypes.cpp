@@ -70,7 +70,8 @@ DType promote(DType a, DType b) {
   if (facts(a).family > facts(b).family) std::swap(a, b);
   if (facts(a).family == facts(b).family) {
     const DType wider = element_bits(a) > element_bits(b) ? a : b;
-    // Two narrow floats need not have either range or precision in common.
+    // Of two narrow floats, one may have more range and the other more precision, so both go to
+    // f32.
     return is_float(wider) && wider != f64 ? f32 : wider;
   }
   if (a == boolean || is_float(b) || element_bits(b) > element_bits(a)) return b;

@@ -14,7 +14,7 @@ inline constexpr std::array all_dtypes{
     f16,     bf16,   f32,    f64, f8e4m3fn, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0,
     f6e2m3,  f6e3m2, f4e2m1, u4,  i4,       u2,         i2};
 
-/// The floats of one byte or less.
+/// Whether the dtype is a float of one byte or less.
 constexpr bool is_byte_float(DType dtype) { return dtype >= f8e4m3fn && dtype <= f4e2m1; }
 constexpr bool is_sub_byte_integer(DType dtype) { return dtype >= u4; }
 constexpr bool is_half(DType dtype) { return dtype == f16 || dtype == bf16; }
@@ -25,7 +25,7 @@ std::pair<double, double> range_of(DType dtype);
 /// The inverse of `to_string`.
 DType parse_dtype(std::string_view name);
 
-/// The dtype in which two tensors meet.
+/// Type promotion: the dtype of a binary op's result on these two dtypes.
 DType promote(DType a, DType b);
 
 }  // namespace gradcut

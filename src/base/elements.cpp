@@ -24,7 +24,7 @@ To convert(From value) {
   return static_cast<To>(value);
 }
 
-/// Calls `visit` with a zero of the C++ type of a dtype that has one.
+/// Dispatches on a dtype that has a native C++ type, by calling `visit` with a zero of that type.
 template <class Visit>
 auto with_native_type(DType dtype, const Visit& visit) {
   switch (dtype) {
@@ -58,7 +58,7 @@ std::int64_t wrapped(std::int64_t number, DType dtype) {
   return is_signed(dtype) && low >= span / 2 ? low - span : low;
 }
 
-/// Such an integer has a byte to itself, whose other bits are zero.
+/// Encodes a 4-bit or 2-bit integer. In memory it has a byte to itself, whose other bits are zero.
 template <class Wide>
 std::uint8_t sub_byte_code(Wide value, DType dtype) {
   if constexpr (std::is_floating_point_v<Wide>) {

@@ -9,8 +9,8 @@
 
 namespace gradcut {
 
-/// The element `offset` elements from the view's first, as double, int64_t or uint64_t.
-/// From floats to integers it truncates, saturates and takes NaN to zero. Between integers it
+/// Reads the element at `offset` from the view's first, as double, int64_t or uint64_t. Conversion
+/// from floats to integers truncates, saturates and takes NaN to zero. Conversion between integers
 /// wraps.
 template <class Wide>
 Wide load(const View& view, std::int64_t offset);

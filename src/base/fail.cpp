@@ -26,7 +26,7 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// The bytes of the first character, or 0 if it must be escaped.
+/// The length in bytes of the first UTF-8 character, or 0 if that character must be escaped.
 std::size_t harmless_length(std::string_view text) {
   const auto first = static_cast<unsigned char>(text[0]);
   if (first < 0x80) return first >= 0x20 && first != 0x7f ? 1 : 0;

@@ -32,13 +32,13 @@ std::string join(const Range& items, std::string_view separator, const ToText& t
 
 std::string join(const std::vector<std::string>& items, std::string_view separator = ", ");
 
-/// A name as it is if it is plain, and otherwise in quotes with control characters escaped.
+/// Returns a plain name unchanged, and any other in quotes with control characters escaped.
 std::string printable(std::string_view name);
 
 using detail::escaped;
 using detail::suggestion;
 
-/// As in "1 input" and "2 inputs".
+/// A count with its noun, as in "1 input" and "2 inputs".
 std::string counted(std::size_t count, std::string_view noun);
 
 }  // namespace gradcut

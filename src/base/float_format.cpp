@@ -13,7 +13,7 @@ using Limits = std::numeric_limits<double>;
 
 using Format = FloatFormat;
 
-/// The code of a number's size, as if the exponent had no upper limit.
+/// The encoding of a number's magnitude, as if the exponent had no upper limit.
 Word rounded_size(double value, const Format& format, Rounding rounding) {
   if (value == 0) return 0;
   const auto bits = std::bit_cast<Word>(value);
@@ -64,12 +64,12 @@ FloatFormat format_of(DType dtype) {
       return {4, 3, 7, 0x7E, false, 0x7F};
     case f8e5m2:
       return {5, 2, 15, 0x7B, true, 0x7E};
-    // In these two, the code of -0 is the only NaN.
+    // In the two fnuz formats, the code of -0 is the only NaN.
     case f8e4m3fnuz:
       return {4, 3, 8, 0x7F, false, 0x80};
     case f8e5m2fnuz:
       return {5, 2, 16, 0x7F, false, 0x80};
-      // The rest have no NaN, which becomes a zero.
+      // The remaining formats have no NaN, so NaN is encoded as a zero.
     case f6e2m3:
       return {2, 3, 1, 0x1F, false, 0};
     case f6e3m2:

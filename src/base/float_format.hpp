@@ -7,13 +7,14 @@
 
 namespace gradcut {
 
-/// A sign, an exponent and a fraction, with subnormals. The formats differ in their last codes.
+/// The bit layout of a float: a sign, an exponent and a fraction, with subnormals. The formats
+/// differ in how they encode infinity and NaN.
 struct FloatFormat {
   int exponent_bits;
   int fraction_bits;
   int bias;
-  /// The code of the largest finite number. The next is infinity, if there is one; the rest are
-  /// NaN.
+  /// The code of the largest finite number. The code after it is infinity, if the format has one,
+  /// and all higher codes are NaN.
   std::uint64_t largest;
   bool has_infinity;
   std::uint64_t nan;
@@ -21,7 +22,7 @@ struct FloatFormat {
   std::uint64_t sign() const { return std::uint64_t{1} << (exponent_bits + fraction_bits); }
 };
 
-/// Not for f8e8m0, which is an exponent alone.
+/// The layout of a narrow float. The dtype must not be f8e8m0, which has only an exponent.
 FloatFormat format_of(DType dtype);
 
 /// Rounds once, whatever the processor's rounding mode. With `saturate`, a number that is too large
@@ -29,7 +30,7 @@ FloatFormat format_of(DType dtype);
 std::uint16_t encode_float(double value, DType dtype, Rounding rounding = Rounding::nearest_even,
                            bool saturate = true);
 double decode_float(std::uint16_t code, DType dtype);
-/// The largest that is finite.
+/// The largest finite number of a narrow float.
 double largest_float(DType dtype);
 
 }  // namespace gradcut

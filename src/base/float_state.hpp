@@ -1,12 +1,13 @@
-// A host may round another way, flush subnormal numbers, or trap on an overflow. None of that may
-// reach our kernels, and the flags that they raise must not reach the host.
+// The host program may have changed the rounding mode, may flush subnormal numbers, or may trap on
+// an overflow. None of that may reach our kernels, and the flags that they raise must not reach the
+// host.
 #pragma once
 
 #include <cfenv>
 
 namespace gradcut {
 
-/// While it lives, this thread has the default floating-point state.
+/// A guard that gives this thread the default floating-point environment, and restores the old one.
 class DefaultFloatState {
  public:
   DefaultFloatState(const DefaultFloatState&) = delete;

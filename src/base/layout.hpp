@@ -9,7 +9,7 @@
 
 namespace gradcut {
 
-/// Strides and offset count elements.
+/// The strides and the offset are counted in elements, not in bytes.
 struct Layout {
   Sizes sizes;
   Sizes strides;
@@ -29,11 +29,12 @@ struct Extent {
 };
 Extent extent_of(const Sizes& sizes, const Sizes& strides);
 
-/// The strides with which a tensor reads as one of the larger sizes `to`.
+/// The strides that broadcast a tensor to the sizes `to`.
 Sizes broadcast_strides(const Sizes& sizes, const Sizes& strides, const Sizes& to);
 
 Layout permuted(const Layout& layout, std::span<const std::int64_t> order);
-/// Nothing if no strides give the new sizes, so that a copy is needed.
+/// The layout of a reshaped view. It is empty if no strides give the new sizes, so that a copy is
+/// needed.
 std::optional<Layout> reshaped(const Layout& layout, const Sizes& sizes);
 
 /// The positions that Python's `start:stop:step` picks from a dim.

@@ -6,16 +6,16 @@
 namespace gradcut::limits {
 
 inline constexpr std::size_t json_depth = 200;
-/// It is protobuf's own.
+/// The nesting depth of protobuf messages. Protobuf's own parser has the same limit.
 inline constexpr std::size_t message_depth = 100;
-/// Of an ONNX file. Two bytes make a message, which takes hundreds in memory.
+/// The messages in an ONNX file. A message may take two bytes there and hundreds in memory.
 inline constexpr std::size_t messages = 10'000'000;
-/// Of functions and subgraphs together.
+/// The nesting depth of ONNX functions and subgraphs together.
 inline constexpr std::size_t call_depth = 64;
-/// A function's count once for each call.
+/// The nodes that an import visits. A function's nodes count once for each call.
 inline constexpr std::size_t imported_nodes = 1'000'000;
 inline constexpr std::size_t imported_values = 2'000'000;
-/// Of any program, so that their numbers fit in 32 bits.
+/// The values in any program, so that their ids fit in 32 bits.
 inline constexpr std::size_t values = 2'000'000'000;
 
 }  // namespace gradcut::limits

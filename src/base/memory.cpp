@@ -15,8 +15,9 @@
 namespace gradcut {
 namespace {
 
-/// It lies just before the memory, which is aligned by hand: glibc's own aligned allocation cannot
-/// reuse a freed block for another of the same size, so a loop's heap would grow without end.
+/// The header lies just before the memory that is handed out. That memory is aligned by hand, since
+/// glibc's own aligned allocation cannot reuse a freed block for another of the same size, and a
+/// loop's heap would grow without end.
 struct Header {
   void* block;
   std::size_t counted;

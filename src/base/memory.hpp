@@ -6,7 +6,7 @@
 
 namespace gradcut {
 
-/// A cache line, and the widest vector.
+/// The size of a cache line, and of the widest SIMD vector.
 inline constexpr std::size_t alignment = 64;
 
 struct FreeAligned {
@@ -14,9 +14,10 @@ struct FreeAligned {
 };
 using Memory = std::unique_ptr<std::byte, FreeAligned>;
 
-/// Uninitialised, and never null. Throws an Error that gives the size if there is not enough.
+/// Allocates uninitialised memory, and never returns null. If there is not enough, it throws an
+/// Error that gives the size.
 Memory allocate(std::size_t bytes);
-/// The same for memory that is seldom touched, and so does not count against the machine's.
+/// Allocates memory that is seldom touched, and so does not count against the memory limit.
 Memory reserve(std::size_t bytes);
 
 }  // namespace gradcut

@@ -7,13 +7,14 @@
 
 namespace gradcut {
 
-/// Whether a name fits a pattern, in which `*` stands for anything.
+/// Whether a name matches a glob pattern, whose only wildcard is `*`.
 bool matches(std::string_view pattern, std::string_view name);
 
-/// For `a.b`: the empty path, `a` and `a.b`. Of a very deep path, the last holds all the rest.
+/// The prefixes of a module's path: for `a.b` they are the empty path, `a` and `a.b`. A very deep
+/// path gets only its first 32 prefixes, and then the whole path.
 std::vector<std::string> enclosing_modules(const std::string& path);
 
-/// The paths with all that enclose them, each before those within it and otherwise as they came.
+/// The paths and all their ancestors, in pre-order. Siblings keep the order in which they came.
 std::vector<std::string> module_tree(const std::vector<std::string>& paths);
 
 /// The last part of a path, indented by its depth. The root is `(all)`.

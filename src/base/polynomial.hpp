@@ -11,7 +11,8 @@ namespace gradcut::detail {
 
 /// A factor that cannot be multiplied out.
 struct Atom {
-  /// A quotient is one that is not exact. `broadcast` is whichever of its operands is not 1.
+  /// A `quotient` is a division that is not exact. A `broadcast` is whichever of its operands is
+  /// not 1.
   enum class Kind : std::uint8_t { symbol, quotient, min, max, broadcast };
 
   std::string text;
@@ -25,10 +26,10 @@ struct Atom {
 /// The coefficient of each product of atoms. The empty product is the constant term.
 using Terms = std::map<std::vector<Atom>, std::int64_t>;
 
-/// The dim must not be unknown.
+/// The terms of a dim, which must not be unknown.
 Terms terms_of(const Dim& dim);
 Dim from_terms(Terms terms);
-/// The value of an atom that is no symbol, for other operands.
+/// Applies a quotient, min, max or broadcast to these operands, and simplifies the result.
 Dim combine(Atom::Kind kind, const std::vector<Dim>& operands);
 
 }  // namespace gradcut::detail

@@ -79,7 +79,8 @@ void Storage::compare_with_hash() {
 void Storage::end_loan() noexcept {
   host_was_written();
   const std::scoped_lock lock(loan_mutex_);
-  // Without a hash no tape relies on this version, but a copy that is cached by version may.
+  // If there is no hash, no tape relies on this version. The write is still counted, since a copy
+  // may be cached by version.
   if (--loans_ == 0) {
     if (!lent_hash_ || *lent_hash_ != hash_of_bytes()) count_write();
     lent_hash_.reset();

@@ -34,14 +34,14 @@ class Storage {
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
-  /// Makes memory of the caller's on a GPU the mirror. It may change at any time.
+  /// Uses the caller's GPU memory as the mirror. The caller may change that memory at any time.
   void borrow_mirror(std::shared_ptr<std::byte> memory);
 
   Device device() const { return device_; }
   bool is_borrowed() const { return is_borrowed_; }
   std::uint64_t version() const { return version_.load(); }
-  /// False if the elements can change while the version stays: the host owns them, is writing, or
-  /// has lent them out.
+  /// Whether the version counts every write. It does not while the host program owns the elements,
+  /// is writing to them, or has lent them out.
   bool version_is_reliable() const { return !is_borrowed() && writers_.load() == 0; }
 
   /// Brings the host's memory up to date.
@@ -50,11 +50,12 @@ class Storage {
       download();
   }
   bool has_mirror() const { return has_mirror_.load(std::memory_order_acquire); }
-  /// False if the mirror is on another GPU, or could miss what the host writes.
+  /// Whether this GPU may hold the mirror. It may not if another does, or if the mirror could miss
+  /// what the host writes.
   bool can_mirror_on(Device device) const;
-  /// Brings the mirror up to date for work on this queue, and gives the place of `data` in it.
+  /// Brings the mirror up to date for work on this queue, and returns the device address of `data`.
   std::byte* mirrored(const void* data, Queue& queue);
-  /// The same, on the queue that used it last.
+  /// Does what the overload above does, on the queue that last used the mirror.
   std::byte* mirrored(const void* data);
   void host_was_written() {
     if (has_mirror() || is_gpu(device_)) [[unlikely]]
@@ -78,8 +79,8 @@ class Storage {
     taped_version_.store(now, std::memory_order_relaxed);
     return now;
   }
-  /// During a loan, another library may write to the host's memory and tell nobody. Merely lending
-  /// is no write, so if a tape may rely on the bytes, they are compared by a hash.
+  /// Starts a loan, during which another library may write to the host's memory and tell nobody.
+  /// Lending alone is not a write, so if a tape may rely on the bytes, a hash detects changes.
   void begin_loan();
   void end_loan() noexcept;
   /// Counts a write if the bytes have changed during a loan.
@@ -102,7 +103,7 @@ class Storage {
 
   mutable std::mutex mirror_mutex_;
   std::shared_ptr<std::byte> mirror_;
-  /// Uses of the mirror form one chain: each waits for this queue, and takes its place.
+  /// The queue that last used the mirror. The next queue to use it waits for this one.
   std::shared_ptr<Queue> last_queue_;
   /// A tensor that is made on a GPU has nothing to upload.
   bool mirror_is_stale_ = !is_gpu(device_);
@@ -110,17 +111,17 @@ class Storage {
   std::atomic<bool> host_is_stale_ = false;
 
   std::atomic<std::uint64_t> version_ = 0;
-  /// It counts loans too.
+  /// The number of writes and loans that are in progress.
   std::atomic<int> writers_ = 0;
   std::atomic<std::uint64_t> taped_version_ = UINT64_MAX;
 
   std::mutex loan_mutex_;
   int loans_ = 0;
-  /// Of the bytes when the oldest of the current loans began.
+  /// The hash of the bytes when the oldest of the current loans began.
   std::optional<std::size_t> lent_hash_;
 };
 
-/// Never changed once made, so that a Tensor is one pointer.
+/// What a Tensor points to. A header never changes, so copies of a Tensor can share it.
 struct TensorHeader {
   std::shared_ptr<Storage> storage;
   View view;
@@ -137,11 +138,11 @@ struct TensorAccess {
 
 }  // namespace detail
 
-/// These three need a tensor that is defined.
+/// `storage_of`, `place_of` and `data_of` need a tensor that is defined.
 inline detail::Storage& storage_of(const Tensor& tensor) {
   return *detail::TensorAccess::header(tensor)->storage;
 }
-/// Its addresses on the host, whose contents may be out of date.
+/// The tensor's view of host memory, without a download. The contents may be out of date.
 inline const View& place_of(const Tensor& tensor) {
   return detail::TensorAccess::header(tensor)->view;
 }
@@ -150,33 +151,33 @@ inline void* data_of(const Tensor& tensor) {
   return place_of(tensor).data;
 }
 
-/// On the host. Throws if the tensor is undefined. Writing through the view does not count as a
-/// write.
+/// The tensor's view of host memory, brought up to date. It throws if the tensor is undefined.
+/// Writing through the view does not raise the version.
 const View& view_of(const Tensor& tensor);
 
-/// Between tensors of equal sizes that do not overlap, on any devices. A copy to a GPU goes on this
-/// queue, or by default on that GPU's own. It leaves the version as it is.
+/// Copies between tensors of equal sizes that do not overlap, on any devices. A copy to a GPU goes
+/// on `queue`, or else on that GPU's default queue. The version of `to` stays as it is.
 void copy_tensor(const Tensor& from, const Tensor& to, Queue* queue = nullptr);
 
 /// A contiguous tensor whose elements are not initialised.
 Tensor uninitialised(DType dtype, const Sizes& sizes, Device device = {});
 
-/// A tensor of any sizes that takes the memory of one element, a zero.
+/// A placeholder of any sizes that takes the memory of only one element, a zero.
 Tensor hollow(DType dtype, const Sizes& sizes, Device device);
 
 std::size_t byte_count(const Tensor& tensor);
 
-/// What `to_bytes` would give.
+/// The length of what `to_bytes` gives for a tensor of this dtype and these sizes.
 std::size_t packed_byte_count(DType dtype, const Sizes& sizes);
-/// The addresses that it spans on its own device.
+/// The addresses that a tensor spans on its own device.
 ByteRange range_on_device(const Tensor& tensor);
 /// Whether the ranges of memory that two tensors span have a byte in common.
 bool may_overlap(const Tensor& a, const Tensor& b);
 
-/// Equal dtypes, sizes and bits.
+/// Whether two tensors have equal dtypes, sizes and bits.
 bool identical(const Tensor& a, const Tensor& b);
 
-/// As in `f32[2,3]`, or `no tensor`.
+/// A tensor's type for messages, as in `f32[2,3]`, or `no tensor` if it is undefined.
 std::string type_text(const Tensor& tensor);
 
 }  // namespace gradcut

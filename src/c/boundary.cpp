@@ -7,7 +7,7 @@
 namespace gradcut::c {
 namespace {
 
-/// Of a fixed size, so that running out of memory can be reported.
+/// The buffer has a fixed size, so that running out of memory can be reported.
 thread_local std::array<char, 4096> last_error{};
 
 thread_local struct {

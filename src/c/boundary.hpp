@@ -26,13 +26,13 @@ struct gradcut_model {
   gradcut::Program program;
   std::optional<gradcut::onnx::Model> file;
   gradcut::onnx::ImportOptions options;
-  /// By role: names and types.
+  /// The name and the type of each of the model's values, in one list for each role.
   std::array<std::vector<std::pair<std::string, std::string>>, 4> values;
   std::string summary;
 };
 
 struct gradcut_function {
-  /// An optimiser needs it for as long as that lives.
+  /// The function is shared with its optimisers, which may outlive this handle.
   std::shared_ptr<const gradcut::Function> function;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -56,7 +56,7 @@ T* given(T* pointer, const char* name) {
 std::vector<Tensor> tensors_of(const gradcut_tensor* const* tensors, std::size_t count);
 std::unique_ptr<gradcut_results> handle_of(Results results);
 
-/// For what `gradcut_cancel_when` was given on this thread.
+/// A scope that polls the callback that `gradcut_cancel_when` set on this thread, if there is one.
 std::optional<CancelScope> cancel_scope();
 
 template <class Action>

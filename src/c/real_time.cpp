@@ -9,7 +9,7 @@ using namespace gradcut::c;
 
 struct gradcut_real_time {  // NOLINT(readability-identifier-naming)
   RealTimeFunction function;
-  /// It keeps its capacity from call to call, and is empty between them.
+  /// A buffer for a call's inputs. It is empty between calls, but keeps its capacity.
   std::vector<Tensor> inputs = {};
 };
 

@@ -5,8 +5,8 @@
 
 namespace gradcut::c {
 
-/// Takes null too. It refuses a key that is no option with one of these uses, or with `uses` of 0,
-/// no option at all.
+/// Parses the settings, where null or empty text means the defaults. It refuses a key unless that
+/// is an option with one of `uses`. If `uses` is 0, every option is allowed.
 FineTuneOptions settings_of(const char* text, unsigned uses);
 
 onnx::ImportOptions import_settings(const char* text);

@@ -23,7 +23,8 @@ TrainOptions step_settings(const FineTuneOptions& settings) {
   return fine_tuning::train_options(settings);
 }
 
-/// Dims of 1 decide how a target is read, and the others may change from batch to batch.
+/// The symbolic type of a target. Dims of 1 stay static, since they decide how a target is read.
+/// The others may change from batch to batch.
 Type target_type(const Tensor& target) {
   Type type{target.dtype(), {}};
   for (const std::int64_t size : target.sizes()) {
@@ -41,7 +42,7 @@ std::vector<std::string> paths_of(const char* const* paths, std::size_t count) {
   return all;
 }
 
-/// Each metric as an f64 scalar.
+/// Returns each metric as an f64 scalar.
 std::unique_ptr<gradcut_results> results_of(const Metrics& metrics) {
   Program program;
   for (const auto& [name, value] : metrics) program.output(name, program.constant(scalar(value)));
@@ -57,7 +58,7 @@ double checked_rate(double rate) {
 
 namespace gradcut::c {
 
-/// The steps for targets of one type.
+/// The objective and the training step, built for targets of one type.
 struct Steps {
   Steps(const Program& model, const FineTuneOptions& settings, const TrainOptions& options,
         std::optional<Type> type)
@@ -72,7 +73,7 @@ struct Steps {
   }
 
   std::optional<Type> target;
-  /// The stepper refers to it.
+  /// `stepper` holds a reference to this program.
   Program objective;
   std::unique_ptr<training::Stepper> stepper;
 };
@@ -127,7 +128,7 @@ struct gradcut_trainer {
 
   Program model;
   FineTuneOptions settings;
-  /// The stepper refers to them.
+  /// The stepper holds a reference to these options.
   TrainOptions options;
   std::unique_ptr<Steps> steps;
   training::FrozenWeights frozen;

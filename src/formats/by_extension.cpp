@@ -10,7 +10,7 @@
 namespace gradcut {
 namespace {
 
-/// True for the first of two formats.
+/// Whether the path has the extension `first`, and not `second`. It throws for any other.
 bool is_first(const std::string& path, std::string_view first, std::string_view second) {
   const std::string extension = formats::extension_of(path);
   if (extension != first && extension != second)

@@ -28,7 +28,7 @@ class Stream {
   /// Deflate packs by a factor of 1032 at most.
   std::size_t most_bytes() const { return source_.size() * (is_packed() ? 1032 : 1); }
 
-  /// The number of bytes read, which is less than asked for only at the end.
+  /// Returns the number of bytes read, which is less than `bytes` only at the end of the file.
   std::size_t read(void* to, std::size_t bytes) {
     const std::size_t count = gzfread(to, 1, bytes, file_.get());
     source_.require_unchanged();

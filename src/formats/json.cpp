@@ -9,7 +9,7 @@
 namespace gradcut::formats {
 namespace {
 
-/// Looks over the text before a tree is built of it.
+/// A SAX pass that refuses bad syntax, repeated keys and deep nesting before a tree is built.
 class Inspector final : public nlohmann::json_sax<Json> {
  public:
   bool null() override { return true; }

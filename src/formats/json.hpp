@@ -15,19 +15,19 @@ using Json = nlohmann::json;
 
 /// Refuses repeated keys and very deep nesting.
 Json parse_json(std::string_view text);
-/// On one line. Throws if a string is not UTF-8.
+/// Serialises on one line. It throws if a string is not UTF-8.
 std::string dump_json(const Json& json);
 bool is_utf8(const std::string& text);
-/// On one line of ASCII, for people and their tools. What is not UTF-8 becomes U+FFFD.
+/// Serialises on one line of ASCII, for display. Bytes that are not UTF-8 become U+FFFD.
 std::string show_json(const Json& json);
 
 const Json& field(const Json& object, std::string_view key);
-/// Null if the object has no such field.
+/// Returns null if the object has no such field.
 const Json* optional_field(const Json& object, std::string_view key);
 /// Refuses a field that is not known, since it would otherwise be ignored without a word.
 void allow_fields(const Json& object, const std::vector<std::string>& known);
 
-/// `what` names the value in the error.
+/// Each of these throws if the value has another type. `what` names the value in the error.
 const std::string& as_string(const Json& json, std::string_view what);
 std::int64_t as_integer(const Json& json, std::string_view what);
 bool as_bool(const Json& json, std::string_view what);

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
 
-/// As in `f4`. Empty for a dtype that NumPy lacks.
+/// NumPy's code for a dtype, such as `f4`. It is empty for a dtype that NumPy lacks.
 std::string code_of(DType dtype) {
   if (dtype == bf16 || is_byte_float(dtype) || is_sub_byte_integer(dtype)) return "";
   return to_string(dtype).substr(0, 1) + std::to_string(element_bytes(dtype));

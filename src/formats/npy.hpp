@@ -10,7 +10,7 @@
 
 namespace gradcut::formats {
 
-/// What a header says, with views of the file's bytes.
+/// The fields of a parsed .npy header. The views point into the file's bytes.
 struct NpyArray {
   /// The dtype as NumPy writes it, such as `<f4` or `<U7`. For records it is `[`.
   std::string_view descr;
@@ -22,7 +22,7 @@ struct NpyArray {
   std::string_view code() const;
   /// Whether a tensor can hold the elements.
   bool holds_numbers() const;
-  /// Gives a vector of the elements, in the file's order, the array's shape.
+  /// Reshapes the flat elements, which are in the file's C or Fortran order, to the array's shape.
   Tensor arranged(const Tensor& flat) const;
 };
 NpyArray parse_npy_header(std::string_view bytes);
@@ -31,7 +31,8 @@ NpyArray parse_npy_header(std::string_view bytes);
 void for_each_npz_array(const std::string& path,
                         const std::function<void(const std::string&, std::string_view)>& visit);
 
-/// Where it can, the tensor stays in `file`, if that is given and holds the bytes.
+/// Parses the bytes of an .npy file. If `file` is the mapping that holds them, the tensor borrows
+/// its memory where it can.
 Tensor parse_npy(std::string_view bytes, const std::shared_ptr<const char>& file = nullptr);
 std::string to_npy(const Tensor& tensor);
 

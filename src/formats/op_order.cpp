@@ -10,7 +10,8 @@
 namespace gradcut::formats {
 namespace {
 
-/// Its edges lead from each node to those that it needs, so nodes finish in an order that can run.
+/// A graph with an edge from each node to the producers of its inputs. A depth-first search
+/// finishes its nodes in topological order.
 using Needs = boost::compressed_sparse_row_graph<boost::directedS>;
 
 struct Search {

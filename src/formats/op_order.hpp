@@ -1,4 +1,4 @@
-// Putting ops that a file lists in any order into one in which they can run.
+// The topological sort of the ops, which a file may list in any order.
 #pragma once
 
 #include <vector>
@@ -7,8 +7,8 @@
 
 namespace gradcut::formats {
 
-/// Appends the nodes to the graph. An order that works is kept as it is. Throws an error that
-/// follows a cycle, if there is one.
+/// Appends the nodes to the graph in topological order. An order that is already valid is kept. If
+/// there is a cycle, the error lists its values.
 void append_in_order(ir::Graph& graph, std::vector<ir::Node> nodes);
 
 }  // namespace gradcut::formats

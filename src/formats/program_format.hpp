@@ -19,7 +19,7 @@ inline constexpr std::int64_t program_version = 1;
 
 Program load_json(const std::string& path);
 void save_json(const Program& program, const std::string& path);
-/// What `save_json` would write there, in ASCII.
+/// The text that `save_json` would write to the JSON file, in ASCII.
 std::string json_text(const Program& program);
 
 /// `model.json` has its tensors in `model.safetensors`. The name is never read from the file, so no
@@ -29,7 +29,7 @@ std::string weights_path(const std::string& program_path);
 std::vector<std::string> weights_files_of(const std::string& program_path);
 inline constexpr PairFormat program_pair{weights_path, weights_files_of, false};
 
-/// Any bytes survive. An entry that is not UTF-8 is written in hexadecimal.
+/// Encodes metadata without loss: an entry that is not UTF-8 is written in hexadecimal.
 Json metadata_to_json(const std::map<std::string, std::string>& metadata);
 std::map<std::string, std::string> metadata_from_json(const Json& json);
 

@@ -36,7 +36,7 @@ std::uint32_t count_field(const Json& object, std::string_view key) {
   return static_cast<std::uint32_t>(count);
 }
 
-/// The first enumerator if the field is absent.
+/// Reads an enumerator by its name. A field that is absent means the first enumerator.
 template <class Enum, std::size_t N>
 Enum enum_field(const Json& object, std::string_view key,
                 const std::array<std::string_view, N>& words) {
@@ -127,7 +127,8 @@ class Weights {
   Tensor get(const std::string& name) {
     if (!tensors_) {
       tensors_ = load_safetensors(path_);
-      // A save replaces the program first, so if that is still there, these are its weights.
+      // A save replaces the JSON file first, so if that has not been replaced, the weights match
+      // it.
       program_.require_not_replaced();
     }
     const auto found = tensors_->find(name);

@@ -135,7 +135,7 @@ class ProgramWriter {
     return graph_to_json(Graph::of(*block));
   }
 
-  /// A few numbers are written out, so that the file can be read; anything else is kept as bits.
+  /// A small tensor is written as numbers, for people to read. Any other is kept bit for bit.
   Json to_json(const Tensor& tensor) {
     constexpr std::int64_t most_inline = 16;
     const Tensor wide = tensor.count() <= most_inline ? tensor.to(f64).contiguous() : Tensor();

@@ -52,8 +52,8 @@ Entry read_entry(const std::string& name, const Json& json) {
           static_cast<std::size_t>(offsets[1])};
 }
 
-/// The entries by offset. They must tile the data exactly, so no file can ask for more than its
-/// size.
+/// Returns the entries sorted by offset. They must tile the data exactly, so no file can ask for
+/// more memory than its own size.
 std::vector<Entry> read_header(const Json& header, std::size_t data_bytes) {
   std::vector<Entry> entries;
   for (const auto& [name, json] : as_object(header, "the header")) {

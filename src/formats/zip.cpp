@@ -18,7 +18,7 @@ constexpr std::string_view listing_mark = "PK\1\2";
 constexpr std::string_view end_mark = "PK\5\6";
 constexpr std::string_view long_end_mark = "PK\6\6";
 constexpr std::string_view locator_mark = "PK\6\7";
-/// In a 32-bit field, it says that the number is in the entry's 64-bit extension.
+/// This value in a 32-bit field says that the real number is in the entry's ZIP64 extra field.
 constexpr Number elsewhere = 0xFFFFFFFF;
 constexpr Number deflate_method = 8;
 
@@ -40,7 +40,7 @@ Number number_at(std::string_view bytes, Number at, std::size_t width) {
   return number;
 }
 
-/// Little-endian numbers, each with its width.
+/// Encodes numbers as little-endian bytes. Each comes with its width in bytes.
 std::string numbers(std::initializer_list<std::pair<Number, std::size_t>> fields) {
   std::string bytes;
   for (const auto& [number, width] : fields)
@@ -52,7 +52,7 @@ Number checksum(std::string_view bytes) {
   return crc32_z(0, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
 }
 
-/// Runs a raw deflate stream either way. zlib counts in 32 bits, so it gets a piece at a time.
+/// Deflates, or inflates, a raw stream. zlib counts in 32 bits, so it gets one piece at a time.
 std::string through_zlib(std::string_view from, std::size_t most, bool packs) {
   z_stream stream{};
   const int started = packs ? deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, -MAX_WBITS,
@@ -78,7 +78,7 @@ std::string through_zlib(std::string_view from, std::size_t most, bool packs) {
   return to;
 }
 
-/// Its size, its packed size and its offset.
+/// An entry's size, compressed size and offset, from its header in the central directory.
 std::array<Number, 3> place_of(std::string_view listing, std::string_view extra) {
   std::array place{number_at(listing, 24, 4), number_at(listing, 20, 4), number_at(listing, 42, 4)};
   for (Number at = 0; at + 4 <= extra.size(); at += 4 + number_at(extra, at + 2, 2)) {
@@ -95,7 +95,7 @@ std::array<Number, 3> place_of(std::string_view listing, std::string_view extra)
 void for_each_zip_entry(std::string_view archive,
                         const std::function<void(std::string, std::string_view)>& visit) {
   if (!archive.starts_with("PK")) fail("it is not an .npz file: it is no zip archive");
-  // The directory's end lies before a comment of up to 64 kB.
+  // The end of the central directory may be followed by a comment of up to 64 kB.
   const std::size_t tail_bytes = std::min<std::size_t>(archive.size(), 65 << 10);
   const std::string tail = copied_part(archive, archive.size() - tail_bytes, tail_bytes);
   const std::size_t end = tail.rfind(end_mark);
@@ -142,7 +142,7 @@ void ZipWriter::add(const std::string& name, std::string_view bytes) {
   if (name.size() > 0xFFFF) fail("its name is too long");
   const std::string deflated = deflates_ ? through_zlib(bytes, SIZE_MAX, true) : "";
   const std::string_view packed = deflates_ ? deflated : bytes;
-  // Version 4.5, names in UTF-8, and the first day that the format has. All sizes are 64-bit.
+  // The header says version 4.5, names in UTF-8, and the date 1980-01-01. All sizes are 64-bit.
   const std::string common = numbers({{45, 2},
                                       {1 << 11, 2},
                                       {deflates_ ? deflate_method : 0, 2},

@@ -8,7 +8,8 @@
 
 namespace gradcut::formats {
 
-/// Each entry is unpacked, and checked against its checksum. The archive may be a mapped file.
+/// Calls `visit` with each entry, inflated and checked against its CRC-32. The archive may be a
+/// mapped file.
 void for_each_zip_entry(std::string_view archive,
                         const std::function<void(std::string name, std::string_view bytes)>& visit);
 

@@ -16,8 +16,8 @@ namespace {
 namespace fs = std::filesystem;
 using Paths = std::vector<std::string>;
 
-/// The same for all names of one file, also of one that does not exist yet. It is empty for a pipe
-/// or a device, which holds nothing that could be written over.
+/// A key that is equal for all names of one file, even of one that does not exist yet. It is empty
+/// for a pipe or a device, which holds nothing that could be written over.
 std::string identity_of(const std::string& path) {
   const std::optional<os::FileStatus> status = os::status_of(path);
   if (!status) return real_path(path);
@@ -31,7 +31,8 @@ class Uses {
     if (!path.empty()) uses_.emplace(identity_of(path), use);
   }
 
-  /// Adds an output, which must have no other use. `model` is given for a model's companion.
+  /// Adds an output, which must have no other use. If it is a model's companion, `model` names that
+  /// model.
   void add_output(const std::string& path, const std::string& model = "") {
     const std::string identity = identity_of(path);
     if (identity.empty()) return;
@@ -81,7 +82,8 @@ void guard_files(const JobFiles& files) {
   const auto is_empty = [](const std::string& path) { return path.empty(); };
   if (saved.empty() && std::ranges::all_of(files.outputs, is_empty)) return;
 
-  // A hard link is not the model's own name: the two would part, and share one companion.
+  // A hard link does not count as the model's own name: a save would leave two different models
+  // that share one companion.
   const bool replaces_model = files.may_replace_model && !saved.empty() &&
                               is_onnx_path(files.model) == is_onnx_path(saved) &&
                               real_path(files.model) == real_path(saved);

@@ -41,14 +41,15 @@ bool refers_to(const std::vector<std::string>& real_paths, const std::string& fi
   return std::ranges::count(real_paths, real_path(file)) > 0;
 }
 
-/// Tells a file from any other that later has its name. A rename leaves it the same.
+/// A key that tells a file from any other that later has its name. A rename does not change the
+/// key.
 std::string identity_of(const os::FileStatus& status) {
   return fmt::format("{} {} {}.{}", status.inode, status.size, status.modified_seconds,
                      status.modified_nanoseconds);
 }
 
-/// A file that keeps two saves of one model apart by its lock. It lists the companions that no
-/// model refers to for a moment, so that the save after a kill knows them to be this model's.
+/// A lock file that serialises the saves of one model. It also lists the companions that no model
+/// refers to for a moment, so that the save after a kill knows that they belong to this model.
 class Journal {
  public:
   static bool lists(const std::string& model, const std::string& identity) {
@@ -121,7 +122,8 @@ std::vector<std::string> files_used_by(const std::string& model, const PairForma
 FilePair::FilePair(std::string path, const PairFormat& format)
     : path_(std::move(path)), format_(format), companion_(companion_path(path_, format)) {}
 
-/// Another model in the folder that refers to the companion, as a copy of this one would.
+/// The name of another model in the folder that refers to the companion, as a copy of this one
+/// would. It is empty if there is none.
 std::string FilePair::other_user() const {
   if (!format_.stores_name) return "";
   const fs::path folder = fs::absolute(companion_).parent_path();
@@ -147,7 +149,7 @@ FilePair::Survey FilePair::survey() const {
   }
   const std::optional<os::FileStatus> status = os::status_of(companion_);
   if (!status) {
-    // A name such as /dev/stdout is no place to put a file beside.
+    // No file can be put beside a name such as /dev/stdout.
     const fs::path folder = fs::absolute(path_).lexically_normal().parent_path();
     if (detail::is_stream(path_) && os::is_device_folder(folder, real_path(folder)))
       found.obstacle = "its tensors need a second file, which cannot lie beside a device";
@@ -174,7 +176,7 @@ void FilePair::require_no_obstacle(const Survey& found) const {
 void FilePair::check_companion() const { require_no_obstacle(survey()); }
 
 /// If the model is a link into another folder, other programs look for its files beside the link.
-/// This gives the name of the link that they need there, or nothing.
+/// This returns the path of the link to `file` that they need there, or an empty string.
 std::string FilePair::alias_of(const std::string& file) const {
   const fs::path folder = fs::absolute(path_).parent_path();
   std::error_code ignored;
@@ -241,7 +243,7 @@ void FilePair::save(const ModelBytes& model_bytes, const WriteCompanion& write_c
     add_alias(companion_);
     model.commit();
   } else if (!found.owned.empty() && is_writable_by_owner(companion_)) {
-    // The old model's companion goes with it, unless the new model was built to refer to it.
+    // The old model's companion is removed, unless the new model was built to refer to it.
     journal.add(found.owned);
     model.commit();
     if (!refers_to(files_used_by(path_, format_), companion_)) remove_with_alias(companion_);

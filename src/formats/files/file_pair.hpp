@@ -1,4 +1,5 @@
-// A model and the companion file that holds its tensors, replaced as one.
+// Atomic replacement of a model together with its companion, the file that holds its tensors
+// (ONNX's external data, or a program's safetensors file).
 #pragma once
 
 #include <functional>
@@ -37,18 +38,19 @@ class FilePair {
 
   /// Throws unless the companion may be written: it is absent, or belongs to this model alone.
   void check_companion() const;
-  /// After a kill at any moment, the path holds wholly the old model or wholly the new one. Each
-  /// function may be called twice. `write_companion` is empty for a model that has no companion.
+  /// Saves so that, after a kill at any moment, the path holds wholly the old model or wholly the
+  /// new one. Each callback may be called twice. `write_companion` is empty for a model that has no
+  /// companion.
   void save(const ModelBytes& model_bytes, const WriteCompanion& write_companion) const;
 
  private:
   /// What the files on the disk say about the companion.
   struct Survey {
-    /// The old model refers to it, whether it exists or not.
+    /// Whether the old model refers to the companion, which need not exist.
     bool is_used = false;
-    /// Its identity, if it exists and belongs to the old model alone.
+    /// The companion's identity, if it exists and belongs to the old model alone.
     std::string owned = {};
-    /// Why it must not be written, if it must not.
+    /// Why the companion must not be written. It is empty if nothing is in the way.
     std::string obstacle = {};
   };
 

@@ -22,16 +22,16 @@ class InputFile {
   std::size_t size() const { return opened_.size; }
   int descriptor() const { return file_->get(); }
 
-  /// Throws if the file ends first, or has changed.
+  /// Reads a range of the file. It throws if the file is too short, or has changed.
   void read(std::size_t offset, std::size_t bytes, void* to) const;
   std::string read(std::size_t offset, std::size_t bytes) const;
 
   /// A private copy of the file, which no later change reaches. The copy of a large file is a
   /// mapped temporary file if there is room for one, so that the system can page it out.
   std::shared_ptr<const char> snapshot() const;
-  /// The file without a copy, unless it is small. Touching a mapping past the end of a truncated
-  /// file raises SIGBUS, so read it through `stable_bytes` or `copied_tensor`; only its first
-  /// 128 kB, where formats have their headers, are always safe. A write does not reach the file.
+  /// Maps the file, or copies it if it is small. Touching a mapping past the end of a truncated
+  /// file raises SIGBUS, so read it through `stable_bytes` or `copied_tensor`; only its first 128
+  /// kB, where formats have their headers, are always safe. A write does not reach the file.
   std::shared_ptr<const char> map() const;
 
   /// Throws if the file's size or its time of modification has changed since it was opened.
@@ -45,21 +45,21 @@ class InputFile {
   os::FileStatus opened_;
 };
 
-/// Bytes that are safe to read: a copy in `buffer` if they lie in a mapped file, and else the same
-/// bytes. If that file has changed, the error names it.
+/// Returns bytes that are safe to read: a copy in `buffer` if they lie in a mapped file, and
+/// otherwise `bytes` itself. If that file has changed, the error names it.
 std::string_view stable_bytes(std::string_view bytes, std::string& buffer);
-/// `from_bytes`, with the same care for bytes in a mapped file.
+/// Does what `from_bytes` does, but reads a mapped file safely, as `stable_bytes` does.
 Tensor copied_tensor(std::string_view bytes, DType dtype, const Sizes& sizes);
 
 /// Whether elements lie in memory as they do in a file, and need no checking.
 bool is_verbatim(DType dtype);
 
-/// A tensor whose elements lie in a mapped file. Undefined if there is no file, or they have to be
-/// checked, unpacked or aligned first.
+/// A tensor that borrows its elements from a mapped file. It is undefined if `file` is null, or if
+/// the elements have to be checked, unpacked or aligned first.
 Tensor mapped_tensor(const std::shared_ptr<const char>& file, const char* first, DType dtype,
                      const Sizes& sizes);
 
-/// In lower case, with its dot.
+/// A path's extension in lower case, with its dot.
 std::string extension_of(const std::string& path);
 
 /// Runs `read`, and puts the path before the message of any Error.

@@ -43,7 +43,8 @@ class Mappings {
     const std::scoped_lock lock(mutex_);
     by_address_.erase(first);
   }
-  /// Null if the address lies in none. The result lives as long as the memory at that address.
+  /// Finds the mapping that holds an address, or returns null. The result lives as long as the
+  /// memory at that address.
   const Mapping* find(const char* address) {
     const std::scoped_lock lock(mutex_);
     const auto found = by_address_.lower_bound(address);
@@ -57,7 +58,8 @@ class Mappings {
   std::map<const char*, Mapping, std::greater<>> by_address_;
 };
 
-/// Each mapping shares it, since a user's static tensor may be destroyed after it.
+/// The registry of mappings. Each mapping shares its ownership, since a user's static tensor may be
+/// destroyed after this static.
 const std::shared_ptr<Mappings>& mappings() {
   static const auto all = std::make_shared<Mappings>();
   return all;
@@ -72,8 +74,8 @@ void gather(const Tensor& tensor, const char* table, std::size_t row_bytes,
     mapping->require_unchanged();
     if (is_done) return;
   }
-  // A sandbox may forbid that call. The rows then come from the file, unless the tensor has been
-  // written to and so differs from it.
+  // A sandbox may forbid the system call behind `try_gather`. The rows then come from the file,
+  // unless the tensor has been written to and so differs from it.
   const bool reads_file = mapping != nullptr && storage_of(tensor).version() == 0;
   for (const std::int64_t row : rows) {
     if (reads_file) {
@@ -85,8 +87,8 @@ void gather(const Tensor& tensor, const char* table, std::size_t row_bytes,
   }
 }
 
-/// Halves a mapped tensor along its widest axis, until the bytes that it spans are few enough to
-/// copy.
+/// Copies a strided view of a mapped file. It halves the view along its widest axis until the bytes
+/// that it spans are few enough to copy into a buffer.
 void copy_strided(const Tensor& from, const Tensor& to) {
   View view = view_of(from);
   const Extent extent = extent_of(view.sizes, view.strides);

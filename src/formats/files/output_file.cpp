@@ -38,7 +38,7 @@ os::Descriptor open_stream(const std::string& path) {
   return os::duplicate(*own);
 }
 
-/// A writer locks its temporary file, and the lock ends with its process.
+/// Removes a temporary file that nobody has locked. A writer holds the lock until its process ends.
 bool remove_if_abandoned(const std::string& path) {
   const os::Descriptor file = os::open_to_lock(path);
   return file && os::try_lock(file.get()) && os::is_at(file.get(), path) && os::remove_file(path);

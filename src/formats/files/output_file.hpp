@@ -12,8 +12,9 @@
 
 namespace gradcut::formats {
 
-/// Writes under a temporary name. Unless it is committed, the destination stays as it was. A link
-/// is followed, and a stream (`detail::is_stream`) is written to directly.
+/// A file that is written under a temporary name and renamed by `commit`. Until then the
+/// destination stays as it was. A link is followed, and a stream (`detail::is_stream`) is written
+/// to directly.
 class OutputFile {
  public:
   /// A file that is replaced keeps its permissions. A new one gets those of `like`, if that exists.
@@ -23,10 +24,10 @@ class OutputFile {
   ~OutputFile();
 
   void write(std::string_view bytes);
-  /// Makes sure that all is on the disk, so that `commit` has only to rename.
+  /// Flushes and syncs the file, so that `commit` has only to rename it.
   void finish();
   void commit();
-  /// Of the file that is being written.
+  /// The status of the file that is being written.
   os::FileStatus status() const;
 
  private:
@@ -41,9 +42,9 @@ class OutputFile {
   std::string path_;
   /// The path with its links followed.
   std::string target_;
-  /// Empty for a stream, and after the commit.
+  /// The temporary file's path. It is empty for a stream, and after the commit.
   std::string temporary_;
-  /// It stays open, and so locked, until the temporary file has been renamed or removed.
+  /// The file stays open, and so locked, until it has been renamed or removed.
   std::unique_ptr<std::FILE, Close> file_;
 };
 
@@ -61,7 +62,7 @@ void remove_leftovers(const std::string& path);
 os::Descriptor open_locked(const std::string& path, os::IfExists if_exists,
                            std::filesystem::perms permissions);
 
-/// A file's name outlasts a power cut only once its folder is on the disk.
+/// Syncs the folder that holds a file. A new name outlasts a power cut only after this.
 void sync_folder_of(const std::string& path);
 
 }  // namespace gradcut::formats

@@ -28,7 +28,7 @@ os::Descriptor temporary_copy_of(const InputFile& file) {
   return copy;
 }
 
-/// Null if no temporary file can be had.
+/// Maps a temporary copy of the file. It returns null if no such copy can be made.
 std::shared_ptr<const char> copy_on_disk(const InputFile& file) {
   // Writing past the process's limit on the size of files would raise SIGXFSZ.
   if (os::file_size_limit() < file.size()) return nullptr;
