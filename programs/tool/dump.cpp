@@ -23,9 +23,9 @@ Format format_of(const DumpRequest& request) {
   return request.format == "dot" ? Format::dot : Format::text;
 }
 
-void settle(const LookRequest& look, DumpRequest& request) {
+void fill_in_defaults(const InspectRequest& common, DumpRequest& request) {
   if (request.stage.empty()) request.stage = request.part.empty() ? "loaded" : request.part;
-  if (look.json) request.format = "json";
+  if (common.json) request.format = "json";
   if (request.format.empty()) {
     const std::string extension = std::filesystem::path(request.output).extension();
     request.format = extension == ".json" || extension == ".dot" || extension == ".onnx"
@@ -59,11 +59,12 @@ void emit(const DumpRequest& request, const std::string& text) {
   }
 }
 
-void emit(const LookRequest& look, const DumpRequest& request, const gc::Program& whole,
+void emit(const InspectRequest& common, const DumpRequest& request, const gc::Program& whole,
           const std::string& more = "") {
   const gc::Program program = gc::inspect::excerpt(whole, request.filter);
   if (request.format == "onnx") {
-    const bool trains = look.model.options.training || (request.stage != "loaded" && !look.forward);
+    const bool trains =
+        common.model.options.training || (request.stage != "loaded" && !common.forward);
     gc::onnx::write_model(gc::onnx::export_program(program, {.training = trains}), request.output);
   } else if (saves_model(request)) {
     gc::save(program, request.output);
@@ -77,8 +78,8 @@ bool has_filter(const DumpRequest& request) {
   return !request.filter.modules.empty() || !request.filter.around.empty();
 }
 
-void dump_pass(const LookRequest& look, const DumpRequest& request) {
-  const gc::inspect::Subject subject = subject_of(look, true);
+void dump_pass(const InspectRequest& common, const DumpRequest& request) {
+  const gc::inspect::Subject subject = subject_of(common, true);
   const bool is_joint =
       request.part.empty()
           ? std::ranges::count(subject.options.passes.joint.names(), request.stage) > 0
@@ -87,7 +88,7 @@ void dump_pass(const LookRequest& look, const DumpRequest& request) {
   const auto [before, after] =
       pass_change(subject, is_joint ? gc::Part::joint : half, request.stage);
   if (!request.diff) {
-    emit(look, request, after);
+    emit(common, request, after);
     return;
   }
   // The pass may have made what the filter names, or removed it.
@@ -106,8 +107,8 @@ void dump_pass(const LookRequest& look, const DumpRequest& request) {
   emit(request, changes);
 }
 
-void dump_plan(const LookRequest& look, const DumpRequest& request) {
-  const gc::inspect::Subject subject = subject_of(look, true);
+void dump_plan(const InspectRequest& common, const DumpRequest& request) {
+  const gc::inspect::Subject subject = subject_of(common, true);
   if (request.part.empty() && request.format != "onnx") {
     emit(request, gc::inspect::dump_plan(subject, format_of(request), request.filter));
     return;
@@ -117,21 +118,21 @@ void dump_plan(const LookRequest& look, const DumpRequest& request) {
     throw gc::Error("an ONNX file holds one half of the plan: choose it with --part");
   if (request.part == "backward" && programs.size() == 1)
     throw gc::Error("the plan of this call has no backward half");
-  emit(look, request, request.part == "backward" ? programs.back() : programs.front());
+  emit(common, request, request.part == "backward" ? programs.back() : programs.front());
 }
 
-void dump_loaded(const LookRequest& look, const DumpRequest& request) {
+void dump_loaded(const InspectRequest& common, const DumpRequest& request) {
   gc::Program program;
   try {
-    program = subject_of(look, false).program;
+    program = subject_of(common, false).program;
   } catch (const gc::Error& error) {
-    if (!is_onnx_path(look.model.path) || request.format != "text" || has_filter(request)) throw;
-    const gc::onnx::Model model = gc::onnx::read_model(look.model.path);
+    if (!is_onnx_path(common.model.path) || request.format != "text" || has_filter(request)) throw;
+    const gc::onnx::Model model = gc::onnx::read_model(common.model.path);
     say(stderr, fmt::format("gradcut: {}\ngradcut: so this is the file's own graph", error.what()));
     emit(request, to_string(model));
     return;
   }
-  emit(look, request, program);
+  emit(common, request, program);
 }
 
 }  // namespace
@@ -147,25 +148,25 @@ std::vector<std::string> stage_names() {
   return names;
 }
 
-void dump(const LookRequest& look, DumpRequest request) {
-  settle(look, request);
+void dump(const InspectRequest& common, DumpRequest request) {
+  fill_in_defaults(common, request);
   // The library recognises a model file by its extension, but `--format onnx` allows any name.
   const bool is_model =
       saves_model(request) && is_onnx_path(request.output) == (request.format == "onnx");
-  gc::detail::guard_files({.model = look.model.path,
-                           .inputs = {look.inputs},
+  gc::detail::guard_files({.model = common.model.path,
+                           .inputs = {common.inputs},
                            .model_output = is_model ? request.output : "",
                            .outputs = {is_model ? "" : request.output}});
   if (is_pass(request.stage)) {
-    dump_pass(look, request);
+    dump_pass(common, request);
   } else if (request.stage == "plan") {
-    dump_plan(look, request);
+    dump_plan(common, request);
   } else if (request.stage == "loaded") {
-    dump_loaded(look, request);
+    dump_loaded(common, request);
   } else {
     const auto [program, crossing] =
-        part_of(subject_of(look, false).program, request.stage, look.model.path);
-    emit(look, request, program,
+        part_of(subject_of(common, false).program, request.stage, common.model.path);
+    emit(common, request, program,
          crossing && !has_filter(request) ? "\nbackward receives\n" + to_string(*crossing) : "");
   }
 }

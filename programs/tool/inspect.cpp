@@ -14,12 +14,12 @@ namespace gc = gradcut;
 
 namespace {
 
-Tensors given_tensors(const LookRequest& request, const ModelFile& file) {
+Tensors given_tensors(const InspectRequest& request, const ModelFile& file) {
   return request.inputs.empty() ? Tensors() : read_inputs(request.inputs, file.input_names());
 }
 
 template <class Facts>
-void print_facts(const LookRequest& request, const Facts& facts, Style style = Style::headings) {
+void print_facts(const InspectRequest& request, const Facts& facts, Style style = Style::headings) {
   if (request.json) {
     say(stdout, to_json(facts));
   } else {
@@ -29,8 +29,8 @@ void print_facts(const LookRequest& request, const Facts& facts, Style style = S
 
 }  // namespace
 
-gc::inspect::Subject subject_of(const LookRequest& request, bool dims_matter, InputGradients inputs,
-                                const std::string& focus) {
+gc::inspect::Subject subject_of(const InspectRequest& request, bool dims_matter,
+                                InputGradients inputs, const std::string& focus) {
   gc::inspect::Subject subject{.program = {}, .eval = request.forward, .options = request.options};
   ModelRequest model = request.model;
   if (!is_onnx_path(model.path)) subject.dims = std::exchange(model.options.dims, {});
@@ -52,7 +52,7 @@ gc::inspect::Subject subject_of(const LookRequest& request, bool dims_matter, In
   return subject;
 }
 
-void inspect(const LookRequest& request, std::optional<std::size_t> depth) {
+void inspect(const InspectRequest& request, std::optional<std::size_t> depth) {
   gc::inspect::Summary summary;
   if (is_onnx_path(request.model.path)) {
     const ModelFile file(request.model);
@@ -70,13 +70,13 @@ void inspect(const LookRequest& request, std::optional<std::size_t> depth) {
   print_facts(request, summary);
 }
 
-void why(const LookRequest& request, const std::string& value) {
+void why(const InspectRequest& request, const std::string& value) {
   print_facts(
       request,
       gc::inspect::why(subject_of(request, true, InputGradients::if_nothing_else, value), value));
 }
 
-bool check(const LookRequest& request, const gc::inspect::CheckOptions& checks) {
+bool check(const InspectRequest& request, const gc::inspect::CheckOptions& checks) {
   using gc::inspect::Finding;
   const std::vector<Finding> findings =
       gc::inspect::check(subject_of(request, true, InputGradients::always), checks);
@@ -84,13 +84,13 @@ bool check(const LookRequest& request, const gc::inspect::CheckOptions& checks) 
   return std::ranges::count(findings, Finding::Verdict::failed, &Finding::verdict) == 0;
 }
 
-void profile(const LookRequest& request, double seconds, const std::string& trace) {
+void profile(const InspectRequest& request, double seconds, const std::string& trace) {
   const gc::Profile found = gc::inspect::profile(subject_of(request, true), seconds);
   if (!trace.empty()) gc::save_file(chrome_trace(found), trace);
   print_facts(request, found);
 }
 
-void report(const LookRequest& request, double seconds, const std::string& output) {
+void report(const InspectRequest& request, double seconds, const std::string& output) {
   const std::string title = std::filesystem::path(request.model.path).filename();
   gc::save_file(gc::inspect::report(subject_of(request, true), title, seconds), output);
 }

@@ -5,7 +5,7 @@
 
 namespace tool {
 
-struct LookRequest {
+struct InspectRequest {
   ModelRequest model;
   std::string inputs;
   bool forward = false;
@@ -16,16 +16,16 @@ struct LookRequest {
 enum class InputGradients : std::uint8_t { if_nothing_else, always };
 /// Loads the model for inspection. If `dims_matter`, it prints the dims that it assumes to standard
 /// error. An input named `focus` keeps its gradient.
-gradcut::inspect::Subject subject_of(const LookRequest& request, bool dims_matter,
+gradcut::inspect::Subject subject_of(const InspectRequest& request, bool dims_matter,
                                      InputGradients inputs = InputGradients::if_nothing_else,
                                      const std::string& focus = "");
 
-void inspect(const LookRequest& request, std::optional<std::size_t> depth);
-void why(const LookRequest& request, const std::string& value);
+void inspect(const InspectRequest& request, std::optional<std::size_t> depth);
+void why(const InspectRequest& request, const std::string& value);
 /// Returns false if a check has failed.
-bool check(const LookRequest& request, const gradcut::inspect::CheckOptions& checks);
-void profile(const LookRequest& request, double seconds, const std::string& trace);
-void report(const LookRequest& request, double seconds, const std::string& output);
+bool check(const InspectRequest& request, const gradcut::inspect::CheckOptions& checks);
+void profile(const InspectRequest& request, double seconds, const std::string& trace);
+void report(const InspectRequest& request, double seconds, const std::string& output);
 
 struct DumpRequest {
   /// The stage is `loaded`, `joint`, `forward`, `backward`, `plan`, or a pass. It defaults to
@@ -39,6 +39,6 @@ struct DumpRequest {
   gradcut::inspect::Filter filter;
 };
 std::vector<std::string> stage_names();
-void dump(const LookRequest& look, DumpRequest request);
+void dump(const InspectRequest& common, DumpRequest request);
 
 }  // namespace tool

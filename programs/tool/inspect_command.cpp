@@ -11,8 +11,8 @@ namespace {
 
 namespace gc = gradcut;
 
-struct Choices {
-  LookRequest look;
+struct InspectArguments {
+  InspectRequest common;
   DumpRequest dump;
   gc::inspect::CheckOptions checks;
   std::optional<std::size_t> depth;
@@ -21,28 +21,28 @@ struct Choices {
   double seconds = 1;
 };
 
-CLI::App& add_command(CLI::App& app, Choices& choices, const std::string& name,
+CLI::App& add_command(CLI::App& app, InspectArguments& arguments, const std::string& name,
                       const std::string& summary, const std::string& example) {
   CLI::App& command = *app.add_subcommand(name, summary);
-  LookRequest& look = choices.look;
+  InspectRequest& common = arguments.common;
   command.footer("Example: gradcut " + name + " model.onnx " + example);
-  add_model(command, look.model);
-  if (name != "report") command.add_flag("--json", look.json, "Print JSON");
+  add_model(command, common.model);
+  if (name != "report") command.add_flag("--json", common.json, "Print JSON");
   if (name != "inspect" && name != "why")
-    command.add_flag("--forward", look.forward, "Leave backward out, and run as in eval");
-  command.add_option("--inputs", look.inputs, "As for run; by default they are made up");
+    command.add_flag("--forward", common.forward, "Leave backward out, and run as in eval");
+  command.add_option("--inputs", common.inputs, "As for run; by default they are made up");
   command
-      .add_option("--memory-budget", look.options.memory_budget,
+      .add_option("--memory-budget", common.options.memory_budget,
                   "The most for the arena, as in 200MB")
       ->transform(CLI::AsSizeValue(true).description(""));
-  add_device(command, look.options);
+  add_device(command, common.options);
   return command;
 }
 
-void guard_file(const Choices& choices) {
-  gc::detail::guard_files({.model = choices.look.model.path,
-                           .inputs = {choices.look.inputs},
-                           .outputs = {choices.file}});
+void guard_file(const InspectArguments& arguments) {
+  gc::detail::guard_files({.model = arguments.common.model.path,
+                           .inputs = {arguments.common.inputs},
+                           .outputs = {arguments.file}});
 }
 
 void add_seconds(CLI::App& command, double& seconds) {
@@ -79,24 +79,24 @@ void add_dump(CLI::App& command, DumpRequest& dump) {
 }  // namespace
 
 void add_inspecting_commands(CLI::App& app, int& status) {
-  const auto own = std::make_shared<Choices>();
+  const auto own = std::make_shared<InspectArguments>();
 
   CLI::App& inspecting = add_command(
       app, *own, "inspect", "Tell what a model is, what will be trained, and the memory for that",
       "--dim batch=32 --depth 2");
   inspecting.add_option("--depth", own->depth, "The most levels of modules");
-  inspecting.callback([own] { inspect(own->look, own->depth); });
+  inspecting.callback([own] { inspect(own->common, own->depth); });
 
   CLI::App& dumping = add_command(app, *own, "dump", "Show a program at any stage, up to its plan",
                                   "--stage fuse --part backward --module 'encoder.0' --diff");
   add_dump(dumping, own->dump);
-  dumping.callback([own] { dump(own->look, own->dump); });
+  dumping.callback([own] { dump(own->common, own->dump); });
 
   CLI::App& asking =
       add_command(app, *own, "why", "Tell why a value is saved or recomputed, or has no gradient",
                   "relu_3 --dim batch=32");
   asking.add_option("VALUE", own->value, "Its name")->required();
-  asking.callback([own] { why(own->look, own->value); });
+  asking.callback([own] { why(own->common, own->value); });
 
   CLI::App& checking =
       add_command(app, *own, "check",
@@ -107,7 +107,7 @@ void add_inspecting_commands(CLI::App& app, int& status) {
       "The other device; by default reference");
   add_list(checking, "--skip", own->checks.skip, "CheckOptions to leave out")
       ->check(one_of(gc::inspect::check_names()));
-  checking.callback([own, &status] { status = check(own->look, own->checks) ? 0 : 3; });
+  checking.callback([own, &status] { status = check(own->common, own->checks) ? 0 : 3; });
 
   CLI::App& profiling =
       add_command(app, *own, "profile", "Time forward and backward by op, module and half",
@@ -116,7 +116,7 @@ void add_inspecting_commands(CLI::App& app, int& status) {
   add_seconds(profiling, own->seconds);
   profiling.callback([own] {
     guard_file(*own);
-    profile(own->look, own->seconds, own->file);
+    profile(own->common, own->seconds, own->file);
   });
 
   CLI::App& reporting =
@@ -127,7 +127,7 @@ void add_inspecting_commands(CLI::App& app, int& status) {
   add_seconds(reporting, own->seconds);
   reporting.callback([own] {
     guard_file(*own);
-    report(own->look, own->seconds, own->file);
+    report(own->common, own->seconds, own->file);
   });
 }
 

@@ -44,7 +44,7 @@ Interval limits_of_atom(const Atom& atom, double least_symbol) {
 }
 
 /// Whether the operand `a` can be dropped from a min, max or broadcast that also has `b`.
-bool gives_way(Kind kind, const Dim& a, const Dim& b) {
+bool is_redundant(Kind kind, const Dim& a, const Dim& b) {
   if (kind == Kind::broadcast) return a == 1 || a == b || (b.is_static() && b != 1);
   if (a.is_static() && b.is_static())
     return kind == Kind::min ? a.size() >= b.size() : a.size() <= b.size();
@@ -69,9 +69,9 @@ Dim detail::combine(Kind kind, const std::vector<Dim>& operands) {
   for (const Dim& operand : operands) {
     for (const Dim& choice : choices_in(kind, operand)) {
       if (std::ranges::any_of(kept,
-                              [&](const Dim& other) { return gives_way(kind, choice, other); }))
+                              [&](const Dim& other) { return is_redundant(kind, choice, other); }))
         continue;
-      std::erase_if(kept, [&](const Dim& other) { return gives_way(kind, other, choice); });
+      std::erase_if(kept, [&](const Dim& other) { return is_redundant(kind, other, choice); });
       kept.push_back(choice);
     }
   }

@@ -10,27 +10,31 @@
 namespace gradcut {
 namespace {
 
-enum class Family : std::uint8_t { truth, natural, integer, real };
+enum class Category : std::uint8_t { logical, unsigned_integer, signed_integer, floating };
 
-struct Facts {
+struct DTypeInfo {
   std::string_view name;
   std::size_t bits;
-  Family family;
+  Category category;
 };
 
-constexpr std::array<Facts, all_dtypes.size()> table{{
-    {"bool", 8, Family::truth},   {"u8", 8, Family::natural},      {"u16", 16, Family::natural},
-    {"u32", 32, Family::natural}, {"u64", 64, Family::natural},    {"i8", 8, Family::integer},
-    {"i16", 16, Family::integer}, {"i32", 32, Family::integer},    {"i64", 64, Family::integer},
-    {"f16", 16, Family::real},    {"bf16", 16, Family::real},      {"f32", 32, Family::real},
-    {"f64", 64, Family::real},    {"f8e4m3fn", 8, Family::real},   {"f8e4m3fnuz", 8, Family::real},
-    {"f8e5m2", 8, Family::real},  {"f8e5m2fnuz", 8, Family::real}, {"f8e8m0", 8, Family::real},
-    {"f6e2m3", 6, Family::real},  {"f6e3m2", 6, Family::real},     {"f4e2m1", 4, Family::real},
-    {"u4", 4, Family::natural},   {"i4", 4, Family::integer},      {"u2", 2, Family::natural},
-    {"i2", 2, Family::integer},
+constexpr std::array<DTypeInfo, all_dtypes.size()> table{{
+    {"bool", 8, Category::logical},          {"u8", 8, Category::unsigned_integer},
+    {"u16", 16, Category::unsigned_integer}, {"u32", 32, Category::unsigned_integer},
+    {"u64", 64, Category::unsigned_integer}, {"i8", 8, Category::signed_integer},
+    {"i16", 16, Category::signed_integer},   {"i32", 32, Category::signed_integer},
+    {"i64", 64, Category::signed_integer},   {"f16", 16, Category::floating},
+    {"bf16", 16, Category::floating},        {"f32", 32, Category::floating},
+    {"f64", 64, Category::floating},         {"f8e4m3fn", 8, Category::floating},
+    {"f8e4m3fnuz", 8, Category::floating},   {"f8e5m2", 8, Category::floating},
+    {"f8e5m2fnuz", 8, Category::floating},   {"f8e8m0", 8, Category::floating},
+    {"f6e2m3", 6, Category::floating},       {"f6e3m2", 6, Category::floating},
+    {"f4e2m1", 4, Category::floating},       {"u4", 4, Category::unsigned_integer},
+    {"i4", 4, Category::signed_integer},     {"u2", 2, Category::unsigned_integer},
+    {"i2", 2, Category::signed_integer},
 }};
 
-const Facts& facts(DType dtype) {
+const DTypeInfo& dtype_info(DType dtype) {
   const auto index = static_cast<std::size_t>(dtype);
   if (index >= table.size()) fail("{} is not the number of a dtype", index);
   return table[index];
@@ -38,16 +42,16 @@ const Facts& facts(DType dtype) {
 
 }  // namespace
 
-std::size_t element_bytes(DType dtype) { return (facts(dtype).bits + 7) / 8; }
-std::size_t element_bits(DType dtype) { return facts(dtype).bits; }
-bool is_float(DType dtype) { return facts(dtype).family == Family::real; }
+std::size_t element_bytes(DType dtype) { return (dtype_info(dtype).bits + 7) / 8; }
+std::size_t element_bits(DType dtype) { return dtype_info(dtype).bits; }
+bool is_float(DType dtype) { return dtype_info(dtype).category == Category::floating; }
 bool is_integer(DType dtype) { return dtype != boolean && !is_float(dtype); }
-bool is_signed(DType dtype) { return facts(dtype).family >= Family::integer; }
-std::string to_string(DType dtype) { return std::string(facts(dtype).name); }
+bool is_signed(DType dtype) { return dtype_info(dtype).category >= Category::signed_integer; }
+std::string to_string(DType dtype) { return std::string(dtype_info(dtype).name); }
 
 DType parse_dtype(std::string_view name) {
   for (const DType dtype : all_dtypes) {
-    if (facts(dtype).name == name) return dtype;
+    if (dtype_info(dtype).name == name) return dtype;
   }
   fail("unknown dtype {}; the dtypes are {}", printable(name),
        join(all_dtypes, ", ", [](DType dtype) { return to_string(dtype); }));
@@ -67,8 +71,8 @@ std::pair<double, double> range_of(DType dtype) {
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
-  if (facts(a).family > facts(b).family) std::swap(a, b);
-  if (facts(a).family == facts(b).family) {
+  if (dtype_info(a).category > dtype_info(b).category) std::swap(a, b);
+  if (dtype_info(a).category == dtype_info(b).category) {
     const DType wider = element_bits(a) > element_bits(b) ? a : b;
     // Of two narrow floats, one may have more range and the other more precision, so both go to
     // f32.

@@ -14,7 +14,7 @@ using Limits = std::numeric_limits<double>;
 using Format = FloatFormat;
 
 /// The encoding of a number's magnitude, as if the exponent had no upper limit.
-Word rounded_size(double value, const Format& format, Rounding rounding) {
+Word rounded_magnitude(double value, const Format& format, Rounding rounding) {
   if (value == 0) return 0;
   const auto bits = std::bit_cast<Word>(value);
   const int exponent = static_cast<int>((bits >> 52) & 0x7ff) - 1023 + format.bias;
@@ -33,7 +33,7 @@ Word encode_exponent(double value, Rounding rounding, bool saturate) {
   constexpr int nan = 0xFF;
   if (std::isnan(value)) return nan;
   const auto code =
-      static_cast<int>(rounded_size(value, {11, 0, 1023, 0, false, 0}, rounding)) - 1023 + 127;
+      static_cast<int>(rounded_magnitude(value, {11, 0, 1023, 0, false, 0}, rounding)) - 1023 + 127;
   if (code >= 0 && code < nan) return code;
   return saturate ? std::clamp(code, 0, nan - 1) : nan;
 }
@@ -43,9 +43,9 @@ Word encode(double value, DType dtype, Rounding rounding, bool saturate) {
   const Format format = format_of(dtype);
   const Word sign = std::signbit(value) ? format.sign() : 0;
   if (std::isnan(value)) return sign | format.nan;
-  const Word size = rounded_size(value, format, rounding);
-  if (size == 0 && format.nan == format.sign()) return 0;
-  if (size <= format.largest) return sign | size;
+  const Word magnitude = rounded_magnitude(value, format, rounding);
+  if (magnitude == 0 && format.nan == format.sign()) return 0;
+  if (magnitude <= format.largest) return sign | magnitude;
   const bool is_capped = (saturate && format.sign() <= 0x80) || format.nan == 0 ||
                          (rounding == Rounding::toward_zero && std::isfinite(value));
   if (is_capped) return sign | format.largest;
@@ -87,14 +87,14 @@ double decode_float(std::uint16_t code, DType dtype) {
   if (dtype == f8e8m0) return code == 0xFF ? Limits::quiet_NaN() : std::ldexp(1, code - 127);
   const Format format = format_of(dtype);
   if (code == format.sign() && code == format.nan) return Limits::quiet_NaN();
-  const Word size = code & (format.sign() - 1);
+  const Word magnitude = code & (format.sign() - 1);
   double magnitude = Limits::quiet_NaN();
-  if (size <= format.largest) {
-    const auto exponent = static_cast<int>(size >> format.fraction_bits);
+  if (magnitude <= format.largest) {
+    const auto exponent = static_cast<int>(magnitude >> format.fraction_bits);
     const int one = 1 << format.fraction_bits;
     const int significand = (code & (one - 1)) + (exponent == 0 ? 0 : one);
     magnitude = std::ldexp(significand, std::max(exponent, 1) - format.bias - format.fraction_bits);
-  } else if (format.has_infinity && size == format.largest + 1) {
+  } else if (format.has_infinity && magnitude == format.largest + 1) {
     magnitude = Limits::infinity();
   }
   return (code & format.sign()) != 0 ? -magnitude : magnitude;

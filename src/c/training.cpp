@@ -59,9 +59,9 @@ double checked_rate(double rate) {
 namespace gradcut::c {
 
 /// The objective and the training step, built for targets of one type.
-struct Steps {
-  Steps(const Program& model, const FineTuneOptions& settings, const TrainOptions& options,
-        std::optional<Type> type)
+struct TrainingStep {
+  TrainingStep(const Program& model, const FineTuneOptions& settings, const TrainOptions& options,
+               std::optional<Type> type)
       : target(std::move(type)),
         objective(fine_tuning::in_precision(
             make_objective(model, fine_tuning::objective_options(settings), target), settings)) {
@@ -97,7 +97,7 @@ struct gradcut_trainer {
       : model(std::move(program)),
         settings(std::move(given)),
         options(step_settings(settings)),
-        steps(std::make_unique<Steps>(model, settings, options, std::nullopt)),
+        steps(std::make_unique<TrainingStep>(model, settings, options, std::nullopt)),
         frozen(model, steps->stepper->trained()),
         finite(training::finite_state(model, steps->stepper->trained())),
         rate(std::visit([](const auto& kind) { return kind.rate; }, options.optimiser)) {
@@ -112,9 +112,9 @@ struct gradcut_trainer {
     const std::optional<Type> type =
         has_target ? std::optional(target_type(batch.back())) : std::nullopt;
     if (type != steps->target) {
-      std::unique_ptr<Steps> next;
+      std::unique_ptr<TrainingStep> next;
       try {
-        next = std::make_unique<Steps>(model, settings, options, type);
+        next = std::make_unique<TrainingStep>(model, settings, options, type);
       } catch (const Error& error) {
         if (!has_target) throw;
         fail("the target {} cannot be used: {}", type_text(batch.back()), error.what());
@@ -130,7 +130,7 @@ struct gradcut_trainer {
   FineTuneOptions settings;
   /// The stepper holds a reference to these options.
   TrainOptions options;
-  std::unique_ptr<Steps> steps;
+  std::unique_ptr<TrainingStep> steps;
   training::FrozenWeights frozen;
   std::vector<std::string> finite;
   double rate;

@@ -11,7 +11,7 @@ namespace gradcut {
 namespace {
 
 /// Whether the path has the extension `first`, and not `second`. It throws for any other.
-bool is_first(const std::string& path, std::string_view first, std::string_view second) {
+bool has_first_extension(const std::string& path, std::string_view first, std::string_view second) {
   const std::string extension = formats::extension_of(path);
   if (extension != first && extension != second)
     fail("cannot tell the format of {}: its name must end in {} or {}", path, first, second);
@@ -51,7 +51,7 @@ void save_file(std::string_view bytes, const std::string& path) {
 }
 
 void save_tensor(const Tensor& tensor, const std::string& path) {
-  if (!is_first(path, npy_suffix, ".pb")) {
+  if (!has_first_extension(path, npy_suffix, ".pb")) {
     onnx::write_tensor(onnx::make_tensor("", tensor), path);
     return;
   }
@@ -59,7 +59,7 @@ void save_tensor(const Tensor& tensor, const std::string& path) {
 }
 
 Tensor load_tensor(const std::string& path) {
-  if (!is_first(path, npy_suffix, ".pb")) {
+  if (!has_first_extension(path, npy_suffix, ".pb")) {
     const onnx::StoredTensor stored = onnx::read_tensor(path);
     return formats::reading(path, [&] { return onnx::to_tensor(stored); });
   }
@@ -71,7 +71,7 @@ Tensor load_tensor(const std::string& path) {
 
 void save_tensors(const std::map<std::string, Tensor>& tensors, const std::string& path,
                   Compress compress) {
-  if (!is_first(path, ".npz", ".safetensors")) {
+  if (!has_first_extension(path, ".npz", ".safetensors")) {
     save_safetensors(tensors, path);
     return;
   }
@@ -87,7 +87,7 @@ void save_tensors(const std::map<std::string, Tensor>& tensors, const std::strin
 }
 
 std::map<std::string, Tensor> load_tensors(const std::string& path) {
-  return is_first(path, ".npz", ".safetensors")
+  return has_first_extension(path, ".npz", ".safetensors")
              ? formats::reading(path, [&] { return read_npz(path); })
              : load_safetensors(path);
 }

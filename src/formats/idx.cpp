@@ -14,19 +14,19 @@
 namespace gradcut {
 namespace {
 
-/// A file that zlib unpacks if it is gzipped, and otherwise passes through.
-class Stream {
+/// A file that zlib decompresses if it is gzipped, and otherwise passes through.
+class GzipReader {
  public:
-  explicit Stream(const formats::InputFile& source) : source_(source), file_(nullptr, gzclose) {
+  explicit GzipReader(const formats::InputFile& source) : source_(source), file_(nullptr, gzclose) {
     os::Descriptor own = os::duplicate(source.descriptor());
     file_.reset(gzdopen(own.get(), "rb"));
     if (file_ == nullptr) fail("it cannot be opened");
     own.release();
   }
 
-  bool is_packed() const { return gzdirect(file_.get()) == 0; }
-  /// Deflate packs by a factor of 1032 at most.
-  std::size_t most_bytes() const { return source_.size() * (is_packed() ? 1032 : 1); }
+  bool is_compressed() const { return gzdirect(file_.get()) == 0; }
+  /// Deflate compresses by a factor of 1032 at most.
+  std::size_t most_bytes() const { return source_.size() * (is_compressed() ? 1032 : 1); }
 
   /// Returns the number of bytes read, which is less than `bytes` only at the end of the file.
   std::size_t read(void* to, std::size_t bytes) {
@@ -66,7 +66,7 @@ DType dtype_from(const std::array<std::uint8_t, 4>& magic) {
 
 Tensor formats::read_idx(const std::string& path, bool maps) {
   const InputFile source(path);
-  Stream stream(source);
+  GzipReader stream(source);
   const std::array<std::uint8_t, 4> magic = stream.word();
   const DType dtype = dtype_from(magic);
   Sizes sizes;
@@ -80,7 +80,7 @@ Tensor formats::read_idx(const std::string& path, bool maps) {
   const std::string type = to_string(dtype) + to_string(sizes);
   if (bytes > stream.most_bytes()) fail("the file is truncated: it is too short to hold {}", type);
   if (const std::size_t header = 4 * (1 + sizes.size());
-      maps && width == 1 && !stream.is_packed() && header + bytes == stream.most_bytes()) {
+      maps && width == 1 && !stream.is_compressed() && header + bytes == stream.most_bytes()) {
     const std::shared_ptr<const char> file = source.map();
     return mapped_tensor(file, file.get() + header, dtype, sizes);
   }

@@ -10,7 +10,7 @@ namespace gradcut::formats {
 namespace {
 
 /// A SAX pass that refuses bad syntax, repeated keys and deep nesting before a tree is built.
-class Inspector final : public nlohmann::json_sax<Json> {
+class JsonValidator final : public nlohmann::json_sax<Json> {
  public:
   bool null() override { return true; }
   bool boolean(bool /*value*/) override { return true; }
@@ -69,8 +69,8 @@ Json parse_json(std::string_view text) {
       text.substr(0, 2).find('\0') != std::string_view::npos) {
     fail("it is UTF-16 or binary, but JSON must be saved as UTF-8");
   }
-  Inspector inspector;
-  Json::sax_parse(text, &inspector);
+  JsonValidator validator;
+  Json::sax_parse(text, &validator);
   return Json::parse(text);
 }
 

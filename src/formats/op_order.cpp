@@ -12,7 +12,7 @@ namespace {
 
 /// A graph with an edge from each node to the producers of its inputs. A depth-first search
 /// finishes its nodes in topological order.
-using Needs = boost::compressed_sparse_row_graph<boost::directedS>;
+using DependencyGraph = boost::compressed_sparse_row_graph<boost::directedS>;
 
 struct Search {
   std::vector<std::size_t> path;
@@ -24,16 +24,16 @@ class Visitor : public boost::default_dfs_visitor {
  public:
   explicit Visitor(Search& search) : search_(&search) {}
 
-  void discover_vertex(std::size_t node, const Needs& /*needs*/) const {
+  void discover_vertex(std::size_t node, const DependencyGraph& /*dependencies*/) const {
     search_->path.push_back(node);
   }
-  void finish_vertex(std::size_t node, const Needs& /*needs*/) const {
+  void finish_vertex(std::size_t node, const DependencyGraph& /*dependencies*/) const {
     search_->path.pop_back();
     search_->finished.push_back(node);
   }
-  void back_edge(Needs::edge_descriptor edge, const Needs& needs) const {
+  void back_edge(DependencyGraph::edge_descriptor edge, const DependencyGraph& dependencies) const {
     if (!search_->cycle.empty()) return;
-    search_->cycle.assign(std::ranges::find(search_->path, target(edge, needs)),
+    search_->cycle.assign(std::ranges::find(search_->path, target(edge, dependencies)),
                           search_->path.end());
   }
 
@@ -55,8 +55,9 @@ void append_in_order(ir::Graph& graph, std::vector<ir::Node> nodes) {
     }
   }
   Search search;
-  const Needs needs(boost::edges_are_sorted, edges.begin(), edges.end(), nodes.size());
-  boost::depth_first_search(needs, boost::visitor(Visitor(search)));
+  const DependencyGraph dependencies(boost::edges_are_sorted, edges.begin(), edges.end(),
+                                     nodes.size());
+  boost::depth_first_search(dependencies, boost::visitor(Visitor(search)));
   if (!search.cycle.empty()) {
     constexpr std::size_t shown = 8;
     const auto name = [&](std::size_t index) {

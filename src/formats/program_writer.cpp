@@ -160,7 +160,7 @@ class ProgramWriter {
 };
 
 /// Each input, op and output gets one line, so that files compare well.
-std::string laid_out(const Json& program, std::string (*dump)(const Json&)) {
+std::string pretty_printed(const Json& program, std::string (*dump)(const Json&)) {
   std::string text =
       fmt::format("{{\n  \"format\": \"{}\",\n  \"version\": {}", program_format, program_version);
   for (const char* key : {"interim", "metadata", "part", "random_streams", "bounds", "input_nests",
@@ -179,7 +179,7 @@ std::string laid_out(const Json& program, std::string (*dump)(const Json&)) {
 }  // namespace formats
 
 std::string formats::json_text(const Program& program) {
-  return laid_out(ProgramWriter(ir::Graph::of(program)).program_to_json(), show_json);
+  return pretty_printed(ProgramWriter(ir::Graph::of(program)).program_to_json(), show_json);
 }
 
 void formats::save_json(const Program& program, const std::string& path) {
@@ -192,7 +192,7 @@ void formats::save_json(const Program& program, const std::string& path) {
   const auto text = [&](const std::string& weights) {
     json.erase("interim");
     set_unless_default(json, "interim", weights == interim_path(path));
-    return laid_out(json, dump_json);
+    return pretty_printed(json, dump_json);
   };
   FilePair(path, program_pair).save(text, write_weights);
 }

@@ -135,9 +135,9 @@ std::string FilePair::other_user() const {
   return "";
 }
 
-FilePair::Survey FilePair::survey() const {
+FilePair::CompanionState FilePair::companion_state() const {
   const std::vector<std::string> used = files_used_by(path_, format_);
-  Survey found{.is_used = refers_to(used, companion_)};
+  CompanionState found{.is_used = refers_to(used, companion_)};
   const auto in_the_way = [&](const std::string& file) {
     found.obstacle = fmt::format("its tensors would replace {}, which is not a part of it", file);
     return found;
@@ -167,13 +167,13 @@ FilePair::Survey FilePair::survey() const {
   return found;
 }
 
-void FilePair::require_no_obstacle(const Survey& found) const {
+void FilePair::require_no_obstacle(const CompanionState& found) const {
   if (!found.obstacle.empty())
     fail("cannot save {}: {}: choose another name", path_, found.obstacle);
   detail::check_writable(companion_);
 }
 
-void FilePair::check_companion() const { require_no_obstacle(survey()); }
+void FilePair::check_companion() const { require_no_obstacle(companion_state()); }
 
 /// If the model is a link into another folder, other programs look for its files beside the link.
 /// This returns the path of the link to `file` that they need there, or an empty string.
@@ -216,7 +216,8 @@ void FilePair::save(const ModelBytes& model_bytes, const WriteCompanion& write_c
   }
 
   Journal journal(path_);
-  const Survey found = write_companion || os::exists(companion_) ? survey() : Survey();
+  const CompanionState found =
+      write_companion || os::exists(companion_) ? companion_state() : CompanionState();
   if (write_companion) require_no_obstacle(found);
   const std::string interim = interim_path(path_);
   remove_leftovers(interim);

@@ -45,7 +45,7 @@ class FilePair {
 
  private:
   /// What the files on the disk say about the companion.
-  struct Survey {
+  struct CompanionState {
     /// Whether the old model refers to the companion, which need not exist.
     bool is_used = false;
     /// The companion's identity, if it exists and belongs to the old model alone.
@@ -54,8 +54,8 @@ class FilePair {
     std::string obstacle = {};
   };
 
-  Survey survey() const;
-  void require_no_obstacle(const Survey& found) const;
+  CompanionState companion_state() const;
+  void require_no_obstacle(const CompanionState& found) const;
   std::string other_user() const;
   std::string alias_of(const std::string& file) const;
   void add_alias(const std::string& file) const;
