@@ -1,10 +1,11 @@
 #include "base/elements.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
-#include <algorithm>
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
 #include "base/float_format.hpp"
@@ -96,7 +97,7 @@ void copy_bits(const View& from, const View& to) {
     return;
   }
   constexpr std::array line_copiers{copy_line<1>, copy_line<2>, copy_line<4>, copy_line<8>};
-  const auto copy = line_copiers[__builtin_ctzll(element_bytes(to.dtype))];
+  const auto copy = line_copiers[std::countr_zero(element_bytes(to.dtype))];
   for_each_position(without_axis(sizes, sizes.size() - 1), strides, [&](const auto& at) {
     copy(address(from, at[0]), strides[0].back(), address(to, at[1]), strides[1].back(),
          sizes.back());

@@ -1,6 +1,7 @@
 #include "backend/cuda/api.hpp"
 
 #include <cstdlib>
+#include <filesystem>
 
 #include "base/fail.hpp"
 #include "base/os/process.hpp"
@@ -59,11 +60,10 @@ Nvrtc load_nvrtc() {
   // folder.
   int major = 0;
   int minor = 0;
-  const std::string path = os::library_path_of(reinterpret_cast<void*>(loaded.nvrtcVersion));
+  std::filesystem::path path = os::library_path_of(reinterpret_cast<void*>(loaded.nvrtcVersion));
   if (loaded.nvrtcVersion(&major, &minor) == NVRTC_SUCCESS && !path.empty()) {
-    os::load_library(fmt::format("{}libnvrtc-builtins.so.{}.{}",
-                                 path.substr(0, path.rfind('/') + 1), major, minor),
-                     os::Symbols::local);
+    path.replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    os::load_library(path, os::Symbols::local);
   }
   return loaded;
 }
