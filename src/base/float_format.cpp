@@ -87,14 +87,14 @@ double decode_float(std::uint16_t code, DType dtype) {
   if (dtype == f8e8m0) return code == 0xFF ? Limits::quiet_NaN() : std::ldexp(1, code - 127);
   const Format format = format_of(dtype);
   if (code == format.sign() && code == format.nan) return Limits::quiet_NaN();
-  const Word magnitude = code & (format.sign() - 1);
+  const Word unsigned_code = code & (format.sign() - 1);
   double magnitude = Limits::quiet_NaN();
-  if (magnitude <= format.largest) {
-    const auto exponent = static_cast<int>(magnitude >> format.fraction_bits);
+  if (unsigned_code <= format.largest) {
+    const auto exponent = static_cast<int>(unsigned_code >> format.fraction_bits);
     const int one = 1 << format.fraction_bits;
     const int significand = (code & (one - 1)) + (exponent == 0 ? 0 : one);
     magnitude = std::ldexp(significand, std::max(exponent, 1) - format.bias - format.fraction_bits);
-  } else if (format.has_infinity && magnitude == format.largest + 1) {
+  } else if (format.has_infinity && unsigned_code == format.largest + 1) {
     magnitude = Limits::infinity();
   }
   return (code & format.sign()) != 0 ? -magnitude : magnitude;
