@@ -1,10 +1,11 @@
 #include "base/elements.hpp"
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
 
-#include <algorithm>
 #include "base/dtypes.hpp"
 #include "base/fail.hpp"
 #include "base/float_format.hpp"
@@ -24,7 +25,7 @@ To convert(From value) {
   return static_cast<To>(value);
 }
 
-/// Calls `visit` with a zero of the C++ type of a dtype that has one.
+/// Dispatches on a dtype that has a native C++ type, by calling `visit` with a zero of that type.
 template <class Visit>
 auto with_native_type(DType dtype, const Visit& visit) {
   switch (dtype) {
@@ -58,7 +59,7 @@ std::int64_t wrapped(std::int64_t number, DType dtype) {
   return is_signed(dtype) && low >= span / 2 ? low - span : low;
 }
 
-/// Such an integer has a byte to itself, whose other bits are zero.
+/// Encodes a 4-bit or 2-bit integer. In memory it has a byte to itself, whose other bits are zero.
 template <class Wide>
 std::uint8_t sub_byte_code(Wide value, DType dtype) {
   if constexpr (std::is_floating_point_v<Wide>) {
@@ -96,7 +97,7 @@ void copy_bits(const View& from, const View& to) {
     return;
   }
   constexpr std::array line_copiers{copy_line<1>, copy_line<2>, copy_line<4>, copy_line<8>};
-  const auto copy = line_copiers[__builtin_ctzll(element_bytes(to.dtype))];
+  const auto copy = line_copiers[std::countr_zero(element_bytes(to.dtype))];
   for_each_position(without_axis(sizes, sizes.size() - 1), strides, [&](const auto& at) {
     copy(address(from, at[0]), strides[0].back(), address(to, at[1]), strides[1].back(),
          sizes.back());
