@@ -70,8 +70,5 @@ MappedData map_data(const Program& model, const Batch& tensors, TargetUse target
 MappedData load_data(const Program& model, const std::vector<std::string>& files, TargetUse target,
                      const DataOptions& options = {});
 
-/// The paths that `load_data` would read for these arguments.
-std::vector<std::string> data_paths(const std::vector<std::string>& files);
-
 }  // namespace gradcut
 #pragma GCC visibility pop

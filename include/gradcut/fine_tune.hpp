@@ -7,7 +7,6 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "gradcut/onnx/convert.hpp"
@@ -16,7 +15,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// The flags of `gradcut train`, under the same names. `option_table` and `--help` describe each.
+/// The flags of `gradcut train`, under the same names. `gradcut train --help` describes each.
 /// One that is not set takes its default or, on resuming, its value in the checkpoint.
 struct FineTuneOptions {
   using Flag = std::optional<bool>;
@@ -131,47 +130,6 @@ History fine_tune(const std::string& model, const std::vector<std::string>& data
 /// The loss and the metrics of a model's file on data files.
 Metrics evaluate_file(const std::string& model, const std::vector<std::string>& data,
                       const FineTuneOptions& options);
-
-/// One field of `FineTuneOptions`. The tool makes its flags from these, C its settings, and Python
-/// its keywords.
-struct OptionInfo {
-  /// What takes an option besides `fine_tune`, as bits.
-  enum Use : std::uint8_t {
-    importing = 1,
-    evaluating = 2,
-    running = 4,
-    updating = 8,
-    stepping = 16
-  };
-  /// What becomes of it on resuming.
-  enum class Resuming : std::uint8_t {
-    free,       ///< the checkpoint does not keep it
-    inherited,  ///< it comes from the checkpoint, unless it is given
-    fixed,      ///< likewise, and another value is an error
-  };
-  using Options = FineTuneOptions;
-  using Field = std::variant<Options::Flag Options::*, Options::Count Options::*,
-                             Options::Unsigned Options::*, Options::Number Options::*,
-                             Options::Text Options::*, Options::List Options::*>;
-
-  /// As in `--weight-decay`.
-  std::string flag() const;
-
-  std::string name;
-  Field field;
-  std::string help;
-  unsigned uses = 0;
-  Resuming resuming = Resuming::fixed;
-  /// The only texts that it takes, if there are such.
-  std::vector<std::string> choices = {};
-  std::string heading = {};
-};
-const std::vector<OptionInfo>& option_table();
-
-/// Throws for options that are out of range, or that do not go together.
-void check_options(const FineTuneOptions& options);
-/// The options that are for importing, as the importer takes them.
-onnx::ImportOptions import_options(const FineTuneOptions& options);
 
 }  // namespace gradcut
 #pragma GCC visibility pop

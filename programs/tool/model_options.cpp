@@ -1,5 +1,6 @@
 #include "tool/model_options.hpp"
 
+#include "gradcut/detail/option_table.hpp"
 #include "tool/option_flags.hpp"
 
 namespace tool {
@@ -18,10 +19,10 @@ void add_device(CLI::App& command, gradcut::Options& options) {
 
 void add_model(CLI::App& command, ModelRequest& model) {
   command.add_option("MODEL", model.path, "An .onnx file, or a program saved as JSON")->required();
-  add_option_flags(command, model.flags, gradcut::OptionInfo::importing);
+  add_option_flags(command, model.flags, gradcut::detail::OptionInfo::importing);
   command.parse_complete_callback([&model] {
     check_usage(model.flags);
-    model.options = gradcut::import_options(model.flags);
+    model.options = gradcut::detail::import_options(model.flags);
   });
 }
 

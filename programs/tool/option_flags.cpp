@@ -1,5 +1,6 @@
 #include "tool/option_flags.hpp"
 
+#include "gradcut/detail/option_table.hpp"
 #include "gradcut/error.hpp"
 #include "tool/usage.hpp"
 
@@ -9,14 +10,16 @@ namespace {
 namespace gc = gradcut;
 using Options = gc::FineTuneOptions;
 
-CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, Options::Flag& value) {
+CLI::Option* add_flag(CLI::App& command, const gc::detail::OptionInfo& option,
+                      Options::Flag& value) {
   const std::string flag = option.flag();
   return command.add_flag_function(
       flag + ",!--no-" + flag.substr(2), [&value](std::int64_t count) { value = count > 0; },
       option.help);
 }
 
-CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, Options::List& values) {
+CLI::Option* add_flag(CLI::App& command, const gc::detail::OptionInfo& option,
+                      Options::List& values) {
   CLI::Option* flag =
       command.add_option(option.flag(), values, option.help)->allow_extra_args(false);
   // A path may have a comma in it.
@@ -24,7 +27,8 @@ CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, Options::
 }
 
 template <class T>
-CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, std::optional<T>& value) {
+CLI::Option* add_flag(CLI::App& command, const gc::detail::OptionInfo& option,
+                      std::optional<T>& value) {
   CLI::Option* flag = command.add_option(option.flag(), value, option.help);
   if (!option.choices.empty()) flag->check(one_of(option.choices));
   if (option.name == "memory_budget") flag->transform(CLI::AsSizeValue(true).description(""));
@@ -34,7 +38,7 @@ CLI::Option* add_flag(CLI::App& command, const gc::OptionInfo& option, std::opti
 }  // namespace
 
 void add_option_flags(CLI::App& command, Options& options, unsigned uses) {
-  for (const gc::OptionInfo& option : gc::option_table()) {
+  for (const gc::detail::OptionInfo& option : gc::detail::option_table()) {
     if (uses != 0 && (option.uses & uses) == 0) continue;
     CLI::Option* flag = std::visit(
         [&](auto field) { return add_flag(command, option, options.*field); }, option.field);
@@ -44,7 +48,7 @@ void add_option_flags(CLI::App& command, Options& options, unsigned uses) {
 
 void check_usage(const Options& options) {
   try {
-    gc::check_options(options);
+    gc::detail::check_options(options);
   } catch (const gc::Error& error) {
     throw CLI::ValidationError(error.what());
   }

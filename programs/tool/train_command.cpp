@@ -8,6 +8,7 @@
 #include <iostream>
 #include <memory>
 
+#include "gradcut/detail/option_table.hpp"
 #include "tool/model_options.hpp"
 #include "tool/option_flags.hpp"
 #include "tool/text.hpp"
@@ -100,7 +101,7 @@ void add_training_commands(CLI::App& app, int& status) {
   CLI::App* evaluating =
       app.add_subcommand("eval", "Report a model's loss and metrics on a data file");
   evaluating->add_flag("--json", request->json, "Print one line of JSON");
-  add_shared(*evaluating, *request, gc::OptionInfo::evaluating);
+  add_shared(*evaluating, *request, gc::detail::OptionInfo::evaluating);
   evaluating->footer("Example: gradcut eval tuned.onnx --data test.csv --loss cross_entropy");
   evaluating->callback([request] { eval(*request); });
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "common.hpp"
+#include "gradcut/detail/option_table.hpp"
 #include "gradcut/detail/text.hpp"
 #include "interruptible.hpp"
 #include "training_run.hpp"
@@ -43,14 +44,14 @@ bool convert(nb::handle given, Options::List& option) {
 }
 
 Options fine_tune_options(const nb::kwargs& keywords) {
-  const std::vector<gc::OptionInfo>& table = gc::option_table();
+  const std::vector<gc::detail::OptionInfo>& table = gc::detail::option_table();
   std::vector<std::string> names(table.size());
-  std::ranges::transform(table, names.begin(), &gc::OptionInfo::name);
+  std::ranges::transform(table, names.begin(), &gc::detail::OptionInfo::name);
   Options options;
   for (const auto keyword : keywords) {
     const auto name = nb::cast<std::string>(keyword.first);
     const nb::handle value = keyword.second;
-    const auto option = std::ranges::find(table, name, &gc::OptionInfo::name);
+    const auto option = std::ranges::find(table, name, &gc::detail::OptionInfo::name);
     if (option == table.end())
       throw nb::type_error(
           ("there is no option " + name + gc::detail::suggestion(name, names)).c_str());

@@ -3,6 +3,7 @@
 #include "base/fail.hpp"
 #include "fine_tuning/options.hpp"
 #include "formats/json.hpp"
+#include "gradcut/detail/option_table.hpp"
 
 namespace gradcut::c {
 namespace {
@@ -45,25 +46,25 @@ FineTuneOptions settings_of(const char* text, unsigned uses) try {
       formats::parse_json(text == nullptr || *text == '\0' ? "{}" : text), "they");
   FineTuneOptions options;
   std::vector<std::string> known;
-  for (const OptionInfo& option : option_table()) {
+  for (const detail::OptionInfo& option : detail::option_table()) {
     if (uses != 0 && (option.uses & uses) == 0) continue;
     known.push_back(option.name);
     if (const Json* found = formats::optional_field(json, option.name))
       std::visit([&](auto field) { convert(*found, option.name, options.*field); }, option.field);
   }
   formats::allow_fields(json, known);
-  check_options(options);
+  detail::check_options(options);
   return options;
 } catch (const Error& error) {
   fail("the settings: {}", error.what());
 }
 
 onnx::ImportOptions import_settings(const char* text) {
-  return import_options(settings_of(text, OptionInfo::importing));
+  return detail::import_options(settings_of(text, detail::OptionInfo::importing));
 }
 
 Options function_settings(const char* text) {
-  return fine_tuning::function_options(settings_of(text, OptionInfo::running));
+  return fine_tuning::function_options(settings_of(text, detail::OptionInfo::running));
 }
 
 }  // namespace gradcut::c

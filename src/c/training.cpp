@@ -6,6 +6,7 @@
 #include "c/boundary.hpp"
 #include "c/settings.hpp"
 #include "fine_tuning/options.hpp"
+#include "gradcut/detail/option_table.hpp"
 #include "gradcut/io.hpp"
 #include "train/diagnosis.hpp"
 #include "train/stepper.hpp"
@@ -137,7 +138,7 @@ gradcut_status gradcut_optimiser_create(const gradcut_function* function, const 
   return create(optimiser, [&] {
     return std::make_unique<gradcut_optimiser>(
         given(function, "the function")->function,
-        step_settings(settings_of(settings, OptionInfo::updating)));
+        step_settings(settings_of(settings, detail::OptionInfo::updating)));
   });
 }
 
@@ -162,7 +163,7 @@ gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* se
                                       gradcut_trainer** trainer) {
   return create(trainer, [&] {
     return std::make_unique<gradcut_trainer>(given(model, "the model")->program,
-                                             settings_of(settings, OptionInfo::stepping));
+                                             settings_of(settings, detail::OptionInfo::stepping));
   });
 }
 
@@ -241,6 +242,6 @@ gradcut_status gradcut_evaluate_file(const char* model, const char* const* data,
                                      const char* settings, gradcut_results** metrics) {
   return create(metrics, [&] {
     return results_of(evaluate_file(given(model, "the model"), paths_of(data, count),
-                                    settings_of(settings, OptionInfo::evaluating)));
+                                    settings_of(settings, detail::OptionInfo::evaluating)));
   });
 }

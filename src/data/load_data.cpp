@@ -112,11 +112,4 @@ MappedData load_data(const Program& model, const std::vector<std::string>& files
       data::map_arrays(model, arrays, target, options, schema_with_scale(model, options)));
 }
 
-std::vector<std::string> data_paths(const std::vector<std::string>& files) {
-  std::vector<std::string> paths;
-  paths.reserve(files.size());
-  for (const std::string& argument : files) paths.push_back(parse_argument(argument).path);
-  return paths;
-}
-
 }  // namespace gradcut

@@ -47,7 +47,7 @@ class Job {
     std::optional<SavedRun> saved;
     if (options_.resume == true && fs::exists(checkpoint_, ignored))
       options_ = saved.emplace(checkpoint_).continued(options_);
-    check_options(options_);
+    detail::check_options(options_);
     options_ = with_defaults(options_);
     objective_options_ = objective_options(options_);
 
@@ -238,9 +238,9 @@ History fine_tune(const std::string& model, const std::vector<std::string>& data
 Metrics evaluate_file(const std::string& model, const std::vector<std::string>& data,
                       const FineTuneOptions& options) {
   using namespace fine_tuning;
-  check_options(options);
-  for (const OptionInfo& option : option_table()) {
-    if ((option.uses & OptionInfo::evaluating) == 0 && to_text(options, option))
+  detail::check_options(options);
+  for (const detail::OptionInfo& option : detail::option_table()) {
+    if ((option.uses & detail::OptionInfo::evaluating) == 0 && to_text(options, option))
       fail("{} is for training, and not for evaluating", option.flag());
   }
   const ObjectiveOptions loss = objective_options(options);

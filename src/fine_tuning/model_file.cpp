@@ -2,6 +2,7 @@
 
 #include "base/fail.hpp"
 #include "gradcut/detail/files.hpp"
+#include "gradcut/detail/option_table.hpp"
 #include "gradcut/detail/weight_paths.hpp"
 #include "gradcut/io.hpp"
 #include "gradcut/onnx.hpp"
@@ -24,7 +25,7 @@ auto naming(const std::string& path, const Action& action) {
 }  // namespace
 
 ModelFile::ModelFile(std::string path, const FineTuneOptions& options)
-    : path_(std::move(path)), options_(import_options(options)) {
+    : path_(std::move(path)), options_(detail::import_options(options)) {
   if (detail::is_onnx_path(path_)) {
     onnx_ = onnx::read_model(path_);
     return;

@@ -2,10 +2,10 @@
 #include <algorithm>
 
 #include "base/fail.hpp"
-#include "gradcut/fine_tune.hpp"
+#include "gradcut/detail/option_table.hpp"
 #include "gradcut/objective.hpp"
 
-namespace gradcut {
+namespace gradcut::detail {
 namespace {
 
 using O = FineTuneOptions;
@@ -165,4 +165,4 @@ const std::vector<OptionInfo>& option_table() {
   return table;
 }
 
-}  // namespace gradcut
+}  // namespace gradcut::detail

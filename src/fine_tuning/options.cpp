@@ -26,7 +26,7 @@ std::optional<Number> number_in(std::string_view text) {
 /// The field of the option that has this name and this type.
 template <class T, class AnyOptions>
 auto& field_of(AnyOptions& options, const std::string& name) {
-  const auto option = std::ranges::find(option_table(), name, &OptionInfo::name);
+  const auto option = std::ranges::find(detail::option_table(), name, &detail::OptionInfo::name);
   return options.*std::get<std::optional<T> FineTuneOptions::*>(option->field);
 }
 
@@ -87,7 +87,7 @@ std::optional<char> mark_of(const char* flag, const FineTuneOptions::Text& text,
   return text == "tab" ? '\t' : text->front();
 }
 
-void check_value(const FineTuneOptions& options, const OptionInfo& option) {
+void check_value(const FineTuneOptions& options, const detail::OptionInfo& option) {
   std::visit(
       [&]<class Field>(Field FineTuneOptions::* field) {
         const Field& value = options.*field;
@@ -115,7 +115,7 @@ void refuse_idle_settings(const FineTuneOptions& options) {
   Kinds kinds(options);
   for_each_setting(kinds.optimiser, kinds.decay,
                    [&](const char* name, const auto& /*setting*/) { idle.erase(name); });
-  for (const OptionInfo& option : option_table()) {
+  for (const detail::OptionInfo& option : detail::option_table()) {
     if (idle.contains(option.name) && to_text(options, option))
       fail("{}: it does not apply to --optimiser {} with --schedule {}", option.flag(),
            kinds.optimiser_name, kinds.decay_name);
@@ -220,7 +220,8 @@ Program in_precision(Program program, const FineTuneOptions& options) {
   return autocast(std::move(program), {.dtype = options.precision == "f16" ? f16 : bf16});
 }
 
-std::optional<std::string> to_text(const FineTuneOptions& options, const OptionInfo& option) {
+std::optional<std::string> to_text(const FineTuneOptions& options,
+                                   const detail::OptionInfo& option) {
   return std::visit(
       [&]<class Field>(Field FineTuneOptions::* field) -> std::optional<std::string> {
         const Field& value = options.*field;
@@ -233,7 +234,8 @@ std::optional<std::string> to_text(const FineTuneOptions& options, const OptionI
       option.field);
 }
 
-void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std::string& text) {
+void set_from_text(FineTuneOptions& options, const detail::OptionInfo& option,
+                   const std::string& text) {
   std::visit(
       [&]<class Field>(Field FineTuneOptions::* field) {
         Field& value = options.*field;
@@ -257,8 +259,9 @@ void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std
 
 }  // namespace fine_tuning
 
-void check_options(const FineTuneOptions& options) {
-  for (const OptionInfo& option : option_table()) fine_tuning::check_value(options, option);
+void detail::check_options(const FineTuneOptions& options) {
+  for (const detail::OptionInfo& option : detail::option_table())
+    fine_tuning::check_value(options, option);
   fine_tuning::refuse_idle_settings(options);
   if (options.head == 0) fail("--head cannot be 0");
   if (!options.lora && (options.lora_alpha || !options.lora_weights.empty()))
@@ -268,10 +271,10 @@ void check_options(const FineTuneOptions& options) {
   // Each of these reads some options from their text.
   fine_tuning::train_options(options);
   fine_tuning::data_options(options);
-  import_options(options);
+  detail::import_options(options);
 }
 
-onnx::ImportOptions import_options(const FineTuneOptions& options) {
+onnx::ImportOptions detail::import_options(const FineTuneOptions& options) {
   onnx::ImportOptions own{.train = options.train, .freeze = options.freeze};
   own.outputs = options.outputs;
   own.training = options.training.value_or(own.training);

@@ -1,7 +1,7 @@
 // From the flat options of fine-tuning to those of the parts that do the work.
 #pragma once
 
-#include "gradcut/fine_tune.hpp"
+#include "gradcut/detail/option_table.hpp"
 #include "gradcut/objective.hpp"
 
 namespace gradcut::fine_tuning {
@@ -19,7 +19,9 @@ ObjectiveOptions objective_options(const FineTuneOptions& options);
 Program in_precision(Program program, const FineTuneOptions& options);
 
 /// An option's value as text, which `set_from_text` reads back exactly. Nothing if it is not set.
-std::optional<std::string> to_text(const FineTuneOptions& options, const OptionInfo& option);
-void set_from_text(FineTuneOptions& options, const OptionInfo& option, const std::string& text);
+std::optional<std::string> to_text(const FineTuneOptions& options,
+                                   const detail::OptionInfo& option);
+void set_from_text(FineTuneOptions& options, const detail::OptionInfo& option,
+                   const std::string& text);
 
 }  // namespace gradcut::fine_tuning

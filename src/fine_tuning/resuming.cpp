@@ -12,7 +12,7 @@ namespace gradcut::fine_tuning {
 namespace {
 
 using Tensors = std::map<std::string, Tensor>;
-using Resuming = OptionInfo::Resuming;
+using Resuming = detail::OptionInfo::Resuming;
 
 std::string note_name(const std::string& option) { return "option." + option; }
 
@@ -58,7 +58,7 @@ Notes notes_from(const Tensors& tensors) {
 }
 
 /// As a user would have typed it.
-std::string typed(const OptionInfo& option, std::string text) {
+std::string typed(const detail::OptionInfo& option, std::string text) {
   if (std::holds_alternative<FineTuneOptions::Flag FineTuneOptions::*>(option.field))
     return text == "true" ? option.flag() : "--no-" + option.flag().substr(2);
   std::ranges::replace(text, '\n', ',');
@@ -69,7 +69,7 @@ std::string typed(const OptionInfo& option, std::string text) {
 
 Notes notes_of(const FineTuneOptions& options, std::int64_t model) {
   Notes notes{{"model", std::to_string(model)}};
-  for (const OptionInfo& option : option_table()) {
+  for (const detail::OptionInfo& option : detail::option_table()) {
     const std::optional<std::string> text = to_text(options, option);
     if (text && option.resuming != Resuming::free) notes[note_name(option.name)] = *text;
   }
@@ -83,7 +83,7 @@ SavedRun::SavedRun(std::string path)
 
 FineTuneOptions SavedRun::continued(FineTuneOptions options) const {
   const bool knows_all = notes_.contains("model");
-  for (const OptionInfo& option : option_table()) {
+  for (const detail::OptionInfo& option : detail::option_table()) {
     const std::optional<std::string> given = to_text(options, option);
     const auto saved = notes_.find(note_name(option.name));
     const bool is_saved = saved != notes_.end();

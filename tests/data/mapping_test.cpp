@@ -120,9 +120,7 @@ TEST_CASE("a plain table needs no option") {
     CHECK(data.sources == Sources{{"x", "the columns a, b"}, {target_name, "the column kind"}});
     CHECK(data.schema.classes == Names{"elm", "oak"});
     CHECK(data.target_is_text);
-    CHECK(gc::data_paths(files) == files);
   }
-  CHECK(gc::data_paths({"x=absent.npy"}) == Names{"absent.npy"});
 }
 
 TEST_CASE("known columns are found in any order, case and padding, beside any junk") {

@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <set>
 
+#include "gradcut/detail/option_table.hpp"
 #include "support/training.hpp"
 
 namespace {
@@ -35,7 +36,7 @@ TEST_CASE("the table has each option once") {
   gc::FineTuneOptions options;
   std::set<std::string> flags;
   std::map<const char*, std::size_t> fields;
-  for (const gc::OptionInfo& option : gc::option_table()) {
+  for (const gc::detail::OptionInfo& option : gc::detail::option_table()) {
     CHECK(flags.insert(option.flag()).second);
     std::visit(
         [&](auto field) {
@@ -50,10 +51,11 @@ TEST_CASE("the table has each option once") {
   const char* end = reinterpret_cast<const char*>(&options);
   fields.emplace(end + sizeof options, 0);
   for (const auto& [start, size] : fields) CHECK(start - std::exchange(end, start + size) < 8);
-  check_error([] { gc::check_options({.optimiser = "adamv"}); }, {"--optimiser", "adamw"});
-  check_error([] { gc::check_options({.decay_end = 0.5}); }, {"--decay-end", "does not apply"});
-  check_error([] { gc::check_options({.group = {"head.*"}}); }, {"PATTERN=FACTOR"});
-  check_error([] { gc::check_options({.rate = -1}); }, {"--rate cannot be -1"});
+  check_error([] { gc::detail::check_options({.optimiser = "adamv"}); }, {"--optimiser", "adamw"});
+  check_error([] { gc::detail::check_options({.decay_end = 0.5}); },
+              {"--decay-end", "does not apply"});
+  check_error([] { gc::detail::check_options({.group = {"head.*"}}); }, {"PATTERN=FACTOR"});
+  check_error([] { gc::detail::check_options({.rate = -1}); }, {"--rate cannot be -1"});
 }
 
 TEST_CASE_FIXTURE(Files, "with no rate it says which it chose, and that rate gives the same file") {

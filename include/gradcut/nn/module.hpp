@@ -123,8 +123,6 @@ class Module {
   Parameter& add_lazy_parameter(const std::string& name);
   Parameter& add_lazy_buffer(const std::string& name);
 
-  static Value input_of(const Operand& operand);
-
  private:
   friend struct detail::ModuleAccess;
   friend class Container;
@@ -139,6 +137,7 @@ class Module {
     std::unique_ptr<Parameter> parameter;
   };
 
+  static Value input_of(const Operand& operand);
   /// The children, for a reader whose trace depends on them.
   const std::vector<Child>& entries() const;
   void adopt(const std::string& name, const std::shared_ptr<Module>& module);
