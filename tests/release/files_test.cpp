@@ -1,6 +1,8 @@
 // The files that the first release wrote open whole, and give what they gave then.
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
+#include <iterator>
 
 #include "release/samples.hpp"
 #include "support/programs.hpp"
@@ -25,35 +27,74 @@ Names programs() {
   return names;
 }
 
-}  // namespace
-
-TEST_CASE("each program computes what it did") {
-  for (const std::string& name : programs()) {
-    const gc::Program program = gc::load(stored(name + ".json"));
-    gc::Batch call = gc::load_tensors(stored(name + ".call.safetensors"));
-    Tensors inputs;
-    while (const auto input = call.extract("in." + std::to_string(inputs.size())))
-      inputs.push_back(input.mapped());
-    const gc::Results outputs = gc::Function(program, {.seed = 0}).run(inputs);
-    gc::Batch found;
-    for (std::size_t i = 0; i < outputs.size(); ++i) found["out." + std::to_string(i)] = outputs[i];
-    for (const auto& [key, tensor] : state_of(program)) found["state." + key] = tensor;
-    CHECK(found.size() == call.size());
-    for (const auto& entry : call) {
-      INFO(name, " ", entry.first);
-      CHECK(distance(found.at(entry.first), entry.second) < 1e-5);
-    }
+/// Runs the program on the inputs that were stored under this name, and compares its outputs and
+/// the state that it leaves with the stored ones.
+void check_stored_call(const gc::Program& program, const std::string& name) {
+  gc::Batch call = gc::load_tensors(stored(name + ".call.safetensors"));
+  Tensors inputs;
+  while (const auto input = call.extract("in." + std::to_string(inputs.size())))
+    inputs.push_back(input.mapped());
+  const gc::Results outputs = gc::Function(program, {.seed = 0}).run(inputs);
+  gc::Batch found;
+  for (std::size_t i = 0; i < outputs.size(); ++i) found["out." + std::to_string(i)] = outputs[i];
+  for (const auto& [key, tensor] : state_of(program)) found["state." + key] = tensor;
+  CHECK(found.size() == call.size());
+  for (const auto& entry : call) {
+    INFO(name, " ", entry.first);
+    CHECK(distance(found.at(entry.first), entry.second) < 1e-5);
   }
 }
 
-TEST_CASE("each program loses nothing: saved again, it is the same file") {
+gc::Program saved_again(const gc::Program& program) {
   const TemporaryFolder folder;
+  gc::save(program, folder / "again.json");
+  return gc::load(folder / "again.json");
+}
+
+}  // namespace
+
+TEST_CASE("each program computes what it did") {
+  for (const std::string& name : programs())
+    check_stored_call(gc::load(stored(name + ".json")), name);
+}
+
+TEST_CASE("each program, saved again, opens whole and computes what it did") {
   for (const std::string& name : programs()) {
     INFO(name);
-    gc::save(gc::load(stored(name + ".json")), folder / (name + ".json"));
-    for (const char* end : {".json", ".safetensors"})
-      CHECK((bytes_of(folder / (name + end)) == bytes_of(stored(name + end))));
+    const gc::Program first = gc::load(stored(name + ".json"));
+    const gc::Program again = saved_again(first);
+    CHECK(to_string(again) == to_string(first));
+    CHECK(again.metadata() == first.metadata());
+    for (const auto& [key, tensor] : state_of(first)) CHECK(same_bits(again.state(key), tensor));
+    check_stored_call(again, name);
   }
+}
+
+TEST_CASE("a program keeps the fields that do not change its results") {
+  const gc::Program first = gc::load(stored("plain.json"));
+  for (const gc::Program& program : {first, saved_again(first)}) {
+    CHECK(program.is_frozen("fixed"));
+    CHECK_FALSE(program.is_frozen("w"));
+    const std::vector<gc::Op> ops = program.ops();
+    const auto tanh = std::ranges::find(ops, "tanh", &gc::Op::name);
+    REQUIRE(tanh != ops.end());
+    CHECK(tanh->module == "block");
+    CHECK(tanh->location == "write_files.cpp:51");
+    const std::string text = to_string(program);
+    CHECK(text.find("(save) = tanh") != std::string::npos);
+    CHECK(text.find("region 1") != std::string::npos);
+
+    const gc::Function function(program);
+    CHECK(function.eval({gc::ones({9, 2})}).tree()["y"]["rows"].is_leaf());
+    check_error([&] { function.eval({gc::ones({10, 2})}); }, {"größe x", "9"});
+  }
+}
+
+TEST_CASE("each op that docs/ops.md listed exists") {
+  std::ifstream list(source_path("tests/release/v1/ops.txt"));
+  const Names ops{std::istream_iterator<std::string>(list), {}};
+  CHECK(ops.size() == 110);
+  for (const std::string& op : ops) CHECK_NOTHROW(gc::find_op(op));
 }
 
 TEST_CASE("each optimiser's checkpoint resumes to the end that a whole run had") {

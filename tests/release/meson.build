@@ -1,4 +1,5 @@
-# `v1` is what the first release wrote and took. Nothing in it is ever edited.
+# `v1` holds the files that the first release wrote, programs that use its API, and the lists of what
+# its docs promised. Nothing in it is ever edited.
 add_languages('c', native: false)
 frozen_files = meson.current_source_dir() / 'v1/files'
 
@@ -28,7 +29,13 @@ if is_variable('python')
     'suite': 'release',
   }
   test('v1 program.py', python, args: ['-B', files('v1/program.py'), frozen_files], kwargs: with_package)
-  test('surface', python, args: ['-B', files('surface_test.py'), gradcut_tool, gradcut_shared], kwargs: with_package)
+  test(
+    'surface',
+    python,
+    args: ['-B', files('surface_test.py'), gradcut_tool, gradcut_shared, meson.get_compiler('cpp').cmd_array()],
+    timeout: 300,
+    kwargs: with_package,
+  )
 endif
 
 executable(

@@ -4,7 +4,7 @@
 #include "gradcut/detail/optimiser_settings.hpp"
 #include "support/support.hpp"
 
-/// Of the run that a stored checkpoint interrupts, in its second epoch.
+/// The options of the run that each stored checkpoint interrupts in its second epoch.
 inline gc::TrainOptions sample_training(const gc::Optimiser& optimiser, const gc::Data& validation,
                                         const std::string& checkpoint) {
   gc::TrainOptions options{.optimiser = optimiser,

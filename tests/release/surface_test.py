@@ -1,99 +1,127 @@
-"""No name of a release has gone, and nothing that it froze has been edited.
+"""What a release's docs promised is still there, and nothing that it froze has been edited.
 
-Usage: surface_test.py TOOL LIBRARY [--list]
+Usage: surface_test.py TOOL LIBRARY COMPILER...
 
-With --list, it prints today's names, for a release to freeze as `names.txt`.
+freeze_surface.py writes the lists that this reads. files_test.cpp checks the list of ops.
 """
 
 import hashlib
-import re
 import subprocess
 import sys
 import unittest
 from pathlib import Path
 
-import gradcut
+from surface import output_of, python_names, read_rows, tool_flags
 
-TOOL, LIBRARY = sys.argv.pop(1), sys.argv.pop(1)
+TOOL, LIBRARY, *COMPILER = sys.argv[1:]
 HERE = Path(__file__).resolve().parent
+RELEASES = sorted(HERE.glob("v*"))
+
+# For each release, the SHA-256 of its stored files and programs, and that of its lists.
+DIGESTS = {
+    "v1": (
+        "a2cc5a2ddcc15eda9fcf8a964a81c740e946847319fc9e3f7a3bbec406606fa7",
+        "7be8df1d4fb84394b852dba5ddd2aaa778d88fc37695a04cdaaabaab205c44d4",
+    ),
+}
 
 
-def printed(*command):
-    return subprocess.check_output(command, text=True)
+def digest(paths):
+    hashed = hashlib.sha256()
+    for path in sorted(paths):
+        hashed.update(path.relative_to(HERE).as_posix().encode() + path.read_bytes())
+    return hashed.hexdigest()
 
 
-def commands():
-    listing = printed(TOOL, "--help").lower().split("subcommands:")[1]
-    for command in re.findall(r"^  (\w+)", listing, re.MULTILINE):
-        options = re.findall(r"(?m)^ +((?:-\S+, +)*-\S+)", printed(TOOL, command, "--help"))
-        yield " ".join(["tool", command, *re.findall(r"--[\w-]+", " ".join(options))])
+def frozen_rows(file):
+    return [row for release in RELEASES for row in read_rows(release / file)]
 
 
-def private_members():
-    """Pairs of a class and a function that only its private part declares."""
-    for header in (HERE.parents[1] / "include").rglob("*.hpp"):
-        for owner, body in re.findall(
-            r"(?ms)^(?:class|struct) (\w+)[^;{]*\{(.*?)^\};", header.read_text()
-        ):
-            outer, _, inner = body.partition("\n private:")
-            hidden, shown = (
-                set(re.findall(r"(?m)^  (?=[^ /])[^(\n]*?(\w+)\(", part)) for part in (inner, outer)
-            )
-            yield from ((owner, name) for name in hidden - shown)
+def frozen_names(language):
+    return {
+        (language, scope, name)
+        for own, scope, *names in frozen_rows("names.txt")
+        if own == language
+        for name in names
+    }
 
 
-def symbols():
-    """Of the C API, and of C++ outside its inner namespaces."""
-    scopes = {}
-    private = set(private_members())
-    for line in printed("nm", "-DC", "--defined-only", LIBRARY).splitlines():
-        found = re.fullmatch(r"\S+ T (gradcut[\w:]*)(?:\[abi.*|\(.*|@.*)?", line)
-        if found and not re.search("::(detail|ir|runtime)::", found[1]):
-            scope, _, name = found[1].rpartition("::")
-            if (scope.rpartition("::")[2], name) not in private:
-                scopes.setdefault(f"C++ {scope}" if scope else "C gradcut.h", set()).add(name)
-    for scope, names in scopes.items():
-        yield " ".join([scope, *sorted(names)])
+def use_of(language, scope, name):
+    """Returns C++ that compiles only if the name is declared, and is not private."""
+    if language == "C++-member":
+        return f"struct Derived : {scope} {{ using {scope}::{name}; }};"
+    return f"using {scope.removesuffix('::')}::{name};"
 
 
-def python_names():
-    def public(owner):
-        return [name for name in sorted(vars(owner)) if not name.startswith("_")]
-
-    yield " ".join(["Python gradcut", *public(gradcut)])
-    for name in public(gradcut):
-        if isinstance(member := getattr(gradcut, name), type) and public(member):
-            yield " ".join([f"Python gradcut.{name}", *public(member)])
+def initialiser_of(struct, *fields):
+    """Returns C++ that compiles only if the fields are in this order, whatever lies between."""
+    designators = ", ".join(f".{f} = static_cast<decltype(s.{f})&&>(s.{f})" for f in fields)
+    return f"{struct} rebuilt({struct}& s) {{ return {{{designators}}}; }}"
 
 
-def surface():
-    """Each line is a language, a scope, and the names in that."""
-    return sorted([*commands(), *symbols(), *python_names()])
-
-
-def names_in(lines):
-    return {(*words[:2], name) for words in map(str.split, lines) for name in words[2:]}
+def compiler_errors(snippets):
+    """Compiles each snippet in a namespace of its own, against the public headers alone."""
+    lines = ["#include <gradcut/gradcut.h>", "#include <gradcut/gradcut.hpp>"]
+    lines += [f"namespace check_{i} {{ {snippet} }}" for i, snippet in enumerate(snippets)]
+    # Clang only warns of designators that are out of order.
+    flags = ["-std=c++20", "-fsyntax-only", "-Werror", f"-I{HERE.parents[1] / 'include'}"]
+    result = subprocess.run(
+        [*COMPILER, *flags, "-xc++", "-"],
+        input="\n".join(lines),
+        text=True,
+        capture_output=True,
+        check=False,
+    )
+    return f"status {result.returncode}:\n{result.stderr}" if result.returncode else ""
 
 
 class Releases(unittest.TestCase):
-    def test_every_name_is_still_there(self):
-        today = names_in(surface())
-        for release in HERE.glob("v*"):
-            frozen = names_in((release / "names.txt").read_text().splitlines())
-            self.assertGreater(len(frozen), 500)
-            self.assertEqual(frozen - today, set())
+    def check_present(self, frozen, today):
+        self.assertTrue(frozen)
+        self.assertEqual(frozen - today, set())
+
+    def check_compiles(self, snippets):
+        self.assertTrue(snippets)
+        if errors := compiler_errors(snippets):
+            self.fail(errors)
+
+    def test_the_tool_has_every_flag(self):
+        self.check_present(frozen_names("tool"), tool_flags(TOOL))
+
+    def test_python_has_every_name(self):
+        self.check_present(frozen_names("Python"), python_names())
+
+    def test_the_headers_declare_every_name(self):
+        names = set().union(*map(frozen_names, ["C", "C-function", "C++", "C++-member"]))
+        self.check_compiles([use_of(*name) for name in sorted(names)])
+
+    def test_the_library_exports_every_c_function(self):
+        exported = output_of("nm", "-D", "--defined-only", LIBRARY).replace("@", " ").split()
+        self.check_present({name for *_, name in frozen_names("C-function")}, set(exported))
+
+    def test_fields_keep_their_relative_order(self):
+        self.check_compiles([initialiser_of(*row) for row in frozen_rows("field_order.txt")])
+
+    def test_the_compiler_reports_missing_names_and_swapped_fields(self):
+        errors = compiler_errors(
+            [
+                use_of("C", "::", "absent_c_name"),
+                use_of("C++", "gradcut", "absent_function"),
+                use_of("C++-member", "gradcut::Tensor", "absent_member"),
+                initialiser_of("gradcut::Options", "threads", "device"),
+            ]
+        )
+        for word in ("absent_c_name", "absent_function", "absent_member", "designator"):
+            self.assertIn(word, errors)
 
     def test_nothing_frozen_has_been_edited(self):
-        digest = hashlib.sha256()
-        for path in sorted(path for path in (HERE / "v1").rglob("*") if path.is_file()):
-            digest.update(path.relative_to(HERE).as_posix().encode() + path.read_bytes())
-        self.assertEqual(
-            digest.hexdigest(), "758f89673c16e878d8aff0ad80edc3964764829cf45a544711959935c50d1a66"
-        )
+        found = {}
+        for release in RELEASES:
+            files = {path for path in release.rglob("*") if path.is_file()}
+            lists = set(release.glob("*.txt"))
+            found[release.name] = (digest(files - lists), digest(lists))
+        self.assertEqual(found, DIGESTS)
 
 
 if __name__ == "__main__":
-    if "--list" in sys.argv:
-        print("\n".join(surface()))
-    else:
-        unittest.main()
+    unittest.main(argv=sys.argv[:1])
