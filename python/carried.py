@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# By their names for pkg-config, with Debian's package for each.
+# The libraries by their pkg-config names, with Debian's package for each.
 LIBRARIES = {"fmt": "libfmt-dev", "libhwy": "libhwy-dev", "tbb": "libtbb-dev"}
 
 

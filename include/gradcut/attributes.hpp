@@ -17,7 +17,7 @@ namespace gradcut {
 
 class Program;
 
-/// Axes, windows and the like.
+/// A list of integers, such as axes or the sizes of a window.
 using Ints = std::vector<std::int64_t>;
 /// A program nested in an op. It captures nothing: all that it reads is among its inputs.
 using Block = std::shared_ptr<const Program>;
@@ -35,10 +35,10 @@ class Attributes {
   Attributes() = default;
   Attributes(std::initializer_list<Entry> entries);
 
-  /// Replaces one of the same name.
+  /// Sets an attribute, replacing any that has the same name.
   void set(std::string name, Attribute value);
   void erase(std::string_view name);
-  /// Null if there is no such attribute.
+  /// Returns the attribute, or null if there is none of this name.
   const Attribute* find(std::string_view name) const;
 
   /// Throws if the attribute is missing or of another kind.
@@ -55,7 +55,7 @@ class Attributes {
  private:
   [[noreturn]] static void refuse(std::string_view name, const Attribute* found,
                                   const Attribute& wanted);
-  /// Never changed once made, so that copies of a program can share them.
+  /// The entries are immutable, so that copies of a program can share them.
   std::shared_ptr<const std::vector<Entry>> entries_;
 };
 

@@ -9,7 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// How far 16 bits spread beyond the allowed ops.
+/// Which ops besides the allowed ones run in 16 bits.
 enum class AutocastLevel : std::uint8_t {
   /// The allowed ops run in 16 bits, and so do others whose operands are all in 16 bits already.
   conservative,
@@ -17,12 +17,13 @@ enum class AutocastLevel : std::uint8_t {
   aggressive,
 };
 
-/// Which ops `autocast` narrows, and to what.
+/// Options of `autocast`: which ops run in 16 bits, and in which dtype.
 struct AutocastOptions {
-  /// bf16 or f16.
+  /// The 16-bit dtype: bf16 or f16.
   DType dtype = bf16;
   AutocastLevel level = AutocastLevel::conservative;
-  /// Names of ops. A custom op is narrowed only if it is allowed.
+  /// The names of the ops that run in 16 bits, and of those that must not. A custom op runs in 16
+  /// bits only if it is allowed.
   std::set<std::string> allow = {"conv", "conv_transpose", "matmul"};
   std::set<std::string> deny = {"cross_entropy", "cumsum", "div",     "expm1",       "log1p",
                                 "normalise",     "exp",    "log",     "log_softmax", "pow",

@@ -33,8 +33,8 @@ class Results {
   const std::vector<std::string>& names() const;
   const Tensor* begin() const;
   const Tensor* end() const;
-  /// A map by name, in which nested outputs (or inputs) have the nesting that they were declared
-  /// in.
+  /// Returns the results as a map by name, in which nested outputs (or inputs) have the nesting
+  /// that they were declared with.
   Tree<Tensor> tree() const;
 
  private:
@@ -61,7 +61,7 @@ class Arguments {
   Arguments(const std::map<std::string, Tensor>& tensors) : map_(&tensors) {}
   Arguments(const Tree<Tensor>& tree) : tree_(&tree) {}
 
-  /// As seeds: ones for every output that takes a seed.
+  /// Seeds of ones, for every output that takes a seed.
   static Arguments ones() {
     Arguments seeds;
     seeds.are_ones_ = true;
@@ -77,11 +77,11 @@ class Arguments {
   bool are_ones_ = false;
 };
 
-/// Which of a Function's calls, or `Tape::backward`.
+/// The kind of a call: one of a Function's three, or `Tape::backward`.
 enum class CallKind : std::uint8_t { run, eval, forward, backward };
 
-/// While it lives, every call on this thread goes through `wrap`, which runs it by calling
-/// `proceed`. Overrides nest: the newest is the outermost.
+/// While a CallOverride lives, every call on this thread goes through `wrap`, which runs the call
+/// by calling `proceed`. Overrides nest, and the newest is the outermost.
 class CallOverride {
  public:
   using Proceed = std::function<Results(const Arguments&)>;

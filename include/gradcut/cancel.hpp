@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// What cancelled work throws. It is no Error, since no input was bad.
+/// The exception that cancelled work throws. It does not derive from Error, since no input was bad.
 class Cancelled : public std::runtime_error {
  public:
   Cancelled() : std::runtime_error("the work was cancelled") {}
@@ -17,12 +17,13 @@ namespace detail {
 void throw_if_cancelled();
 }
 
-/// While it lives, this thread's imports, passes and calls ask `is_cancelled` between their steps,
-/// and throw Cancelled if it says so. A cancelled call has changed no state. Scopes nest.
+/// While a CancelScope lives, this thread's imports, passes and calls poll `is_cancelled` between
+/// their steps, and throw Cancelled if it returns true. A cancelled call has changed no state.
+/// Scopes nest.
 class CancelScope {
  public:
-  /// It runs on this thread, often, and must not call gradcut. It may throw an exception of its
-  /// own.
+  /// `is_cancelled` runs on this thread, often, and must not call gradcut. It may throw an
+  /// exception of its own.
   explicit CancelScope(std::function<bool()> is_cancelled);
   CancelScope(const CancelScope&) = delete;
   CancelScope& operator=(const CancelScope&) = delete;

@@ -1,4 +1,4 @@
-// Checked mode: each op runs on guarded copies of its operands and is held to its schema.
+// Checked mode: each op runs on guarded copies of its operands, and is checked against its schema.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +9,10 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// Which numbers checked mode takes for an error.
+/// Which results checked mode treats as an error.
 enum class StopAt : std::uint8_t { nothing, nan, non_finite };
 
-/// What `Options::checked` turns on.
+/// The settings of checked mode, for `Options::checked`.
 struct CheckedMode {
   /// Makes it an error for an op to give a NaN, or a NaN or an infinity.
   StopAt stop_at = StopAt::nothing;
@@ -37,11 +37,11 @@ struct CheckLog {
     bool operator==(const Alias& other) const = default;
   };
 
-  /// In the order in which they ran.
+  /// The ops, in the order in which they ran.
   std::vector<std::string> ops;
   std::vector<Mutation> mutations;
   std::vector<Alias> aliases;
-  /// Ops that ran, and were checked, after the log was full. It holds a million.
+  /// The number of ops that ran, and were checked, after the log was full. The log holds a million.
   std::size_t unlogged = 0;
 };
 

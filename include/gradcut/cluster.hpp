@@ -8,8 +8,9 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// All ranks make the same calls in the same order, one at a time but not always from one thread.
-/// Each call returns when it is done, and throws if it fails.
+/// The collective operations of data-parallel training, like PyTorch's process group. All ranks
+/// make the same calls in the same order, one at a time but not always from one thread. Each call
+/// returns when it is done, and throws if it fails.
 class Cluster {
  public:
   Cluster() = default;
@@ -17,20 +18,21 @@ class Cluster {
   Cluster& operator=(const Cluster&) = delete;
   virtual ~Cluster() = default;
 
-  /// Which of the `size()` processes this is, from 0.
+  /// The index of this process among the `size()` processes, from 0.
   virtual int rank() const = 0;
   virtual int size() const = 0;
-  /// Replaces each number with its sum over the ranks, which must have the same bits on all.
+  /// All-reduce: replaces each number with its sum over the ranks. The sum must have the same bits
+  /// on all ranks.
   virtual void sum(std::span<float> numbers) = 0;
   virtual void sum(std::span<double> numbers) = 0;
-  /// Gives all ranks the bytes of one.
+  /// Copies the bytes of rank `from` to all other ranks.
   virtual void broadcast(std::span<std::byte> bytes, int from) = 0;
 };
 
-/// The ranks that mpirun has started this process among; null if it is alone. It loads the module
-/// `libgradcut_mpi.so`, from beside the executable or the library, or from where the loader looks.
-/// Call it once. If `train` throws, the other ranks are left waiting: let the error end the
-/// process, which ends the job.
+/// Returns the cluster that mpirun has started this process in, or null if the process is alone. It
+/// loads the module `libgradcut_mpi.so`, from beside the executable or the library, or from the
+/// loader's search path. Call it once. If `train` throws, the other ranks are left waiting: let the
+/// error end the process, which ends the job.
 std::shared_ptr<Cluster> mpi_cluster();
 
 }  // namespace gradcut

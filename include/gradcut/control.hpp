@@ -16,7 +16,7 @@ Values cond(const Operand& predicate, const std::function<Values()>& if_true,
 Value cond(const Operand& predicate, const std::function<Value()>& if_true,
            const std::function<Value()>& if_false);
 
-/// Of `while_loop`.
+/// Options of `while_loop`.
 struct WhileOptions {
   /// The loop ends after so many iterations, whatever its condition says.
   std::optional<std::int64_t> limit = {};
@@ -28,19 +28,19 @@ Values while_loop(const Values& initial, const std::function<Value(const Values&
                   const WhileOptions& options = {},
                   std::source_location where = std::source_location::current());
 
-/// What one iteration of a `scan` returns, and what the whole does.
+/// What one iteration of a `scan` returns, and what the whole `scan` returns.
 struct Scanned {
   Values carry;
   Values outputs = {};
 };
-/// Of `scan`.
+/// Options of `scan`.
 struct ScanOptions {
   /// Goes from the last item to the first. The outputs stay in the order of the items.
   bool reverse = false;
   /// The number of iterations, where there is no sequence to give it.
   std::optional<Dim> length = {};
 };
-/// One iteration for each position along the first dim of the sequences. It returns the last carry,
+/// Runs `body` once for each position along the first dim of the sequences. Returns the last carry,
 /// and each output of `body` stacked along a new first dim.
 Scanned scan(const Values& initial, const Values& sequences,
              const std::function<Scanned(const Values& carry, const Values& items)>& body,

@@ -1,4 +1,4 @@
-// The rows that a model is trained on.
+// Datasets, and readers of tensor files and CSV files.
 #pragma once
 
 #include <cstdint>
@@ -14,10 +14,10 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// Tensors by name, whose first dim goes along the rows.
+/// Tensors by name. The first dim of each indexes the rows (examples).
 using Batch = std::map<std::string, Tensor>;
 
-/// Derive from it for a source of your own.
+/// A source of rows, like PyTorch's map-style Dataset. Derive from it for a source of your own.
 class Dataset {
  public:
   Dataset() = default;
@@ -27,15 +27,16 @@ class Dataset {
 
   /// The number of rows.
   virtual std::int64_t size() const = 0;
-  /// These rows, in this order. With prefetching it runs on another thread, one call at a time. For
-  /// resuming to give the same bits, it must depend on its arguments alone.
+  /// Returns the given rows, in the given order. With prefetching it runs on another thread, one
+  /// call at a time. For a resumed run to give the same bits, the result must depend on the
+  /// arguments alone.
   virtual Batch read(std::span<const std::int64_t> rows, std::int64_t epoch) const = 0;
 };
 
-/// How a Dataset is passed around.
+/// The handle by which a Dataset is passed around.
 using Data = std::shared_ptr<const Dataset>;
 
-/// It shares the tensors, which must have as many rows each.
+/// Makes a Dataset that shares the tensors. All must have the same number of rows.
 Data dataset(Batch tensors);
 
 /// What `split_data` returns.
@@ -43,48 +44,52 @@ struct DataSplit {
   Data training;
   Data validation;
 };
-/// Sets a share of the rows apart, which the seed chooses.
+/// Sets a share of the rows apart for validation. The seed chooses which rows.
 DataSplit split_data(const Data& data, double validation_share, std::uint64_t seed = 0);
 
 /// Reads `.npz`, `.safetensors`, `.npy` or IDX. The last two hold one tensor, whose name is empty.
-/// What lies in the file as it would in memory is mapped, and so may be larger than memory: that is
-/// safetensors, row-major little-endian `.npy`, and IDX of bytes that is not gzipped. If the file
-/// changes, a `dataset` of them gives an error. Writing to them does not change it. The arrays of
-/// an `.npz` that hold no numbers, such as texts, are left out; `load_data` reads texts.
+/// A tensor whose layout in the file is its layout in memory is memory-mapped, and so may be larger
+/// than memory: that holds for safetensors, row-major little-endian `.npy`, and IDX of bytes that
+/// is not gzipped. If the file changes, a `dataset` of these tensors gives an error. Writing to the
+/// tensors does not change the file. The arrays of an `.npz` that hold no numbers, such as texts,
+/// are left out; `load_data` reads texts.
 Batch map_tensors(const std::string& path);
 
-/// The texts of a column's classes. A cell becomes the position of its text.
+/// The class names of a text column. Each cell becomes the index of its text in this list.
 using Classes = std::vector<std::string>;
 
-/// What is left out is found from the file. If that could go either way, the error says so.
+/// Options of `load_csv`. One that is not set is detected from the file, and an ambiguous file is
+/// an error.
 struct CsvOptions {
-  /// A space stands for any run of spaces.
+  /// The column separator. A space stands for any run of spaces.
   std::optional<char> delimiter = {};
-  /// If it is given, the other of point and comma may separate thousands.
+  /// The decimal mark. If it is given, the other of point and comma may separate thousands.
   std::optional<char> decimal = {};
-  /// Without one, the columns are named 1, 2 and so on.
+  /// Whether the first row is a header. Without one, the columns are named 1, 2 and so on.
   std::optional<bool> header = {};
-  /// By default all. They are found whatever their letter case, and the others may hold anything.
+  /// The columns to read, by default all. Names match in any letter case, and the other columns may
+  /// hold anything.
   std::vector<std::string> columns = {};
-  /// By column, as an earlier file had them. Any other text there is an error.
+  /// The classes of text columns, as an earlier file had them. Any other text in such a column is
+  /// an error.
   std::map<std::string, Classes> classes = {};
-  /// As iconv names it, such as `cp1252`. By default the byte-order mark decides, or else it is
-  /// UTF-8.
+  /// The encoding as iconv names it, such as `cp1252`. By default the byte-order mark decides, or
+  /// else it is UTF-8.
   std::string encoding = {};
 };
 
 /// The columns of a CSV file.
 struct Table {
-  /// In the file's order.
+  /// The names of the columns, in the file's order.
   std::vector<std::string> names;
   /// Numbers are f64. Texts are i64, and so is a column of TRUE and FALSE, as 1 and 0.
   Batch columns;
-  /// Of the columns of text. They are sorted, unless they were given.
+  /// The classes of each text column. They are sorted, unless they were given.
   std::map<std::string, Classes> classes;
 };
 
-/// The file may be gzipped. A cell that is missing or is no number is an error that gives its row
-/// and column.
+/// Reads a CSV file, which may be gzipped. A cell that is missing or is not a number is an error
+/// that gives its row and column.
 Table load_csv(const std::string& path, const CsvOptions& options = {});
 
 }  // namespace gradcut

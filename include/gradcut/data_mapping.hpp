@@ -1,4 +1,4 @@
-// From data as users have it to a model's inputs and a target.
+// Mapping a user's tables and tensors to a model's inputs and a target.
 #pragma once
 
 #include <cstdint>
@@ -13,15 +13,15 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// What training has learnt about the data, so that the next file is read alike. It travels in the
-/// model's metadata. Each part is empty if it is not known.
+/// What training has learnt about the data, so that later files are read in the same way. It is
+/// stored in the model's metadata. Each field is empty if it is not known.
 struct DataSchema {
   /// The names of a table's columns, or their positions from 1 if it had no header.
   std::vector<std::string> features = {};
   std::vector<std::string> target = {};
-  /// If the target is text.
+  /// The class names, if the target is text.
   Classes classes = {};
-  /// What the inputs that are floats were multiplied by.
+  /// The factor that the floating-point inputs were multiplied by.
   std::optional<double> scale = {};
 };
 
@@ -33,13 +33,14 @@ void store_schema(const DataSchema& schema, Program& model);
 /// the options.
 enum class TargetUse : std::uint8_t { none, optional, required };
 
-/// Of `map_data` and `load_data`. What is left out comes from the model's schema, or from the data.
+/// Options of `map_data` and `load_data`. One that is not set comes from the model's schema, or
+/// from the data.
 struct DataOptions {
-  /// A tensor, or columns of a table.
+  /// The name of the target's tensor, or the names of its columns in a table.
   std::vector<std::string> target = {};
   /// The columns of a table that make the model's one input, in order.
   std::vector<std::string> features = {};
-  /// Multiplies the inputs that are floats.
+  /// A factor that multiplies the floating-point inputs.
   std::optional<double> scale = {};
   CsvOptions csv = {};
 };
@@ -50,23 +51,25 @@ inline constexpr const char* target_name = "data.target";
 /// Data under the names of a model's inputs. The tensors keep their dtypes and shapes, and are not
 /// scaled: an objective does that for each batch.
 struct MappedData {
-  /// By the inputs' names, and `target_name` if there is a target. Texts have become numbers.
+  /// The tensors under the inputs' names, and under `target_name` if there is a target. Texts have
+  /// become numbers.
   Batch tensors;
-  /// By the same names: where each comes from, as in `the column species`.
+  /// For each name in `tensors`, where the tensor comes from, as in `the column species`.
   std::map<std::string, std::string> sources;
-  /// What to store after training. It keeps what the model knew and this data says nothing about.
+  /// The schema to store after training. It keeps the parts of the model's schema that this data
+  /// says nothing about.
   DataSchema schema;
   /// Whether this data's target was text. The schema may have classes although it was not.
   bool target_is_text = false;
 };
 
-/// Gives each input the tensor of its name. A tensor that is left over goes to an input that is
-/// left over only where nothing else could be meant, and a target never does.
+/// Gives each input the tensor of its name. An unmatched tensor goes to an unmatched input only
+/// where nothing else could be meant, and a target never does.
 MappedData map_data(const Program& model, const Batch& tensors, TargetUse target,
                     const DataOptions& options = {});
 
-/// The same for files: one table, or any number of tensor files. `NAME=FILE` names the tensor of a
-/// file that holds one.
+/// Reads files and maps them as `map_data` does. It takes one table, or any number of tensor files.
+/// `NAME=FILE` names the tensor of a file that holds only one.
 MappedData load_data(const Program& model, const std::vector<std::string>& files, TargetUse target,
                      const DataOptions& options = {});
 

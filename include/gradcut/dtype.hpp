@@ -43,14 +43,14 @@ using enum DType;
 std::size_t element_bytes(DType dtype);
 /// Bits that one element takes in a file, where the types of fewer than 8 are packed.
 std::size_t element_bits(DType dtype);
-/// True for the narrow floats too.
+/// True for all floating-point dtypes, including the narrow ones.
 bool is_float(DType dtype);
 /// True for the signed and unsigned integers, false for `boolean`.
 bool is_integer(DType dtype);
 /// The enumerator's name, as in `f32`.
 std::string to_string(DType dtype);
 
-/// What happens to the size of a number that a narrow float cannot hold exactly.
+/// How the magnitude of a number is rounded when a narrow float cannot hold it exactly.
 enum class Rounding : std::uint8_t { nearest_even, toward_zero, away_from_zero };
 
 /// The dtype of a C++ arithmetic type.

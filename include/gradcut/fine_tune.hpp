@@ -108,15 +108,15 @@ struct FineTuneOptions {
   Unsigned memory_budget = {};
 };
 
-/// How the host follows a run, and takes part in it.
+/// The callbacks by which the calling program follows a run, and the cluster that it runs on.
 struct FineTuneHost {
-  /// Gets the lines that the tool prints: what is trained, how the data is read, and each choice
-  /// that was made. They hold users' names as they are.
+  /// Receives the lines that the tool prints: what is trained, how the data is read, and each
+  /// choice that was made. Names from the user's files appear in them unescaped.
   std::function<void(const std::string& line)> say = {};
-  /// Sees what the importer has decided.
+  /// Receives the importer's result, with its decisions about each weight.
   std::function<void(const onnx::Imported&)> on_import = {};
   std::vector<TrainingCallback> callbacks = {};
-  /// Only its first rank says anything, or writes.
+  /// The ranks to train with. Only the first rank calls `say` or writes files.
   std::shared_ptr<Cluster> cluster = {};
 };
 

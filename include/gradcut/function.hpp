@@ -19,7 +19,8 @@ class TraceCache;
 }
 
 namespace runtime {
-/// The use of one scope, which goes back to its pool when the lease ends. It is no part of the API.
+/// The deleter of a Lease, which returns a scope (the working memory of one call) to its pool. It
+/// is no part of the API.
 struct ReturnScope {
   std::shared_ptr<Engine> engine;
   void operator()(Scope* scope) const noexcept;
@@ -30,17 +31,18 @@ using Lease = std::unique_ptr<Scope, ReturnScope>;
 /// Whether a tape stays live after a backward call.
 enum class Retain : std::uint8_t { no, yes };
 
-/// What one forward call saved. It may outlive its Function, and be used from any one thread at a
-/// time.
+/// The values that one forward call saved for backward. A tape may outlive its Function, and be
+/// used from any one thread at a time.
 class Tape {
  public:
   Tape() = default;
 
-  /// The gradients, given a seed for each output. An output with none contributes nothing.
-  /// It uses the tape up, unless that is retained for another backward call.
+  /// Returns the gradients, given a seed (the gradient of an output) for each output. An output
+  /// with no seed contributes nothing. The call uses the tape up, unless it is retained for another
+  /// backward call.
   Results backward(const Arguments& seeds = Arguments::ones(), Retain retain = Retain::no);
 
-  /// False once it has been used up or moved from.
+  /// False once the tape has been used up or moved from.
   bool is_live() const { return lease_ != nullptr; }
 
  private:
@@ -57,8 +59,8 @@ struct Forward {
 /// One call as a CUDA graph, bound to the very tensors that it was captured with.
 class Captured {
  public:
-  /// Runs the call on what those tensors hold now. Unlike other results, its own are the same
-  /// tensors each time.
+  /// Runs the call on what the captured input tensors hold now. Unlike other calls, it returns the
+  /// same output tensors each time.
   Results replay();
 
  private:
@@ -71,17 +73,18 @@ class Captured {
   runtime::Lease lease_;
 };
 
-/// What a Function's cache of plans and its pools of scopes have done so far.
+/// Counters of a Function's plan cache and of its pools of scopes. A scope is the working memory of
+/// one call.
 struct Statistics {
-  std::size_t plans = 0;  ///< in the cache now
+  std::size_t plans = 0;  ///< the plans in the cache now
   std::size_t hits = 0;
   std::size_t misses = 0;
   std::size_t evictions = 0;
   std::size_t scopes_created = 0;
-  std::size_t scopes_leased = 0;  ///< now, by tapes and running calls
+  std::size_t scopes_leased = 0;  ///< the scopes that tapes and running calls hold now
   std::size_t scopes_idle = 0;
-  std::size_t scope_bytes = 0;  ///< of all leased and idle scopes
-  /// Of CUDA graphs, by calls whose scopes have come back.
+  std::size_t scope_bytes = 0;  ///< the bytes of all leased and idle scopes
+  /// The CUDA graphs captured and replayed, counted once a call's scope is back in its pool.
   std::size_t captures = 0;
   std::size_t replays = 0;
 };
@@ -93,12 +96,13 @@ class PlanInfo {
   std::size_t arena_bytes() const;
   /// The most bytes that are alive in the arena at once: the least that any layout could need.
   std::size_t live_bytes() const;
-  /// Kernels that run, in forward and backward together.
+  /// The number of kernels that run, in forward and backward together.
   std::size_t steps() const;
-  /// Groups of steps that run side by side. A step that runs alone is a stage too.
+  /// The number of stages, which are groups of steps that run in parallel. A step that runs alone
+  /// is a stage too.
   std::size_t stages() const;
 
-  /// Each step with the place of its results.
+  /// Lists each step with the place of its results in memory.
   friend std::string to_string(const PlanInfo& plan);
 
  private:
@@ -121,21 +125,25 @@ class Function {
   Function& operator=(Function&& other) noexcept = default;
   ~Function() = default;
 
-  /// Runs in training mode, with updates, and saves what backward needs.
+  /// Runs in training mode, applies the updates of state, and saves what backward needs.
   Forward forward(const Arguments& inputs = {}) const;
-  /// Runs in training mode, with updates, and saves nothing. This is how a whole step runs.
+  /// Runs in training mode, applies the updates of state, and saves nothing. Use it to run a
+  /// `training_step`.
   Results run(const Arguments& inputs = {}) const;
   /// Runs in eval mode. It changes no state and saves nothing.
   Results eval(const Arguments& inputs = {}) const;
 
   /// The tensor of a parameter or buffer.
   Tensor state(const std::string& name) const;
-  /// Binds another tensor of the same type. No plan is rebuilt, and live tapes keep the old one.
+  /// Binds a parameter or buffer to another tensor of the same type. No plan is rebuilt, and live
+  /// tapes keep the old tensor.
   void set_state(const std::string& name, const Tensor& tensor);
-  /// The program, with the state that is bound now. A training step's also has its seed and
-  /// `random_calls()` in its metadata, so that a Function made from it goes on from there.
+  /// The program, with the state that is bound now. The program of a training step also has the
+  /// seed and `random_calls()` in its metadata, so that a Function made from it continues the
+  /// random sequence.
   Program program() const;
-  /// The options, with the number of threads, the seed and checked mode as they have been settled.
+  /// The options, with the number of threads, the seed and checked mode resolved to the values in
+  /// use.
   const Options& options() const;
 
   /// The number of calls that have drawn random numbers. Setting it repeats or resumes the
@@ -145,17 +153,18 @@ class Function {
 
   /// Makes the plan if it is not cached, and runs nothing. `forward` and `backward` share one plan.
   PlanInfo plan(CallKind kind, const Arguments& inputs = {}) const;
-  /// Does all that a first call would but run: it plans, compiles, allocates, and moves the state.
+  /// Does all the work of a first call except running it: it plans, compiles, allocates, and moves
+  /// the state to the device.
   void warm_up(CallKind kind, const Arguments& inputs = {}) const;
-  /// Records a `run` or an `eval` on a GPU, and runs nothing.
+  /// Records a `run` or an `eval` on a GPU as a CUDA graph, and runs nothing.
   Captured capture(CallKind kind, const Arguments& inputs = {}) const;
-  /// Calls on a GPU return before it has finished. This waits, and throws the first error that it
-  /// met.
+  /// Waits for the GPU, and throws the first error that it met. Calls on a GPU return before the
+  /// work has finished.
   void synchronise() const;
-  /// Its counts so far.
+  /// Returns the counters of the plan cache and the pools of scopes.
   Statistics statistics() const;
 
-  /// Empty unless checked mode is on.
+  /// Returns what checked mode has seen. The log is empty unless checked mode is on.
   CheckLog check_log() const;
   void reset_check_log();
 

@@ -10,23 +10,24 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// Of `gradcheck`.
+/// Options of `gradcheck`.
 struct GradcheckOptions {
-  /// By default 1e-6 and 1e-6 where all floats are float64, and otherwise 4e-3 and 1e-2.
+  /// The step of the finite differences. By default the step and the tolerance are both 1e-6 where
+  /// all floats are float64, and otherwise 4e-3 and 1e-2.
   std::optional<double> step = {};
-  /// Of the difference, relative to the largest element of the tensor's gradient. What the finite
-  /// differences themselves cannot resolve does not count.
+  /// The largest difference that passes, relative to the largest element of the tensor's gradient.
+  /// A difference that the finite differences cannot resolve does not count.
   std::optional<double> tolerance = {};
-  /// At most so many elements of each tensor are tried, chosen at random.
+  /// The most elements of each tensor that are tried. They are chosen at random.
   std::int64_t max_elements = 256;
-  /// Of the Function that is checked.
+  /// The options of the Function that is checked.
   Options options = {};
 };
 
 /// What `gradcheck` has found.
 struct GradcheckReport {
   bool passed = true;
-  /// The element that differs most, with both of its values.
+  /// Names the element that differs most, with its analytic and its numerical gradient.
   std::string message;
 };
 

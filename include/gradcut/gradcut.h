@@ -39,7 +39,7 @@ enum {
   GRADCUT_CANCELLED = 5
 };
 
-/* The numbers are ONNX's, and its other types of numbers are taken too. */
+/* The dtype codes are ONNX's. Its codes for other numeric types are accepted too. */
 typedef int32_t gradcut_dtype;
 enum {
   GRADCUT_F32 = 1,
@@ -73,72 +73,77 @@ typedef struct gradcut_optimiser gradcut_optimiser;
 typedef struct gradcut_trainer gradcut_trainer;
 
 const char* gradcut_version(void);
-/* Of this thread's last call that failed. It lives until the next that does. */
+/* Returns the message of this thread's last failed call. It lives until the next call that
+ * fails. */
 const char* gradcut_last_error(void);
-/* From now on, this thread's long calls often ask `is_cancelled(context)`. If that is not 0, they
- * return GRADCUT_CANCELLED, and have changed no state. Null stops the asking. */
+/* From now on, this thread's long calls poll `is_cancelled(context)` often. If that is not 0, they
+ * return GRADCUT_CANCELLED, and have changed no state. A null `is_cancelled` stops the polling. */
 void gradcut_cancel_when(int32_t (*is_cancelled)(void* context), void* context);
 /* Sets the seed, at first 0, from which functions that have no setting "seed" derive theirs. */
 void gradcut_set_default_seed(uint64_t seed);
 
 /* ---- Tensors */
 
-/* Copies elements that are in row-major order. */
+/* Makes a tensor from a copy of elements that are in row-major order. */
 gradcut_status gradcut_tensor_copy(gradcut_dtype dtype, size_t rank, const int64_t* sizes,
                                    const void* data, gradcut_tensor** tensor);
-/* Copies nothing. Strides count elements, and may be null for row-major order. Once gradcut has no
- * more use for the memory, or if this fails, it calls `release(context)`, perhaps on another
- * thread. With a null `release`, the memory must outlive the tensor, and each tape and model that
- * it was given to. */
+/* Makes a tensor that uses the caller's memory, with no copy. Strides count elements, and may be
+ * null for row-major order. Once gradcut has no more use for the memory, or if this fails, it calls
+ * `release(context)`, perhaps on another thread. With a null `release`, the memory must outlive the
+ * tensor, and each tape and model that it was given to. */
 gradcut_status gradcut_tensor_borrow(gradcut_dtype dtype, size_t rank, const int64_t* sizes,
                                      const int64_t* strides, void* data,
                                      void (*release)(void* context), void* context,
                                      gradcut_tensor** tensor);
-/* For a null tensor these give 0. */
+/* The next three functions return 0 for a null tensor. */
 gradcut_dtype gradcut_tensor_dtype(const gradcut_tensor* tensor);
 size_t gradcut_tensor_rank(const gradcut_tensor* tensor);
 const int64_t* gradcut_tensor_sizes(const gradcut_tensor* tensor);
-/* Converts all elements to `dtype`, and writes them in row-major order. `count` must be their
- * number. */
+/* Converts all elements to `dtype`, and writes them in row-major order. `count` must be the number
+ * of elements. */
 gradcut_status gradcut_tensor_read(const gradcut_tensor* tensor, gradcut_dtype dtype, void* data,
                                    size_t count);
 void gradcut_tensor_free(gradcut_tensor* tensor);
 
 size_t gradcut_results_count(const gradcut_results* results);
-/* Null past the end. A tensor is also null where there is no gradient. */
+/* The next two functions return null for an index past the end. A tensor is also null where there
+ * is no gradient. */
 const char* gradcut_results_name(const gradcut_results* results, size_t index);
 const gradcut_tensor* gradcut_results_tensor(const gradcut_results* results, size_t index);
 void gradcut_results_free(gradcut_results* results);
 
 /* ---- Models */
 
-/* An .onnx file, or a program saved as JSON. The settings are for the first: "train", "freeze" and
- * "outputs" (lists of names), "dims" (from names to numbers), and "training", "tie", "untie",
- * "recognise" and "free_batch" (booleans). */
+/* Loads an .onnx file, or a program saved as JSON. The settings apply to ONNX files: "train",
+ * "freeze" and "outputs" (lists of names), "dims" (from names to numbers), and "training", "tie",
+ * "untie", "recognise" and "free_batch" (booleans). */
 gradcut_status gradcut_model_load(const char* path, const char* settings, gradcut_model** model);
-/* By the end of the path. An ONNX file keeps its own graph, and gets the weights as they are now.
- */
+/* Saves the model in the format that the path's extension names. A model from an ONNX file keeps
+ * its own graph, and gets the weights as they are now. */
 gradcut_status gradcut_model_save(const gradcut_model* model, const char* path);
 size_t gradcut_model_count(const gradcut_model* model, gradcut_role role);
-/* Null past the end. A type reads as `f32[batch,784]`. */
+/* The next two functions return null for an index past the end. A type reads as
+ * `f32[batch,784]`. */
 const char* gradcut_model_name(const gradcut_model* model, gradcut_role role, size_t index);
 const char* gradcut_model_type(const gradcut_model* model, gradcut_role role, size_t index);
-/* What `gradcut inspect --json` prints. It lives as long as the model. */
+/* Gives the text that `gradcut inspect --json` prints. The text lives as long as the model. */
 gradcut_status gradcut_model_inspect(gradcut_model* model, const char** json);
-/* A parameter or a buffer. The tensor shares its elements, so it follows the training. */
+/* Gives a parameter or a buffer. The tensor shares the model's elements, so it changes as the model
+ * is trained. */
 gradcut_status gradcut_model_state(const gradcut_model* model, const char* name,
                                    gradcut_tensor** tensor);
-/* Copies elements into one. */
+/* Copies the tensor's elements into a parameter or a buffer. */
 gradcut_status gradcut_model_set_state(gradcut_model* model, const char* name,
                                        const gradcut_tensor* tensor);
 void gradcut_model_free(gradcut_model* model);
 
 /* ---- Forward and backward. Inputs and seeds come in the model's order. */
 
-/* It shares the model's weights. Settings: "device", "threads", "memory_budget" and "seed". */
+/* Makes a function that shares the model's weights. Settings: "device", "threads", "memory_budget"
+ * and "seed". */
 gradcut_status gradcut_function_create(const gradcut_model* model, const char* settings,
                                        gradcut_function** function);
-/* It changes no state, and saves nothing. */
+/* Runs in eval mode, which changes no state and saves nothing. */
 gradcut_status gradcut_function_eval(const gradcut_function* function,
                                      const gradcut_tensor* const* inputs, size_t count,
                                      gradcut_results** outputs);
@@ -148,15 +153,16 @@ gradcut_status gradcut_function_forward(const gradcut_function* function,
 void gradcut_function_free(gradcut_function* function);
 
 /* A seed is the gradient of an output. An output whose seed is null contributes nothing, and a
- * count of 0 means ones for all. The gradients are those of each input and then each parameter.
- * Unless `retain`, it uses the tape up. */
+ * count of 0 means ones for all. The gradients are those of each input and then each parameter. The
+ * call uses the tape up, unless `retain` is nonzero. */
 gradcut_status gradcut_tape_backward(gradcut_tape* tape, const gradcut_tensor* const* seeds,
                                      size_t count, int32_t retain, gradcut_results** gradients);
 void gradcut_tape_free(gradcut_tape* tape);
 
 /* ---- Evaluating in real time, on one thread, while others publish new weights */
 
-/* It has its own copies of the model's weights. Its settings are those of a function. */
+/* Makes a real-time function, which has its own copies of the model's weights. Its settings are
+ * those of gradcut_function_create. */
 gradcut_status gradcut_real_time_create(const gradcut_model* model, const char* settings,
                                         gradcut_real_time** function);
 /* Copies the outputs into the caller's tensors, one for each; a null one is skipped. After the
@@ -165,7 +171,7 @@ gradcut_status gradcut_real_time_create(const gradcut_model* model, const char* 
 gradcut_status gradcut_real_time_eval(gradcut_real_time* function,
                                       const gradcut_tensor* const* inputs, size_t input_count,
                                       gradcut_tensor* const* outputs, size_t output_count);
-/* Has later calls use a copy of the model's weights as they are now. Any thread may call it. */
+/* Makes later calls use a copy of the model's weights as they are now. Any thread may call it. */
 gradcut_status gradcut_real_time_publish(gradcut_real_time* function, const gradcut_model* model);
 void gradcut_real_time_free(gradcut_real_time* function);
 
@@ -182,20 +188,22 @@ gradcut_status gradcut_optimiser_step(gradcut_optimiser* optimiser,
 gradcut_status gradcut_optimiser_set_rate(gradcut_optimiser* optimiser, double rate);
 void gradcut_optimiser_free(gradcut_optimiser* optimiser);
 
-/* Takes forward, a loss, backward and the update as one plan, on the model's weights. Its settings
- * are those of a function and of an optimiser, "precision", "smoothing" and "loss". That is
- * "cross_entropy", "binary_cross_entropy", "mse", "l1" or "huber", of the first output and a
- * target; "next_token"; or the name of an output, whose mean it takes. They are those of `gradcut
- * train`, so a loss that applies a sigmoid or a softmax leaves the model's own final one out. */
+/* Makes a trainer, which runs forward, a loss, backward and the update as one plan, on the model's
+ * weights. Its settings are those of a function and of an optimiser, "precision", "smoothing" and
+ * "loss". The loss is "cross_entropy", "binary_cross_entropy", "mse", "l1" or "huber", of the first
+ * output and a target; "next_token"; or the name of an output, whose mean it takes. The losses are
+ * those of `gradcut train`, so one that applies a sigmoid or a softmax leaves the model's own final
+ * one out. */
 gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* settings,
                                       gradcut_trainer** trainer);
-/* The target, if the loss has one, follows the inputs. `loss` may be null. If the loss or a
- * gradient is not finite, that is an error that names the op, and no state has changed. */
+/* Takes one training step. The target, if the loss has one, follows the inputs. `loss` may be null.
+ * If the loss or a gradient is not finite, that is an error that names the op, and no state has
+ * changed. */
 gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tensor* const* inputs,
                                     size_t count, double* loss);
 gradcut_status gradcut_trainer_set_rate(gradcut_trainer* trainer, double rate);
-/* A checkpoint of the trained weights, the optimiser and the random state. It loads only where the
- * frozen weights are the same. */
+/* Save and load a checkpoint of the trained weights, the optimiser and the random state. A
+ * checkpoint loads only where the frozen weights are the same. */
 gradcut_status gradcut_trainer_save(const gradcut_trainer* trainer, const char* path);
 gradcut_status gradcut_trainer_load(gradcut_trainer* trainer, const char* path);
 void gradcut_trainer_free(gradcut_trainer* trainer);
@@ -203,13 +211,13 @@ void gradcut_trainer_free(gradcut_trainer* trainer);
 /* ---- Whole jobs, from files to files. Their settings are the flags of the tool's commands, with
  * underscores, as in "weight_decay". A list, such as "freeze", is a JSON array. */
 
-/* What `gradcut train` does. `say`, if it is not null, gets each line that the tool would print.
- * `metrics`, if it is not null, gets the last epoch's, each an f64 scalar. */
+/* Does what `gradcut train` does. `say`, if it is not null, gets each line that the tool would
+ * print. `metrics`, if it is not null, gets the last epoch's metrics, each an f64 scalar. */
 gradcut_status gradcut_fine_tune(const char* model, const char* const* data, size_t count,
                                  const char* output, const char* settings,
                                  void (*say)(const char* line, void* context), void* context,
                                  gradcut_results** metrics);
-/* What `gradcut eval` does. */
+/* Does what `gradcut eval` does. */
 gradcut_status gradcut_evaluate_file(const char* model, const char* const* data, size_t count,
                                      const char* settings, gradcut_results** metrics);
 

@@ -11,7 +11,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// Lies beyond the end of any dim, and its negative before the start.
+/// A slice bound that lies beyond the end of any dim. Its negative lies before the start.
 inline constexpr std::int64_t to_end = std::numeric_limits<std::int64_t>::max();
 
 /// Python's `start:stop:step`. Write `{}` for an end that is left out.

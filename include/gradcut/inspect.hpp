@@ -19,26 +19,26 @@ namespace gradcut::inspect {
 /// Numbers for symbolic dims.
 using Dims = std::map<std::string, std::int64_t>;
 
-/// A program, and the call of it that is looked at: `forward` and then `backward` with seeds of
-/// ones.
+/// A program, and the call of it that is inspected: by default `forward` and then `backward` with
+/// seeds of ones.
 struct Subject {
   Program program;
-  /// For symbolic dims. One that neither these nor the inputs give is assumed.
+  /// Sizes for symbolic dims. A dim that neither these nor the inputs give gets an assumed size.
   Dims dims = {};
-  /// By name. The others are made up.
+  /// Inputs by name. Any other input is generated.
   std::map<std::string, Tensor> inputs = {};
-  /// Looks at `eval` instead.
+  /// Inspects the `eval` call instead of forward and backward.
   bool eval = false;
   Options options = {};
 };
 
-/// The dims that nothing gives, with the numbers that they are taken to have.
+/// The dims that neither `dims` nor `inputs` gives, with the sizes that are assumed for them.
 Dims assumed_dims(const Subject& subject);
-/// All inputs in order. Those that are made up suit their use: tokens and labels are in range,
+/// Returns all inputs in order. Generated ones suit their use: tokens and labels are in range,
 /// masks are ones, and the operand of a logarithm is positive.
 std::vector<Tensor> plausible_inputs(const Subject& subject);
 
-// ---- What it is
+// ---- Summary
 
 /// What `gradcut inspect` prints.
 struct Summary {
@@ -47,11 +47,11 @@ struct Summary {
     std::string name;
     std::string type;
   };
-  /// Its figures include those of the modules within it. The root's path is empty.
+  /// One module. Its figures include those of its submodules. The root's path is empty.
   struct Module {
     std::string path;
     std::int64_t parameters = 0;
-    /// Of forward.
+    /// The floating-point operations of forward.
     std::optional<double> flops = {};
   };
   /// The bytes of training with Adam, if all gradients are held at once.
@@ -68,14 +68,14 @@ struct Summary {
 
   std::vector<Port> inputs;
   std::vector<Port> outputs;
-  /// By domain.
+  /// The opset version of each domain.
   std::map<std::string, std::int64_t> opsets;
-  /// How many there are of each, as the file names them.
+  /// The number of ops of each kind, under the names that the file uses.
   std::map<std::string, std::size_t> ops;
-  /// Each comes before those within it.
+  /// The modules, each before its submodules.
   std::vector<Module> modules;
   std::vector<onnx::Initialiser> state;
-  /// Why it cannot be run, and why it cannot be differentiated. They are empty if it can.
+  /// Why the model cannot be run, and why it cannot be differentiated. Each is empty if it can.
   std::string cannot_run;
   std::string cannot_differentiate;
   std::vector<std::string> notes;
@@ -83,48 +83,50 @@ struct Summary {
   std::optional<Memory> memory;
 };
 
-/// The inputs are taken to need no gradient, unless nothing else has one.
+/// Summarises a program. The inputs are assumed to need no gradient, unless nothing else has one.
 Summary summarise(const Subject& subject);
-/// It throws for options that do not fit the model, and not for a model that cannot be imported.
+/// Summarises an ONNX model. It throws for options that do not fit the model, but not for a model
+/// that cannot be imported.
 Summary summarise(const onnx::Model& model, const onnx::ImportOptions& import = {},
                   const Options& options = {});
-/// For people, and for programs.
+/// The summary as text, and as JSON.
 std::string to_string(const Summary& summary);
 std::string to_json(const Summary& summary);
 
-// ---- Its stages
+// ---- Dumps of the program, its passes and its plan
 
-/// Of a dump.
+/// The format of a dump.
 enum class Format : std::uint8_t { text, json, dot };
 
-/// Which ops are shown. An empty one lets all through.
+/// Chooses the ops that are shown. An empty filter shows all.
 struct Filter {
-  /// Patterns of module paths, in which `*` stands for anything. Those within them count too.
+  /// Patterns of module paths, in which `*` stands for anything. Submodules count too.
   std::vector<std::string> modules = {};
   /// The ops within `radius` steps of these values.
   std::vector<std::string> around = {};
   std::int64_t radius = 2;
 };
 
-/// The ops that the filter lets through, as a program. What they read from others becomes its
-/// inputs.
+/// Returns the ops that the filter chooses, as a program. The values that they read from other ops
+/// become its inputs.
 Program excerpt(const Program& program, const Filter& filter);
-/// JSON is that of `save`, without the weights.
+/// Returns the program as text, JSON or DOT. The JSON is that of `save`, without the weights.
 std::string dump(const Program& program, Format format);
 
-/// What one pass was given and what it left, with the shapes of the call.
+/// The program before and after one pass, with the shapes of the call.
 struct PassChange {
   Program before;
   Program after;
 };
-/// `list` is that of `Passes`.
+/// Returns the change that one pass makes. `list` says which list of `Passes` holds the pass.
 PassChange pass_change(const Subject& subject, Part list, const std::string& pass);
 /// A unified diff of two texts; empty if they are the same.
 std::string diff(const std::string& before, const std::string& after);
 
 /// The programs that the plan runs: the two halves, or just one if there is no backward.
 std::vector<Program> planned_programs(const Subject& subject);
-/// Its steps and its buffers, or in DOT both halves with what crosses between them.
+/// Dumps the plan's steps and buffers or, in DOT, both halves with the values that cross between
+/// them.
 std::string dump_plan(const Subject& subject, Format format, const Filter& filter = {});
 
 // ---- One value
@@ -159,16 +161,16 @@ struct Explanation {
   /// As in `relu at model.cpp:41 (encoder)`, or `a parameter`.
   std::string made_by;
   Fate fate = Fate::not_needed;
-  /// The value of the plan that has its elements, if that is another.
+  /// The name of the value that holds this one's elements in the plan, if that is another value.
   std::string stands_as;
   std::string removed_by;
-  /// The ops of backward that need it.
+  /// The ops of backward that need the value.
   std::vector<Reader> readers;
-  /// What saving it takes, what computing it again takes, and the arena of the whole call.
+  /// The cost of saving the value, the cost of recomputing it, and the arena of the whole call.
   std::size_t bytes = 0;
   double flops = 0;
   std::size_t arena_bytes = 0;
-  /// Why it has no gradient; empty if it has one.
+  /// Why the value has no gradient; empty if it has one.
   std::string no_gradient;
 };
 
@@ -177,7 +179,7 @@ Explanation why(const Subject& subject, const std::string& value);
 std::string to_string(const Explanation& explanation);
 std::string to_json(const Explanation& explanation);
 
-// ---- Whether it is right
+// ---- Correctness checks
 
 /// The result of one check.
 struct Finding {
@@ -188,23 +190,24 @@ struct Finding {
   std::string detail;
 };
 
-/// Of `check`. `skip` takes those of `check_names()`.
+/// Options of `check`. `skip` takes names from `check_names()`.
 struct CheckOptions {
   /// The device that the subject's own is compared with.
   Device against = Device(Device::Kind::reference);
   std::vector<std::string> skip = {};
 };
 
-/// In their order: the verifier, checked mode, finite differences, and one device against another.
+/// The names of the checks, in their order: the verifier, checked mode, finite differences, and one
+/// device against another.
 std::vector<std::string> check_names();
-/// One finding for each check.
+/// Runs the checks, and returns one finding for each.
 std::vector<Finding> check(const Subject& subject, const CheckOptions& checks = {});
 std::string to_string(const std::vector<Finding>& findings);
 std::string to_json(const std::vector<Finding>& findings);
 
-// ---- What it costs
+// ---- Time and memory
 
-/// Times each step of the call, for about so many seconds in all.
+/// Times each step of the call, for about `seconds` in all.
 Profile profile(const Subject& subject, double seconds = 1);
 
 /// One plan's memory and time.
@@ -212,8 +215,8 @@ struct BudgetPoint {
   std::size_t arena_bytes = 0;
   double seconds = 0;
 };
-/// The time of the call under ever smaller memory budgets, starting from none. The timings are
-/// interleaved, and take about so many seconds together.
+/// The time of the call under ever smaller memory budgets, starting with no budget. The timings are
+/// interleaved, and take about `seconds` together.
 std::vector<BudgetPoint> budget_curve(const Subject& subject, double seconds = 1);
 
 /// One page of HTML that needs no network: the graph, the arena, the profile and the budget curve.

@@ -11,10 +11,10 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// Of `add_lora`.
+/// Options of `add_lora`.
 struct LoraOptions {
   std::int64_t rank = 8;
-  /// The product is multiplied by this over the rank. By default it is twice the rank.
+  /// The product is multiplied by `alpha / rank`. By default alpha is twice the rank.
   std::optional<double> alpha = {};
   /// Patterns of the weights to adapt or of their modules, in which `*` stands for anything. By
   /// default, each matrix that a matmul takes, that is not frozen, and both of whose dims are
@@ -25,9 +25,9 @@ struct LoraOptions {
   std::uint64_t seed = 0;
 };
 
-/// The program with the parameters `<weight>.lora_a` and `<weight>.lora_b`, and all others frozen.
-/// At first it computes the same. It shares the program's tensors. The adapters of a 16-bit weight
-/// are float32.
+/// Returns the program with the new parameters `<weight>.lora_a` and `<weight>.lora_b`, and all
+/// others frozen. Until it is trained, it computes what the original does. It shares the original's
+/// tensors. The adapters of a 16-bit weight are float32.
 Program add_lora(Program program, const LoraOptions& options = {});
 
 /// The original program, with new tensors for the weights that `adapted` has adapted.

@@ -6,33 +6,37 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// `batch_mean` divides the sum by the first dim.
+/// How a loss combines its elements. `batch_mean` divides their sum by the first dim.
 enum class Reduction : std::uint8_t { mean, sum, none, batch_mean };
 
-/// Of `cross_entropy`.
+/// Options of `cross_entropy`.
 struct CrossEntropyOptions {
   /// Rows with this label add nothing to the loss, and do not count toward the mean.
   std::int64_t ignore_label = -100;
   Reduction reduction = Reduction::mean;
-  /// One for each class. With integer labels, the mean divides by the sum of their weights.
+  /// A weight for each class. With integer labels, the mean divides by the sum of the labels'
+  /// weights.
   Value weights = {};
-  /// The share of each label that is spread over all classes.
+  /// Label smoothing: the share of each label that is spread over all classes.
   double smoothing = 0;
   /// The axis of the classes.
   std::int64_t axis = -1;
 };
-/// Integer labels have the other dims of `logits`. Float ones are probabilities, and have all.
+/// Cross-entropy of logits. Integer labels have the dims of `logits` without the class axis. Float
+/// labels are probabilities, and have all its dims.
 Value cross_entropy(const Operand& logits, const Operand& labels,
                     const CrossEntropyOptions& options = {});
 
-/// Of `binary_cross_entropy_with_logits`.
+/// Options of `binary_cross_entropy_with_logits`.
 struct BinaryCrossEntropyOptions {
   Reduction reduction = Reduction::mean;
-  /// They multiply the losses, and the terms of the positive class. Both broadcast.
+  /// `weights` multiplies the losses, and `positive_weights` the terms of the positive class. Both
+  /// broadcast.
   Value weights = {};
   Value positive_weights = {};
 };
-/// The targets are probabilities. It applies the sigmoid itself, without overflow.
+/// Binary cross-entropy, whose targets are probabilities. It applies the sigmoid itself, without
+/// overflow.
 Value binary_cross_entropy_with_logits(const Operand& logits, const Operand& targets,
                                        const BinaryCrossEntropyOptions& options = {});
 
@@ -46,10 +50,10 @@ Value l1_loss(const Operand& prediction, const Operand& target,
 Value huber_loss(const Operand& prediction, const Operand& target, double delta = 1,
                  Reduction reduction = Reduction::mean);
 
-/// Of `kl_div`.
+/// Options of `kl_div`.
 struct KlDivOptions {
   Reduction reduction = Reduction::batch_mean;
-  /// The target holds logarithms too.
+  /// If true, the target holds logarithms, as the prediction does.
   bool log_target = false;
 };
 /// The Kullback-Leibler divergence: target (log target - log_prediction).

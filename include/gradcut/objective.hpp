@@ -10,12 +10,13 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// `cross_entropy`, `binary_cross_entropy`, `mse`, `l1`, `huber` and `next_token`.
+/// The names of the built-in losses: `cross_entropy`, `binary_cross_entropy`, `mse`, `l1`, `huber`
+/// and `next_token`.
 const std::vector<std::string>& loss_names();
-/// Whether a loss takes a target. The name of an output takes none.
+/// Whether a loss takes a target. A loss that is the name of an output takes none.
 TargetUse target_use(const std::string& loss);
 
-/// Of `make_objective`.
+/// Options of `make_objective`.
 struct ObjectiveOptions {
   /// One of `loss_names()`, or an output of the model, whose mean is then the loss.
   std::string loss;
@@ -25,7 +26,8 @@ struct ObjectiveOptions {
 
 /// What `make_objective` returns for data.
 struct Objective {
-  /// It shares the model's tensors. Its outputs are the loss and the metrics.
+  /// The model with its loss. It shares the model's tensors, and its outputs are the loss and the
+  /// metrics.
   Program program;
   Data rows;
 };
@@ -36,9 +38,10 @@ struct Objective {
 Objective make_objective(const Program& model, const MappedData& data,
                          const ObjectiveOptions& options);
 
-/// The same program for batches that you bring. It takes the model's inputs as they are, and then
-/// `target_name` if the loss needs a target, or if its type is given. By default that is i64 labels
-/// for `cross_entropy`, and like the output for the other losses.
+/// Makes the objective's program for batches that you supply. The program takes the model's inputs
+/// as they are, and then `target_name` if the loss needs a target or if `target` gives its type. By
+/// default the target is i64 labels for `cross_entropy`, and has the output's type for the other
+/// losses.
 Program make_objective(const Program& model, const ObjectiveOptions& options,
                        const std::optional<Type>& target = {});
 

@@ -16,7 +16,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// What a type rule or a cost rule is asked about.
+/// The operand types and attributes of one op, as its type rule and its cost rule see them.
 class OpSignature {
  public:
   /// The number of operands.
@@ -37,7 +37,7 @@ class OpSignature {
   const Attributes* attributes_;
 };
 
-/// What a kernel works on. A custom op's views are contiguous, and its outputs uninitialised.
+/// The arguments of a kernel. A custom op's views are contiguous, and its outputs uninitialised.
 struct KernelCall {
   std::span<View> inputs;
   std::span<View> outputs;
@@ -46,7 +46,7 @@ struct KernelCall {
   std::span<std::byte> workspace;
 };
 
-/// What a gradient rule works on.
+/// The arguments of a gradient rule.
 struct GradientCall {
   std::vector<Value> inputs;
   std::vector<Value> outputs;
@@ -57,19 +57,21 @@ struct GradientCall {
   std::vector<bool> wanted;
 };
 
-/// What a kernel does to its operands beyond reading them. Checked mode holds it to this.
+/// What a kernel does to its operands beyond reading them. Checked mode verifies the kernel against
+/// it.
 struct Schema {
-  /// Both are positions.
+  /// The index of an output, and the index of the operand whose memory it may share.
   struct Alias {
     std::size_t output;
     std::size_t operand;
   };
-  /// Operands that it overwrites. Other readers still see the old value: it gets a copy if needed.
+  /// The operands that the kernel overwrites. Other readers still see the old value, since the
+  /// kernel gets a copy if needed.
   std::vector<std::size_t> mutates = {};
   /// Outputs that may lie in an operand's memory. If that operand is mutated, the output is the
   /// operand's new value. If not, the kernel may point the output's view into the operand.
   std::vector<Alias> aliases = {};
-  /// Operands whose elements it never reads. Their views have no data.
+  /// The operands whose elements the kernel never reads. Their views have no data.
   std::vector<std::size_t> shape_only = {};
 };
 
@@ -80,22 +82,26 @@ struct OpDef {
   std::string name = {};
   std::string summary = {};
   std::size_t min_operands = 1;
-  /// At least `min_operands` is implied. A list of operands has `any_number`.
+  /// The most operands, which is never taken as less than `min_operands`. A variadic op has
+  /// `any_number`.
   std::size_t max_operands = 0;
-  /// The names of its attributes, all of which are required.
+  /// The names of the op's attributes, all of which are required.
   std::vector<std::string> attributes = {};
-  /// Gives the outputs' types, or throws an Error. It runs again once symbolic dims have numbers.
+  /// Shape and dtype inference: gives the outputs' types, or throws an Error. It runs again once
+  /// symbolic dims have numbers.
   std::function<std::vector<Type>(const OpSignature&)> type = {};
-  /// Runs on the host. It must be a pure function of its call, and safe to run on many threads.
+  /// The kernel, which runs on the host. It must be a pure function of its call, and safe to run on
+  /// many threads.
   std::function<void(KernelCall&)> kernel = {};
   /// Emits a gradient for each input; an undefined Value counts as zeros. A gradient that was
   /// broadcast beyond its input's shape is summed back for you.
   std::function<std::vector<Value>(const GradientCall&)> gradient = {};
-  /// No gradient flows through the op. An op with neither this nor a rule cannot be differentiated.
+  /// If true, no gradient flows through the op. An op with neither this nor a gradient rule cannot
+  /// be differentiated.
   bool stops_gradient = false;
-  /// By default it only reads its operands.
+  /// Declares what the kernel mutates and aliases. By default it only reads its operands.
   std::function<Schema(const Attributes&, std::size_t operands)> schema = {};
-  /// Arithmetic operations in one run. It steers recomputation and threading.
+  /// The number of arithmetic operations in one run, which steers recomputation and threading.
   std::function<double(const OpSignature&)> cost = {};
   /// Bytes of scratch memory that the kernel needs.
   std::function<std::size_t(const OpSignature&)> workspace = {};
@@ -104,7 +110,7 @@ struct OpDef {
 /// Makes a custom op known, for the life of the process, to `apply` and to `load`.
 void register_op(OpDef def);
 
-/// Throws if there is no such op.
+/// Returns the definition of an op, and throws if there is none of this name.
 const OpDef& find_op(std::string_view name);
 
 /// The names of all ops, sorted.

@@ -32,12 +32,13 @@ Value operator%(const Operand& a, const Operand& b);
 Value floor_div(const Operand& a, const Operand& b);
 /// `floor_div(a, b)` and `a % b`.
 std::pair<Value, Value> divmod(const Operand& a, const Operand& b);
-/// Elementwise, and differentiable in both.
+/// The elementwise power, which is differentiable in both operands.
 Value pow(const Operand& base, const Operand& exponent);
-/// A tie shares its gradient equally.
+/// The elementwise maximum and minimum. A tie shares its gradient equally.
 Value maximum(const Operand& a, const Operand& b);
 Value minimum(const Operand& a, const Operand& b);
-/// The same two. An integer is not taken, since it could be meant as an axis.
+/// Short names for `maximum` and `minimum`. They take no integer, since that could be meant as an
+/// axis.
 template <class T>
   requires std::same_as<T, Value> || std::floating_point<T>
 Value max(const Operand& a, const T& b) {
@@ -79,15 +80,16 @@ Value& operator^=(Value& a, const Operand& b);
 Value& operator<<=(Value& a, const Operand& b);
 Value& operator>>=(Value& a, const Operand& b);
 
-/// These two have a zero gradient at 0.
+/// `abs` and `relu` have a zero gradient at 0.
 Value abs(const Operand& x);
 Value relu(const Operand& x);
-// These four have a zero gradient. `round` takes halves to the even neighbour.
+// `sign`, `floor`, `ceil` and `round` have a zero gradient. `round` takes halves to the even
+// neighbour.
 Value sign(const Operand& x);
 Value floor(const Operand& x);
 Value ceil(const Operand& x);
 Value round(const Operand& x);
-// These take integers to float32 first.
+// The functions of this group convert integers to float32 first.
 Value exp(const Operand& x);
 Value log(const Operand& x);
 Value expm1(const Operand& x);
@@ -100,23 +102,24 @@ Value cos(const Operand& x);
 Value atan(const Operand& x);
 Value erf(const Operand& x);
 
-/// Chooses each element. All three broadcast.
+/// Chooses each element by the condition. All three operands broadcast.
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);
-/// Returns `x` itself if it has the dtype. Floats become integers by truncation, and saturate.
+/// Converts to a dtype, or returns `x` itself if it has that dtype. Floats become integers by
+/// truncation, and saturate.
 Value cast(const Operand& x, DType dtype);
-/// The same bits as another dtype of the same width.
+/// Reinterprets the bits as another dtype of the same width.
 Value bit_cast(const Operand& x, DType dtype);
 
-/// Of `cast`.
+/// Options of `cast`.
 struct CastOptions {
-  /// The numbers are divided by it first.
+  /// The numbers are divided by the scale before the cast.
   double scale = 1;
-  /// For the floats of 16 bits and fewer.
+  /// The rounding mode, for the floats of 16 bits and fewer.
   Rounding rounding = Rounding::nearest_even;
   /// For the 8-bit floats: a number that is too large becomes the largest, not infinity or NaN.
   bool saturate = true;
 };
-/// The same, with a choice of scale and rounding.
+/// Casts with a choice of scale, rounding and saturation.
 Value cast(const Operand& x, DType dtype, const CastOptions& options);
 
 /// `x / scale` rounded to even, plus `zero_point`, saturated to an integer dtype or a narrow float.
@@ -125,14 +128,16 @@ Value quantise(const Operand& x, DType dtype, const Operand& scale, const Operan
 /// views, the gradient passes straight through the rounding, and is zero where it saturated.
 Value dequantise(const Operand& x, const Operand& scale, const Operand& zero_point = 0);
 
-/// `x`, which backward takes for a constant.
+/// Returns `x`, which backward treats as a constant, like PyTorch's `detach`.
 Value stop_gradient(const Operand& x);
-/// `value`, whose gradient goes to `surrogate` instead. Only `value` is computed.
+/// The straight-through estimator: returns `value`, whose gradient goes to `surrogate` instead.
+/// Only `value` is computed.
 Value straight_through(const Operand& value, const Operand& surrogate);
-/// The first in `Function::forward` and `run`, the second in `eval`. The other is never computed.
+/// Returns `training` in `Function::forward` and `run`, and `evaluating` in `eval`. The other
+/// operand is never computed.
 Value by_mode(const Operand& training, const Operand& evaluating);
 
-/// These two have the dtype and shape of `x`.
+/// Zeros and ones with the dtype and shape of `x`.
 Value zeros_like(const Operand& x);
 Value ones_like(const Operand& x);
 /// Each element's position in row-major order, as int64.
@@ -141,22 +146,22 @@ Value iota_like(const Operand& x);
 Value size(const Operand& x, const Ints& axes = {});
 /// float32 numbers in [0, 1), new at each call and the same when recomputed.
 Value uniform_like(const Operand& x);
-/// Likewise, with mean 0 and deviation 1.
+/// Like `uniform_like`, but normally distributed with mean 0 and standard deviation 1.
 Value normal_like(const Operand& x);
 /// Booleans that are true with these probabilities.
 Value bernoulli(const Operand& probability);
 /// The int64 numbers from 0 up to one dim of `x`.
 Value arange_like(const Operand& x, std::int64_t axis);
 
-// These have no Value to tell them their program, so they need a `trace`, a module's `forward` or a
-// ProgramScope around them.
+// The functions of this group have no Value to tell them their program, so they need a `trace`, a
+// module's `forward` or a ProgramScope around them.
 /// A copy of `tensor`.
 Value constant(const Tensor& tensor, std::source_location where = std::source_location::current());
-/// One number, or a Value of one element, in each place.
+/// Fills a shape with one number, or with a Value of one element.
 Value filled(const Shape& shape, const Operand& value, DType dtype = f32);
 /// The int64 numbers from 0 to `count - 1`.
 Value arange(const Dim& count, std::source_location where = std::source_location::current());
-/// As `uniform_like` and `normal_like`.
+/// Like `uniform_like` and `normal_like`, for a given shape.
 Value uniform(const Shape& shape, std::source_location where = std::source_location::current());
 Value normal(const Shape& shape, std::source_location where = std::source_location::current());
 
@@ -164,7 +169,7 @@ Value normal(const Shape& shape, std::source_location where = std::source_locati
 Value sum(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
 Value mean(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
 Value prod(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
-/// Ties share the gradient equally.
+/// The largest and the smallest element. Ties share the gradient equally.
 Value max(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
 Value min(const Operand& x, const Ints& axes = {}, bool keep_dims = false);
 /// The L2 norm. Its gradient at zero is zero.
@@ -177,19 +182,21 @@ Value variance(const Operand& x, const Ints& axes = {}, bool keep_dims = false,
                double correction = 1);
 /// The running sum along an axis, from its start or in reverse from its end.
 Value cumsum(const Operand& x, std::int64_t axis, bool reverse = false);
-/// The `k` largest or smallest elements along an axis, in order, and their int64 indices. Of equal
-/// ones the first comes first, and NaN is the largest.
+/// The `k` largest or smallest elements along an axis, in order, and their int64 indices. Equal
+/// elements keep their order, and NaN counts as the largest.
 std::pair<Value, Value> top_k(const Operand& x, const Dim& k, std::int64_t axis = -1,
                               bool largest = true);
 
-/// As in NumPy: leading dims are batches and broadcast. A `transpose` of an operand costs nothing.
+/// The matrix product, as in NumPy: leading dims are batches and broadcast. A `transpose` of an
+/// operand costs nothing.
 Value matmul(const Operand& a, const Operand& b);
-/// As in NumPy, such as `"bhqd,bhkd->bhqk"`. The operands are multiplied from left to right.
+/// Einstein summation as in NumPy, such as `"bhqd,bhkd->bhqk"`. The operands are multiplied from
+/// left to right.
 Value einsum(std::string_view equation, const Values& operands,
              std::source_location where = std::source_location::current());
 
 // Views. They copy nothing where the op that reads them can take strides.
-/// One dim may be -1.
+/// Gives `x` another shape, in which one dim may be -1.
 Value reshape(const Operand& x, const Shape& shape);
 /// Merges the dims from `first` to `last`.
 Value flatten(const Operand& x, std::int64_t first = 0, std::int64_t last = -1);
@@ -211,13 +218,13 @@ Value slice(const Operand& x, std::int64_t axis, const Dim& start, const Dim& st
 
 /// Consecutive slices of these lengths, which must add up to the dim.
 Values split(const Operand& x, const Shape& lengths, std::int64_t axis);
-/// So many slices of one length.
+/// Splits an axis into `parts` slices of equal length.
 Values chunk(const Operand& x, std::int64_t parts, std::int64_t axis);
 /// Reverses the order along these axes.
 Value flip(const Operand& x, const Ints& axes);
 
-// The same with another value's shape, which may be unknown until the call. It is read for its
-// shape alone. `sum_to_like` undoes broadcasting.
+// `reshape` and `broadcast` to the shape of `like`, which may be unknown until the call. `like` is
+// read for its shape alone. `sum_to_like` undoes broadcasting.
 Value reshape_like(const Operand& x, const Value& like);
 Value broadcast_like(const Operand& x, const Value& like);
 Value sum_to_like(const Operand& x, const Value& like);
@@ -229,8 +236,8 @@ Value concat(const Values& parts, std::int64_t axis,
 Value stack(const Values& parts, std::int64_t axis = 0,
             std::source_location where = std::source_location::current());
 
-/// What lies beyond an end: a number, the mirror image without the end itself, the end repeated, or
-/// the other end.
+/// What `pad` puts beyond an end: a number, the mirror image without the end itself, the end
+/// repeated, or the other end.
 enum class PadMode : std::uint8_t { constant, reflect, edge, wrap };
 /// Lengthens one axis at each end, or by a negative amount shortens it.
 Value pad(const Operand& x, std::int64_t axis, const Dim& before, const Dim& after,
@@ -239,7 +246,8 @@ Value pad(const Operand& x, std::int64_t axis, const Dim& before, const Dim& aft
 /// Zeroes the last two dims above a diagonal, or below it. Diagonal 1 lies above the main one.
 Value tril(const Operand& x, const Operand& diagonal = 0);
 Value triu(const Operand& x, const Operand& diagonal = 0);
-/// Booleans with one more dim, that are true at each index. One out of range gives none.
+/// Booleans with one more dim, that are true at each index. An index out of range gives a row that
+/// is all false.
 Value one_hot(const Operand& indices, const Dim& classes);
 
 // Indexing. A negative index counts from the end, and one out of range is an error of the call.

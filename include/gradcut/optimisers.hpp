@@ -62,34 +62,38 @@ struct Adagrad {
   double weight_decay = 0;
 };
 
-/// It computes the loss many times in a step, so it is for `train` and `LBFGSSolver` alone.
+/// L-BFGS. It computes the loss many times in a step, so only `train` and `LBFGSSolver` take it.
 struct LBFGS {
   double rate = 1;
-  /// The most in one step, and the most pairs of a move and its change of gradient that are kept.
+  /// The most iterations in one step, and the most pairs of a move and its change of gradient that
+  /// are kept.
   std::int64_t iterations = 20;
   std::int64_t history = 100;
-  /// Finds a length for each move that meets the strong Wolfe conditions. Unlike PyTorch's, it is
-  /// on.
+  /// Finds a length for each move that meets the strong Wolfe conditions. It is on by default,
+  /// unlike in PyTorch.
   bool line_search = true;
-  /// A step ends once no element of the gradient is larger, or the loss or a move changes less.
+  /// A step ends once no element of the gradient exceeds `gradient_tolerance`, or the change of the
+  /// loss or the move is less than `change_tolerance`.
   double gradient_tolerance = 1e-7;
   double change_tolerance = 1e-9;
 };
 
-/// Any of them.
+/// The settings of any one optimiser.
 using Optimiser = std::variant<SGD, Adam, AdamW, RMSprop, Adagrad, LBFGS>;
 
 /// Parameters with settings of their own. A parameter is in the first group that names it.
 struct ParameterGroup {
-  /// In these, `*` stands for anything. One that fits no parameter is an error.
+  /// Patterns of the parameters, in which `*` stands for anything. A pattern that fits no parameter
+  /// is an error.
   std::vector<std::string> patterns;
-  /// Times the optimiser's rate.
+  /// The group's learning rate is this factor times the optimiser's.
   double rate_factor = 1;
   std::optional<double> weight_decay = {};
 };
 
-/// For float16: the loss is multiplied before backward, and the gradients divided after. A step
-/// whose gradients overflow is skipped and halves the scale, which doubles after `interval` others.
+/// Dynamic loss scaling, for float16: the loss is multiplied by a scale before backward, and the
+/// gradients are divided by it after. A step whose gradients overflow is skipped and halves the
+/// scale. The scale doubles after `interval` steps without overflow.
 struct LossScaling {
   double initial = 65536;
   std::int64_t interval = 2000;
@@ -100,7 +104,7 @@ struct StepOptions {
   std::vector<ParameterGroup> groups = {};
   /// Patterns of parameters that are not trained, besides those that the program has frozen.
   std::vector<std::string> freeze = {};
-  /// The most that each element of a gradient may be, and then the L2 norm of all together.
+  /// Gradient clipping: first of each element, and then of the L2 norm of all gradients together.
   std::optional<double> clip_value = {};
   std::optional<double> clip_norm = {};
   /// Leaves weights and moments alone if a gradient is not finite, and counts `optimiser.skipped`.
@@ -117,7 +121,7 @@ struct StepOptions {
 Program training_step(Program program, const std::string& loss, const Optimiser& optimiser,
                       const StepOptions& options = {});
 
-/// The same, where the loss is the first output.
+/// Like the overload above, with the program's first output as the loss.
 Program training_step(Program program, const Optimiser& optimiser, const StepOptions& options = {});
 
 /// Applies the gradients that a tape returns, for a loss that the host computes itself.
@@ -127,18 +131,18 @@ class Updater {
   Updater(const Function& model, const Optimiser& optimiser)
       : Updater(model, optimiser,
                 {.device = model.options().device, .cuda = model.options().cuda}) {}
-  /// It updates the tensors that are bound to `model` at the time of each step. To learn which get
-  /// a gradient, it runs the model's `before_autodiff` hooks once more. With loss scaling, the
-  /// seeds must be multiplied by its `optimiser.loss_scale`.
+  /// The Updater updates the tensors that are bound to `model` at the time of each step. To learn
+  /// which of them get a gradient, it runs the model's `before_autodiff` hooks once more. With loss
+  /// scaling, the seeds must be multiplied by its `optimiser.loss_scale`.
   Updater(const Function& model, const Optimiser& optimiser, Options options,
           const StepOptions& step = {});
   Updater(const Function&& model, const Optimiser& optimiser, Options options = {},
           const StepOptions& step = {}) = delete;
 
-  /// Leaves alone the parameters that have no gradient.
+  /// Takes one optimiser step. Parameters that have no gradient are left alone.
   void step(const Results& gradients);
 
-  /// What runs the update, and holds the optimiser's state.
+  /// The Function that runs the update and holds the optimiser's state.
   Function& function() { return update_; }
 
  private:
@@ -148,8 +152,8 @@ class Updater {
   std::vector<Tensor> arguments_;
 };
 
-/// Minimises a program's first output over its parameters, whose tensors it shares. The arithmetic
-/// between two gradients is the host's, in double.
+/// Minimises a program's first output over its parameters by L-BFGS, and shares their tensors. The
+/// arithmetic between two gradient evaluations runs on the host, in double.
 class LBFGSSolver {
  public:
   explicit LBFGSSolver(Program program, const LBFGS& settings = {}, Options options = {});
@@ -159,7 +163,7 @@ class LBFGSSolver {
   Results step(const Arguments& inputs = {});
   void set_rate(double rate) { settings_.rate = rate; }
 
-  /// Its memory of past moves, under names that start with `optimiser.`.
+  /// The solver's history of past moves, under names that start with `optimiser.`.
   std::map<std::string, Tensor> state() const;
   void set_state(const std::map<std::string, Tensor>& state);
   Function& function() { return function_; }
@@ -182,7 +186,7 @@ class LBFGSSolver {
   /// The moves and the changes of the gradient over them, the oldest first.
   std::vector<Vector> moves_;
   std::vector<Vector> changes_;
-  /// Of the last move; empty before the first.
+  /// The direction, gradient and length of the last move. The vectors are empty before the first.
   Vector direction_;
   Vector gradient_;
   double length_ = 0;
@@ -190,33 +194,35 @@ class LBFGSSolver {
   Vector master_;
 };
 
-// How the rate changes after the warm-up. `end` is its share of the optimiser's when training ends.
+// The ways in which the learning rate decays after the warm-up. `end` is the rate at the end of
+// training, as a share of the optimiser's rate.
 
-/// It stays as it is.
+/// The rate stays constant.
 struct NoDecay {};
-/// It falls in equal parts.
+/// The rate falls linearly.
 struct LinearDecay {
   double end = 0;
 };
-/// It falls along half a period of a cosine.
+/// The rate falls along half a period of a cosine.
 struct CosineDecay {
   double end = 0;
 };
-/// Multiplies it after `every` so many steps.
+/// The rate is multiplied by `factor` after each `every` steps.
 struct StepDecay {
   std::int64_t every = 1000;
   double factor = 0.1;
 };
-/// Multiplies it when so many epochs, and one more, have not beaten the best by a relative margin.
+/// The rate is multiplied by `factor` when `patience + 1` epochs have not beaten the best by the
+/// relative margin `threshold`, as in PyTorch's ReduceLROnPlateau.
 struct PlateauDecay {
   double factor = 0.1;
   std::int64_t patience = 10;
   double threshold = 1e-4;
 };
 
-/// The rate over a whole run.
+/// The learning rate over a whole run.
 struct Schedule {
-  /// The steps over which the rate rises in equal parts to the optimiser's.
+  /// The number of steps over which the rate rises linearly to the optimiser's.
   std::int64_t warm_up = 0;
   std::variant<NoDecay, LinearDecay, CosineDecay, StepDecay, PlateauDecay> decay = {};
 };
@@ -233,9 +239,9 @@ class Scheduler {
 
   /// What the optimiser's rate is multiplied by at a step, counted from 0.
   double factor(std::int64_t step) const;
-  /// Tells a `PlateauDecay` of an epoch's metric, of which less is better.
+  /// Reports an epoch's metric, of which less is better, to a `PlateauDecay`.
   void observe(double metric);
-  /// The same for a metric whose name says whether it should rise or fall.
+  /// Reports an epoch's metric, whose name says whether it should rise or fall.
   void observe(const std::string& name, double metric);
 
   /// The schedule and all that it has observed.

@@ -29,30 +29,32 @@ struct Hooks {
   std::vector<Hook> after_eval = {};
 };
 
-/// What only a `cuda` device heeds.
+/// Options that only a `cuda` device uses.
 struct CudaOptions {
   /// A CUstream of the device's primary context, which must outlive the Function and its tapes. By
   /// default, the one stream that gradcut keeps for the device.
   std::optional<void*> stream = {};
   /// After a warm-up, each kind of call is captured as a CUDA graph, and replayed.
   bool graphs = true;
-  /// Lets float32 products round their factors to 10 bits, for the tensor cores.
+  /// Lets float32 matrix products round their factors to TF32's 10 bits of mantissa, for the tensor
+  /// cores.
   bool tf32 = false;
   /// Lets custom ops run on the host, with copies both ways. Otherwise they are refused.
   bool host_ops = false;
 };
 
-/// As `Options::seed`, it leaves the choice to the library. It is a number that nobody would pick.
+/// The value of `Options::seed` that leaves the choice to the library. It is a number that nobody
+/// would pick.
 inline constexpr std::uint64_t automatic_seed = 0xA5C3'9E17'5EED'0D4B;
 
-/// How a Function runs. They are fixed for its life.
+/// How a Function runs. The options are fixed for its life.
 struct Options {
   Device device = default_device();
   /// The most threads that one call uses. 0 takes all of the caller's TBB arena.
   int threads = 0;
   /// One of `instruction_sets()`. By default the first.
   std::string instruction_set = {};
-  /// Those of `fast_paths()` that are not to be taken.
+  /// The names of the fast paths to turn off, from `fast_paths()`.
   std::vector<std::string> without = {};
 
   /// What forward saves for backward.
@@ -60,16 +62,16 @@ struct Options {
   /// The most bytes that a call's arena may have, backward included. More is recomputed to meet it.
   std::optional<std::size_t> memory_budget = {};
 
-  /// The most plans that are kept. The one that was used longest ago goes first.
+  /// The most plans that are cached. The least recently used one is evicted first.
   std::size_t max_plans = 128;
   /// The most memory that idle scopes keep, apart from those of the plan that was used last.
   std::size_t max_idle_bytes = std::size_t{256} << 20;
 
   /// The seed of the random ops. By default each Function gets its own, which follows from the
-  /// default seed, and a saved training step goes on with the one that it had.
+  /// default seed, and a saved training step continues with the seed that it had.
   std::uint64_t seed = automatic_seed;
 
-  /// By default the standard ones.
+  /// The passes that optimise the program, by default the standard ones.
   Passes passes = {};
   /// Sees the program after each pass. `part` says which list the pass is in.
   std::function<void(Part part, const std::string& pass, const Program& after)> after_pass = {};
@@ -87,7 +89,7 @@ void set_default_seed(std::uint64_t seed);
 
 /// The instruction sets that the cpu device can use on this machine, the fastest first.
 std::vector<std::string> instruction_sets();
-/// The optimisations that are no passes. docs/passes.md says what each does.
+/// The names of the optimisations that are not passes. docs/passes.md says what each does.
 std::vector<std::string> fast_paths();
 
 }  // namespace gradcut

@@ -21,7 +21,7 @@ class PassList {
  public:
   using Observer = std::function<void(const std::string& pass, const Program& after)>;
 
-  /// In their order.
+  /// The names of the passes, in order.
   std::vector<std::string> names() const;
   /// Adds a pass before the one of the given name, or last.
   void add(Pass pass, const std::string& before = "");
@@ -35,7 +35,8 @@ class PassList {
   friend struct Passes;
   struct Entry {
     std::string name;
-    /// False if the program is known to be as it was, and so needs no verifying.
+    /// Runs the pass in place. It returns false if the program is known to be unchanged, and so
+    /// needs no verifying.
     std::function<bool(Program&)> edit;
   };
   std::vector<Entry> passes_;
@@ -51,9 +52,9 @@ struct Passes {
   /// Removes a pass from each list that has it.
   void remove(const std::string& name);
 
-  /// Before the split.
+  /// The passes that run on the joint program, before the split.
   PassList joint;
-  /// Also serves `run` and `eval`, which have no backward half.
+  /// The passes of the forward half. They also serve `run` and `eval`, which have no backward half.
   PassList forward;
   PassList backward;
 };
@@ -64,8 +65,9 @@ struct Passes {
 Values inline_program(const Program& program, const Values& inputs,
                       const std::map<std::string, Value>& state, bool training = true);
 
-/// The usual way to write a pass. Shows each op, in order, to a rule that returns nothing to keep
-/// it, or a value for each of its outputs to replace it. New ops go in its place.
+/// Rewrites a program op by op, which is the usual way to write a pass. `rule` sees each op in
+/// order, and returns nothing to keep it, or a value for each of its outputs to replace it. New ops
+/// go in the place of the old one.
 Program rewrite(Program program,
                 const std::function<std::vector<Value>(Program&, const Op&)>& rule);
 

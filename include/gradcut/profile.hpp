@@ -12,20 +12,21 @@ namespace gradcut {
 
 /// One step of a plan. Its figures are for one repeat of the profiled calls.
 struct StepProfile {
-  /// As in `matmul+add+relu`.
+  /// The step's ops, as in `matmul+add+relu`.
   std::string op;
-  /// The name and type of its first result.
+  /// The name and type of the step's first result.
   std::string value;
   std::string type;
   std::string module;
   bool is_backward = false;
-  /// More than one in a loop.
+  /// How often the step ran, which is more than once in a loop.
   std::size_t runs = 0;
-  /// By the clock, as the median of the repeats. Steps that overlap share their time.
+  /// The wall-clock time, as the median of the repeats. Steps that overlap share their time.
   double seconds = 0;
-  /// What the plain algorithm would take, so a clever one can pass the machine's peak.
+  /// The floating-point operations of the plain algorithm, so a cleverer one can seem to pass the
+  /// machine's peak.
   double flops = 0;
-  /// Of its operands and results, whether they are in cache or not.
+  /// The bytes of the step's operands and results, whether they are in cache or not.
   double bytes = 0;
 };
 
@@ -39,21 +40,21 @@ struct ProfileEvent {
 
 /// What `profile` has measured.
 struct Profile {
-  /// In the order in which they first ran.
+  /// The steps, in the order in which they first ran.
   std::vector<StepProfile> steps;
-  /// Of the last repeat.
+  /// The events of the last repeat.
   std::vector<ProfileEvent> events;
-  /// The median of a whole repeat.
+  /// The median time of a whole repeat.
   double seconds = 0;
-  /// As measured on the Function's threads: multiply-adds in registers, and copying through main
-  /// memory. They are 0 on devices other than `cpu`.
+  /// The machine's peaks, as measured on the Function's threads by multiply-adds in registers and
+  /// by copying through main memory. They are 0 on devices other than `cpu`.
   double peak_flops_per_second = 0;
   double peak_bytes_per_second = 0;
 };
 
-/// Runs `calls` once to warm up, and then again and again for about so many seconds, timing each
-/// step of each Function that it calls on this thread. The calls have their usual effects. On a GPU
-/// they run uncaptured, and each step is waited for.
+/// Runs `calls` once to warm up, and then repeatedly for about `seconds`, timing each step of each
+/// Function that it calls on this thread. The calls have their usual effects. On a GPU they run
+/// without CUDA graphs, and each step is waited for.
 Profile profile(const std::function<void()>& calls, double seconds = 1);
 
 /// The sum over a group of steps.
@@ -66,11 +67,11 @@ struct ProfileTotal {
 };
 /// How steps are grouped.
 enum class ProfileBy : std::uint8_t { op, module, half };
-/// Ops come slowest first, and a fused step counts under its product. A module comes before those
-/// within it, and includes them.
+/// Sums the steps by group. Ops come slowest first, and a fused step counts under its matrix
+/// product. A module comes before its submodules, and includes them.
 std::vector<ProfileTotal> totals(const Profile& profile, ProfileBy by);
 
-/// Each has the steps and all three kinds of totals.
+/// The profile as text and as JSON. Each has the steps and all three kinds of totals.
 std::string to_string(const Profile& profile);
 std::string to_json(const Profile& profile);
 /// JSON for Perfetto and chrome://tracing.

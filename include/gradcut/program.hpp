@@ -42,7 +42,8 @@ class Program {
   Program& operator=(Program&& other) noexcept;
   ~Program();
 
-  /// Declares what each call supplies. A floating-point input gets a gradient unless frozen.
+  /// Declares an input, which each call supplies. A floating-point input gets a gradient unless it
+  /// is frozen.
   Value input(const std::string& name, DType dtype, const Shape& shape);
   /// Declares one input for each leaf, named by its path: `batch.images`, `states.0`.
   Tree<Value> input(const std::string& name, const Tree<Type>& types);
@@ -55,7 +56,7 @@ class Program {
   /// A value fixed to a copy of `tensor`.
   Value constant(const Tensor& tensor);
 
-  /// Declares what each call returns.
+  /// Declares an output, which each call returns.
   void output(const std::string& name, const Value& value);
   void output(const std::string& name, const Tree<Value>& values);
   /// Forgets the outputs, so that others can be declared. Their values stay.
@@ -64,7 +65,7 @@ class Program {
   /// value. A later update replaces an earlier one only if it builds on `updated(state)`.
   void update(const Value& state, const Value& next);
 
-  /// What a parameter or buffer will hold when a call ends: its update, or else itself.
+  /// The value that a parameter or buffer will hold when a call ends: its update, or else itself.
   Value updated(const Value& state) const;
   /// Stops an input or parameter from getting a gradient, or lets it get one again.
   void freeze(const std::string& name, bool frozen = true);
@@ -74,7 +75,7 @@ class Program {
   void keep(const std::string& name, Keep keep);
 
   Part part() const;
-  /// Whether `value` would find it, and not throw.
+  /// Whether the program has a value of this name. `value` throws if it has none.
   bool has_value(const std::string& name) const;
   Value value(const std::string& name) const;
   /// All that a call supplies, in order. In a joint program the seeds come last.
@@ -86,7 +87,7 @@ class Program {
   bool is_frozen(const std::string& name) const;
   /// In a joint program or a backward half, the gradient of an input or parameter, if it has one.
   Value gradient_of(const std::string& name) const;
-  /// In an order in which they can run.
+  /// The ops, in an order in which they can run.
   std::vector<Op> ops() const;
 
   /// The tensor of a parameter or buffer; undefined if it has not been set.
@@ -107,12 +108,13 @@ class Program {
   std::shared_ptr<ir::Graph> graph_;
 };
 
-/// While it lives, a program is this thread's current one: ops that have no Value among their
-/// operands go there. `trace`, the call of a module and the body of a loop each open one.
+/// While a ProgramScope lives, its program is this thread's current one: ops that have no Value
+/// among their operands go there. `trace`, the call of a module and the body of a loop each open
+/// one.
 class ProgramScope {
  public:
   explicit ProgramScope(Program& program);
-  /// For the program that a value belongs to.
+  /// Makes current the program that the value belongs to.
   explicit ProgramScope(const Value& value);
   ProgramScope(const ProgramScope&) = delete;
   ProgramScope& operator=(const ProgramScope&) = delete;
@@ -123,15 +125,15 @@ class ProgramScope {
   Program* outer_;
 };
 
-/// Throws outside any ProgramScope.
+/// Returns this thread's current program, and throws outside any ProgramScope.
 Program& current_program();
 
-/// While it lives, new ops record `name` as the last part of their module path.
-/// A second scope of the same path is recorded as `name@1`.
+/// While a ModuleScope lives, new ops record `name` as the last part of their module path. A second
+/// scope of the same path is recorded as `name@1`.
 class ModuleScope {
  public:
-  /// With `caller`, they record that line, or the one that an enclosing scope was given, and not
-  /// their own: a library's layer should point to its user's code.
+  /// With `caller`, new ops record that line, or the line that an enclosing scope was given,
+  /// instead of their own: a library's layer should point to its user's code.
   ModuleScope(Program& program, const std::string& name,
               const std::source_location* caller = nullptr);
   ModuleScope(const ModuleScope&) = delete;
@@ -143,7 +145,8 @@ class ModuleScope {
   std::string outer_caller_;
 };
 
-/// While it lives, new ops form a region whose inner values backward computes again.
+/// Activation checkpointing: while a RecomputeRegion lives, new ops form a region whose inner
+/// values backward computes again.
 class RecomputeRegion {
  public:
   explicit RecomputeRegion(Program& program);

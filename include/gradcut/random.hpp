@@ -13,9 +13,9 @@ class Random {
  public:
   explicit Random(std::uint64_t seed) : seed_(seed) {}
 
-  /// Numbers from `low` up to `high`.
+  /// Uniformly distributed numbers from `low` up to `high`.
   Tensor uniform(const Sizes& sizes, double low = 0, double high = 1, DType dtype = f32);
-  /// Their mean is 0.
+  /// Normally distributed numbers with mean 0.
   Tensor normal(const Sizes& sizes, double deviation = 1, DType dtype = f32);
   /// int64 numbers from `low` to `high - 1`.
   Tensor integers(const Sizes& sizes, std::int64_t low, std::int64_t high);

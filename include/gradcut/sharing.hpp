@@ -22,7 +22,8 @@ std::shared_ptr<void> lend(const Tensor& tensor);
 void copy_atomically(const std::vector<Tensor>& sources, const std::vector<Tensor>& targets);
 
 /// Evaluates a program on a thread that must never wait, while other threads publish new weights.
-/// It has its own copies of the weights, so training does not affect it between two `publish`.
+/// It has its own copies of the weights, so training does not affect it between two calls of
+/// `publish`.
 class RealTimeFunction {
  public:
   /// Publishes the program's weights. With `threads` left at 0, calls stay on the caller's thread.
@@ -37,11 +38,12 @@ class RealTimeFunction {
   /// for no other thread, and allocates and frees nothing. One thread at a time may call it.
   Results eval(const Arguments& inputs = {});
 
-  /// Copies the weights that `eval` reads from those of the same names, between two steps of any
-  /// training. Any thread may call it. If it throws, nothing has been published.
+  /// Copies the source's weights of the same names into those that `eval` reads. The copy falls
+  /// between two steps of any training. Any thread may call it. If it throws, nothing has been
+  /// published.
   void publish(const Function& source);
   void publish(const Program& source);
-  /// The same for some of the weights. The others stay as they were published last.
+  /// Publishes only the given weights. The others stay as they were published last.
   void publish(const std::map<std::string, Tensor>& weights);
 
  private:

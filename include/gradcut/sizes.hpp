@@ -39,7 +39,7 @@ class Sizes {
   std::array<std::int64_t, max_rank> items_{};
 };
 
-/// As in `[32,784]`.
+/// The sizes as text, as in `[32,784]`.
 std::string to_string(const Sizes& sizes);
 
 }  // namespace gradcut

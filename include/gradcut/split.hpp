@@ -11,11 +11,12 @@ namespace gradcut {
 
 /// Which forward values are saved for backward. The others are computed again.
 enum class SavePolicy : std::uint8_t {
-  /// All that backward reads. Regions are ignored.
+  /// Saves all that backward reads, and ignores each RecomputeRegion.
   all,
-  /// All but the inner values of each RecomputeRegion.
+  /// Saves all but the inner values of each RecomputeRegion.
   regions,
-  /// The fewest bytes, with cheap ops recomputed, by a minimum cut. Regions are obeyed too.
+  /// Saves the fewest bytes, which a minimum cut finds, and recomputes cheap ops. Regions are
+  /// obeyed too.
   min_cut,
 };
 
@@ -23,7 +24,8 @@ enum class SavePolicy : std::uint8_t {
 /// Leaving out the parameters, this is also the order of its inputs.
 struct Crossing {
   std::vector<std::string> inputs;
-  /// Buffers too. State that forward updates is an intermediate, since its old value is needed.
+  /// The parameters and buffers. State that forward updates counts as an intermediate, since its
+  /// old value is needed.
   std::vector<std::string> parameters;
   std::vector<std::string> outputs;
   std::vector<std::string> intermediates;
@@ -34,9 +36,10 @@ struct Crossing {
 
 /// The two halves, and what passes between them.
 struct Split {
-  /// Returns the outputs, then the intermediates, then the shapes that are not its own inputs.
+  /// The forward half returns the outputs, then the intermediates, then the shapes that are not its
+  /// own inputs.
   Program forward;
-  /// Returns the gradients.
+  /// The backward half returns the gradients.
   Program backward;
   Crossing crossing;
 };
@@ -44,7 +47,7 @@ struct Split {
 /// Cuts a joint program in two. A value has the same name in both halves.
 Split split(const Program& joint, SavePolicy policy = SavePolicy::min_cut);
 
-/// One line for each group.
+/// The crossing as text, with one line for each group.
 std::string to_string(const Crossing& crossing);
 
 }  // namespace gradcut

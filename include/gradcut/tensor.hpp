@@ -47,7 +47,7 @@ class Device {
   explicit Device(std::string_view name);
 
   Kind kind() const { return kind_; }
-  /// Which of several GPUs.
+  /// The index of the GPU, where there are several.
   int index() const { return index_; }
   bool operator==(const Device& other) const = default;
 
@@ -56,17 +56,17 @@ class Device {
   std::uint16_t index_ = 0;
 };
 
-/// As the constructor takes it.
+/// The device's name, in the form that the constructor takes.
 std::string to_string(Device device);
-/// The one that GRADCUT_DEVICE names, and otherwise `cpu`.
+/// The device that GRADCUT_DEVICE names, and otherwise `cpu`.
 Device default_device();
 /// The GPUs of this machine; none if it has no driver.
 std::vector<Device> cuda_devices();
 /// Waits for a GPU's own stream, and throws the first error that a kernel has met on it.
 void synchronise(Device device);
 
-/// Write access to a tensor's elements. Pointers taken from it must not outlive it: that is how a
-/// tape learns that a value which it saved has changed.
+/// Write access to a tensor's elements. Pointers taken from a Writer must not outlive it, since a
+/// tape relies on Writers to learn that a saved value has changed.
 template <class T>
 class Writer : public std::span<T> {
  private:
@@ -76,10 +76,10 @@ class Writer : public std::span<T> {
 };
 
 /// An n-dimensional array. Copies share their elements; `clone` does not. The host can read and
-/// write one that is on a GPU like any other: that waits for the GPU, and copies.
+/// write a tensor on a GPU like any other, which waits for the GPU and copies.
 class Tensor {
  public:
-  /// No tensor: an absent seed or gradient.
+  /// An undefined tensor, such as an absent seed or gradient.
   Tensor() = default;
 
   /// Wraps memory that the host owns. Strides count elements; leave them out for row-major order.
@@ -87,12 +87,12 @@ class Tensor {
   static Tensor borrow(void* data, DType dtype, const Sizes& sizes, const Sizes& strides = {},
                        std::shared_ptr<void> owner = nullptr);
 
-  /// The same for memory on a device. The host cannot `write` to a GPU's, but `copy_from` can.
+  /// Wraps memory on a device. The host cannot `write` to borrowed GPU memory, but `copy_from` can.
   static Tensor borrow(Device device, void* data, DType dtype, const Sizes& sizes,
                        const Sizes& strides = {}, std::shared_ptr<void> owner = nullptr);
 
   bool defined() const { return header_ != nullptr; }
-  /// An undefined tensor answers these as a float32 scalar would.
+  /// An undefined tensor has the dtype, sizes and strides of a float32 scalar.
   DType dtype() const;
   const Sizes& sizes() const;
   const Sizes& strides() const;
@@ -100,7 +100,8 @@ class Tensor {
   std::int64_t count() const { return sizes().count(); }
   bool is_contiguous() const;
   Device device() const;
-  /// The address of the first element on its device. It does not wait for what computes it.
+  /// The address of the first element on the tensor's device. It does not wait for the work that
+  /// computes the elements.
   const void* device_data() const;
   /// Whether the two are the same view of the same memory.
   bool is_same(const Tensor& other) const;
@@ -110,7 +111,7 @@ class Tensor {
   std::span<const T> read() const {
     return {static_cast<const T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())};
   }
-  /// The same, to write to.
+  /// Write access to the elements of a contiguous tensor whose dtype is T's.
   template <class T>
   Writer<T> write() {
     return {{static_cast<T*>(elements(dtype_of<T>())), static_cast<std::size_t>(count())}, *this};
@@ -122,7 +123,7 @@ class Tensor {
     const std::span<const T> values = converted.read<T>();
     return {values.begin(), values.end()};
   }
-  /// The only element.
+  /// The value of a tensor that has exactly one element.
   double item() const;
 
   /// Overwrites the elements with those of a tensor of the same sizes, converting the dtype.
@@ -130,7 +131,8 @@ class Tensor {
 
   /// A copy with elements of its own.
   Tensor clone() const;
-  /// These three return the tensor itself where it already qualifies, and otherwise a copy.
+  /// `contiguous` and `to` return the tensor itself where it already qualifies, and otherwise a
+  /// copy.
   Tensor contiguous() const;
   Tensor to(DType dtype) const;
   Tensor to(Device device) const;
@@ -149,7 +151,7 @@ class Tensor {
   std::shared_ptr<const detail::TensorHeader> header_;
 };
 
-/// These three make a tensor on the host.
+/// `full`, `zeros` and `ones` make a tensor on the host.
 Tensor full(const Sizes& sizes, double value, DType dtype = f32);
 Tensor zeros(const Sizes& sizes, DType dtype = f32);
 Tensor ones(const Sizes& sizes, DType dtype = f32);

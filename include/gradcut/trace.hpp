@@ -1,7 +1,8 @@
-// From C++ functions on Values to programs. The function is called once, so its own loops and
-// branches unroll.
+// Tracing: from C++ functions on Values to programs. The function is called once, so its own loops
+// and branches unroll.
 //
-// It may return a Value, Values, a std::map of them by name, a Tree, or a pair or tuple of those.
+// The function may return a Value, Values, a std::map of them by name, a Tree, or a pair or tuple
+// of those.
 #pragma once
 
 #include <functional>
@@ -65,7 +66,7 @@ class Compiled {
     return found;
   }
 
-  /// Summed over its traces.
+  /// The statistics of its Functions, summed over all traces.
   Statistics statistics() const { return cache_.statistics(); }
 
  private:
@@ -81,15 +82,17 @@ class Compiled {
   detail::TraceCache cache_;
 };
 
-/// It keeps a copy of a function, and a reference to a module.
+/// Makes a Compiled function, like `jax.jit`. It keeps a copy of a function, and a reference to a
+/// module.
 template <class F>
 auto compile(F&& f, Options options = {}) {
   return Compiled(detail::hold(std::forward<F>(f)), std::move(options));
 }
 
-/// A compiled function that returns the Value of `f`, and the gradient of its sum for the first
-/// argument. For Values that is one for each. For a module it is a map with one for each parameter
-/// that is not frozen and that the result depends on.
+/// Returns a compiled function that gives the Value of `f`, and the gradient of its sum with
+/// respect to the first argument. If that argument is Values, there is a gradient for each. If it
+/// is a module, the gradient is a map with an entry for each parameter that is not frozen and that
+/// the result depends on.
 template <class F>
 auto value_and_grad(F&& f, Options options = {}) {
   return compile(
@@ -103,7 +106,7 @@ auto value_and_grad(F&& f, Options options = {}) {
       std::move(options));
 }
 
-/// The gradient alone.
+/// Like `value_and_grad`, but the compiled function returns only the gradient.
 template <class F>
 auto grad(F&& f, Options options = {}) {
   return compile(

@@ -1,9 +1,9 @@
 // The training loop.
 //
-// It takes a program whose first output is the loss, as a mean over the batch. Each other output
-// that is one number is a metric, likewise a mean, except one named `weight`. That says how much
-// the batch counts beside others, such as its number of tokens; by default its rows do. Where a
-// parameter or an input has that name, call the output `training.weight`.
+// The loop takes a program whose first output is the loss, as a mean over the batch. Each other
+// scalar output is a metric, also a mean, except one named `weight`. That output says how much the
+// batch counts beside others, such as its number of tokens; by default a batch counts by its rows.
+// Where a parameter or an input is named `weight`, call the output `training.weight`.
 #pragma once
 
 #include <cstdint>
@@ -23,18 +23,18 @@
 #pragma GCC visibility push(default)
 namespace gradcut {
 
-/// By the outputs' names. The first is always called `loss`.
+/// Metrics by the names of their outputs. The first output is always called `loss`.
 using Metrics = std::map<std::string, double>;
 
 /// A line of the log. There is one for each epoch, and about 200 more over a run.
 struct Record {
-  /// How many are complete.
+  /// The number of completed steps.
   std::int64_t step = 0;
   double epoch = 0;
   double rate = 0;
-  /// Over the steps since the record before.
+  /// The means over the steps since the previous record.
   Metrics training;
-  /// At the end of an epoch, if there is such data.
+  /// The validation metrics, at the end of an epoch and if there is validation data.
   Metrics validation;
 };
 
@@ -55,7 +55,7 @@ struct Progress {
   enum class Event : std::uint8_t { start, step, epoch, end };
 
   Event event = Event::start;
-  /// How many are complete, and how many there will be.
+  /// The numbers of completed steps and epochs, and their totals for the run.
   std::int64_t step = 0;
   std::int64_t steps = 0;
   std::int64_t epoch = 0;
@@ -63,14 +63,15 @@ struct Progress {
   double rate = 0;
   /// The means of the epoch so far.
   Metrics training;
-  /// The last that there were.
+  /// The most recent validation metrics.
   Metrics validation;
-  /// Since this call began, and an estimate of those to come.
+  /// The seconds since this call of `train` began, and an estimate of the seconds left.
   double seconds = 0;
   double seconds_left = 0;
   History history;
 
-  /// The parameters that are trained, and what a step needs on this rank, but for the data.
+  /// The parameters that are trained, and the memory that a step needs on this rank, not counting
+  /// the data.
   std::vector<std::string> trained;
   std::size_t state_bytes = 0;
   std::size_t working_bytes = 0;
@@ -80,7 +81,7 @@ struct Progress {
 /// ranks are called, and any can interrupt.
 using TrainingCallback = std::function<bool(const Progress&)>;
 
-/// Of `train`.
+/// Options of `train`.
 struct TrainOptions {
   Optimiser optimiser = Adam{};
   Schedule schedule = {};
@@ -89,29 +90,33 @@ struct TrainOptions {
   std::int64_t epochs = 1;
   /// The rows of one call, over all ranks together. The last batch of an epoch may be short.
   std::int64_t batch = 32;
-  /// The batches whose gradients make one step.
+  /// Gradient accumulation: the number of batches whose gradients make one step.
   std::int64_t accumulate = 1;
   bool shuffle = true;
-  /// Of the shuffling, and of dropout unless `options` has a seed.
+  /// The seed of the shuffling, and of dropout unless `options` has a seed.
   std::uint64_t seed = 0;
-  /// Reads the next batch during this one's call, on another thread, unless there may be just one.
+  /// Reads the next batch on another thread during the current one's call, unless only one thread
+  /// is allowed.
   bool prefetch = true;
 
-  /// Evaluated after each epoch.
+  /// The validation data, which is evaluated after each epoch.
   Data validation = {};
-  /// The metric that these three go by: the validation's if there is any, or else the epoch's own.
+  /// The metric that `maximise`, `patience` and `keep_best` refer to. It is taken from the
+  /// validation if there is any, or else from the epoch's training.
   std::string monitor = "loss";
-  /// By default, as `higher_is_better` says of its name.
+  /// Whether more of the metric is better. By default `higher_is_better` decides by its name.
   std::optional<bool> maximise = {};
-  /// Stops after so many epochs that have not beaten the best.
+  /// Early stopping: stops after this many epochs that have not beaten the best.
   std::optional<std::int64_t> patience = {};
   /// Ends with the weights of the best epoch.
   bool keep_best = false;
 
-  /// A file that is written now and then, on an interruption, at the end, and every so many steps.
+  /// The checkpoint's path. It is written every `checkpoint_seconds`, every `checkpoint_every`
+  /// steps, on an interruption, and at the end.
   std::string checkpoint = {};
   std::optional<std::int64_t> checkpoint_every = {};
-  /// Goes on from that file if it is there. Without this, a file that is there is an error.
+  /// Continues from the checkpoint if it exists. Without `resume`, an existing checkpoint is an
+  /// error.
   bool resume = false;
 
   std::vector<TrainingCallback> callbacks = {};
@@ -121,7 +126,7 @@ struct TrainOptions {
   /// Each rank keeps the moments of only some parameters, and sends the others their new weights.
   bool shard_optimiser = false;
 
-  /// Of the Functions that it runs.
+  /// The options of the Functions that `train` runs.
   Options options = {};
 
   /// The time from one checkpoint to the next. It is longer where writing would take over 5% of it.
@@ -132,26 +137,27 @@ struct TrainOptions {
   std::optional<Program> validation_program = {};
 };
 
-/// Trains the program's own tensors. The data's names are those of its inputs. Unless it is
-/// interrupted, it leaves the averaged weights and the best ones there, if those were asked for.
-/// A loss or a gradient that is not finite is an error that names the op, and leaves all as the
-/// step before did.
+/// Trains the program's own tensors. The data's names are those of the program's inputs. Unless the
+/// run is interrupted, it leaves the averaged weights and the best weights in those tensors, if the
+/// options ask for them. A loss or a gradient that is not finite is an error that names the op, and
+/// leaves all state as the previous step left it.
 History train(const Program& program, const Data& data, const TrainOptions& options = {});
 
 /// What `choose_rate` returns.
 struct RateChoice {
   double rate = 0;
-  /// The steps of each trial, and each rate that was tried with its mean loss. The loss is infinite
-  /// where the steps failed.
+  /// The number of steps in each trial, and each rate that was tried with its mean loss. The loss
+  /// is infinite where the steps failed.
   std::int64_t steps = 0;
   std::vector<std::pair<double, double>> losses = {};
 };
-/// The optimiser's rate, or a smaller one if the first steps of this run show that it does harm, as
-/// it does to most trained models. The trials are repeatable, change nothing, and cost at most a
-/// tenth of a run of 800 steps or more. With a cluster, all ranks must call it.
+/// Chooses a learning rate: the optimiser's, or a smaller one if the first steps of this run show
+/// that the optimiser's does harm, as it does to most trained models. The trials are repeatable,
+/// change nothing, and cost at most a tenth of a run of 800 steps or more. With a cluster, all
+/// ranks must call it.
 RateChoice choose_rate(const Program& program, const Data& data, const TrainOptions& options);
 
-/// The `TrainOptions::notes` among the tensors of a checkpoint.
+/// Reads the `TrainOptions::notes` from the tensors of a checkpoint.
 std::map<std::string, std::string> checkpoint_notes(
     const std::map<std::string, Tensor>& checkpoint);
 
@@ -163,7 +169,7 @@ Metrics evaluate(const Program& program, const Data& data, std::int64_t batch = 
 TrainingCallback progress_bar(std::ostream& out, bool is_terminal);
 /// The records as CSV.
 std::string to_csv(const History& history);
-/// The losses as a picture.
+/// The loss curves as an SVG image.
 std::string to_svg(const History& history);
 
 }  // namespace gradcut

@@ -37,7 +37,7 @@ class Tree {
   bool is_list() const { return std::holds_alternative<List>(node_); }
   bool is_map() const { return std::holds_alternative<Map>(node_); }
 
-  /// These throw if the entry is of another kind.
+  /// The four accessors below throw if the entry is of another kind.
   const T& leaf() const { return as<T>("a leaf"); }
   const Literal& literal() const { return as<Literal>("a literal"); }
   const List& items() const { return as<List>("a list"); }
@@ -56,8 +56,8 @@ class Tree {
     return found->second;
   }
 
-  /// The same nesting with `convert(path, leaf)`, a U or a Tree<U>, for each leaf. A path joins
-  /// keys and indices with dots, starting from `path`.
+  /// Returns a tree of the same nesting, with `convert(path, leaf)`, a U or a Tree<U>, for each
+  /// leaf. A path joins keys and indices with dots, starting from `path`.
   template <class U, class Convert>
   Tree<U> transform(const std::string& path, const Convert& convert) const {
     if (is_leaf()) return Tree<U>(convert(path, leaf()));

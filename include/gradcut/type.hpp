@@ -26,7 +26,7 @@ class Dim {
 
   bool is_static() const { return known_ && polynomial_ == nullptr; }
   bool is_unknown() const { return !known_; }
-  /// The number. Throws unless the dim is static.
+  /// Returns the size, and throws unless the dim is static.
   std::int64_t size() const {
     if (!is_static()) refuse_size();
     return size_;
@@ -37,7 +37,8 @@ class Dim {
   friend Dim operator*(const Dim& a, const Dim& b);
   /// Rounds toward minus infinity.
   friend Dim operator/(const Dim& a, const Dim& b);
-  /// Whether the two are written alike. Two unknown dims are, whatever sizes they come to have.
+  /// Whether the two dims are the same expression. Two unknown dims are equal, whatever sizes they
+  /// come to have.
   friend bool operator==(const Dim& a, const Dim& b);
 
  private:
@@ -74,15 +75,15 @@ struct Input {
   Shape shape;
 };
 
-/// The same numbers as static dims.
+/// Converts sizes to a shape of static dims.
 Shape to_shape(const Sizes& sizes);
-/// Throws unless every dim is static.
+/// Converts a shape to sizes, and throws unless every dim is static.
 Sizes to_sizes(const Shape& shape);
 
-/// As in `2*batch`, and a shape as in `[batch,784]`.
+/// A dim as text, as in `2*batch`, and a shape, as in `[batch,784]`.
 std::string to_string(const Dim& dim);
 std::string to_string(const Shape& shape);
-/// As in `f32[batch,784]`.
+/// A type as text, as in `f32[batch,784]`.
 std::string to_string(const Type& type);
 
 }  // namespace gradcut

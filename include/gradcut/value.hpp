@@ -23,7 +23,7 @@ class Index;
 /// A named, typed value of one program: an input, a parameter or the result of an op.
 class Value {
  public:
-  /// No value: an absent seed or gradient.
+  /// An undefined value, such as an absent seed or gradient.
   Value() = default;
 
   bool defined() const { return graph_ != nullptr; }
@@ -79,7 +79,7 @@ class Operand {
 
   Operand(Value value, std::source_location where = std::source_location::current())
       : content_(std::move(value)), where_(where) {}
-  /// Such as a module's Parameter.
+  /// Takes anything that converts to a Value, such as a module's Parameter.
   template <class T>
     requires requires(const T& other) { other.operator Value(); }
   Operand(const T& other, std::source_location where = std::source_location::current())

@@ -37,13 +37,13 @@ struct Term {
 struct Size {
   gc::Dim dim = 0;
 };
-/// One number, or several.
+/// An argument that is one axis, or a list of axes.
 using Axes = std::variant<std::int64_t, gc::Ints>;
 using MaybeValue = std::optional<gc::Value>;
 
-/// Undefined if the object is no array.
+/// Converts an array to a Tensor, which is undefined if the object is not an array.
 gc::Tensor tensor_from(nb::handle object);
-/// For what may be written to: an array that is read-only is copied.
+/// Like `tensor_from`, for a tensor that may be written to: a read-only array is copied.
 gc::Tensor state_from(nb::handle object);
 std::optional<gc::Dim> dim_from(nb::handle object);
 std::optional<gc::Operand::Content> term_from(nb::handle object);
@@ -65,7 +65,7 @@ void bind_training(nb::module_& module);
 
 }  // namespace bindings
 
-// The casters only go from Python to C++. One that throws would end the process.
+// The casters only go from Python to C++. They must not throw, which would end the process.
 namespace nanobind::detail {
 
 template <>

@@ -30,7 +30,8 @@ bool convert(nb::handle given, std::optional<T>& option) {
   }
 }
 
-/// One text stands for a list of one, and a dict for a list of NAME=NUMBER.
+/// Converts a list option. One string stands for a list of one, and a dict for a list of
+/// NAME=NUMBER.
 bool convert(nb::handle given, Options::List& option) {
   if (nb::isinstance<nb::dict>(given)) {
     for (const auto [name, number] : nb::borrow<nb::dict>(given))

@@ -55,7 +55,7 @@ struct SharedTape {
   }
 
   gc::Tape tape;
-  /// Two of Python's threads may call one.
+  /// Two Python threads may call `backward` on the same tape.
   std::mutex mutex;
 };
 

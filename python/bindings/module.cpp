@@ -6,7 +6,7 @@
 namespace bindings {
 namespace {
 
-/// The line of Python that has called us, if this thread has the GIL.
+/// Returns the file and line of the Python caller, if this thread holds the GIL.
 std::string python_location() {
   PyFrameObject* const frame = PyGILState_Check() != 0 ? PyEval_GetFrame() : nullptr;
   if (frame == nullptr) return "";

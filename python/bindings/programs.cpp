@@ -20,7 +20,7 @@ std::vector<MaybeValue> or_none(const gc::Values& values) {
   return found;
 }
 
-/// The same inputs, state and outputs, with the ops that `eval` runs.
+/// Returns a program with the same inputs, state and outputs, and the ops that `eval` runs.
 gc::Program in_eval_mode(const gc::Program& program) {
   gc::Program copy;
   const gc::ProgramScope scope(copy);

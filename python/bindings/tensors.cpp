@@ -53,8 +53,8 @@ nb::object array_over(const gc::Tensor& tensor, const Kind& kind) {
       .cast(nb::rv_policy::reference);
 }
 
-/// It shares the tensor's memory. A GPU's tensor gives a copy on the host, which is read-only since
-/// a write to it would be lost.
+/// Returns an array that shares the tensor's memory. A tensor on a GPU gives a copy on the host,
+/// which is read-only since a write to it would be lost.
 template <class Framework>
 nb::object exported(const gc::Tensor& tensor) {
   const auto* const kind = std::ranges::find(kinds, tensor.dtype(), &Kind::dtype);

@@ -8,8 +8,8 @@ namespace bindings {
 using OnEpoch = std::optional<std::function<nb::object(gc::Record)>>;
 
 /// Calls `train(callback)` without the GIL. The callback tells Python of each epoch, and lets
-/// Ctrl-C through after each step. What Python raises interrupts the training, so that it saves its
-/// checkpoint, and is raised again after.
+/// Ctrl-C through after each step. A Python exception interrupts the training, so that it saves its
+/// checkpoint, and is raised again afterwards.
 template <class Train>
 gc::History run_training(const OnEpoch& on_epoch, const Train& train) {
   std::exception_ptr raised;

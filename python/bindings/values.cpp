@@ -6,7 +6,7 @@ namespace {
 
 using Binary = gc::Value (*)(const gc::Operand&, const gc::Operand&);
 
-/// A static dim is a plain number.
+/// Converts a Dim to Python, where a static dim is a plain int.
 nb::object to_python(const gc::Dim& dim) {
   return dim.is_static() ? nb::cast(dim.size()) : nb::cast(dim);
 }
@@ -80,7 +80,8 @@ void bind_operators(nb::class_<gc::Value>& type) {
   one_way("le", gc::operator<=);
   one_way("gt", gc::operator>);
   one_way("ge", gc::operator>=);
-  // Not as operators, or Python would answer False for what cannot be compared.
+  // These two are not marked as operators, or Python would answer False for operands that cannot be
+  // compared.
   type.def("__eq__", [](const gc::Value& a, const Term& b) { return gc::operator==(a, b); })
       .def("__ne__", [](const gc::Value& a, const Term& b) { return gc::operator!=(a, b); })
       .def("__neg__", [](const gc::Value& x) { return -x; })
@@ -88,7 +89,7 @@ void bind_operators(nb::class_<gc::Value>& type) {
       .def("__invert__", [](const gc::Value& x) { return ~x; })
       .def("__abs__", [](const gc::Value& x) { return gc::abs(x); })
       .def("__getitem__", subscript, "key"_a.none());
-  // NumPy then leaves `number * value` to us.
+  // This makes NumPy leave `number * value` to Value's reflected operators.
   type.attr("__array_ufunc__") = nb::none();
 }
 
@@ -122,7 +123,7 @@ void bind_values(nb::module_& module) {
                  "a Value has no truth value while the program is being built: use gradcut.where "
                  "or gradcut.cond");
            })
-      // Without it, Python would index a symbolic dim for ever.
+      // Without this method, Python would iterate by indexing a symbolic dim for ever.
       .def(
           "__iter__",
           [](const gc::Value& self) {

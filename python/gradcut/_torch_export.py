@@ -57,8 +57,8 @@ def _training_norms(module: torch.nn.Module) -> list[_BatchNorm]:
 
 
 def export(module: torch.nn.Module, inputs: Tensors, options: dict[str, Any]) -> Exported:
-    # The exporter drops what a batch norm does to its statistics. So they are exported as in eval,
-    # and imported as in training.
+    # The exporter drops a batch norm's update of its statistics, so batch norms are exported in
+    # eval mode and imported in training mode.
     norms = _training_norms(module)
     try:
         for norm in norms:
@@ -74,7 +74,7 @@ def export(module: torch.nn.Module, inputs: Tensors, options: dict[str, Any]) ->
     ]:
         raise gc.Error(f"the module changes {changed[0]} in place, which ONNX cannot express")
 
-    # Its optimiser would fold weights together, and they must keep their names.
+    # The exporter's optimiser is off: it would fold weights that must keep their names.
     converted = torch.onnx.export(traced, dynamo=True, optimize=False, verbose=False)
     graph = converted.model.graph
     weights = [

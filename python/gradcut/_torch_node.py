@@ -1,4 +1,4 @@
-"""Calls a program from PyTorch, with a node in its graph if a gradient may be asked for."""
+"""Calls a program from PyTorch, as one autograd node if a gradient may be asked for."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,14 +15,14 @@ def _borrowed(tensor: torch.Tensor) -> gc.Tensor:
 
 
 def _copied(results: gc.Results) -> Tensors:
-    """Backward may read an output, so the caller gets its own, and can change that in place."""
+    """Clones the outputs: backward may read them, and the caller may change its own in place."""
     return tuple(torch.from_dlpack(results[i]).clone() for i in range(len(results)))
 
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, function: gc.Function, count: int, *tensors: torch.Tensor) -> Tensors:
-        """The tensors are `count` inputs and then the parameters, as the gradients are."""
+        """The tensors are `count` inputs and then the parameters, in the gradients' order."""
         results, ctx.tape = function.forward(*map(_borrowed, tensors[:count]))
         ctx.save_for_backward(*tensors[count:])
         ctx.set_materialize_grads(False)
@@ -36,7 +36,8 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
     def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         # PyTorch raises here if the graph has been freed, or a weight has changed since forward.
         _ = ctx.saved_tensors
-        # It has no public way to tell of retain_graph. Where this one is gone, the tape is kept.
+        # PyTorch has no public way to read retain_graph. Without this private one, the tape is
+        # kept.
         keeps_graph = getattr(
             torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True
         )
@@ -47,7 +48,7 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
 
 
 class Runner:
-    """Has a Function for each choice of the inputs and parameters that need a gradient."""
+    """Caches a Function for each choice of the inputs and parameters that need a gradient."""
 
     def __init__(self, program: gc.Program, options: dict[str, Any]) -> None:
         self._program = program
@@ -76,7 +77,8 @@ class Runner:
             program = self._program.copy()
             for name, is_needed in zip(self._inputs + self._parameters, needs, strict=True):
                 program.freeze(name, not is_needed)
-            # So torch.manual_seed governs dropout, and no two Functions draw the same numbers.
+            # With this seed, torch.manual_seed governs dropout, and no two Functions draw the same
+            # numbers.
             seed = int(torch.randint(2**62, ()))
             self.functions[needs] = gc.Function(program, seed=seed, **self._options)
             self._bound[needs] = {}

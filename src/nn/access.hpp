@@ -11,18 +11,18 @@
 
 namespace gradcut::nn::detail {
 
-/// What tied parameters share.
+/// The state of a parameter, which tied parameters share.
 struct ParameterState {
   Tensor tensor;
   bool is_buffer = false;
   bool is_lazy = false;
   bool is_frozen = false;
-  /// What a lazy one's floats are converted to.
+  /// The dtype that a lazy parameter's floats are converted to once it is initialised.
   DType dtype = f32;
   gradcut::detail::Revision revision = {};
-  /// The programs that have the tensor.
+  /// The programs that use the tensor.
   std::vector<std::weak_ptr<const gradcut::detail::ProgramToken>> programs = {};
-  /// It began as a tensor of the program that a ProgramModule was made from.
+  /// True if the tensor came from the program that a ProgramModule was made from.
   bool is_borrowed = false;
   /// `set` has written over the tensor since it was last handed out.
   bool was_overwritten = false;
@@ -50,20 +50,21 @@ struct ModuleAccess {
   using VisitModule = std::function<void(const std::string& path, const Module&)>;
   using VisitParameter = std::function<void(const std::string& name, Parameter&)>;
 
-  /// Parents first, and a shared module under each of its paths.
+  /// Visits a module and its submodules, parents first, and a shared module under each of its
+  /// paths.
   static void walk(const Module& module, const std::string& path, const VisitModule& visit);
-  /// A module's own parameters and buffers, without the absent ones.
+  /// Visits a module's own parameters and buffers, without the absent ones.
   static void for_each_slot(const Module& module, const std::string& path,
                             const VisitParameter& visit);
-  /// Those of all modules in a tree.
+  /// Visits the parameters and buffers of all modules in a tree.
   static void walk_slots(const Module& root, const VisitParameter& visit);
 
   static std::uint64_t serial(const Module& module) { return module.serial_; }
-  /// Throws if a program would go on with the tensor that the parameter is about to give up.
+  /// Throws if a program would keep using the tensor that the parameter is about to give up.
   static void require_unbound(const Parameter& parameter, const std::string& action);
 
   static const Module& root_of(const Module& module);
-  /// As in `the Linear at encoder.fc`.
+  /// Describes a module for a message, as in `the Linear at encoder.fc`.
   static std::string describe(const Module& module);
   static Parameter& add_slot(Module& module, const std::string& name, ParameterState state);
   /// Throws unless a new member can have the name.
@@ -78,9 +79,10 @@ struct ModuleAccess {
 };
 
 std::string dotted(const std::string& path, const std::string& name);
-/// As in `Linear`.
+/// The name of the module's class, as in `Linear`.
 std::string type_name(const Module& module);
-/// The global ones, then the module's own. It tells the trace that it depends on both.
+/// Returns the global hooks and then the module's own, and notes that the current trace depends on
+/// both.
 std::vector<Hook> hooks_of(Module& module, Moment moment);
 
 /// The names that modules and parameters have in one program. They do not depend on the order in
@@ -107,12 +109,12 @@ class Naming {
 
   struct Member {
     Identity identity;
-    /// Within its tree.
+    /// The member's dotted name within its tree.
     std::string name;
     bool is_state;
   };
   struct Tree {
-    /// Its position among the arguments, and the serial number of its root.
+    /// The tree's position among the arguments, and the serial number of its root.
     std::pair<std::size_t, std::uint64_t> rank;
     std::vector<Member> members = {};
     /// The program had a value of its own with one of the tree's names.
@@ -120,29 +122,30 @@ class Naming {
   };
   struct Call {
     std::size_t scope;
-    /// 0 outside any module.
+    /// The calling module, or 0 outside any module.
     Identity caller;
     Identity module;
   };
 
   Tree survey(Program& program, const Module& root) const;
-  /// Notes that the program uses `module` or one of its parameters, and sees that it has its name.
+  /// Notes that the program uses `module` or one of its parameters, and makes sure that this member
+  /// has a name.
   void use(Program& program, const Module& module, Identity member);
   void add_tree(Program& program, const Module& root);
-  /// The trees of which the program uses only members that another tree shares. They come last,
-  /// since whether they are known at all depends on the order of use.
+  /// The trees of which the program uses only members that another tree shares. They are named
+  /// last, since whether they are known at all depends on the order of use.
   std::set<const Tree*> bystanders() const;
   void assign_names();
   void rename(Program& program);
   std::string scope_name(Identity caller, Identity module) const;
 
-  /// By rank.
+  /// The trees, sorted by rank.
   std::vector<Tree> trees_;
   std::map<Identity, std::string> names_;
   /// The parameters and buffers among `names_`.
   std::set<Identity> states_;
   std::set<Identity> used_;
-  /// The members that have their names from bystanders.
+  /// The members that have their names from `shared_only_trees()`.
   std::set<Identity> provisional_;
   std::vector<Call> calls_;
   /// The modules whose `forward` is running, outermost first.

@@ -8,7 +8,7 @@ namespace {
 
 constexpr const char* layer = "MultiheadAttention";
 
-/// Glorot and Bengio's bound.
+/// Xavier (Glorot) uniform initialisation.
 Tensor xavier(std::int64_t rows, std::int64_t columns) {
   return draw_uniform({rows, require_size(layer, "width", columns)},
                       std::sqrt(6 / static_cast<double>(rows + columns)));

@@ -11,7 +11,7 @@ namespace {
 
 using detail::ModuleAccess;
 
-/// Makes a module the one that is running, for as long as it lives.
+/// Marks a module as the one whose `forward` is running, for as long as this guard lives.
 class Running {
  public:
   Running(Program& program, const Module& module, const std::source_location* caller)

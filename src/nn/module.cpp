@@ -1,4 +1,4 @@
-// The tree of a module: adding members, listing and finding them, and settings that go all through.
+// The tree of a module: adding members, listing and finding them, and recursive settings.
 
 #include <algorithm>
 #include <set>
@@ -184,7 +184,7 @@ void Module::to(DType dtype) {
     const Tensor& tensor = ModuleAccess::state(parameter).tensor;
     return !parameter.is_lazy() && is_float(tensor.dtype()) && tensor.dtype() != dtype;
   };
-  // All are checked first, so that an error leaves the module as it was.
+  // All parameters are checked first, so that an error leaves the module as it was.
   ModuleAccess::walk_slots(*this, [&](const std::string& /*name*/, const Parameter& parameter) {
     if (changes(parameter))
       ModuleAccess::require_unbound(parameter, "converted to " + gradcut::to_string(dtype));

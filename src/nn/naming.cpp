@@ -86,7 +86,7 @@ Naming::Tree Naming::survey(Program& program, const Module& root) const {
 }
 
 std::set<const Naming::Tree*> Naming::bystanders() const {
-  // A member that several trees have is left with null.
+  // Maps each member to its tree, or to null if several trees have the member.
   std::map<Identity, const Tree*> holders;
   std::set<const Tree*> found;
   for (const Tree& tree : trees_) {
@@ -177,8 +177,8 @@ void Naming::use(Program& program, const Module& module, Identity member) {
 }
 
 std::string Naming::scope_name(Identity caller, Identity module) const {
-  // The step from the caller's path to the module's. That of a module from elsewhere is given
-  // whole.
+  // The scope's name is the module's path relative to the caller's. A module that is not below the
+  // caller keeps its whole path.
   const std::string& path = names_.at(module);
   const std::string outer = (caller == 0 ? "" : names_.at(caller)) + ".";
   return path.starts_with(outer) ? path.substr(outer.size()) : path;

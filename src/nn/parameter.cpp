@@ -11,7 +11,7 @@ namespace {
 
 using detail::ModuleAccess;
 
-/// As in PyTorch, layers are constructed without a generator in hand.
+/// Runs `use` on the global generator. As in PyTorch, layers' constructors take no generator.
 Tensor with_generator(const std::function<Tensor(Random&)>& use) {
   static std::mutex mutex;
   static Random random(0);
@@ -31,7 +31,8 @@ void bind(detail::ParameterState& state, Program& program) {
   state.programs.emplace_back(gradcut::detail::notes_of(program).token);
 }
 
-/// Whether a program has the tensor that will not be traced again when the parameter changes.
+/// Whether the tensor is used by a program that will not be traced again when the parameter
+/// changes.
 bool is_bound(const detail::ParameterState& state) {
   const std::scoped_lock lock(programs_mutex());
   return std::ranges::any_of(state.programs, [](const auto& program) {
@@ -42,7 +43,7 @@ bool is_bound(const detail::ParameterState& state) {
 
 Type type_of(const Tensor& tensor) { return {tensor.dtype(), to_shape(tensor.sizes())}; }
 
-/// As in `fc.weight`.
+/// The parameter's dotted name from the root of its tree, as in `fc.weight`.
 std::string name_in_tree(const Parameter& parameter, const Module& owner) {
   std::string found;
   ModuleAccess::walk_slots(ModuleAccess::root_of(owner),

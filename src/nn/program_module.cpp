@@ -12,7 +12,7 @@ namespace gradcut::nn {
 ProgramModule::ProgramModule(Program program) : program_(std::move(program)) {
   std::map<std::string, Module*> holders{{"", this}};
   std::set<std::pair<std::string, std::string>> taken;
-  // A part of a name that a member cannot have is changed until it can.
+  // A part of a dotted name that is not a valid, free member name is changed until it is one.
   const auto free_name = [&](const std::string& path, std::string part) {
     std::ranges::replace(part, '@', '_');
     while (part.empty() || !taken.emplace(path, part).second) part += '_';

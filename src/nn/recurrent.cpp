@@ -1,4 +1,4 @@
-// LSTM and GRU. The inputs of all positions are projected at once, and a scan does the rest.
+// LSTM and GRU. The inputs of all positions are projected at once, and a scan runs the recurrence.
 
 #include "gradcut/control.hpp"
 #include "gradcut/nn/sequences.hpp"

@@ -9,7 +9,7 @@
 
 namespace gradcut::nn {
 
-/// Returns the size.
+/// Throws unless the size is valid for a layer, and returns it.
 inline std::int64_t require_size(const std::string& layer, const std::string& what,
                                  std::int64_t size, std::int64_t multiple_of = 1) {
   if (size < 1 || size % multiple_of != 0) {
@@ -21,7 +21,7 @@ inline std::int64_t require_size(const std::string& layer, const std::string& wh
   return size;
 }
 
-/// The dim of its first input that a lazy layer is sized by.
+/// The size that a lazy layer takes from one dim of its first input.
 inline std::int64_t size_from(const std::string& layer, const Values& inputs, std::int64_t axis) {
   const Value& x = inputs.at(0);
   if (static_cast<std::int64_t>(x.rank()) <= std::max<std::int64_t>(axis, 0) ||
@@ -32,7 +32,7 @@ inline std::int64_t size_from(const std::string& layer, const Values& inputs, st
   return x.dim(axis).size();
 }
 
-/// PyTorch's default: uniform within one over the root of the inputs that each output has.
+/// Initialises a lazy parameter by PyTorch's default: uniform within 1 / sqrt(fan_in).
 inline void draw_if_lazy(Parameter& parameter, const Sizes& sizes, std::int64_t fan_in) {
   if (parameter.is_lazy())
     parameter.set(draw_uniform(sizes, 1 / std::sqrt(static_cast<double>(fan_in))));

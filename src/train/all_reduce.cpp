@@ -1,6 +1,6 @@
-// Each op that sends takes the ticket of the one before, so all ranks send in one order, whatever
-// else their plans do differently. A bucket's memory is its own: the plan may reuse any of the
-// arena's while the bucket is on its way.
+// Each send op takes the ticket of the previous one as an operand, so all ranks send in the same
+// order, even where their plans differ. A bucket has memory of its own, since the plan may reuse
+// any part of the arena while the bucket is in flight.
 #include "train/all_reduce.hpp"
 
 #include <cstring>
@@ -15,10 +15,11 @@
 namespace gradcut::training {
 namespace {
 
-/// Large enough that latency matters little, and small enough that the last is soon sent.
+/// A bucket is large enough that latency matters little, and small enough that the last one is sent
+/// quickly.
 constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
 
-/// Ops hold only numbers, so they find their AllReduce by one.
+/// Attributes cannot hold a pointer, so ops find their AllReduce here by its number.
 struct Directory {
   std::mutex mutex;
   std::map<std::int64_t, AllReduce*> entries;
@@ -153,7 +154,8 @@ Values AllReduce::insert(Program& program, const Values& values, const Value& fa
     if (static_cast<std::size_t>(count) * element_bytes(wire_dtype(values[i])) >= bucket_bytes)
       send(current);
   };
-  // What a rule emits goes before its op, so each op deals with the results of the one before.
+  // A rewrite rule's new ops go before the op that it sees, so each op adds the results of the
+  // previous op to the buckets.
   std::vector<std::size_t> ready;
   bool has_factor = !factor.defined();
   program = rewrite(std::move(program), [&](Program& current, const Op& op) {

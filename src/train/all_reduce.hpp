@@ -9,7 +9,8 @@
 
 namespace gradcut::training {
 
-/// A thread that does the sums of one program, which must not run once this is gone.
+/// Runs the all-reduces of one program on a background thread. The program must not run after this
+/// is destroyed.
 class AllReduce {
  public:
   explicit AllReduce(std::shared_ptr<Cluster> cluster);
@@ -17,9 +18,9 @@ class AllReduce {
   AllReduce& operator=(const AllReduce&) = delete;
   ~AllReduce();
 
-  /// The pass. It gathers the values into buckets in the order that they are computed, sends each
-  /// bucket as soon as it is full, and waits for them all at the end. It returns the values' sums,
-  /// each of which it first multiplies by `factor`, if that is given.
+  /// Inserts the all-reduce ops into the program. They gather the values into buckets in the order
+  /// that they are computed, send each bucket as soon as it is full, and wait for all buckets at
+  /// the end. Returns the values' sums. If `factor` is given, each value is multiplied by it first.
   Values insert(Program& program, const Values& values, const Value& factor);
 
  private:

@@ -17,11 +17,10 @@ template <class... Args>
 }
 
 /// Whether a pattern fits a parameter's name, one of its module paths, or a module that encloses
-/// it.
-/// `*` stands for anything.
+/// it. `*` stands for anything.
 bool is_named(const Program& program, const std::vector<std::string>& patterns,
               const std::string& name);
-/// A parameter or buffer for a message, as in `encoder.query.weight (onnx::MatMul_71)`.
+/// Describes a parameter or buffer for a message, as in `encoder.query.weight (onnx::MatMul_71)`.
 std::string label_of(const Program& program, const std::string& name);
 /// Throws for a pattern that fits no parameter.
 void check_patterns(const Program& program, const std::vector<std::string>& patterns);
@@ -30,7 +29,7 @@ void check_patterns(const Program& program, const std::vector<std::string>& patt
 Values trainable(const Program& program, const std::vector<std::string>& frozen = {});
 /// Freezes the parameters that the patterns name.
 void freeze_named(Program& program, const std::vector<std::string>& patterns);
-/// Parameters, then buffers.
+/// Returns the parameters, and then the buffers.
 Values state_of(const Program& program);
 std::size_t bytes_of(const Tensor& tensor);
 

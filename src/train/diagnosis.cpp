@@ -10,7 +10,7 @@
 namespace gradcut::training {
 namespace {
 
-/// The module path of the checks, by which their errors are known.
+/// The module path of the finiteness checks, by which their errors are recognised.
 constexpr std::string_view check_module = "finite_check";
 
 template <class T>
@@ -36,7 +36,8 @@ struct Rerun {
     return function.run(inputs);
   }
 
-  /// The message of checked mode, or nothing if it does not stop.
+  /// Returns checked mode's message about the first op that stops it, or an empty string if none
+  /// does.
   std::string first_op(const Program& program, StopAt stop) const {
     try {
       (*this)(program, CheckedMode{stop});
@@ -66,7 +67,7 @@ struct Rerun {
 
 void require_finite(Program& program, const Values& values, const std::string& what) {
   const ModuleScope scope(program, std::string(check_module));
-  // Zero times a finite number is zero, and times any other NaN.
+  // Zero times a finite number is zero, and zero times an infinity or a NaN is NaN.
   Value total;
   for (const Value& value : values) {
     const Value own = cast(sum(value * 0), f32);
@@ -79,7 +80,7 @@ void require_finite(Program& program, const Values& values, const std::string& w
 void explain(const Error& error, const Program& model, const StepOptions& step,
              const std::vector<Tensor>& inputs, const Options& options, std::uint64_t draws) {
   const Rerun rerun{inputs, options, draws};
-  // A mask's infinities are harmless, so they are suspected only if there is no NaN.
+  // A mask's infinities are harmless, so infinities are suspected only if there is no NaN.
   const auto stop_for = [](double number) {
     return std::isnan(number) ? StopAt::nan : StopAt::non_finite;
   };

@@ -11,8 +11,8 @@ namespace gradcut::training {
 void require_finite(Program& program, const Values& values, const std::string& what);
 
 /// Runs the model again on the host. If its loss or a gradient is not finite, it throws an error
-/// that names the op, and otherwise `error`. `draws` is the number that the failed call had in the
-/// random sequence.
+/// that names the op, and otherwise it throws `error`. `random_calls` is the Function's
+/// `random_calls()` before the failed call.
 [[noreturn]] void explain(const Error& error, const Program& model, const StepOptions& step,
                           const std::vector<Tensor>& inputs, const Options& options,
                           std::uint64_t draws);
@@ -20,7 +20,8 @@ void require_finite(Program& program, const Values& values, const std::string& w
 /// The names of those trained weights and buffers that have no NaN and no infinity.
 std::vector<std::string> finite_state(const Program& program,
                                       const std::vector<std::string>& trained);
-/// Throws if one of them has one now, as when finite gradients have overflowed it.
+/// Throws if one of the named tensors now has a NaN or an infinity, as when finite gradients have
+/// overflowed it.
 void require_still_finite(const Program& program, const std::vector<std::string>& names);
 
 }  // namespace gradcut::training

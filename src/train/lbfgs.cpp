@@ -36,7 +36,7 @@ bool is_narrow(const Tensor& weight) {
   return weight.dtype() != training::master_dtype(weight.dtype());
 }
 
-/// The gradients become further outputs. `names` gets those of their parameters.
+/// Appends the gradients as further outputs, and puts the names of their parameters into `names`.
 Program with_gradients(Program program, std::vector<std::string>& names) {
   if (program.outputs().empty()) refuse("there is nothing to train: the program has no output");
   const training::Gradients gradients =
@@ -72,7 +72,7 @@ LBFGSSolver::Vector LBFGSSolver::weights() const {
     const std::size_t first = all.size();
     append(all, weight);
     if (master_.empty() || !is_narrow(weight)) continue;
-    // An element that its master does not round to has been set from outside.
+    // An element that differs from its rounded master copy has been set from outside.
     const Vector rounded = tensor(std::span(master_).subspan(first, weight.count()))
                                .to(weight.dtype())
                                .to_vector<double>();
@@ -97,13 +97,14 @@ void LBFGSSolver::move_to(const Vector& from, double length) {
   if (needs_master) master_ = std::move(moved);
 }
 
-/// The two loops that multiply the gradient by an inverse Hessian which the past moves imply.
+/// The two-loop recursion, which multiplies the gradient by the inverse Hessian that the past moves
+/// imply.
 void LBFGSSolver::choose_direction(const Vector& gradient) {
   if (!direction_.empty()) {
     Vector change = gradient;
     add(change, -1, gradient_);
     for (double& element : direction_) element *= length_;
-    // A pair that shows no curvature would make that matrix indefinite.
+    // A pair that shows no curvature would make the inverse Hessian indefinite.
     if (dot(change, direction_) > 1e-10) {
       moves_.push_back(direction_);
       changes_.push_back(std::move(change));

@@ -1,5 +1,6 @@
-// It lengthens its step until a minimum is bracketed, and then narrows the bracket. Each guess is
-// the minimum of the cubic through two probes. A loss that is not finite counts as too high.
+// A strong Wolfe line search. It lengthens its step until a minimum is bracketed, and then narrows
+// the bracket. Each guess is the minimum of the cubic through two probes. A loss that is not finite
+// counts as too high.
 #include "train/line_search.hpp"
 
 #include <algorithm>
@@ -9,7 +10,8 @@
 namespace gradcut::training {
 namespace {
 
-/// Within these limits; half way if the cubic has no minimum.
+/// The minimum of the cubic through two probes, clamped to the limits. If the cubic has no minimum,
+/// it is half way between them.
 double cubic_minimum(const Probe& a, const Probe& b, double low, double high) {
   const double mixed = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.length - b.length);
   const double root =

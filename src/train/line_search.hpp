@@ -12,8 +12,8 @@ struct Probe {
   double slope = 0;
 };
 
-/// A length that meets the strong Wolfe conditions, or else the best that it has seen. That may be
-/// 0. It gives up on an interval shorter than `resolution`.
+/// Returns a step length that meets the strong Wolfe conditions, or else the best length that it
+/// has seen, which may be 0. It gives up on an interval shorter than `resolution`.
 double search_line(const Probe& start, double first_length, double resolution,
                    const std::function<Probe(double length)>& probe);
 

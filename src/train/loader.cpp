@@ -60,7 +60,8 @@ Shard Loader::read(std::int64_t number) {
       for (const auto& entry : batch) names += " " + entry.first;
       refuse("the data has nothing for the input {}; it has{}", name, names);
     }
-    // Anything that loses no fraction is converted. The call refuses the rest.
+    // A tensor is converted to the input's dtype if that loses no fraction. The call refuses any
+    // other mismatch.
     const Tensor& tensor = found->second;
     shard.inputs.push_back(
         is_float(dtype) || (dtype == i64 && !is_float(tensor.dtype())) ? tensor.to(dtype) : tensor);

@@ -1,4 +1,4 @@
-// The batches of the epochs, as one rank's inputs.
+// The data loader: it shuffles, batches and prefetches one rank's inputs.
 #pragma once
 
 #include "gradcut/train.hpp"
@@ -7,10 +7,10 @@
 namespace gradcut::training {
 
 struct Shard {
-  /// In the order of the program's inputs.
+  /// The tensors, in the order of the program's inputs.
   std::vector<Tensor> inputs;
-  /// A rank whose share of a short batch is empty gets one of its rows all the same, and has 0
-  /// here.
+  /// The number of rows. A rank whose share of a short batch is empty still gets one row of that
+  /// batch, but has 0 here.
   std::int64_t rows = 0;
 };
 
@@ -18,14 +18,14 @@ class Loader {
  public:
   struct Order {
     std::int64_t batch;
-    /// Without one, the rows come as they are.
+    /// The seed of the shuffling. Without one, the rows keep their order.
     std::optional<std::uint64_t> seed;
     bool prefetches;
   };
   Loader(const Program& program, Data data, const Order& order, const Cluster* cluster);
 
   std::int64_t batches() const { return batches_; }
-  /// It expects the one after that to be asked for next.
+  /// Returns this rank's share of a batch, and may start to prefetch the next batch.
   Shard get(std::int64_t epoch, std::int64_t batch);
 
  private:
@@ -37,11 +37,11 @@ class Loader {
   std::int64_t rank_;
   std::int64_t ranks_;
   std::int64_t batches_ = 0;
-  /// The rows of one epoch.
+  /// The order of the rows in one epoch.
   std::vector<std::int64_t> rows_;
   std::int64_t shuffled_epoch_ = -1;
 
-  /// Batches are numbered through all epochs.
+  /// The batch that is being prefetched, or -1. Batches are numbered through all epochs.
   std::int64_t coming_ = -1;
   Shard next_;
   std::future<void> reading_;

@@ -1,5 +1,5 @@
-// A weight w, as a matrix with its first dim for rows, stands for w + scale b a. A matmul goes
-// through the thin factors, so their gradients cost little. Any other op gets that sum.
+// LoRA replaces a weight w, as a matrix with its first dim for rows, by w + scale b a. A matmul
+// goes through the thin factors, so their gradients cost little. Any other op gets the whole sum.
 #include "gradcut/lora.hpp"
 
 #include <algorithm>
@@ -34,7 +34,7 @@ bool keeps_the_numbers(const Op& op) {
   return is_float(op.outputs[0].dtype()) && element_bits(op.outputs[0].dtype()) >= 16;
 }
 
-/// By the names of the values.
+/// Finds the uses of the weights, keyed by the names of the values.
 std::map<std::string, Use> uses_of(const Program& program, const Values& weights) {
   std::map<std::string, Use> uses;
   for (const Value& weight : weights) uses[weight.name()] = {weight.name()};
@@ -72,7 +72,7 @@ Values chosen_weights(const Program& program, const LoraOptions& options) {
   return weights;
 }
 
-/// The sum has the adapters' dtype.
+/// Returns w + scale b a, in the adapters' dtype.
 Value adapted_sum(const Value& weight, const Value& a, const Value& b, const Value& scale) {
   return cast(weight, a.dtype()) + reshape_like(matmul(b * cast(scale, b.dtype()), a), weight);
 }

@@ -6,10 +6,10 @@
 
 namespace gradcut::training {
 
-/// The weighted sum of each metric, and then that of the weights.
+/// The weighted sum of each metric, followed by the sum of the weights.
 using Sums = std::vector<double>;
 
-/// The output that says how much a batch counts; undefined if its rows do.
+/// The output that says how much a batch counts. It is undefined if a batch counts by its rows.
 Value weight_output(const Program& program);
 
 class MetricMeans {
@@ -20,10 +20,10 @@ class MetricMeans {
   const std::vector<std::string>& names() const { return names_; }
   Sums empty() const { return Sums(names_.size() + 1); }
   void add(Sums& sums, const Results& outputs, std::int64_t rows) const;
-  /// NaN if nothing has had any weight.
+  /// Stores each metric's mean, which is NaN if the total weight is 0.
   void put_means(const Sums& sums, Metrics& metrics) const;
 
-  /// Over all batches of all ranks, in eval mode.
+  /// Returns the means over all batches of all ranks, in eval mode.
   Metrics evaluate(const Function& function, Loader& loader, Cluster* cluster) const;
 
  private:

@@ -1,4 +1,5 @@
-// A step as one program, and for gradients that the host brings.
+// `training_step`, which makes a step one program, and `Updater`, which applies the caller's
+// gradients.
 #include <algorithm>
 
 #include "gradcut/autodiff.hpp"

@@ -13,8 +13,8 @@ const Tensor& entry(const Tensors& tensors, const std::string& name) {
   return found->second;
 }
 
-/// A record is a row: the step, the epoch, the rate, whether it has validation, and then the
-/// metrics of training and of validation.
+/// A record is stored as a row: the step, the epoch, the rate, whether it has validation, and then
+/// the metrics of training and of validation.
 constexpr std::size_t leading = 4;
 
 Tensor table_of(const History& history, const MetricMeans& metric_means) {

@@ -1,4 +1,4 @@
-// Where a run of training stands. With the stepper's state, it is what a checkpoint holds.
+// The state of the training loop. A checkpoint holds this and the stepper's state.
 #pragma once
 
 #include <cmath>
@@ -9,9 +9,10 @@
 namespace gradcut::training {
 
 struct Position {
-  /// Adds its tensors, whose names start with `training.`.
+  /// Adds the position to `to`, as tensors whose names start with `training.`.
   void save(Tensors& to, const MetricMeans& metric_means) const;
-  /// Throws if the run had other `rows`, `batch`, `accumulate` or `data`, or other metrics.
+  /// Loads the position. Throws if the saved run had other `rows`, `batch`, `accumulate` or `data`,
+  /// or other metrics.
   void load(const Tensors& from, const MetricMeans& metric_means);
 
   std::int64_t rows = 0;
@@ -28,10 +29,11 @@ struct Position {
   Sums of_epoch;
   Sums of_record;
   History history = {};
-  /// Negated if more is better.
+  /// The best monitored metric so far, negated if more is better.
   double best_metric = INFINITY;
   Tensors best_state = {};
-  /// The checksums of the data and of the validation's. Checkpoints of version 1 have none.
+  /// The checksums of the training data and of the validation data. Checkpoints of version 1 have
+  /// none.
   Ints data = {};
 };
 

@@ -1,9 +1,9 @@
-// Choosing a learning rate by a few steps at each of several.
+// Choosing a learning rate by taking a few steps at each of several rates.
 //
-// An optimiser's default suits fresh weights. Trained ones are easily overshot, and that shows
-// within a few steps: the losses are higher than at a smaller rate. A short trial favours a larger
-// rate than a whole run does, so where the default loses, the choice is one rung below the trial's
-// best.
+// An optimiser's default rate suits fresh weights. Trained weights are easily overshot, and that
+// shows within a few steps: the losses are higher than at a smaller rate. A short trial favours a
+// larger rate than a whole run does, so where the default loses, the choice is the next smaller
+// candidate after the trial's best.
 #include <algorithm>
 #include <charconv>
 #include <cmath>
@@ -14,7 +14,7 @@
 namespace gradcut {
 namespace {
 
-/// A long run pays a tenth at most: ten trials of a hundredth each.
+/// The trials cost at most a tenth of a long run: ten trials of a hundredth each.
 constexpr int most_trials = 10;
 constexpr std::int64_t least_steps = 8;
 constexpr std::int64_t most_steps = 32;
@@ -22,7 +22,8 @@ constexpr std::int64_t most_steps = 32;
 /// model.
 constexpr double margin = 0.02;
 
-/// The rungs are 1, 0.3, 0.1, 0.03 and so on times the first, in the digits that a user would type.
+/// The candidate rates are 1, 0.3, 0.1, 0.03 and so on times the first, rounded to the digits that
+/// a user would type.
 double rate_at(double first, int rung) {
   const int decades = rung / 2;
   const std::string text =
@@ -32,8 +33,8 @@ double rate_at(double first, int rung) {
   return rate;
 }
 
-/// The mean loss of the first steps, on copies of all that they change. It is infinite if they
-/// fail.
+/// Returns the mean loss of the first steps, which run on copies of all that they change. The loss
+/// is infinite if the steps fail.
 double try_rate(Program program, const Data& data, TrainOptions options, double rate,
                 std::int64_t steps) {
   Values changed = training::trainable(program, options.step.freeze);
@@ -88,8 +89,8 @@ RateChoice choose_rate(const Program& program, const Data& data, const TrainOpti
                      .prefetch = options.prefetch,
                      .options = options.options};
   trial.step.average.reset();
-  // Each rank tries alone, since a rank that fails cannot tell the others, but no more rows at
-  // once.
+  // Each rank runs its trials alone, since a rank that fails cannot tell the others. It accumulates
+  // gradients, so that a call has no more rows than in the real run.
   Cluster* const cluster = options.cluster.get();
   if (cluster != nullptr && trial.batch % cluster->size() == 0) {
     trial.batch /= cluster->size();
@@ -108,7 +109,7 @@ RateChoice choose_rate(const Program& program, const Data& data, const TrainOpti
       break;
     }
   }
-  // If every rate fails, the cause is another, and the run itself will name it.
+  // If every rate fails, the rate is not the cause, and the run itself will report the error.
   if (best > 0) choice.rate = rate_at(first, best + 1);
   if (cluster != nullptr) cluster->broadcast(std::as_writable_bytes(std::span(&choice.rate, 1)), 0);
   return choice;

@@ -1,4 +1,4 @@
-// The progress bar, the log and the loss curve. No locale has any say in their numbers.
+// The progress bar, the log and the loss curve. Their numbers do not depend on the locale.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -11,7 +11,7 @@
 namespace gradcut {
 namespace {
 
-/// The loss comes first.
+/// Returns the names of the metrics, with the loss first.
 std::vector<std::string> names_in(const Metrics& metrics) {
   std::vector<std::string> names;
   for (const auto& entry : metrics)
@@ -49,7 +49,7 @@ std::string quoted(const std::string& cell) {
   return text + '"';
 }
 
-/// Numbers along one side of the picture, between round ones.
+/// An axis of the plot, whose ends are round numbers.
 class Axis {
  public:
   Axis(double low, double high, double first_pixel, double last_pixel)
@@ -129,7 +129,7 @@ std::string to_csv(const History& history) {
 }
 
 std::string to_svg(const History& history) {
-  // Those of training, then of validation.
+  // The points of the training curve, and those of the validation curve.
   std::array<std::vector<std::pair<double, double>>, 2> curves;
   double low = 0;
   double high = 0;

@@ -17,15 +17,16 @@ std::string type_of(const Tensor& tensor) {
   return to_string(tensor.dtype()) + to_string(tensor.sizes());
 }
 
-/// Master copies and the scale of the loss find their values again within a step, and version 1 has
-/// neither. So a run may resume with or without them.
+/// Master copies and the loss scale recover within a step, and checkpoints of version 1 have
+/// neither, so a run may resume with or without them.
 bool is_optional(const std::string& name) {
   constexpr std::array scaling{scale_exponent_name, "optimiser.loss_scale", "optimiser.good_steps",
                                "optimiser.scale_interval", "optimiser.skipped"};
   return name.starts_with("optimiser.master.") || std::ranges::count(scaling, name) > 0;
 }
 
-/// Version 1 has the moments of a 16-bit weight in 16 bits.
+/// Whether a saved tensor can be loaded into `own`. Checkpoints of version 1 keep the moments of a
+/// 16-bit weight in 16 bits.
 bool fits(const Tensor& saved, const Tensor& own, const std::string& name) {
   const bool is_widened = is_float(saved.dtype()) && master_dtype(saved.dtype()) == own.dtype() &&
                           (name.starts_with("optimiser.") || name.find(".lora_") != name.npos);

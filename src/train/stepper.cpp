@@ -1,5 +1,6 @@
-// A step is one program. With accumulation it is two, which share their buffers: one adds a batch's
-// weighted gradients to totals, and the other updates from those.
+// A step is one program. With gradient accumulation it is two programs, which share their buffers:
+// one adds a batch's weighted gradients to totals, and the other updates the weights from those
+// totals.
 #include "train/stepper.hpp"
 
 #include <algorithm>
@@ -31,16 +32,17 @@ Options options_for(const TrainOptions& given) {
   Options options = given.options;
   if (options.seed == automatic_seed) options.seed = given.seed;
   if (given.cluster == nullptr) return options;
-  options.seed += given.cluster->rank();  // or all would drop the same units
+  options.seed += given.cluster->rank();  // so that each rank drops other units
   options.cuda.host_ops = true;
   return options;
 }
 
-/// Small gradients vanish in float16, so backward runs on the loss times a power of two. A batch
-/// whose gradients overflow is run again with a smaller one, so no step is skipped.
+/// Automatic loss scaling. Small gradients vanish in float16, so backward runs on the loss times a
+/// power of two. A batch whose gradients overflow is run again with a smaller scale, so no step is
+/// skipped.
 class GradientScale {
  public:
-  /// Unless the options assign with overflow themselves.
+  /// A float16 model needs scaling, unless the options handle overflow themselves.
   static bool is_needed(const Program& program, const StepOptions& options) {
     if (options.loss_scaling || options.skip_non_finite) return false;
     const auto is_half = [](const Value& value) { return value.dtype() == f16; };
@@ -53,7 +55,7 @@ class GradientScale {
   Value declare(Program& program) const {
     return pow(2.0, floor(program.buffer(scale_exponent_name, exponent_)));
   }
-  /// It doubles again after so many batches.
+  /// Appends the ops that raise the scale, so that it doubles every 256 batches.
   static void append_growth(Program& program) {
     constexpr double batches = 256;
     const Value exponent = program.value(scale_exponent_name);
@@ -62,7 +64,8 @@ class GradientScale {
 
   double exponent() const { return exponent_.item(); }
   void set_exponent(double exponent) { exponent_.write<double>()[0] = exponent; }
-  /// Each further try falls twice as far. False once there is no point in another.
+  /// Lowers the scale's exponent, twice as far at each further try. Returns false if it is at its
+  /// minimum already.
   bool lower(int tries) {
     if (exponent() <= -most) return false;
     set_exponent(std::floor(exponent()) - std::exp2(tries));
@@ -98,7 +101,8 @@ class ProgramStepper final : public Stepper {
       update_ =
           std::make_unique<Function>(accumulate(program, gradients, weight), options_for(options));
     } else {
-      // Each is multiplied by the weight on its way, so this one becomes the weight.
+      // The all-reduce multiplies each value by the batch's weight, so this 1 becomes the total
+      // weight.
       if (is_weighted_) gradients.values.push_back(program.constant(scalar(1.0F)));
       if (is_weighted_)
         gradients.values = means(all_reduce_->insert(program, gradients.values, weight));
@@ -204,7 +208,7 @@ class ProgramStepper final : public Stepper {
     return own.defined() ? where(rows > 0, cast(reshape(own, {}), f32), 0) : maximum(rows, 0);
   }
 
-  /// From weighted totals, of which the last is that of the weights.
+  /// Divides weighted totals by the last one, which is the total of the weights.
   static Values means(Values totals) {
     const Value weight = totals.back();
     totals.pop_back();
@@ -250,7 +254,8 @@ class ProgramStepper final : public Stepper {
                      sum(slice(flatten(unsqueeze(gradients.values[i], {0})), 0, 0, 1)));
   }
 
-  /// Each parameter goes to the rank that has least so far, the largest first.
+  /// Shards the optimiser: each parameter, the largest first, goes to the rank that has the fewest
+  /// bytes so far.
   void share_out() {
     if (options_.cluster == nullptr || !options_.shard_optimiser) return;
     std::vector<std::string> names = trained_;
@@ -280,7 +285,7 @@ class ProgramStepper final : public Stepper {
   const TrainOptions& options_;
   bool is_weighted_;
   std::vector<std::string> trained_;
-  /// Empty unless the optimiser is sharded.
+  /// The rank that owns each parameter. It is empty unless the optimiser is sharded.
   std::map<std::string, int> owners_;
   std::optional<GradientScale> scale_;
   std::unique_ptr<AllReduce> all_reduce_;
@@ -306,7 +311,8 @@ class LbfgsStepper final : public Stepper {
   Results run(const Shard& shard, bool /*is_last*/, double rate) override {
     solver_.set_rate(rate);
     const std::uint64_t draws = function().random_calls();
-    // Its first evaluation would otherwise have moved the statistics.
+    // The buffers are saved, so that a failed step can undo its first evaluation's update of the
+    // running statistics.
     Tensors before;
     for (const Value& buffer : model_.buffers())
       before[buffer.name()] = model_.state(buffer.name()).clone();

@@ -1,4 +1,4 @@
-// What takes the steps of a training loop, and holds all that they change.
+// The Stepper takes the steps of a training loop, and holds all state that they change.
 #pragma once
 
 #include "gradcut/train.hpp"
@@ -18,25 +18,26 @@ class Stepper {
   Stepper& operator=(const Stepper&) = delete;
   virtual ~Stepper() = default;
 
-  /// Takes in one batch, and with the last of a step updates the weights. Its results start with
-  /// the program's outputs.
+  /// Runs one batch, and updates the weights if it is the last batch of a step. The results start
+  /// with the program's outputs.
   virtual Results run(const Shard& shard, bool is_last, double rate) = 0;
 
   /// The state of the program and of the optimiser, whichever rank holds it.
   virtual Tensors state() = 0;
   virtual void set_state(const Tensors& state) = 0;
-  /// By parameter: the weights to judge and to end with, where they are not the program's own.
+  /// The averaged weights by parameter, if there are any. They replace the program's own in
+  /// validation and at the end.
   virtual Tensors averages() { return {}; }
 
   /// The names of the parameters that it updates.
   virtual std::vector<std::string> trained() = 0;
-  /// What runs the program.
+  /// The Function that runs the program.
   virtual Function& function() = 0;
-  /// Fills in the memory for batches like this one.
+  /// Fills in the memory figures of `progress`, for batches like this one.
   virtual void describe(const Shard& shard, Progress& progress) = 0;
 };
 
-/// Overwrites a tensor with one rank's.
+/// Overwrites a tensor on all ranks with that of rank `from`.
 void broadcast(Cluster& cluster, Tensor tensor, int from);
 
 }  // namespace gradcut::training

@@ -1,4 +1,5 @@
-// The loop. All that it will do follows from the number of the step, so resuming needs little else.
+// The training loop. All that it will do follows from the number of the step, so resuming needs
+// little else.
 #include "gradcut/train.hpp"
 
 #include <unistd.h>
@@ -132,8 +133,8 @@ class Run {
     }
   }
 
-  /// Empty if training starts afresh. Each rank reads it, but only the first looks whether it is
-  /// there.
+  /// Returns the checkpoint's tensors, or none if training starts afresh. Each rank reads the file,
+  /// but only the first rank checks whether it exists.
   Tensors read_checkpoint() const {
     std::error_code ignored;
     std::array is_there{is_first_rank() && !options_.checkpoint.empty() &&
@@ -169,8 +170,8 @@ class Run {
     saved_at_ = Clock::now();
   }
 
-  /// The weights of a finished run matter more than its checkpoint, so a failure to write that is
-  /// only reported.
+  /// The weights of a finished run matter more than its checkpoint, so a failure to write the
+  /// checkpoint is only reported.
   void finish() {
     require_still_finite(program_, finite_);
     try {
@@ -183,7 +184,7 @@ class Run {
       program_.state(name).copy_from(tensor);
   }
 
-  /// All ranks take the first's.
+  /// Broadcasts the first rank's state to all ranks.
   void share_state(const Values& state) const {
     for (const Value& value : state) {
       const Tensor tensor = program_.state(value.name());

@@ -98,7 +98,8 @@ class UpdateBuilder {
   };
 
   /// A 16-bit weight loses a small step to rounding, so a float32 master copy takes the steps. An
-  /// element that its master does not round to has been set from outside, and starts afresh.
+  /// element that differs from its rounded master copy has been set from outside, and starts
+  /// afresh.
   static Value exact_weight(const Value& weight, const Value& master) {
     if (!master.defined()) return weight;
     return where(cast(master, weight.dtype()) == weight, master, cast(weight, master.dtype()));
@@ -112,7 +113,7 @@ class UpdateBuilder {
     for (Value& gradient : gradients_.values) gradient *= cast(factor, gradient.dtype());
   }
 
-  /// Of a function of each gradient's elements, in double.
+  /// Sums a function of the elements of all gradients, in double.
   template <class Term>
   Value total(const Term& term) const {
     Value all;
@@ -124,7 +125,7 @@ class UpdateBuilder {
   }
 
   void check_gradients() {
-    // Zero times a finite number is zero, and times any other NaN.
+    // Zero times a finite number is zero, and zero times an infinity or a NaN is NaN.
     is_finite_ = total([](const Value& gradient) { return gradient * 0; }) == 0;
     const Value skipped = setting(program_, "skipped", 0);
     program_.update(skipped, where(is_finite_, skipped, skipped + 1));
@@ -174,7 +175,7 @@ class UpdateBuilder {
     update(average, average + (next - average) * part.narrow(share));
   }
 
-  // Each gives the next weight, and then its next moments.
+  // Each optimiser's formula returns the next weight, and then its next moments.
 
   Values next_state(const SGD& sgd, const Part& part) const {
     if (sgd.nesterov && sgd.momentum == 0) refuse("Nesterov's method needs a momentum");
@@ -232,7 +233,7 @@ class UpdateBuilder {
   Program& program_;
   Gradients gradients_;
   const StepOptions& options_;
-  /// Defined if a step can be skipped.
+  /// Whether all gradients are finite. It is defined only if a step can be skipped.
   Value is_finite_;
   Value step_;
 };

@@ -21,12 +21,13 @@ inline DType master_dtype(DType weight) { return weight == f64 ? f64 : f32; }
 Gradients append_gradients(Program& program, const Value& loss, const StepOptions& options,
                            const Value& scale = {});
 
-/// Whether this process updates a parameter. Empty stands for all.
+/// Tells whether this process updates a parameter. An empty function stands for all parameters.
 using Owns = std::function<bool(const std::string&)>;
 void append_update(Program& program, Gradients gradients, const Optimiser& optimiser,
                    const StepOptions& options, const Owns& owns = {});
 
-/// What an optimiser keeps for a parameter of this dtype, as `optimiser.<moment>.<parameter>`.
+/// The names of the moments that an optimiser keeps for a parameter of this dtype, as
+/// `optimiser.<moment>.<parameter>`.
 std::vector<std::string> moments_of(const Optimiser& optimiser, const StepOptions& options,
                                     DType weight);
 std::string moment_name(const std::string& moment, const std::string& parameter);

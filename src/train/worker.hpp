@@ -10,10 +10,11 @@
 
 namespace gradcut::training {
 
-/// It finishes the job at hand before it goes, and drops the rest.
+/// A background thread with a queue of jobs. Its destructor finishes the running job and drops the
+/// rest.
 class Worker {
  public:
-  /// The future has whatever the job throws.
+  /// Queues a job. The future receives whatever the job throws.
   std::future<void> submit(std::function<void()> job) {
     const std::scoped_lock lock(mutex_);
     if (!thread_.joinable())

@@ -15,14 +15,15 @@ namespace gradcut::detail {
 
 /// The absolute path with all links followed. The file need not exist.
 std::string real_path(const std::string& path);
-/// Whether a writer writes into it, and does not replace it: a pipe, a device, or an open
-/// descriptor such as `/dev/stdout`.
+/// Whether a writer writes into the file in place, and does not replace it. That holds for a pipe,
+/// a device, or an open descriptor such as `/dev/stdout`.
 bool is_stream(const std::string& path);
 /// Throws the error that a writer would give for a folder, a read-only file, or a file whose folder
 /// is missing or read-only.
 void check_writable(const std::string& path);
 
-/// The files in which a model or a `.pb` tensor keeps its data. One that cannot be read has none.
+/// The files in which a model or a `.pb` tensor keeps its data. The list is empty if the file
+/// cannot be read.
 std::vector<std::string> data_files_of(const std::string& path);
 /// The file in which a model that is saved at this path would keep its tensors.
 std::string companion_path(const std::string& path);
@@ -33,15 +34,15 @@ bool is_onnx_path(const std::string& path);
 /// A file in a folder of ONNX's test data, such as `input_0.pb`.
 std::string numbered_file(const std::string& folder, std::string_view kind, std::size_t number);
 
-/// All that a job reads and writes. Empty paths are ignored.
+/// All files that a job reads and writes. Empty paths are ignored.
 struct JobFiles {
-  /// The model that it reads. Its external data or its weights file count too.
+  /// The model that the job reads. Its external data or its weights file count too.
   std::string model = {};
-  /// Other files that it reads. A folder stands for its `input_N.pb`.
+  /// Other files that the job reads. A folder stands for its `input_N.pb`.
   std::vector<std::string> inputs = {};
-  /// The model that it writes. The companion file that this may bring counts too.
+  /// The model that the job writes. The companion file that may come with it counts too.
   std::string model_output = {};
-  /// Other files that it writes.
+  /// Other files that the job writes.
   std::vector<std::string> outputs = {};
   /// Whether `model_output` may be the model that is read.
   bool may_replace_model = false;
@@ -53,7 +54,8 @@ void guard_files(const JobFiles& files);
 /// Copies rows of a contiguous tensor on the host, one after another. If the tensor lies in a
 /// mapped file that has changed, it throws an error that names the file.
 void gather_rows(const Tensor& tensor, std::span<const std::int64_t> rows, std::byte* to);
-/// As `contiguous`, with the same care for a mapped file.
+/// Like `Tensor::contiguous`, but throws an error that names the file if the tensor lies in a
+/// mapped file that has changed.
 Tensor contiguous_on_host(const Tensor& tensor);
 
 }  // namespace gradcut::detail

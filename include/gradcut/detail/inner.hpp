@@ -1,5 +1,5 @@
-// The inner classes that the public headers have to name. They are declared here, before those make
-// their own declarations visible, so that the shared library does not export them.
+// Forward declarations of the internal classes that the public headers name. They come before those
+// headers turn on default visibility, so that the shared library does not export them.
 #pragma once
 
 namespace gradcut::detail {

@@ -1,4 +1,4 @@
-// For bindings to other languages. It is no part of the API.
+// Source locations for bindings to other languages. It is no part of the API.
 #pragma once
 
 #include <string>
@@ -6,7 +6,8 @@
 #pragma GCC visibility push(default)
 namespace gradcut::detail {
 
-/// New ops then record what this returns, such as `model.py:12`, unless that is empty.
+/// Makes new ops record the location that `source` returns, such as `model.py:12`, unless that is
+/// empty.
 void set_location_source(std::string (*source)());
 
 }  // namespace gradcut::detail

@@ -14,11 +14,11 @@
 #pragma GCC visibility push(default)
 namespace gradcut::detail {
 
-/// It lives for as long as a program or a copy of it does, so a parameter can tell whether its
-/// tensor is still in use.
+/// A token that lives as long as a program or a copy of it does, so that a parameter can tell
+/// whether its tensor is still in use.
 struct ProgramToken {
-  /// The program is a trace that a compiled function keeps to itself, and replaces when it is
-  /// stale.
+  /// True if the program is a trace that a compiled function keeps to itself, and replaces when it
+  /// is stale.
   std::atomic<bool> is_retraced = false;
 };
 
@@ -36,7 +36,7 @@ ModuleNotes& notes_of(Program& program);
 std::size_t last_scope(const Program& program);
 /// Gives ModuleScopes other names, by their numbers. The paths of their ops change too.
 void rename_scopes(Program& program, const std::map<std::size_t, std::string>& names);
-/// Gives parameters and buffers other names, all at once, so that names may change hands.
+/// Renames parameters and buffers all at once, so that two may swap names.
 void rename_state(Program& program, const std::map<std::string, std::string>& names);
 
 }  // namespace gradcut::detail

@@ -10,7 +10,7 @@
 
 namespace gradcut::detail {
 
-/// Each with its defaults.
+/// Returns each optimiser, with its default settings, under its name.
 inline std::map<std::string, Optimiser> optimisers_by_name() {
   return {{"sgd", SGD{}},         {"adam", Adam{}},       {"adamw", AdamW{}},
           {"rmsprop", RMSprop{}}, {"adagrad", Adagrad{}}, {"lbfgs", LBFGS{}}};

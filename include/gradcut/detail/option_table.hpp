@@ -12,10 +12,10 @@
 #pragma GCC visibility push(default)
 namespace gradcut::detail {
 
-/// One field of `FineTuneOptions`. The tool makes its flags from these, C its settings, and Python
-/// its keywords.
+/// Describes one field of `FineTuneOptions`. The tool makes its flags from these entries, C its
+/// settings, and Python its keywords.
 struct OptionInfo {
-  /// What takes an option besides `fine_tune`, as bits.
+  /// Bit flags for the entry points that take an option, besides `fine_tune`.
   enum Use : std::uint8_t {
     importing = 1,
     evaluating = 2,
@@ -23,18 +23,18 @@ struct OptionInfo {
     updating = 8,
     stepping = 16
   };
-  /// What becomes of it on resuming.
+  /// How an option is treated when a run resumes from a checkpoint.
   enum class Resuming : std::uint8_t {
     free,       ///< the checkpoint does not keep it
     inherited,  ///< it comes from the checkpoint, unless it is given
-    fixed,      ///< likewise, and another value is an error
+    fixed,      ///< it comes from the checkpoint, and another value is an error
   };
   using Options = FineTuneOptions;
   using Field = std::variant<Options::Flag Options::*, Options::Count Options::*,
                              Options::Unsigned Options::*, Options::Number Options::*,
                              Options::Text Options::*, Options::List Options::*>;
 
-  /// As in `--weight-decay`.
+  /// Returns the tool's flag, as in `--weight-decay`.
   std::string flag() const;
 
   std::string name;
@@ -42,7 +42,7 @@ struct OptionInfo {
   std::string help;
   unsigned uses = 0;
   Resuming resuming = Resuming::fixed;
-  /// The only texts that it takes, if there are such.
+  /// The texts that the option takes. If the list is empty, it takes any.
   std::vector<std::string> choices = {};
   std::string heading = {};
 };
@@ -50,7 +50,7 @@ const std::vector<OptionInfo>& option_table();
 
 /// Throws for options that are out of range, or that do not go together.
 void check_options(const FineTuneOptions& options);
-/// The options that are for importing, as the importer takes them.
+/// Converts the options that concern importing to `onnx::ImportOptions`.
 onnx::ImportOptions import_options(const FineTuneOptions& options);
 
 }  // namespace gradcut::detail

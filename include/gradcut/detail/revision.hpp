@@ -15,10 +15,10 @@ class Revision {
 
   void change() const { ++state_->changes; }
   std::uint64_t changes() const { return state_->changes; }
-  /// No other Revision of the process has it.
+  /// A number that no other Revision of the process has.
   std::uint64_t identity() const { return state_->identity; }
-  /// Tells the trace that this thread is making, if any, that it depends on this. Changes during
-  /// the trace, such as a lazy module's, are a part of it, unless it asks to be `strict`.
+  /// Tells the trace that this thread is making, if any, that it depends on this revision. Changes
+  /// during the trace, such as a lazy module's, do not make the trace stale unless `strict` is set.
   void watch(bool strict = false) const;
 
  private:

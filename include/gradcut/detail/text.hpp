@@ -8,7 +8,8 @@
 #pragma GCC visibility push(default)
 namespace gradcut::detail {
 
-/// With `\xNN` for each byte that is not UTF-8, that a terminal would obey, or that reorders text.
+/// Returns the text with `\xNN` for each byte that is not UTF-8, that a terminal would obey, or
+/// that reorders text.
 std::string escaped(std::string_view text);
 
 /// "; did you mean x?" if one of the known names is close to `name`, and otherwise nothing.

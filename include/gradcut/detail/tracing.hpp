@@ -1,4 +1,4 @@
-// The workings of trace.hpp. No part of the public interface.
+// The implementation of trace.hpp. No part of the public interface.
 #pragma once
 
 #include <functional>
@@ -63,7 +63,7 @@ auto call_traced([[maybe_unused]] Program& program, F& f, Args&... arguments) {
   return std::apply(f, traced);
 }
 
-/// What tells one trace from another, and the tensors to run it on.
+/// The cache key of a trace, and the tensors to run that trace on.
 struct Signature {
   template <class... Args>
   explicit Signature(const Args&... arguments) {
@@ -129,7 +129,8 @@ auto from_results(const Results& results) {
   }
 }
 
-// What `grad` differentiates for. A Value gets a copy, so that other paths to it do not count.
+// The variables that `grad` differentiates with respect to. A Value gets a copy, so that other
+// paths to it do not count.
 
 Value as_variable(const Value& x);
 Values as_variable(const Values& xs);
@@ -138,7 +139,8 @@ T& as_variable(T& module) {
   return module;
 }
 
-/// A module's parameters cannot be copied, so only the ops from here on count for them.
+/// The number of ops so far. A module's parameters cannot be copied, so only the ops after this
+/// point count toward their gradients.
 std::size_t ops_in(const Value* value);
 inline std::size_t ops_so_far() { return ops_in(nullptr); }
 template <class First, class... Rest>

@@ -13,7 +13,8 @@
 #pragma GCC visibility push(default)
 namespace gradcut::detail {
 
-/// A weight's key in the metadata is this and its name. The text has a path on each line.
+/// A weight's key in the metadata is this prefix and the weight's name. The text has one path on
+/// each line.
 inline constexpr std::string_view weight_path_key = "gradcut.path.";
 
 /// The module paths of a parameter or buffer, other than its name.
@@ -30,7 +31,7 @@ bool fits_weight(const std::vector<std::string>& patterns, const std::string& na
 std::vector<std::string> parameters_matching(const Program& program,
                                              const std::vector<std::string>& patterns);
 
-/// A weight for a message, as in `encoder.query.weight (onnx::MatMul_71)`.
+/// Describes a weight for a message, as in `encoder.query.weight (onnx::MatMul_71)`.
 std::string weight_label(const std::string& name, const std::vector<std::string>& paths);
 
 }  // namespace gradcut::detail

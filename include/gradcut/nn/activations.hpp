@@ -1,4 +1,5 @@
-// Modules without parameters, for containers. Within a `forward`, the plain functions do as well.
+// Modules without parameters, for use in containers. Within a `forward`, the plain functions serve
+// as well.
 #pragma once
 
 #include <functional>
@@ -21,7 +22,7 @@ class Lambda : public Layer {
   std::function<Value(const Value&)> function_;
 };
 
-/// These call the function of the like name, and are spelt as in PyTorch.
+/// The modules below call the functions of similar names, and are spelt as in PyTorch.
 struct Identity : Lambda {
   Identity();
 };
@@ -86,7 +87,7 @@ struct Upsample : Lambda {
   explicit Upsample(const Ints& factors, const ResizeOptions& options = {});
 };
 
-/// It drops only in training.
+/// Dropout, which is active only in training.
 class Dropout : public Layer {
  public:
   explicit Dropout(double probability = 0.5) : probability_(probability) {}

@@ -8,7 +8,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
-/// What the three containers share. Iterating gives the modules.
+/// The base class of ModuleList, Sequential and ModuleDict. Iterating gives the modules.
 class Container : public Layer {
  public:
   /// Goes over the modules in order.
@@ -43,11 +43,11 @@ class Container : public Layer {
   /// Adds the modules of Python's `start:stop:step` to another container, under their keys or anew.
   void share(Container& other, std::int64_t start, std::int64_t stop, std::int64_t step,
              bool renumber) const;
-  /// The least number that is no key yet, from the size on.
+  /// The smallest number, from `size()` on, that is not yet a key.
   std::string next_key() const;
 };
 
-/// Modules under the keys 0, 1, 2 and so on. Wherever one is added, a shared_ptr to one may stand.
+/// Modules under the keys 0, 1, 2 and so on. It takes each module by value or as a shared_ptr.
 class ModuleList : public Container {
  public:
   ModuleList() = default;
@@ -60,10 +60,10 @@ class ModuleList : public Container {
   auto& push_back(T module) {
     return add(next_key(), std::move(module));
   }
-  /// Those after it move up.
+  /// Removes a module, and renumbers the modules after it.
   void erase(std::int64_t index) { erase_at(position(index), true); }
   Module& operator[](std::int64_t index) const { return at(position(index)); }
-  /// It shares the modules.
+  /// Returns a list that shares the chosen modules.
   ModuleList slice(std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
 };
 
@@ -76,7 +76,7 @@ class Sequential : public ModuleList {
     (push_back(std::move(modules)), ...);
   }
 
-  /// It shares the modules, which keep their keys.
+  /// Returns a Sequential that shares the chosen modules, which keep their keys.
   Sequential slice(std::int64_t start, std::int64_t stop, std::int64_t step = 1) const;
 
  protected:

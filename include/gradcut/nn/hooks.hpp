@@ -12,10 +12,10 @@ namespace gradcut::nn {
 
 class Module;
 
-/// A hook stays until this is called, whatever becomes of the handle.
+/// The handle of a hook. The hook stays until `remove` is called, even if the handle is destroyed.
 class HookHandle {
  public:
-  /// Takes the hook off.
+  /// Removes the hook.
   void remove() const;
 
  private:
@@ -48,7 +48,7 @@ class ModuleHooks {
   std::shared_ptr<detail::HookList> list_;
 };
 
-/// Those of every module.
+/// The hooks that apply to every module.
 ModuleHooks& global_hooks();
 
 }  // namespace gradcut::nn

@@ -9,7 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
-/// Of `Linear`.
+/// Options of `Linear`.
 struct LinearOptions {
   bool bias = true;
 };
@@ -30,7 +30,7 @@ class Linear : public Layer {
   std::int64_t outputs_;
 };
 
-/// Of `Embedding`.
+/// Options of `Embedding`.
 struct EmbeddingOptions {
   /// This row starts as zeros and gets no gradient.
   std::optional<std::int64_t> padding_index = {};
@@ -49,7 +49,7 @@ class Embedding : public Layer {
   std::optional<std::int64_t> padding_index_;
 };
 
-/// The lists are as in `gradcut::ConvOptions`.
+/// Options of the convolution layers. The lists are as in `gradcut::ConvOptions`.
 struct ConvLayerOptions {
   Ints stride = {1};
   Ints padding = {0};
@@ -60,7 +60,7 @@ struct ConvLayerOptions {
   /// A transposed convolution pads with zeros only.
   PadMode padding_mode = PadMode::constant;
 };
-/// What Conv1d to ConvTranspose3d share.
+/// The base class of Conv1d to Conv3d and of ConvTranspose1d to ConvTranspose3d.
 class Convolution : public Layer {
  public:
   Parameter& weight;
@@ -81,7 +81,8 @@ class Convolution : public Layer {
   ConvLayerOptions options_;
 };
 
-/// `inputs` may be `lazy`. `window` has an entry for each spatial dim, or one for all.
+/// A convolution layer. `inputs` may be `lazy`. `window` (the kernel size) has an entry for each
+/// spatial dim, or one for all.
 template <std::size_t Dims, bool Transposed>
 struct Conv : Convolution {
   Conv(std::int64_t inputs, std::int64_t outputs, const Ints& window,
@@ -101,7 +102,7 @@ using ConvTranspose3d = Conv<3, true>;
 /// A leaky ReLU whose slopes are trained.
 class PReLU : public Layer {
  public:
-  /// One slope for all, or one for each channel.
+  /// `slopes` is 1 for a shared slope, or else the number of channels.
   explicit PReLU(std::int64_t slopes = 1, double initial = 0.25);
 
   Parameter& weight;

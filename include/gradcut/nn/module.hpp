@@ -13,27 +13,29 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
-/// As a number of input channels or features: take it from the first input.
+/// Pass it as the number of input channels or features to have a layer take that from its first
+/// input.
 inline constexpr std::int64_t lazy = -1;
 
 /// Parameters and buffers by their dotted names.
 using StateDict = std::map<std::string, Tensor>;
 
-/// What did not fit in loading a StateDict.
+/// The keys and shapes that did not match in loading a StateDict.
 struct LoadReport {
   std::vector<std::string> missing;
   std::vector<std::string> unexpected;
-  /// As in `fc.weight is [3,4], not [3,5]`.
+  /// The tensors of the wrong shape, each as in `fc.weight is [3,4], not [3,5]`.
   std::vector<std::string> misshapen;
 
   bool is_complete() const { return missing.empty() && unexpected.empty() && misshapen.empty(); }
 };
-/// Names all that did not fit.
+/// Lists every mismatch of the report.
 std::string to_string(const LoadReport& report);
 
-/// Whether a load that is not complete is an error, which changes nothing, or loads what fits.
+/// With `yes`, a load that is not complete is an error and changes nothing. With `no`, it loads
+/// what fits.
 enum class Strict : std::uint8_t { no, yes };
-/// Whether the modules below count too.
+/// Whether submodules count too.
 enum class Recurse : std::uint8_t { no, yes };
 
 /// A member of the tree, and its dotted name.
@@ -63,44 +65,45 @@ class Module {
   Value operator()(const Operand& first, const Value& second, const Rest&... rest) {
     return call({input_of(first), second, rest...}, first.where()).at(0);
   }
-  /// With any number of inputs and outputs.
+  /// Calls the module with any number of inputs and outputs.
   Values call(Values inputs, std::source_location where = std::source_location::current());
 
-  // Members come in the order that they were added, with dotted names. One that is shared comes
-  // once.
+  // The lists below give members in the order that they were added, with dotted names. A shared
+  // member is listed once.
   std::vector<Named<Module>> children() const;
-  /// This one, with an empty name, and all below it.
+  /// Lists this module, with an empty name, and all its submodules.
   std::vector<Named<Module>> modules();
   std::vector<Named<Parameter>> parameters(Recurse recurse = Recurse::yes) const;
   std::vector<Named<Parameter>> buffers(Recurse recurse = Recurse::yes) const;
 
-  /// These take dotted names. `parameter` finds buffers too.
+  /// Find a member by its dotted name. `parameter` finds buffers too.
   Module& child(const std::string& name) const;
   Parameter& parameter(const std::string& name) const;
 
   /// Copies of the tensors, under every name that each has. Later training does not change them.
   StateDict state_dict() const;
-  /// Copies into the module's tensors, converting dtypes. A shared one needs only one of its names.
+  /// Copies into the module's tensors, converting dtypes. A shared tensor needs only one of its
+  /// names.
   LoadReport load_state_dict(const StateDict& tensors, Strict strict = Strict::yes);
 
-  // These apply to all modules below too.
-  /// A module that is in training when it is traced follows the kind of call, so `Function::eval`
-  /// still runs it as in eval. One that is in eval stays so in every call.
+  // `train`, `eval`, `freeze` and `to` apply to all submodules too.
+  /// A module that is in training mode when it is traced follows the kind of call, so
+  /// `Function::eval` still runs it as in eval. A module in eval mode stays so in every call.
   void train(bool training = true);
   void eval() { train(false); }
   void freeze(bool frozen = true);
-  /// Converts the floating-point tensors. It is an error while a Program or a Function has them.
+  /// Converts the floating-point tensors. It is an error while a Program or a Function uses them.
   void to(DType dtype);
 
   bool is_training() const;
   ModuleHooks& hooks() { return hooks_; }
   /// Call it after altering a setting of your own, so that compiled functions trace anew.
   void mark_changed() { revision_.change(); }
-  /// For `compile`. It is no part of the API.
+  /// The change counter that `compile` watches. It is no part of the API.
   const gradcut::detail::Revision& revision() const { return revision_; }
 
  protected:
-  /// Override one of the two.
+  /// A subclass overrides either `forward` or `forward_many`.
   virtual Value forward(Value x);
   virtual Values forward_many(const Values& inputs);
   /// Runs once, before the first `forward`. A lazy module sets its parameters here.
@@ -110,14 +113,15 @@ class Module {
   T& add(const std::string& name, T module) {
     return add(name, std::make_shared<T>(std::move(module)));
   }
-  /// The module may be a member of others too.
+  /// Adds a submodule that may be a member of other modules too.
   template <std::derived_from<Module> T>
   T& add(const std::string& name, std::shared_ptr<T> module) {
     T& added = *module;
     adopt(name, std::shared_ptr<Module>(std::move(module)));
     return added;
   }
-  /// With an undefined tensor it is absent: it has no name, and is in no list.
+  /// Adds a parameter. If the tensor is undefined, the parameter is absent: it has no name, and is
+  /// in no list.
   Parameter& add_parameter(const std::string& name, const Tensor& initial);
   Parameter& add_buffer(const std::string& name, const Tensor& initial);
   Parameter& add_lazy_parameter(const std::string& name);
@@ -138,15 +142,15 @@ class Module {
   };
 
   static Value input_of(const Operand& operand);
-  /// The children, for a reader whose trace depends on them.
+  /// Returns the children, and notes that the current trace depends on them.
   const std::vector<Child>& entries() const;
   void adopt(const std::string& name, const std::shared_ptr<Module>& module);
   void release(Module& child);
 
   gradcut::detail::Revision revision_;
-  /// Its place in the order in which modules were constructed. A move keeps it.
+  /// The module's place in the order in which modules were constructed. A move keeps it.
   std::uint64_t serial_ = revision_.identity();
-  /// The first that adopted it, for as long as that holds it.
+  /// The first module that adopted this one, for as long as it holds this one.
   Module* parent_ = nullptr;
   std::vector<Child> children_;
   std::vector<Slot> slots_;
@@ -156,7 +160,8 @@ class Module {
   bool is_layer_ = false;
 };
 
-/// A module of a library. Its ops and errors point to the line that called it, not to its own.
+/// The base class for a library's modules. A Layer's ops and errors point to the line that called
+/// it, not to its own source.
 class Layer : public Module {
  public:
   Layer() { is_layer_ = true; }

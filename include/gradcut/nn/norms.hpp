@@ -9,15 +9,15 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
-/// Of `BatchNorm`.
+/// Options of `BatchNorm`.
 struct BatchNormLayerOptions {
   double momentum = 0.1;
   double epsilon = 1e-5;
-  /// It has a weight and a bias.
+  /// Whether the layer has a weight and a bias.
   bool affine = true;
   bool track_running_stats = true;
 };
-/// For any number of spatial dims.
+/// Batch normalisation, for any number of spatial dims.
 class BatchNorm : public Layer {
  public:
   /// `channels` may be `lazy`.
@@ -39,16 +39,17 @@ class BatchNorm : public Layer {
   BatchNormLayerOptions options_;
 };
 
-/// Of `LayerNorm`, `RMSNorm` and `GroupNorm`.
+/// Options of `LayerNorm`, `RMSNorm` and `GroupNorm`.
 struct NormLayerOptions {
-  /// By default 1e-5, and in RMSNorm the precision of the input's dtype.
+  /// Epsilon is by default 1e-5, and in RMSNorm the machine epsilon of the input's dtype.
   std::optional<double> epsilon = {};
-  /// It has a weight, and unless it is an RMSNorm or `bias` is off, a bias.
+  /// Whether the layer has a weight. It then has a bias too, unless it is an RMSNorm or `bias` is
+  /// false.
   bool affine = true;
   bool bias = true;
 };
 
-/// Normalises the last dims, which have these sizes.
+/// Normalises over the last dims, whose sizes the constructor takes.
 class LayerNorm : public Layer {
  public:
   explicit LayerNorm(const Ints& sizes, const NormLayerOptions& options = {});
@@ -66,7 +67,7 @@ class LayerNorm : public Layer {
   double epsilon_;
 };
 
-/// Divides the last dims, which have these sizes, by the root of their mean square.
+/// Divides by the root mean square of the last dims, whose sizes the constructor takes.
 class RMSNorm : public Layer {
  public:
   explicit RMSNorm(const Ints& sizes, const NormLayerOptions& options = {});

@@ -18,23 +18,24 @@ class Parameter {
   Parameter& operator=(const Parameter&) = delete;
   ~Parameter();
 
-  /// Declares it in the current program, unless it is there. One that is absent, such as a bias
-  /// that was not asked for, gives an undefined Value.
+  /// Returns the parameter's Value in the current program, and declares it there on first use. An
+  /// absent parameter, such as a bias that was not asked for, gives an undefined Value.
   operator Value() const;
 
-  /// Programs share it, so that writing to it needs no new trace. Undefined if absent or lazy.
+  /// Returns the tensor, which is undefined if the parameter is absent or lazy. Programs share the
+  /// tensor, so writing to it needs no new trace.
   Tensor tensor() const;
-  /// Takes another tensor, of any shape. While a Program or a Function has the present one, the
-  /// numbers are copied into that, and another shape or dtype is an error.
+  /// Replaces the tensor with one of any shape. While a Program or a Function uses the present
+  /// tensor, the elements are copied into it instead, and another shape or dtype is an error.
   void set(const Tensor& tensor);
-  /// From now on the two are one parameter, with the other's tensor. It is an error while a
-  /// Program or a Function has this one's tensor.
+  /// Makes this parameter and `other` one parameter, with the tensor of `other`. It is an error
+  /// while a Program or a Function uses this parameter's tensor.
   void tie(const Parameter& other);
-  /// Stops it from getting a gradient, or lets it get one again.
+  /// Stops the parameter from getting a gradient, or lets it get one again.
   void freeze(bool frozen = true);
 
   bool is_frozen() const;
-  /// It is still waiting for its module's first input.
+  /// Whether the parameter is still waiting for its module's first input to give it a shape.
   bool is_lazy() const;
 
  private:
@@ -45,10 +46,11 @@ class Parameter {
   std::shared_ptr<detail::ParameterState> state_;
 };
 
-/// Restarts the random numbers that layers draw their first weights from, in the order that they
-/// are constructed. All threads share them.
+/// Seeds the generator from which layers draw their initial weights, in the order that they are
+/// constructed. All threads share the generator.
 void seed(std::uint64_t value);
-/// First weights for a layer of your own: within plus or minus `bound`, or about 0.
+/// Draw initial weights for a layer of your own: uniform within plus or minus `bound`, or normal
+/// with mean 0.
 Tensor draw_uniform(const Sizes& sizes, double bound);
 Tensor draw_normal(const Sizes& sizes, double deviation = 1);
 

@@ -17,7 +17,7 @@ class ProgramModule : public Module {
 
  private:
   Program program_;
-  /// By their names in the program.
+  /// The parameters and buffers, by their names in the program.
   std::map<std::string, Parameter*> state_;
 };
 

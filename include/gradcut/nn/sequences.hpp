@@ -11,28 +11,31 @@
 #pragma GCC visibility push(default)
 namespace gradcut::nn {
 
-/// Of `MultiheadAttention`.
+/// Options of `MultiheadAttention`.
 struct MultiheadAttentionOptions {
   bool causal = false;
-  /// Fewer heads for keys and values, each serving a group of the queries'.
+  /// For grouped-query attention: the number of key and value heads, each of which serves a group
+  /// of query heads.
   std::optional<std::int64_t> key_heads = {};
-  /// Turns the queries and keys of each head.
+  /// Applies rotary position embedding to the queries and keys of each head.
   std::optional<RotaryOptions> rotary = {};
   double dropout = 0;
   bool bias = true;
-  /// Of the keys and values that come in, where they differ from the queries'.
+  /// The widths of the incoming keys and values, where they differ from that of the queries.
   std::optional<std::int64_t> key_width = {};
   std::optional<std::int64_t> value_width = {};
 };
 
-/// Its inputs are (x), (x, mask), (query, key, value) or (query, key, value, mask). A mask
-/// broadcasts to [batch, heads, queries, keys]; a boolean one is true where a query may look.
+/// Multi-head attention. Its inputs are (x), (x, mask), (query, key, value) or (query, key, value,
+/// mask). A mask broadcasts to [batch, heads, queries, keys]; a boolean one is true where a query
+/// may attend to a key.
 class MultiheadAttention : public Layer {
  public:
   MultiheadAttention(std::int64_t width, std::int64_t heads,
                      const MultiheadAttentionOptions& options = {});
 
-  /// The projections of queries, keys and values: as one, or as three where their widths differ.
+  /// The projections of queries, keys and values: packed into `in_proj_weight`, or three separate
+  /// weights where their widths differ.
   Parameter& in_proj_weight;
   Parameter& q_proj_weight;
   Parameter& k_proj_weight;
@@ -48,26 +51,27 @@ class MultiheadAttention : public Layer {
 
   MultiheadAttentionOptions options_;
   std::int64_t head_width_;
-  /// Of the three projections.
+  /// The output widths of the query, key and value projections.
   Shape widths_;
 };
 
-/// Of `TransformerBlock`.
+/// Options of `TransformerBlock`.
 struct TransformerBlockOptions {
-  /// Of the perceptron's hidden layer.
+  /// The width of the feed-forward network's hidden layer.
   std::int64_t hidden = 2048;
   double dropout = 0.1;
-  /// By default ReLU.
+  /// The activation of the feed-forward network, by default ReLU.
   std::function<Value(const Value&)> activation = {};
-  /// Normalises the input of each residual branch, and not its sum.
+  /// Pre-norm: normalises the input of each residual branch instead of the sum.
   bool norm_first = false;
   double epsilon = 1e-5;
   bool bias = true;
-  /// Its `dropout` and `bias` are those above.
+  /// The options of the attention layer. The block's own `dropout` and `bias` replace the ones
+  /// here.
   MultiheadAttentionOptions attention = {};
 };
 
-/// Self-attention and a perceptron, each with a residual connection and a norm: PyTorch's
+/// Self-attention and a feed-forward network, each with a residual connection and a norm: PyTorch's
 /// TransformerEncoderLayer. Its inputs are (x) or (x, mask).
 class TransformerBlock : public Layer {
  public:
@@ -87,29 +91,29 @@ class TransformerBlock : public Layer {
   TransformerBlockOptions options_;
 };
 
-/// Of `LSTM` and `GRU`.
+/// Options of `LSTM` and `GRU`.
 struct RecurrentOptions {
   std::int64_t layers = 1;
   bool bias = true;
-  /// Between layers.
+  /// The dropout probability between layers.
   double dropout = 0;
   bool bidirectional = false;
 };
 
-/// What LSTM and GRU share. The inputs of `call` are x and perhaps the first states. It returns the
-/// last layer's output at each position, then the last states. Each state is
+/// The base class of LSTM and GRU. The inputs of `call` are x and, optionally, the initial states.
+/// It returns the last layer's output at each position, then the final states. Each state is
 /// [layers * directions, batch, hidden].
 class Recurrent : public Layer {
  protected:
   Recurrent(std::int64_t gates, std::size_t states, std::int64_t inputs, std::int64_t hidden,
             const RecurrentOptions& options);
   Values forward_many(const Values& inputs) override;
-  /// The next states, from the projections of the input and of the first state.
+  /// Returns the next states, given the projections of the input and of the hidden state.
   virtual Values step(const Value& from_input, const Value& from_state,
                       const Values& states) const = 0;
 
  private:
-  /// For one layer in one direction.
+  /// The weights of one layer in one direction.
   struct Weights {
     Parameter& input;
     Parameter& state;
@@ -123,7 +127,7 @@ class Recurrent : public Layer {
   std::vector<Weights> weights_;
 };
 
-/// Its states are h and c.
+/// A long short-term memory layer, whose states are h and c.
 class LSTM : public Recurrent {
  public:
   LSTM(std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& options = {})
@@ -134,7 +138,7 @@ class LSTM : public Recurrent {
               const Values& states) const override;
 };
 
-/// Its one state is h.
+/// A gated recurrent unit layer, whose one state is h.
 class GRU : public Recurrent {
  public:
   GRU(std::int64_t inputs, std::int64_t hidden, const RecurrentOptions& options = {})

@@ -9,7 +9,7 @@
 #pragma GCC visibility push(default)
 namespace gradcut::onnx {
 
-/// Of `import_model`.
+/// Options of `import_model`.
 struct ImportOptions {
   /// Patterns of the names of initialisers, of their module paths or of their modules, in which `*`
   /// stands for anything. `freeze` wins over `train`, and both over the defaults. `train` also
@@ -22,10 +22,10 @@ struct ImportOptions {
   /// Makes one parameter of each pair that are each other's transpose, unless the file says that
   /// they are two.
   bool tie = true;
-  /// Parts the parameters that the exporter merged for being equal, and brings back those that it
+  /// Separates the parameters that the exporter merged for being equal, and restores those that it
   /// dropped or repeated.
   bool untie = true;
-  /// Makes one op of a layer norm, an RMS norm or a GELU that the exporter has spelt out. The
+  /// Fuses a layer norm, an RMS norm or a GELU that the exporter has decomposed into one op. The
   /// values inside it are then gone, unless they are among the outputs.
   bool recognise = true;
   /// Makes the first dim of the inputs the symbol `batch`, though the file has a size baked in.
@@ -34,8 +34,9 @@ struct ImportOptions {
   std::vector<std::string> outputs = {};
   /// Numbers for symbolic dims.
   std::map<std::string, std::int64_t> dims = {};
-  /// Tensors by name. One for an initialiser replaces it. One for an input gives that its shape.
-  /// Where an input's elements decide a shape, the program takes only the example's.
+  /// Example tensors by name. An example for an initialiser replaces it, and an example for an
+  /// input gives that input its shape. Where an input's elements decide a shape, the program
+  /// accepts only the example's elements.
   std::map<std::string, Tensor> examples = {};
   /// Stores and computes all floats of 16 bits and more in this dtype.
   std::optional<DType> floats = {};
@@ -48,9 +49,9 @@ struct Initialiser {
   std::string name;
   Type type;
   Role role = Role::constant;
-  /// Why it is not trained, or that it was untied or is shared.
+  /// Why the initialiser is not trained, or a note that it was untied or is shared.
   std::string reason;
-  /// Its module paths other than its name, as in `encoder.query.weight`. A tied weight has several.
+  /// The module paths other than the name, as in `encoder.query.weight`. A tied weight has several.
   std::vector<std::string> paths = {};
 };
 
@@ -60,17 +61,18 @@ struct Imported {
   std::vector<Initialiser> initialisers;
   /// Each Identity that became a tensor of its own, and the initialiser that it copies.
   std::vector<std::pair<std::string, std::string>> untied;
-  /// Initialisers that are each other's transpose. With `tie`, each second is a view of its first.
+  /// Pairs of initialisers that are each other's transpose. With `tie`, the second of a pair is a
+  /// view of the first.
   std::vector<std::pair<std::string, std::string>> transposed;
-  /// To free the batch, the graph has to run once for each chunk of the exported size, which is
-  /// slower.
+  /// True if `free_batch` has to run the graph once for each chunk of the exported batch size,
+  /// which is slower.
   bool runs_in_chunks = false;
   /// The parameters that the file lists, but that its exporter left out. They cannot be trained.
   std::vector<std::string> left_out = {};
 };
 
-/// The program has tensors of its own, and the model's metadata. One error lists all operators that
-/// are not supported.
+/// Imports a model. The program has tensors of its own, and the model's metadata. One error lists
+/// all operators that are not supported.
 Imported import_model(const Model& model, const ImportOptions& options = {});
 
 /// Writes the parameters and buffers of a program that was imported from `model` into that model.
@@ -79,12 +81,12 @@ Imported import_model(const Model& model, const ImportOptions& options = {});
 /// about its data, unless the program has that.
 void store_weights(const Program& program, Model& model);
 
-/// Of `export_program`.
+/// Options of `export_program`.
 struct ExportOptions {
-  /// By default 18, or the least that has the program's dtypes.
+  /// The opset is by default 18, or the lowest that has the program's dtypes.
   std::optional<std::int64_t> opset = {};
-  /// Exports a plain program as in training, with an output `<name>.next` for each update. A joint
-  /// program and its halves always are.
+  /// Exports a plain program in training mode, with an output `<name>.next` for each update. A
+  /// joint program and its halves are always exported in training mode.
   bool training = false;
 };
 /// A program that draws random numbers gets one more input, `random_key`: the seed and the number
@@ -97,7 +99,7 @@ struct OperatorInfo {
   bool is_differentiable;
   std::string limits;
 };
-/// By name.
+/// Lists the operators that can be imported, sorted by name.
 std::vector<OperatorInfo> operators();
 
 }  // namespace gradcut::onnx

@@ -1,4 +1,4 @@
-// Building a model by hand. Each helper throws for arguments that would make an invalid one.
+// Building a model by hand. Each helper throws for arguments that would make an invalid model.
 #pragma once
 
 #include <concepts>
@@ -16,28 +16,29 @@ struct Release {
   std::int64_t opset;
   std::int64_t ml_opset;
 };
-/// The oldest first.
+/// Lists the releases of ONNX, the oldest first.
 std::span<const Release> releases();
-/// That of the first release with all of these. Domains that are not ONNX's own do not count.
+/// The IR version of the first release that has all of these opsets. Domains that are not ONNX's
+/// own do not count.
 std::int64_t least_ir_version(const std::vector<Opset>& opsets);
 
-/// From numbers, or from strings.
+/// Makes a stored tensor from numbers, or from strings.
 StoredTensor make_tensor(const std::string& name, const Tensor& tensor);
 StoredTensor make_tensor(const std::string& name, const std::vector<std::string>& strings,
                          const Ints& dims);
-/// `indices` are int64 and rise.
+/// Makes a sparse tensor. `indices` are int64, in ascending order.
 SparseTensor make_sparse_tensor(const std::string& name, const Tensor& values,
                                 const Tensor& indices, const Ints& dims);
 
-/// Without a shape, the rank is not known.
+/// The type of a tensor. Without a shape, its rank is not known.
 TypeInfo tensor_type(DType dtype, const std::optional<Shape>& shape);
-/// A list of any length.
+/// The type of a sequence of any length.
 TypeInfo sequence_type(TypeInfo items);
-/// The keys are integers or, without a dtype, strings.
+/// The type of a map. The keys are integers or, without a dtype, strings.
 TypeInfo map_type(std::optional<DType> keys, TypeInfo values);
-/// A value that may be absent.
+/// The type of a value that may be absent.
 TypeInfo optional_type(TypeInfo held);
-/// For a graph's inputs and outputs.
+/// Describes an input or an output of a graph.
 ValueInfo make_value_info(const std::string& name, TypeInfo type);
 ValueInfo make_value_info(const std::string& name, DType dtype, const Shape& shape);
 
@@ -62,24 +63,26 @@ Attribute make_attribute(const std::string& name, T value) {
   attribute.kind = std::integral<T> ? Attribute::Kind::integer : Attribute::Kind::real;
   return attribute;
 }
-/// For a node of a function: it takes the value of the function's attribute `reference`.
+/// Makes an attribute, for a node inside a function, that takes the value of the function's
+/// attribute `reference`.
 Attribute make_reference(const std::string& name, Attribute::Kind kind,
                          const std::string& reference);
 
-/// The empty domain is that of the standard operators.
+/// Makes a node. The empty domain is that of the standard operators.
 Node make_node(const std::string& op, std::vector<std::string> inputs,
                std::vector<std::string> outputs, std::vector<Attribute> attributes = {},
                const std::string& name = "", const std::string& domain = "");
-/// Each value is defined once, and before its use. It may also read those of an outer graph.
+/// Makes a graph. Each value must be defined once, and before its use. A graph may also read the
+/// values of an outer graph.
 Graph make_graph(const std::string& name, std::vector<Node> nodes, std::vector<ValueInfo> inputs,
                  std::vector<ValueInfo> outputs, std::vector<StoredTensor> initialisers = {});
-/// `attributes` names those that have no default.
+/// Makes a local function. `attributes` names its attributes that have no default.
 LocalFunction make_function(const std::string& domain, const std::string& name,
                             std::vector<std::string> inputs, std::vector<std::string> outputs,
                             std::vector<Node> nodes, std::vector<Opset> opsets,
                             std::vector<std::string> attributes = {},
                             std::vector<Attribute> defaults = {});
-/// It gets the least IR version that it can have.
+/// Makes a model, with the lowest IR version that it can have.
 Model make_model(Graph graph, std::vector<Opset> opsets, std::vector<LocalFunction> functions = {});
 
 }  // namespace gradcut::onnx

@@ -15,7 +15,7 @@ namespace gradcut::onnx {
 
 /// ONNX's number for a dtype.
 std::int32_t element_code(DType dtype);
-/// Nothing for strings, complex numbers and codes that are not known.
+/// The dtype for one of ONNX's numbers. It is empty for strings, complex numbers and unknown codes.
 std::optional<DType> dtype_for(std::int32_t element_code);
 
 /// ONNX's StringStringEntryProto.
@@ -37,7 +37,7 @@ struct StoredTensor {
   std::string name;
   std::int32_t element = 0;
   Ints dims;
-  /// The elements are here, or else in the one list that suits their type.
+  /// The elements are in `raw`, or else in the one list below that suits their type.
   std::optional<Bytes> raw;
   std::vector<float> floats;
   std::vector<double> doubles;
@@ -54,7 +54,7 @@ struct StoredTensor {
 
 /// SparseTensorProto.
 struct SparseTensor {
-  /// It has the name.
+  /// The stored elements. Their name is the name of the sparse tensor.
   StoredTensor values;
   /// Positions in row-major order, or a row of coordinates for each value.
   StoredTensor indices;
@@ -62,7 +62,7 @@ struct SparseTensor {
   std::string unknown;
 };
 
-/// A number, a symbol, or neither.
+/// One dim of a shape: a number, a symbol, or neither.
 struct Dimension {
   std::optional<std::int64_t> size;
   std::string symbol;
@@ -74,11 +74,11 @@ struct TypeInfo {
   enum class Kind : std::uint8_t { none, tensor, sparse_tensor, sequence, map, optional };
 
   Kind kind = Kind::none;
-  /// Of a tensor's elements, or a map's keys.
+  /// The element code of a tensor's elements, or of a map's keys.
   std::int32_t element = 0;
   /// Absent if the rank is not known.
   std::optional<std::vector<Dimension>> shape;
-  /// One entry: what a sequence, a map or an optional holds.
+  /// For a sequence, a map or an optional: one entry, which is the type that it holds.
   std::vector<TypeInfo> inner;
   std::string unknown;
 };
@@ -96,7 +96,7 @@ struct Graph;
 
 /// AttributeProto.
 struct Attribute {
-  /// The numbers are ONNX's.
+  /// The enumerators have the numbers of ONNX's AttributeType.
   enum class Kind : std::uint8_t {
     undefined,
     real,
@@ -117,7 +117,7 @@ struct Attribute {
 
   std::string name;
   Kind kind = Kind::undefined;
-  /// Its value is in the one list that suits its kind. A single value is a list of one.
+  /// The attribute's value is in the one list that suits its kind. A single value is a list of one.
   std::vector<float> reals;
   Ints integers;
   std::vector<std::string> strings;
@@ -176,7 +176,7 @@ struct LocalFunction {
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::vector<Node> nodes;
-  /// The names of its attributes that have no default, and those that have one.
+  /// The names of the attributes that have no default, and the attributes that have one.
   std::vector<std::string> attributes;
   std::vector<Attribute> defaults;
   std::vector<Opset> opsets;
@@ -201,23 +201,24 @@ struct Model {
   std::string unknown;
 };
 
-/// The model holds a private copy of the file and its external data, so no later change to them
-/// reaches it. External data must lie within the model's folder.
+/// Reads a model. The model holds a private copy of the file and its external data, so no later
+/// change to them reaches it. External data must lie within the model's folder.
 Model read_model(const std::string& path);
-/// The same without the copy, for a model that is imported at once and not written back. Large
-/// tensors stay in the file: `to_tensor` and `write_model` read them there, and throw if it has
-/// changed. Reading their `raw` directly is not checked.
+/// Reads a model without copying it, for a model that is imported at once and not written back.
+/// Large tensors stay in the mapped file: `to_tensor` and `write_model` read them there, and throw
+/// if it has changed. Reading their `raw` directly is not checked.
 Model map_model(const std::string& path);
 
 /// By default, tensors of 1 kB and more go into `<path>.data` if any came from external data, or if
 /// the model would pass protobuf's limit of 2 GB.
 enum class ExternalData : std::uint8_t { automatic, always, never };
-/// The file and its data change as one. It refuses to replace a `<path>.data` that is not a part of
-/// the model at `path`, or that another model in the folder reads too.
+/// Writes a model. The file and its external data are replaced atomically, as a pair. It refuses to
+/// replace a `<path>.data` that is not a part of the model at `path`, or that another model in the
+/// folder reads too.
 void write_model(const Model& model, const std::string& path,
                  ExternalData external = ExternalData::automatic);
 
-/// A `.pb` file of one tensor, with its name.
+/// Read and write a `.pb` file, which holds one tensor with its name.
 StoredTensor read_tensor(const std::string& path);
 void write_tensor(const StoredTensor& tensor, const std::string& path);
 
@@ -228,9 +229,9 @@ Tensor to_tensor(const SparseTensor& sparse);
 /// Empties every `doc`, at any depth.
 void strip_doc_strings(Model& model);
 
-/// As in `f32[batch,3]` or `map(i64, sequence(string[?]))`.
+/// The type as text, as in `f32[batch,3]` or `map(i64, sequence(string[?]))`.
 std::string to_string(const TypeInfo& type);
-/// A line for each input, initialiser, node and output.
+/// The graph as text, with a line for each input, initialiser, node and output.
 std::string to_string(const Graph& graph);
 std::string to_string(const Model& model);
 
