@@ -27,7 +27,7 @@ std::string lowered_unicode(std::string_view text) {
   for (char32_t& code : codes) {
     if (code >= U'\uFF01' && code <= U'\uFF5E') code -= U'\uFF01' - U'!';
     if (code == U'\u00A0' || code == U'\u202F' || code == U'\u3000') code = U' ';
-    // Going by the capital makes the two small sigmas one.
+    // Converting to upper case first maps both small sigmas to the same letter.
     if (unicode != nullptr) code = towlower_l(towupper_l(code, unicode), unicode);
   }
   const std::string_view bytes(reinterpret_cast<const char*>(codes.data()),
@@ -36,7 +36,7 @@ std::string lowered_unicode(std::string_view text) {
 }
 
 bool is_among(std::string_view name, std::initializer_list<std::string_view> keys) {
-  return std::ranges::count(keys, folded(name)) > 0;
+  return std::ranges::count(keys, normalised_name(name)) > 0;
 }
 
 }  // namespace
@@ -58,7 +58,7 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-std::string folded(std::string_view name) {
+std::string normalised_name(std::string_view name) {
   name = trimmed(name);
   std::string key;
   for (const char c :
@@ -102,7 +102,7 @@ bool is_counter(std::string_view name) {
 }
 
 bool ends_in_id(std::string_view name) {
-  const std::string key = folded(name);
+  const std::string key = normalised_name(name);
   for (const std::string_view category : {"class", "label", "category", "target"}) {
     if (key.starts_with(category)) return false;
   }

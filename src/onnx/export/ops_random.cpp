@@ -1,4 +1,4 @@
-// Philox in integer operators, so that an exported program draws the numbers that ours does.
+// Philox in integer operators, so that an exported model draws the same numbers as the program.
 
 #include "base/philox.hpp"
 #include "onnx/export/translate.hpp"
@@ -7,7 +7,7 @@
 namespace gradcut::onnx::exporting {
 namespace {
 
-/// Words of 32 bits, each in a uint64.
+/// A Philox block: four words of 32 bits, each held in a uint64.
 using Words = std::array<Term, 4>;
 
 Term word(Emitter& out, std::uint64_t bits) { return out.constant(scalar(bits)); }
@@ -26,7 +26,7 @@ Words draw(const Step& step, const Dim& blocks) {
   const Term seed = cut(step[0], 0, 0, 1);
   const Term call = cut(step[0], 0, 1, 2);
   const Term counter =
-      as(counting(out, blocks), u64) + word(out, ops::first_counter(step.node.attributes));
+      as(arange_term(out, blocks), u64) + word(out, ops::first_counter(step.node.attributes));
   Words words{low(counter), high(counter), low(call), high(call)};
   for (std::uint64_t round = 0; round < 10; ++round) {
     const Term first = words[0] * word(out, philox_factors[0]);

@@ -13,10 +13,10 @@ namespace gradcut::onnx {
 namespace {
 
 /// How one axis changes.
-struct Change {
+struct AxisResize {
   std::int64_t axis;
   Dim to;
-  /// Absent where it is exactly `to` over the old length.
+  /// The scale is absent if it is exactly `to` divided by the old length.
   std::optional<double> scale = {};
   double start = 0;
   double end = 1;
@@ -41,31 +41,32 @@ class Resizer {
 
   bool crops() const { return transform_ == "tf_crop_and_resize"; }
 
-  Value run(Value x, std::vector<Change> changes) const {
+  Value run(Value x, std::vector<AxisResize> changes) const {
     const DType dtype = x.dtype();
     if (mode_ != "nearest" && !is_float(dtype)) x = ops::quantised_as_float(x, f32);
     const DType precision = mode_ != "nearest" && dtype == f64 ? f64 : f32;
     // ONNX Runtime leaves an axis alone if its scale is 1, and all axes if no length changes.
-    std::erase_if(changes, [&](const Change& change) {
+    std::erase_if(changes, [&](const AxisResize& change) {
       return change.to == x.dim(change.axis) && change.scale.value_or(1) == 1;
     });
     Value keeps_shape = constant(scalar(true));
-    for (const Change& change : changes) keeps_shape &= size(x, {change.axis}) == change.to;
+    for (const AxisResize& change : changes) keeps_shape &= size(x, {change.axis}) == change.to;
     Value is_outside = constant(scalar(false));
-    std::ranges::sort(changes, std::greater{}, &Change::axis);
-    for (const Change& change : changes) {
+    std::ranges::sort(changes, std::greater{}, &AxisResize::axis);
+    for (const AxisResize& change : changes) {
       const Value from = cast(size(x, {change.axis}), f64);
       const Value places = cast(coordinates(change, cast(from, precision), keeps_shape), f64);
       if (crops()) is_outside |= along((places < 0) | (places > from - 1), change.axis, x.rank());
       x = mode_ == "nearest" ? gather(x, within(nearest(places, change), from), change.axis)
                              : blended(x, change, places, from);
-      // Against aliasing, integers are rounded after each axis, with halves going up.
+      // With antialiasing, integers are rounded after each axis, with halves going up.
       if (antialias_ && x.dtype() != dtype)
         x = straight_through(cast(cast(floor(x + 0.5), dtype), f32), x);
     }
     if (crops()) x = where(is_outside, cast(cast(outside_, f64), x.dtype()), x);
     if (x.dtype() == dtype) return x;
-    // ONNX Runtime truncates a linear blend of integers. The margin keeps a whole number whole.
+    // ONNX Runtime truncates a linear blend of integers. The margin keeps a whole number from being
+    // truncated to the one below.
     return ops::with_surrogate(cast(mode_ == "cubic" ? round(x) : x * (1 + 0x1p-22), dtype), x);
   }
 
@@ -74,17 +75,17 @@ class Resizer {
     return cast(clamp(places, 0, from - 1), i64);
   }
 
-  /// Where each new element lies among the old ones.
-  Value coordinates(const Change& change, const Value& from, const Value& keeps_shape) const {
+  /// The source coordinate of each output element.
+  Value coordinates(const AxisResize& change, const Value& from, const Value& keeps_shape) const {
     const Value i = cast(arange(change.to), from.dtype());
     const Value to = cast(change.to, from.dtype());
     const Value scale = change.scale ? constant(scalar(*change.scale).to(from.dtype())) : to / from;
-    // Against aliasing, it is enough that this axis keeps its length.
+    // With antialiasing, an axis that keeps its length is unchanged, whatever the other axes do.
     return where((antialias_ ? to == from : keeps_shape) | (scale == 1), i,
                  transformed(i, change, from, to, scale));
   }
 
-  Value transformed(const Value& i, const Change& change, const Value& from, const Value& to,
+  Value transformed(const Value& i, const AxisResize& change, const Value& from, const Value& to,
                     const Value& scale) const {
     if (transform_ == "asymmetric") return i / scale;
     if (transform_ == "tf_half_pixel_for_nn") return (i + 0.5) / scale;
@@ -102,18 +103,18 @@ class Resizer {
     return transform_ == "half_pixel" ? centres : where(to > 1, centres, 0);
   }
 
-  Value nearest(const Value& places, const Change& change) const {
+  Value nearest(const Value& places, const AxisResize& change) const {
     if (is_old_) return change.scale.value_or(1) < 1 ? ceil(places) : floor(places);
     if (rounding_ == "floor" || rounding_ == "ceil")
       return rounding_ == "floor" ? floor(places) : ceil(places);
-    // ONNX Runtime takes what is within 1e-6 of a half for a tie.
+    // ONNX Runtime treats a fraction within 1e-6 of a half as a tie.
     constexpr double half = 0.5 + 1e-6;
     return rounding_ == "round_prefer_ceil" ? floor(places + half) : ceil(places - half);
   }
 
-  Value blended(const Value& x, const Change& change, const Value& places,
+  Value blended(const Value& x, const AxisResize& change, const Value& places,
                 const Value& from) const {
-    // Against aliasing, the filter is widened by as much as the axis shrinks.
+    // With antialiasing, the filter is widened by the factor by which the axis shrinks.
     double squeeze_by = 1;
     if (antialias_)
       squeeze_by =
@@ -159,19 +160,19 @@ Dim scaled_length(const Dim& length, double scale) {
   constexpr double finest = 256;
   if (!length.is_static() && scale * finest == std::floor(scale * finest))
     return length * static_cast<std::int64_t>(scale * finest) / static_cast<std::int64_t>(finest);
-  // In float32, as runtimes do: there 10 times 0.7 is 7.
+  // The length is rounded to float32, as in other runtimes, so that 10 times 0.7 is 7.
   return static_cast<std::int64_t>(
       std::min(static_cast<float>(static_cast<double>(number_of(length)) * scale), 1e18F));
 }
 
-void keep_aspect_ratio(const Value& x, bool shrinks_to_fit, std::vector<Change>& changes) {
-  const auto ratio = [&](const Change& change) {
+void keep_aspect_ratio(const Value& x, bool shrinks_to_fit, std::vector<AxisResize>& changes) {
+  const auto ratio = [&](const AxisResize& change) {
     return static_cast<float>(number_of(change.to)) /
            static_cast<float>(std::max<std::int64_t>(number_of(x.dim(change.axis)), 1));
   };
   const float scale = ratio(shrinks_to_fit ? std::ranges::min(changes, {}, ratio)
                                            : std::ranges::max(changes, {}, ratio));
-  for (Change& change : changes) {
+  for (AxisResize& change : changes) {
     change.scale = scale;
     change.to = std::llround(scale * static_cast<float>(number_of(x.dim(change.axis))));
   }
@@ -197,11 +198,12 @@ Values resize_axes(Call& call) {
   if (resizer.crops() && (sizes.empty() || region.size() != 2 * axes.size()))
     fail("tf_crop_and_resize needs sizes, and a start and an end for each axis");
 
-  std::vector<Change> changes;
+  std::vector<AxisResize> changes;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const std::int64_t axis = axis_in(axes[i], x.rank());
-    changes.push_back(sizes.empty() ? Change{axis, scaled_length(x.dim(axis), scales[i]), scales[i]}
-                                    : Change{axis, sizes[i]});
+    changes.push_back(sizes.empty()
+                          ? AxisResize{axis, scaled_length(x.dim(axis), scales[i]), scales[i]}
+                          : AxisResize{axis, sizes[i]});
     if (resizer.crops())
       std::tie(changes[i].start, changes[i].end) = std::pair(region[i], region[axes.size() + i]);
   }
