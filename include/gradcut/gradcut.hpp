@@ -1,5 +1,5 @@
 // All of gradcut. The docs write `namespace gc = gradcut;`.
-// The namespaces `detail`, `ir` and `runtime` are no part of the API.
+// The namespaces `detail`, `compiler`, `ir` and `runtime` are no part of the API.
 #pragma once
 
 #include "gradcut/autocast.hpp"

@@ -27,7 +27,7 @@ struct Array {
   gc::Tensor tensor;
 };
 /// An argument that becomes an Operand.
-struct Term {
+struct OperandArg {
   operator gc::Operand() const {
     return std::visit([](const auto& held) { return gc::Operand(held); }, content);
   }
@@ -92,8 +92,8 @@ struct type_caster<bindings::Size> {
 };
 
 template <>
-struct type_caster<bindings::Term> {
-  NB_TYPE_CASTER(bindings::Term, const_name("Value | float | Dim"))
+struct type_caster<bindings::OperandArg> {
+  NB_TYPE_CASTER(bindings::OperandArg, const_name("Value | float | Dim"))
   bool from_python(handle object, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept try {
     std::optional<gc::Operand::Content> content = bindings::term_from(object);
     if (content) value.content = std::move(*content);

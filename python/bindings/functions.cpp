@@ -15,9 +15,9 @@ namespace {
 using Released = nb::call_guard<nb::gil_scoped_release>;
 
 /// The arrays of a call, by position or by name.
-class Given {
+class CallArguments {
  public:
-  Given(const nb::args& positional, const nb::kwargs& named) {
+  CallArguments(const nb::args& positional, const nb::kwargs& named) {
     if (!positional.empty() && !named.empty())
       throw nb::type_error("give all arrays by position, or all by name");
     for (const nb::handle item : positional)
@@ -84,34 +84,34 @@ void bind_results(nb::module_& module) {
 }
 
 void bind_real_time(nb::module_& module) {
-  using Live = gc::RealTimeFunction;
-  nb::class_<Live>(
+  using RealTime = gc::RealTimeFunction;
+  nb::class_<RealTime>(
       module, "RealTimeFunction",
       "Evaluates a program on one thread, and never waits for training. It has its own "
       "copies of the weights, which other threads replace with `publish`.")
       .def(
           "__init__",
-          [](Live* self, gc::Program program, const std::optional<std::string>& device, int threads,
-             std::optional<std::uint64_t> seed) {
+          [](RealTime* self, gc::Program program, const std::optional<std::string>& device,
+             int threads, std::optional<std::uint64_t> seed) {
             const gc::Program own = std::move(program);  // another thread may edit the caller's
             const nb::gil_scoped_release released;
-            new (self) Live(own, options_of(device, threads, std::nullopt, seed));
+            new (self) RealTime(own, options_of(device, threads, std::nullopt, seed));
           },
           "program"_a, nb::kw_only(), "device"_a = nb::none(), "threads"_a = 0,
           "seed"_a = nb::none())
       .def(
           "eval",
-          [](Live& self, const nb::args& inputs, const nb::kwargs& named) {
-            const Given given(inputs, named);
+          [](RealTime& self, const nb::args& inputs, const nb::kwargs& named) {
+            const CallArguments given(inputs, named);
             Interruptible running;
             return self.eval(given.arguments());
           },
           "Runs in eval mode, on the weights that were published last.")
-      .def("publish", nb::overload_cast<const gc::Function&>(&Live::publish), "source"_a,
+      .def("publish", nb::overload_cast<const gc::Function&>(&RealTime::publish), "source"_a,
            Released(), "Copies the weights of the same names, between two steps of any training.")
       .def(
           "publish",
-          [](Live& self, gc::Program source) {
+          [](RealTime& self, gc::Program source) {
             const gc::Program own = std::move(source);
             const nb::gil_scoped_release released;
             self.publish(own);
@@ -119,7 +119,7 @@ void bind_real_time(nb::module_& module) {
           "source"_a)
       .def(
           "publish",
-          [](Live& self, const std::map<std::string, Array>& source) {
+          [](RealTime& self, const std::map<std::string, Array>& source) {
             const gc::Batch weights = tensors_of(source);
             const nb::gil_scoped_release released;
             self.publish(weights);
@@ -139,7 +139,7 @@ void bind_functions(nb::module_& module) {
       .def(
           "backward",
           [](SharedTape& self, const nb::args& seeds, bool retain, const nb::kwargs& named) {
-            const Given given(seeds, named);
+            const CallArguments given(seeds, named);
             Interruptible running;
             const std::scoped_lock lock(self.mutex);
             return self.tape.backward(given.empty() ? gc::Arguments::ones() : given.arguments(),
@@ -151,7 +151,7 @@ void bind_functions(nb::module_& module) {
 
   const auto call = [](gc::Results (gc::Function::*method)(const gc::Arguments&) const) {
     return [method](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
-      const Given given(inputs, named);
+      const CallArguments given(inputs, named);
       Interruptible running;
       return (self.*method)(given.arguments());
     };
@@ -174,7 +174,7 @@ void bind_functions(nb::module_& module) {
       .def(
           "forward",
           [](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
-            const Given given(inputs, named);
+            const CallArguments given(inputs, named);
             gc::Forward forward = [&] {
               Interruptible running;
               return self.forward(given.arguments());

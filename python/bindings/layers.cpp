@@ -163,8 +163,9 @@ void bind_layers(nb::module_& module) {
       },
       "x"_a, nb::kw_only(), "tanh"_a = false);
   module.def(
-      "leaky_relu", [](const Value& x, const Term& slope) { return gc::leaky_relu(x, slope); },
-      "x"_a, "slope"_a = 0.01);
+      "leaky_relu",
+      [](const Value& x, const OperandArg& slope) { return gc::leaky_relu(x, slope); }, "x"_a,
+      "slope"_a = 0.01);
   module.def(
       "elu", [](const Value& x, double alpha) { return gc::elu(x, alpha); }, "x"_a,
       "alpha"_a = 1.0);

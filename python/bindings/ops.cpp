@@ -45,17 +45,20 @@ void bind_elementwise(nb::module_& module) {
       {"by_mode", gc::by_mode}};
   for (const auto& [name, op] : binary)
     module.def(
-        name.c_str(), [apply = op](const Term& a, const Term& b) { return apply(a, b); }, "a"_a,
+        name.c_str(),
+        [apply = op](const OperandArg& a, const OperandArg& b) { return apply(a, b); }, "a"_a,
         "b"_a);
   module.def(
       "where",
-      [](const Value& condition, const Term& a, const Term& b) {
+      [](const Value& condition, const OperandArg& a, const OperandArg& b) {
         return gc::where(condition, a, b);
       },
       "condition"_a, "if_true"_a, "if_false"_a);
   module.def(
       "clamp",
-      [](const Value& x, const Term& low, const Term& high) { return gc::clamp(x, low, high); },
+      [](const Value& x, const OperandArg& low, const OperandArg& high) {
+        return gc::clamp(x, low, high);
+      },
       "x"_a, "low"_a, "high"_a);
   module.def(
       "cast", [](const Value& x, gc::DType dtype) { return gc::cast(x, dtype); }, "x"_a, "dtype"_a);
@@ -175,14 +178,14 @@ void bind_indexing(nb::module_& module) {
   module.def(
       "pad",
       [](const Value& x, std::int64_t axis, const Size& before, const Size& after, gc::PadMode mode,
-         const Term& fill) { return gc::pad(x, axis, before.dim, after.dim, mode, fill); },
+         const OperandArg& fill) { return gc::pad(x, axis, before.dim, after.dim, mode, fill); },
       "x"_a, "axis"_a, "before"_a, "after"_a, "mode"_a = gc::PadMode::constant, "fill"_a = 0);
   module.def(
-      "tril", [](const Value& x, const Term& diagonal) { return gc::tril(x, diagonal); }, "x"_a,
-      "diagonal"_a = 0);
+      "tril", [](const Value& x, const OperandArg& diagonal) { return gc::tril(x, diagonal); },
+      "x"_a, "diagonal"_a = 0);
   module.def(
-      "triu", [](const Value& x, const Term& diagonal) { return gc::triu(x, diagonal); }, "x"_a,
-      "diagonal"_a = 0);
+      "triu", [](const Value& x, const OperandArg& diagonal) { return gc::triu(x, diagonal); },
+      "x"_a, "diagonal"_a = 0);
   module.def(
       "one_hot",
       [](const Value& indices, const Size& classes) { return gc::one_hot(indices, classes.dim); },
@@ -201,7 +204,7 @@ void bind_indexing(nb::module_& module) {
       "x"_a, "indices"_a, "axis"_a);
   module.def(
       "scatter",
-      [](const Value& x, const Value& indices, const Term& updates, std::int64_t axis,
+      [](const Value& x, const Value& indices, const OperandArg& updates, std::int64_t axis,
          gc::Combine combine) { return gc::scatter(x, indices, updates, axis, combine); },
       "x"_a, "indices"_a, "updates"_a, "axis"_a, "combine"_a = gc::Combine::replace);
 }

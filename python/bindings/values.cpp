@@ -59,7 +59,7 @@ gc::Value subscript(const gc::Value& x, nb::handle key) {
 void bind_operators(nb::class_<gc::Value>& type) {
   const auto one_way = [&](const std::string& name, Binary op) {
     type.def(("__" + name + "__").c_str(),
-             [op](const gc::Value& a, const Term& b) { return op(a, b); }, nb::is_operator());
+             [op](const gc::Value& a, const OperandArg& b) { return op(a, b); }, nb::is_operator());
   };
   const std::map<std::string, Binary> arithmetic{
       {"add", gc::operator+ },
@@ -73,7 +73,7 @@ void bind_operators(nb::class_<gc::Value>& type) {
   for (const auto& [name, op] : arithmetic) {
     one_way(name, op);
     type.def(("__r" + name + "__").c_str(),
-             [apply = op](const gc::Value& b, const Term& a) { return apply(a, b); },
+             [apply = op](const gc::Value& b, const OperandArg& a) { return apply(a, b); },
              nb::is_operator());
   }
   one_way("lt", gc::operator<);
@@ -82,8 +82,8 @@ void bind_operators(nb::class_<gc::Value>& type) {
   one_way("ge", gc::operator>=);
   // These two are not marked as operators, or Python would answer False for operands that cannot be
   // compared.
-  type.def("__eq__", [](const gc::Value& a, const Term& b) { return gc::operator==(a, b); })
-      .def("__ne__", [](const gc::Value& a, const Term& b) { return gc::operator!=(a, b); })
+  type.def("__eq__", [](const gc::Value& a, const OperandArg& b) { return gc::operator==(a, b); })
+      .def("__ne__", [](const gc::Value& a, const OperandArg& b) { return gc::operator!=(a, b); })
       .def("__neg__", [](const gc::Value& x) { return -x; })
       .def("__pos__", [](const gc::Value& x) { return +x; })
       .def("__invert__", [](const gc::Value& x) { return ~x; })

@@ -30,13 +30,13 @@ struct ParameterState {
   bool is_absent() const { return !is_lazy && !tensor.defined(); }
 };
 
-enum Moment : std::uint8_t { before_forward, after_forward, before_backward, after_backward };
+enum HookKind : std::uint8_t { before_forward, after_forward, before_backward, after_backward };
 using Hook = std::function<void(Module&, Values& edited, const Values& seen)>;
 
 struct HookList {
   struct Entry {
     std::uint64_t number;
-    int moment;
+    int kind;
     Hook hook;
   };
 
@@ -83,7 +83,7 @@ std::string dotted(const std::string& path, const std::string& name);
 std::string type_name(const Module& module);
 /// Returns the global hooks and then the module's own, and notes that the current trace depends on
 /// both.
-std::vector<Hook> hooks_of(Module& module, Moment moment);
+std::vector<Hook> hooks_of(Module& module, HookKind kind);
 
 /// The names that modules and parameters have in one program. They do not depend on the order in
 /// which the modules are used, which C++ leaves open in `a(x) + b(x)`. Trees are ranked instead:
@@ -127,14 +127,14 @@ class Naming {
     Identity module;
   };
 
-  Tree survey(Program& program, const Module& root) const;
+  Tree collect_members(Program& program, const Module& root) const;
   /// Notes that the program uses `module` or one of its parameters, and makes sure that this member
   /// has a name.
   void use(Program& program, const Module& module, Identity member);
   void add_tree(Program& program, const Module& root);
   /// The trees of which the program uses only members that another tree shares. They are named
   /// last, since whether they are known at all depends on the order of use.
-  std::set<const Tree*> bystanders() const;
+  std::set<const Tree*> shared_only_trees() const;
   void assign_names();
   void rename(Program& program);
   std::string scope_name(Identity caller, Identity module) const;

@@ -12,16 +12,16 @@ namespace {
 using detail::ModuleAccess;
 
 /// Marks a module as the one whose `forward` is running, for as long as this guard lives.
-class Running {
+class RunningModuleGuard {
  public:
-  Running(Program& program, const Module& module, const std::source_location* caller)
+  RunningModuleGuard(Program& program, const Module& module, const std::source_location* caller)
       : naming_(detail::Naming::of(program)),
         scope_(program, naming_.enter(program, module), caller) {
     naming_.opened(program);
   }
-  Running(const Running&) = delete;
-  Running& operator=(const Running&) = delete;
-  ~Running() { naming_.leave(); }
+  RunningModuleGuard(const RunningModuleGuard&) = delete;
+  RunningModuleGuard& operator=(const RunningModuleGuard&) = delete;
+  ~RunningModuleGuard() { naming_.leave(); }
 
  private:
   detail::Naming& naming_;
@@ -53,7 +53,7 @@ Values Module::call(Values inputs, std::source_location where) {
     throw Error("the first input of " + ModuleAccess::describe(*this) + " is undefined");
   const ProgramScope scope =
       inputs.empty() ? ProgramScope(current_program()) : ProgramScope(inputs[0]);
-  const Running running(current_program(), *this, is_layer_ ? &where : nullptr);
+  const RunningModuleGuard running(current_program(), *this, is_layer_ ? &where : nullptr);
   inputs = through(detail::hooks_of(*this, detail::before_forward), *this, std::move(inputs), {});
   if (!is_initialised_) initialise(inputs);
   is_initialised_ = true;

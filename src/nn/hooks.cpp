@@ -22,12 +22,12 @@ void HookHandle::remove() const {
 
 ModuleHooks::ModuleHooks() : list_(std::make_shared<detail::HookList>()) {}
 
-HookHandle ModuleHooks::add(int moment, detail::Hook hook) {
+HookHandle ModuleHooks::add(int kind, detail::Hook hook) {
   const std::scoped_lock lock(list_->mutex);
   HookHandle handle;
   handle.list_ = list_;
   handle.number_ = ++list_->added;
-  list_->entries.push_back({handle.number_, moment, std::move(hook)});
+  list_->entries.push_back({handle.number_, kind, std::move(hook)});
   list_->revision.change();
   return handle;
 }
@@ -60,14 +60,14 @@ ModuleHooks& global_hooks() {
   return hooks;
 }
 
-std::vector<detail::Hook> detail::hooks_of(Module& module, Moment moment) {
+std::vector<detail::Hook> detail::hooks_of(Module& module, HookKind kind) {
   std::vector<Hook> hooks;
   for (const ModuleHooks* owner : {&global_hooks(), &module.hooks()}) {
     HookList& list = ModuleAccess::list(*owner);
     const std::scoped_lock lock(list.mutex);
     list.revision.watch(true);
     for (const HookList::Entry& entry : list.entries) {
-      if (entry.moment == moment) hooks.push_back(entry.hook);
+      if (entry.kind == kind) hooks.push_back(entry.hook);
     }
   }
   return hooks;

@@ -61,7 +61,7 @@ Naming& Naming::of(Program& program) {
   return naming.has_value() ? std::any_cast<Naming&>(naming) : naming.emplace<Naming>();
 }
 
-Naming::Tree Naming::survey(Program& program, const Module& root) const {
+Naming::Tree Naming::collect_members(Program& program, const Module& root) const {
   const std::vector<Identity>& arguments = gradcut::detail::notes_of(program).arguments;
   std::set<std::string> own;
   for (const Identity state : states_) own.insert(names_.at(state));
@@ -85,7 +85,7 @@ Naming::Tree Naming::survey(Program& program, const Module& root) const {
   return tree;
 }
 
-std::set<const Naming::Tree*> Naming::bystanders() const {
+std::set<const Naming::Tree*> Naming::shared_only_trees() const {
   // Maps each member to its tree, or to null if several trees have the member.
   std::map<Identity, const Tree*> holders;
   std::set<const Tree*> found;
@@ -103,7 +103,7 @@ std::set<const Naming::Tree*> Naming::bystanders() const {
 }
 
 void Naming::assign_names() {
-  const std::set<const Tree*> last = bystanders();
+  const std::set<const Tree*> last = shared_only_trees();
   std::vector<const Tree*> order;
   order.reserve(trees_.size());
   for (const Tree& tree : trees_) order.push_back(&tree);
@@ -134,7 +134,7 @@ void Naming::assign_names() {
 }
 
 void Naming::add_tree(Program& program, const Module& root) {
-  Tree tree = survey(program, root);
+  Tree tree = collect_members(program, root);
   for (const Member& member : tree.members) {
     if (member.is_state) states_.insert(member.identity);
   }

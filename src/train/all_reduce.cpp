@@ -20,12 +20,12 @@ namespace {
 constexpr std::size_t bucket_bytes = std::size_t{4} << 20;
 
 /// Attributes cannot hold a pointer, so ops find their AllReduce here by its number.
-struct Directory {
+struct AllReduceRegistry {
   std::mutex mutex;
   std::map<std::int64_t, AllReduce*> entries;
   std::int64_t last = 0;
 };
-Directory directory;
+AllReduceRegistry all_reduce_registry;
 
 /// The attributes of `gradcut.send`. Those of `gradcut.receive` include them.
 struct BucketAttributes {
@@ -46,9 +46,10 @@ constexpr std::string_view send_op = "gradcut.send";
 constexpr std::string_view receive_op = "gradcut.receive";
 
 AllReduce& owner_of(const Attributes& attributes) {
-  const std::scoped_lock lock(directory.mutex);
-  const auto found = directory.entries.find(attr::get<BucketAttributes>(attributes).job);
-  if (found == directory.entries.end()) refuse("the training that it belongs to has ended");
+  const std::scoped_lock lock(all_reduce_registry.mutex);
+  const auto found = all_reduce_registry.entries.find(attr::get<BucketAttributes>(attributes).job);
+  if (found == all_reduce_registry.entries.end())
+    refuse("the training that it belongs to has ended");
   return *found->second;
 }
 
@@ -116,14 +117,14 @@ void AllReduce::register_ops() {
 AllReduce::AllReduce(std::shared_ptr<Cluster> cluster) : cluster_(std::move(cluster)) {
   static std::once_flag once;
   std::call_once(once, register_ops);
-  const std::scoped_lock lock(directory.mutex);
-  number_ = ++directory.last;
-  directory.entries[number_] = this;
+  const std::scoped_lock lock(all_reduce_registry.mutex);
+  number_ = ++all_reduce_registry.last;
+  all_reduce_registry.entries[number_] = this;
 }
 
 AllReduce::~AllReduce() {
-  const std::scoped_lock lock(directory.mutex);
-  directory.entries.erase(number_);
+  const std::scoped_lock lock(all_reduce_registry.mutex);
+  all_reduce_registry.entries.erase(number_);
 }
 
 Values AllReduce::insert(Program& program, const Values& values, const Value& factor) {

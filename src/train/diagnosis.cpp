@@ -32,7 +32,7 @@ struct Rerun {
     for (const Value& buffer : program.buffers())
       program.set_state(buffer.name(), program.state(buffer.name()).clone());
     Function function(std::move(program), {.device = {}, .seed = options.seed, .checked = checks});
-    function.set_random_calls(draws);
+    function.set_random_calls(random_calls);
     return function.run(inputs);
   }
 
@@ -60,7 +60,7 @@ struct Rerun {
 
   const std::vector<Tensor>& inputs;
   const Options& options;
-  std::uint64_t draws;
+  std::uint64_t random_calls;
 };
 
 }  // namespace
@@ -78,8 +78,9 @@ void require_finite(Program& program, const Values& values, const std::string& w
 }
 
 void explain(const Error& error, const Program& model, const StepOptions& step,
-             const std::vector<Tensor>& inputs, const Options& options, std::uint64_t draws) {
-  const Rerun rerun{inputs, options, draws};
+             const std::vector<Tensor>& inputs, const Options& options,
+             std::uint64_t random_calls) {
+  const Rerun rerun{inputs, options, random_calls};
   // A mask's infinities are harmless, so infinities are suspected only if there is no NaN.
   const auto stop_for = [](double number) {
     return std::isnan(number) ? StopAt::nan : StopAt::non_finite;

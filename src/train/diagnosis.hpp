@@ -15,7 +15,7 @@ void require_finite(Program& program, const Values& values, const std::string& w
 /// `random_calls()` before the failed call.
 [[noreturn]] void explain(const Error& error, const Program& model, const StepOptions& step,
                           const std::vector<Tensor>& inputs, const Options& options,
-                          std::uint64_t draws);
+                          std::uint64_t random_calls);
 
 /// The names of those trained weights and buffers that have no NaN and no infinity.
 std::vector<std::string> finite_state(const Program& program,

@@ -131,10 +131,10 @@ void LBFGSSolver::choose_direction(const Vector& gradient) {
 
 Results LBFGSSolver::step(const Arguments& inputs) {
   // Every evaluation draws the same random numbers, or the losses could not be compared.
-  const std::uint64_t draws = function_.random_calls();
+  const std::uint64_t random_calls = function_.random_calls();
   const auto evaluate_at = [&](const Vector& from, double length) {
     move_to(from, length);
-    function_.set_random_calls(draws);
+    function_.set_random_calls(random_calls);
     try {
       return evaluate(inputs);
     } catch (...) {

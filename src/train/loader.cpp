@@ -9,7 +9,8 @@
 
 namespace gradcut::training {
 
-Loader::Loader(const Program& program, Data data, const Order& order, const Cluster* cluster)
+DataLoader::DataLoader(const Program& program, Data data, const Order& order,
+                       const Cluster* cluster)
     : data_(std::move(data)),
       order_(order),
       rank_(cluster == nullptr ? 0 : cluster->rank()),
@@ -22,20 +23,20 @@ Loader::Loader(const Program& program, Data data, const Order& order, const Clus
   for (const Value& input : program.inputs()) inputs_.emplace_back(input.name(), input.dtype());
 }
 
-Shard Loader::get(std::int64_t epoch, std::int64_t batch) {
+Shard DataLoader::get(std::int64_t epoch, std::int64_t batch) {
   const std::int64_t number = epoch * batches_ + batch;
   if (reading_.valid()) reading_.wait();
   std::future<void> reading = std::move(reading_);
-  if (reading.valid() && coming_ == number) reading.get();
-  Shard shard = coming_ == number ? std::exchange(next_, {}) : read(number);
+  if (reading.valid() && prefetched_ == number) reading.get();
+  Shard shard = prefetched_ == number ? std::exchange(next_, {}) : read(number);
   // Waking a thread, which then takes a core from the step, costs more than a quick read does.
   constexpr double worth_a_thread = 150e-6;
-  coming_ = order_.prefetches && seconds_to_read_ > worth_a_thread ? number + 1 : -1;
-  if (coming_ >= 0) reading_ = worker_.submit([this] { next_ = read(coming_); });
+  prefetched_ = order_.prefetches && seconds_to_read_ > worth_a_thread ? number + 1 : -1;
+  if (prefetched_ >= 0) reading_ = worker_.submit([this] { next_ = read(prefetched_); });
   return shard;
 }
 
-Shard Loader::read(std::int64_t number) {
+Shard DataLoader::read(std::int64_t number) {
   const std::int64_t epoch = number / batches_;
   if (order_.seed && shuffled_epoch_ != epoch) {
     constexpr std::uint64_t odd = 0x9E3779B97F4A7C15;  // keeps the epochs of nearby seeds apart

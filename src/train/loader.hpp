@@ -14,7 +14,7 @@ struct Shard {
   std::int64_t rows = 0;
 };
 
-class Loader {
+class DataLoader {
  public:
   struct Order {
     std::int64_t batch;
@@ -22,7 +22,7 @@ class Loader {
     std::optional<std::uint64_t> seed;
     bool prefetches;
   };
-  Loader(const Program& program, Data data, const Order& order, const Cluster* cluster);
+  DataLoader(const Program& program, Data data, const Order& order, const Cluster* cluster);
 
   std::int64_t batches() const { return batches_; }
   /// Returns this rank's share of a batch, and may start to prefetch the next batch.
@@ -42,7 +42,7 @@ class Loader {
   std::int64_t shuffled_epoch_ = -1;
 
   /// The batch that is being prefetched, or -1. Batches are numbered through all epochs.
-  std::int64_t coming_ = -1;
+  std::int64_t prefetched_ = -1;
   Shard next_;
   std::future<void> reading_;
   double seconds_to_read_ = 0;

@@ -44,7 +44,8 @@ void MetricMeans::put_means(const Sums& sums, Metrics& metrics) const {
     metrics[names_[i]] = sums[i] / sums[names_.size()];
 }
 
-Metrics MetricMeans::evaluate(const Function& function, Loader& loader, Cluster* cluster) const {
+Metrics MetricMeans::evaluate(const Function& function, DataLoader& loader,
+                              Cluster* cluster) const {
   Sums sums = empty();
   for (std::int64_t batch = 0; batch < loader.batches(); ++batch) {
     if (const Shard shard = loader.get(0, batch); shard.rows > 0)
@@ -61,7 +62,7 @@ Metrics MetricMeans::evaluate(const Function& function, Loader& loader, Cluster*
 Metrics evaluate(const Program& program, const Data& data, std::int64_t batch,
                  const Options& options) {
   const training::MetricMeans metric_means(program);
-  training::Loader loader(program, data, {batch, std::nullopt, options.threads != 1}, nullptr);
+  training::DataLoader loader(program, data, {batch, std::nullopt, options.threads != 1}, nullptr);
   return metric_means.evaluate(Function(program, options), loader, nullptr);
 }
 

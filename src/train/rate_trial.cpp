@@ -24,10 +24,10 @@ constexpr double margin = 0.02;
 
 /// The candidate rates are 1, 0.3, 0.1, 0.03 and so on times the first, rounded to the digits that
 /// a user would type.
-double rate_at(double first, int rung) {
-  const int decades = rung / 2;
+double rate_at(double first, int candidate) {
+  const int decades = candidate / 2;
   const std::string text =
-      fmt::format("{:.6g}", first * (rung % 2 == 0 ? 1 : 0.3) * std::pow(0.1, decades));
+      fmt::format("{:.6g}", first * (candidate % 2 == 0 ? 1 : 0.3) * std::pow(0.1, decades));
   double rate = 0;
   std::from_chars(text.data(), text.data() + text.size(), rate);
   return rate;
@@ -98,14 +98,14 @@ RateChoice choose_rate(const Program& program, const Data& data, const TrainOpti
   }
 
   int best = 0;
-  for (int rung = 0; rung < most_trials; ++rung) {
-    const double rate = rate_at(first, rung);
+  for (int candidate = 0; candidate < most_trials; ++candidate) {
+    const double rate = rate_at(first, candidate);
     const double loss = try_rate(program, data, trial, rate, choice.steps);
     choice.losses.emplace_back(rate, loss);
     const double least = choice.losses[best].second;
     if (std::isinf(least) ? std::isfinite(loss) : loss < least - margin * std::abs(least)) {
-      best = rung;
-    } else if (rung > 0 && !std::isinf(least)) {
+      best = candidate;
+    } else if (candidate > 0 && !std::isinf(least)) {
       break;
     }
   }

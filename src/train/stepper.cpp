@@ -40,7 +40,7 @@ Options options_for(const TrainOptions& given) {
 /// Automatic loss scaling. Small gradients vanish in float16, so backward runs on the loss times a
 /// power of two. A batch whose gradients overflow is run again with a smaller scale, so no step is
 /// skipped.
-class GradientScale {
+class LossScaler {
  public:
   /// A float16 model needs scaling, unless the options handle overflow themselves.
   static bool is_needed(const Program& program, const StepOptions& options) {
@@ -83,7 +83,7 @@ class ProgramStepper final : public Stepper {
       : model_(model),
         options_(options),
         is_weighted_(options.accumulate > 1 || options.cluster != nullptr) {
-    if (GradientScale::is_needed(model, options.step)) scale_.emplace();
+    if (LossScaler::is_needed(model, options.step)) scale_.emplace();
     Program program = model;
     const Value loss = program.outputs()[0];
     require_finite(program, {loss}, "loss");
@@ -94,7 +94,7 @@ class ProgramStepper final : public Stepper {
       trained_.push_back(gradients.parameters[i].name());
       gradients.values[i] = reshape(gradients.values[i], gradients.parameters[i].shape());
     }
-    share_out();
+    shard_parameters();
     if (options.cluster != nullptr) all_reduce_ = std::make_unique<AllReduce>(options.cluster);
     if (options.accumulate > 1) {
       guard(program, gradients);
@@ -175,7 +175,7 @@ class ProgramStepper final : public Stepper {
   }
 
   Results run_batch(const Shard& shard) {
-    const std::uint64_t draws = batch_->random_calls();
+    const std::uint64_t random_calls = batch_->random_calls();
     const double exponent = scale_ ? scale_->exponent() : 0;
     for (int tries = 0;; ++tries) {
       try {
@@ -183,10 +183,10 @@ class ProgramStepper final : public Stepper {
         batch_->synchronise();
         return results;
       } catch (const Error& error) {
-        batch_->set_random_calls(draws);
+        batch_->set_random_calls(random_calls);
         if (scale_ && scale_->lower(tries)) continue;
         if (scale_) scale_->set_exponent(exponent);
-        explain(error, model_, options_.step, shard.inputs, batch_->options(), draws);
+        explain(error, model_, options_.step, shard.inputs, batch_->options(), random_calls);
       }
     }
   }
@@ -195,7 +195,7 @@ class ProgramStepper final : public Stepper {
   void guard(Program& program, const Gradients& gradients) const {
     if (!options_.step.loss_scaling && !options_.step.skip_non_finite)
       require_finite(program, gradients.values, "gradients");
-    if (scale_) GradientScale::append_growth(program);
+    if (scale_) LossScaler::append_growth(program);
   }
 
   std::vector<std::string> moments(const std::string& parameter) const {
@@ -256,7 +256,7 @@ class ProgramStepper final : public Stepper {
 
   /// Shards the optimiser: each parameter, the largest first, goes to the rank that has the fewest
   /// bytes so far.
-  void share_out() {
+  void shard_parameters() {
     if (options_.cluster == nullptr || !options_.shard_optimiser) return;
     std::vector<std::string> names = trained_;
     std::ranges::stable_sort(names, std::greater{},
@@ -287,7 +287,7 @@ class ProgramStepper final : public Stepper {
   std::vector<std::string> trained_;
   /// The rank that owns each parameter. It is empty unless the optimiser is sharded.
   std::map<std::string, int> owners_;
-  std::optional<GradientScale> scale_;
+  std::optional<LossScaler> scale_;
   std::unique_ptr<AllReduce> all_reduce_;
   std::unique_ptr<Function> batch_;
   std::unique_ptr<Function> update_;
@@ -310,7 +310,7 @@ class LbfgsStepper final : public Stepper {
 
   Results run(const Shard& shard, bool /*is_last*/, double rate) override {
     solver_.set_rate(rate);
-    const std::uint64_t draws = function().random_calls();
+    const std::uint64_t random_calls = function().random_calls();
     // The buffers are saved, so that a failed step can undo its first evaluation's update of the
     // running statistics.
     Tensors before;
@@ -320,7 +320,7 @@ class LbfgsStepper final : public Stepper {
       return solver_.step(shard.inputs);
     } catch (const Error& error) {
       for (const auto& [name, tensor] : before) model_.state(name).copy_from(tensor);
-      explain(error, model_, {}, shard.inputs, function().options(), draws);
+      explain(error, model_, {}, shard.inputs, function().options(), random_calls);
     }
   }
 

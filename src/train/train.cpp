@@ -53,36 +53,38 @@ class Run {
         metric_means_(program) {
     check(options_, metric_means_);
     options_.prefetch &= options_.options.threads != 1;
-    at_ = {.rows = data == nullptr ? 0 : data->size(),
-           .batch = options_.batch,
-           .accumulate = options_.accumulate,
-           .shuffles = options_.shuffle,
-           .shuffling_seed = options_.seed,
-           .random_seed =
-               options_.options.seed == automatic_seed ? options_.seed : options_.options.seed,
-           .rate = std::visit([](const auto& kind) { return kind.rate; }, options_.optimiser),
-           .of_epoch = metric_means_.empty(),
-           .of_record = metric_means_.empty()};
+    position_ = {.rows = data == nullptr ? 0 : data->size(),
+                 .batch = options_.batch,
+                 .accumulate = options_.accumulate,
+                 .shuffles = options_.shuffle,
+                 .shuffling_seed = options_.seed,
+                 .random_seed = options_.options.seed == automatic_seed ? options_.seed
+                                                                        : options_.options.seed,
+                 .rate = std::visit([](const auto& kind) { return kind.rate; }, options_.optimiser),
+                 .of_epoch = metric_means_.empty(),
+                 .of_record = metric_means_.empty()};
     if (!options_.checkpoint.empty())
-      at_.data = {checksum(program, data), checksum(judged(), options_.validation)};
+      position_.data = {checksum(program, data), checksum(judged(), options_.validation)};
     Tensors saved = read_checkpoint();
-    if (!saved.empty()) resuming([&] { at_.load(saved, metric_means_); });
-    options_.options.seed = at_.random_seed;
-    loader_ = std::make_unique<Loader>(
+    if (!saved.empty()) resuming([&] { position_.load(saved, metric_means_); });
+    options_.options.seed = position_.random_seed;
+    loader_ = std::make_unique<DataLoader>(
         program, data,
-        Loader::Order{at_.batch, at_.shuffles ? std::optional(at_.shuffling_seed) : std::nullopt,
-                      options_.prefetch},
+        DataLoader::Order{
+            position_.batch,
+            position_.shuffles ? std::optional(position_.shuffling_seed) : std::nullopt,
+            options_.prefetch},
         cluster_);
     if (options_.validation != nullptr)
-      validation_ = std::make_unique<Loader>(
-          judged(), options_.validation, Loader::Order{at_.batch, std::nullopt, options_.prefetch},
-          cluster_);
-    steps_in_epoch_ = (loader_->batches() - 1) / at_.accumulate + 1;
+      validation_ = std::make_unique<DataLoader>(
+          judged(), options_.validation,
+          DataLoader::Order{position_.batch, std::nullopt, options_.prefetch}, cluster_);
+    steps_in_epoch_ = (loader_->batches() - 1) / position_.accumulate + 1;
     progress_.epochs = options_.epochs;
     progress_.steps = steps_in_epoch_ * options_.epochs;
     scheduler_ = {options_.schedule, progress_.steps};
 
-    share_state(state_of(program));
+    broadcast_state(state_of(program));
     stepper_ = Stepper::make(program_, options_);
     progress_.trained = stepper_->trained();
     finite_ = finite_state(program_, progress_.trained);
@@ -90,17 +92,18 @@ class Run {
     if (saved.empty()) return;
     resuming([&] {
       frozen_->put_back(saved);
-      scheduler_.set_state(at_.schedule);
+      scheduler_.set_state(position_.schedule);
       stepper_->set_state(saved);
     });
-    stepper_->function().set_random_calls(at_.random_calls);
+    stepper_->function().set_random_calls(position_.random_calls);
   }
 
   History run() {
-    first_step_ = at_.step;
-    progress_.history = at_.history;
-    stepper_->describe(loader_->get(at_.step / steps_in_epoch_, 0), progress_);
-    if (!at_.history.records.empty()) progress_.validation = at_.history.records.back().validation;
+    first_step_ = position_.step;
+    progress_.history = position_.history;
+    stepper_->describe(loader_->get(position_.step / steps_in_epoch_, 0), progress_);
+    if (!position_.history.records.empty())
+      progress_.validation = position_.history.records.back().validation;
     report(Event::start);
     start_ = saved_at_ = Clock::now();
     while (!is_over()) {
@@ -112,7 +115,7 @@ class Run {
     if (is_over()) finish();
     using enum History::End;
     progress_.history.end =
-        !is_over() ? interrupted : (at_.step < progress_.steps ? stopped_early : finished);
+        !is_over() ? interrupted : (position_.step < progress_.steps ? stopped_early : finished);
     report(Event::end);
     return progress_.history;
   }
@@ -154,13 +157,14 @@ class Run {
   }
 
   void write_checkpoint() {
-    if (options_.checkpoint.empty() || std::exchange(saved_step_, at_.step) == at_.step) return;
+    if (options_.checkpoint.empty() || std::exchange(saved_step_, position_.step) == position_.step)
+      return;
     require_still_finite(program_, finite_);
     const Clock::time_point start = Clock::now();
     Tensors all = stepper_->state();
-    at_.random_calls = stepper_->function().random_calls();
-    at_.schedule = scheduler_.state();
-    at_.save(all, metric_means_);
+    position_.random_calls = stepper_->function().random_calls();
+    position_.schedule = scheduler_.state();
+    position_.save(all, metric_means_);
     if (!is_first_rank()) return;
     frozen_->leave_out(all);
     for (const auto& [key, text] : options_.notes)
@@ -179,13 +183,14 @@ class Run {
     } catch (const Error& error) {
       progress_.history.checkpoint_error = error.what();
     }
-    for (const auto& [name, tensor] :
-         options_.keep_best && !at_.best_state.empty() ? at_.best_state : stepper_->averages())
+    for (const auto& [name, tensor] : options_.keep_best && !position_.best_state.empty()
+                                          ? position_.best_state
+                                          : stepper_->averages())
       program_.state(name).copy_from(tensor);
   }
 
   /// Broadcasts the first rank's state to all ranks.
-  void share_state(const Values& state) const {
+  void broadcast_state(const Values& state) const {
     for (const Value& value : state) {
       const Tensor tensor = program_.state(value.name());
       if (!tensor.defined()) refuse("the parameter {} has no tensor yet", value.name());
@@ -194,9 +199,9 @@ class Run {
   }
 
   bool is_over() const {
-    return at_.step >= progress_.steps ||
+    return position_.step >= progress_.steps ||
            (options_.patience &&
-            at_.step / steps_in_epoch_ - at_.history.best_epoch >= *options_.patience);
+            position_.step / steps_in_epoch_ - position_.history.best_epoch >= *options_.patience);
   }
 
   /// Whether any rank wants to stop, and whether the first one's clock asks for a checkpoint.
@@ -211,49 +216,50 @@ class Run {
   }
 
   void take_step() {
-    const std::int64_t epoch = at_.step / steps_in_epoch_;
-    const std::int64_t first = at_.step % steps_in_epoch_ * at_.accumulate;
-    const std::int64_t end = std::min(first + at_.accumulate, loader_->batches());
-    progress_.rate = at_.rate * scheduler_.factor(at_.step);
+    const std::int64_t epoch = position_.step / steps_in_epoch_;
+    const std::int64_t first = position_.step % steps_in_epoch_ * position_.accumulate;
+    const std::int64_t end = std::min(first + position_.accumulate, loader_->batches());
+    progress_.rate = position_.rate * scheduler_.factor(position_.step);
     Sums sums = metric_means_.empty();
     for (std::int64_t batch = first; batch < end; ++batch) {
       try {
         const Shard shard = loader_->get(epoch, batch);
         metric_means_.add(sums, stepper_->run(shard, batch + 1 == end, progress_.rate), shard.rows);
       } catch (const Error& error) {
-        refuse("at step {}, in epoch {}: {}", at_.step + 1, epoch + 1, error.what());
+        refuse("at step {}, in epoch {}: {}", position_.step + 1, epoch + 1, error.what());
       }
     }
     if (cluster_ != nullptr) cluster_->sum(std::span(sums));
     for (std::size_t i = 0; i < sums.size(); ++i) {
-      at_.of_epoch[i] += sums[i];
-      at_.of_record[i] += sums[i];
+      position_.of_epoch[i] += sums[i];
+      position_.of_record[i] += sums[i];
     }
-    ++at_.step;
-    metric_means_.put_means(at_.of_epoch, progress_.training);
+    ++position_.step;
+    metric_means_.put_means(position_.of_epoch, progress_.training);
     constexpr std::int64_t records = 200;
-    const bool ends_epoch = at_.step % steps_in_epoch_ == 0;
-    if (!ends_epoch && at_.step % (progress_.steps / records + 1) == 0) record({});
+    const bool ends_epoch = position_.step % steps_in_epoch_ == 0;
+    if (!ends_epoch && position_.step % (progress_.steps / records + 1) == 0) record({});
     report(Event::step);
     if (ends_epoch) end_epoch();
-    if (options_.checkpoint_every && at_.step % *options_.checkpoint_every == 0 && !is_over())
+    if (options_.checkpoint_every && position_.step % *options_.checkpoint_every == 0 && !is_over())
       write_checkpoint();
     if (ends_epoch) report(Event::epoch);
   }
 
   void record(const Metrics& validation) {
-    Record& line = at_.history.records.emplace_back(
-        Record{at_.step,
-               static_cast<double>(at_.step) / static_cast<double>(steps_in_epoch_),
+    Record& line = position_.history.records.emplace_back(
+        Record{position_.step,
+               static_cast<double>(position_.step) / static_cast<double>(steps_in_epoch_),
                progress_.rate,
                {},
                validation});
-    metric_means_.put_means(std::exchange(at_.of_record, metric_means_.empty()), line.training);
+    metric_means_.put_means(std::exchange(position_.of_record, metric_means_.empty()),
+                            line.training);
     progress_.history.records.push_back(line);
   }
 
   void end_epoch() {
-    share_state(program_.buffers());  // each rank's statistics are of its own rows
+    broadcast_state(program_.buffers());  // each rank's statistics are of its own rows
     const Tensors averages = stepper_->averages();
     if (validation_ != nullptr) {
       if (!judge_) judge_.emplace(judged(), options_.options);
@@ -261,30 +267,32 @@ class Run {
       progress_.validation = metric_means_.evaluate(*judge_, *validation_, cluster_);
     }
     record(validation_ != nullptr ? progress_.validation : Metrics());
-    at_.of_epoch = metric_means_.empty();
+    position_.of_epoch = metric_means_.empty();
     const double metric =
         (validation_ != nullptr ? progress_.validation : progress_.training).at(options_.monitor);
     const double less_is_better =
         options_.maximise.value_or(higher_is_better(options_.monitor)) ? -metric : metric;
     scheduler_.observe(less_is_better);
-    if (!(less_is_better < at_.best_metric)) return;
-    at_.best_metric = less_is_better;
-    progress_.history.best_epoch = at_.history.best_epoch = at_.step / steps_in_epoch_;
+    if (!(less_is_better < position_.best_metric)) return;
+    position_.best_metric = less_is_better;
+    progress_.history.best_epoch = position_.history.best_epoch = position_.step / steps_in_epoch_;
     if (!options_.keep_best) return;
     for (const Value& buffer : program_.buffers())
-      at_.best_state[buffer.name()] = program_.state(buffer.name()).clone();
+      position_.best_state[buffer.name()] = program_.state(buffer.name()).clone();
     for (const std::string& name : progress_.trained)
-      at_.best_state[name] = (averages.empty() ? program_.state(name) : averages.at(name)).clone();
+      position_.best_state[name] =
+          (averages.empty() ? program_.state(name) : averages.at(name)).clone();
   }
 
   void report(Event event) {
     progress_.event = event;
-    progress_.step = at_.step;
-    progress_.epoch = at_.step / steps_in_epoch_;
-    if (at_.step > first_step_) {
+    progress_.step = position_.step;
+    progress_.epoch = position_.step / steps_in_epoch_;
+    if (position_.step > first_step_) {
       progress_.seconds = seconds_since(start_);
-      progress_.seconds_left = progress_.seconds * static_cast<double>(progress_.steps - at_.step) /
-                               static_cast<double>(at_.step - first_step_);
+      progress_.seconds_left = progress_.seconds *
+                               static_cast<double>(progress_.steps - position_.step) /
+                               static_cast<double>(position_.step - first_step_);
     }
     for (const TrainingCallback& callback : options_.callbacks)
       wants_to_stop_ |= !callback(progress_);
@@ -294,10 +302,10 @@ class Run {
   TrainOptions options_;
   Cluster* cluster_;
   MetricMeans metric_means_;
-  Position at_;
+  Position position_;
   Scheduler scheduler_{{}, 1};
-  std::unique_ptr<Loader> loader_;
-  std::unique_ptr<Loader> validation_;
+  std::unique_ptr<DataLoader> loader_;
+  std::unique_ptr<DataLoader> validation_;
   std::unique_ptr<Stepper> stepper_;
   std::optional<FrozenWeights> frozen_;
   /// The state that was finite at the start, and must stay so.

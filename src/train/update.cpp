@@ -44,7 +44,7 @@ class UpdateBuilder {
   }
 
   template <class Kind>
-  void append(const Kind& optimiser, const Owns& owns) {
+  void append(const Kind& optimiser, const OwnsParameter& owns) {
     const std::vector<std::string> moments = moments_of(optimiser, {}, f32);
     const Value rate = setting(program_, "rate", optimiser.rate);
     if (is_adam<Kind>) {
@@ -79,7 +79,7 @@ class UpdateBuilder {
     }
   }
 
-  static void append(const LBFGS& /*optimiser*/, const Owns& /*owns*/) {
+  static void append(const LBFGS& /*optimiser*/, const OwnsParameter& /*owns*/) {
     refuse("a step of L-BFGS is no single program: use LBFGSSolver or train");
   }
 
@@ -265,7 +265,7 @@ Gradients append_gradients(Program& program, const Value& loss, const StepOption
 }
 
 void append_update(Program& program, Gradients gradients, const Optimiser& optimiser,
-                   const StepOptions& options, const Owns& owns) {
+                   const StepOptions& options, const OwnsParameter& owns) {
   UpdateBuilder builder(program, std::move(gradients), options);
   std::visit([&](const auto& kind) { builder.append(kind, owns); }, optimiser);
 }

@@ -22,9 +22,9 @@ Gradients append_gradients(Program& program, const Value& loss, const StepOption
                            const Value& scale = {});
 
 /// Tells whether this process updates a parameter. An empty function stands for all parameters.
-using Owns = std::function<bool(const std::string&)>;
+using OwnsParameter = std::function<bool(const std::string&)>;
 void append_update(Program& program, Gradients gradients, const Optimiser& optimiser,
-                   const StepOptions& options, const Owns& owns = {});
+                   const StepOptions& options, const OwnsParameter& owns = {});
 
 /// The names of the moments that an optimiser keeps for a parameter of this dtype, as
 /// `optimiser.<moment>.<parameter>`.

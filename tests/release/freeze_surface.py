@@ -65,7 +65,7 @@ def declarations(root):
         elif not (
             tag["kind"] == "namespace"
             or tag.get("scopeKind") == "function"
-            or re.search(r"::(detail|ir|runtime)\b", scope)
+            or re.search(r"::(detail|compiler|ir|runtime)\b", scope)
             or re.match(r"~|__anon|operator=$|operator ", name)
             or re.match(r"/\^\s*(friend|using enum) ", tag["pattern"])
         ):

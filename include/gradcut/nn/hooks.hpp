@@ -43,7 +43,7 @@ class ModuleHooks {
  private:
   friend struct detail::ModuleAccess;
   /// `hook` gets the Values that it may edit, and those that it may only read.
-  HookHandle add(int moment, std::function<void(Module&, Values&, const Values&)> hook);
+  HookHandle add(int kind, std::function<void(Module&, Values&, const Values&)> hook);
 
   std::shared_ptr<detail::HookList> list_;
 };
