@@ -6,7 +6,7 @@ namespace {
 
 using Binary = gc::Value (*)(const gc::Operand&, const gc::Operand&);
 
-/// A static dim is a plain number.
+/// Converts a Dim to Python, where a static dim is a plain int.
 nb::object to_python(const gc::Dim& dim) {
   return dim.is_static() ? nb::cast(dim.size()) : nb::cast(dim);
 }
@@ -59,7 +59,7 @@ gc::Value subscript(const gc::Value& x, nb::handle key) {
 void bind_operators(nb::class_<gc::Value>& type) {
   const auto one_way = [&](const std::string& name, Binary op) {
     type.def(("__" + name + "__").c_str(),
-             [op](const gc::Value& a, const Term& b) { return op(a, b); }, nb::is_operator());
+             [op](const gc::Value& a, const OperandArg& b) { return op(a, b); }, nb::is_operator());
   };
   const std::map<std::string, Binary> arithmetic{
       {"add", gc::operator+ },
@@ -73,22 +73,23 @@ void bind_operators(nb::class_<gc::Value>& type) {
   for (const auto& [name, op] : arithmetic) {
     one_way(name, op);
     type.def(("__r" + name + "__").c_str(),
-             [apply = op](const gc::Value& b, const Term& a) { return apply(a, b); },
+             [apply = op](const gc::Value& b, const OperandArg& a) { return apply(a, b); },
              nb::is_operator());
   }
   one_way("lt", gc::operator<);
   one_way("le", gc::operator<=);
   one_way("gt", gc::operator>);
   one_way("ge", gc::operator>=);
-  // Not as operators, or Python would answer False for what cannot be compared.
-  type.def("__eq__", [](const gc::Value& a, const Term& b) { return gc::operator==(a, b); })
-      .def("__ne__", [](const gc::Value& a, const Term& b) { return gc::operator!=(a, b); })
+  // These two are not marked as operators, or Python would answer False for operands that cannot be
+  // compared.
+  type.def("__eq__", [](const gc::Value& a, const OperandArg& b) { return gc::operator==(a, b); })
+      .def("__ne__", [](const gc::Value& a, const OperandArg& b) { return gc::operator!=(a, b); })
       .def("__neg__", [](const gc::Value& x) { return -x; })
       .def("__pos__", [](const gc::Value& x) { return +x; })
       .def("__invert__", [](const gc::Value& x) { return ~x; })
       .def("__abs__", [](const gc::Value& x) { return gc::abs(x); })
       .def("__getitem__", subscript, "key"_a.none());
-  // NumPy then leaves `number * value` to us.
+  // This makes NumPy leave `number * value` to Value's reflected operators.
   type.attr("__array_ufunc__") = nb::none();
 }
 
@@ -122,7 +123,7 @@ void bind_values(nb::module_& module) {
                  "a Value has no truth value while the program is being built: use gradcut.where "
                  "or gradcut.cond");
            })
-      // Without it, Python would index a symbolic dim for ever.
+      // Without this method, Python would iterate by indexing a symbolic dim for ever.
       .def(
           "__iter__",
           [](const gc::Value& self) {

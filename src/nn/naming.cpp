@@ -61,7 +61,7 @@ Naming& Naming::of(Program& program) {
   return naming.has_value() ? std::any_cast<Naming&>(naming) : naming.emplace<Naming>();
 }
 
-Naming::Tree Naming::survey(Program& program, const Module& root) const {
+Naming::Tree Naming::collect_members(Program& program, const Module& root) const {
   const std::vector<Identity>& arguments = gradcut::detail::notes_of(program).arguments;
   std::set<std::string> own;
   for (const Identity state : states_) own.insert(names_.at(state));
@@ -85,8 +85,8 @@ Naming::Tree Naming::survey(Program& program, const Module& root) const {
   return tree;
 }
 
-std::set<const Naming::Tree*> Naming::bystanders() const {
-  // A member that several trees have is left with null.
+std::set<const Naming::Tree*> Naming::shared_only_trees() const {
+  // Maps each member to its tree, or to null if several trees have the member.
   std::map<Identity, const Tree*> holders;
   std::set<const Tree*> found;
   for (const Tree& tree : trees_) {
@@ -103,7 +103,7 @@ std::set<const Naming::Tree*> Naming::bystanders() const {
 }
 
 void Naming::assign_names() {
-  const std::set<const Tree*> last = bystanders();
+  const std::set<const Tree*> last = shared_only_trees();
   std::vector<const Tree*> order;
   order.reserve(trees_.size());
   for (const Tree& tree : trees_) order.push_back(&tree);
@@ -134,7 +134,7 @@ void Naming::assign_names() {
 }
 
 void Naming::add_tree(Program& program, const Module& root) {
-  Tree tree = survey(program, root);
+  Tree tree = collect_members(program, root);
   for (const Member& member : tree.members) {
     if (member.is_state) states_.insert(member.identity);
   }
@@ -177,8 +177,8 @@ void Naming::use(Program& program, const Module& module, Identity member) {
 }
 
 std::string Naming::scope_name(Identity caller, Identity module) const {
-  // The step from the caller's path to the module's. That of a module from elsewhere is given
-  // whole.
+  // The scope's name is the module's path relative to the caller's. A module that is not below the
+  // caller keeps its whole path.
   const std::string& path = names_.at(module);
   const std::string outer = (caller == 0 ? "" : names_.at(caller)) + ".";
   return path.starts_with(outer) ? path.substr(outer.size()) : path;

@@ -1,5 +1,6 @@
-// A step is one program. With accumulation it is two, which share their buffers: one adds a batch's
-// weighted gradients to totals, and the other updates from those.
+// A step is one program. With gradient accumulation it is two programs, which share their buffers:
+// one adds a batch's weighted gradients to totals, and the other updates the weights from those
+// totals.
 #include "train/stepper.hpp"
 
 #include <algorithm>
@@ -31,16 +32,17 @@ Options options_for(const TrainOptions& given) {
   Options options = given.options;
   if (options.seed == automatic_seed) options.seed = given.seed;
   if (given.cluster == nullptr) return options;
-  options.seed += given.cluster->rank();  // or all would drop the same units
+  options.seed += given.cluster->rank();  // so that each rank drops other units
   options.cuda.host_ops = true;
   return options;
 }
 
-/// Small gradients vanish in float16, so backward runs on the loss times a power of two. A batch
-/// whose gradients overflow is run again with a smaller one, so no step is skipped.
-class GradientScale {
+/// Automatic loss scaling. Small gradients vanish in float16, so backward runs on the loss times a
+/// power of two. A batch whose gradients overflow is run again with a smaller scale, so no step is
+/// skipped.
+class LossScaler {
  public:
-  /// Unless the options assign with overflow themselves.
+  /// A float16 model needs scaling, unless the options handle overflow themselves.
   static bool is_needed(const Program& program, const StepOptions& options) {
     if (options.loss_scaling || options.skip_non_finite) return false;
     const auto is_half = [](const Value& value) { return value.dtype() == f16; };
@@ -53,7 +55,7 @@ class GradientScale {
   Value declare(Program& program) const {
     return pow(2.0, floor(program.buffer(scale_exponent_name, exponent_)));
   }
-  /// It doubles again after so many batches.
+  /// Appends the ops that raise the scale, so that it doubles every 256 batches.
   static void append_growth(Program& program) {
     constexpr double batches = 256;
     const Value exponent = program.value(scale_exponent_name);
@@ -62,7 +64,8 @@ class GradientScale {
 
   double exponent() const { return exponent_.item(); }
   void set_exponent(double exponent) { exponent_.write<double>()[0] = exponent; }
-  /// Each further try falls twice as far. False once there is no point in another.
+  /// Lowers the scale's exponent, twice as far at each further try. Returns false if it is at its
+  /// minimum already.
   bool lower(int tries) {
     if (exponent() <= -most) return false;
     set_exponent(std::floor(exponent()) - std::exp2(tries));
@@ -80,7 +83,7 @@ class ProgramStepper final : public Stepper {
       : model_(model),
         options_(options),
         is_weighted_(options.accumulate > 1 || options.cluster != nullptr) {
-    if (GradientScale::is_needed(model, options.step)) scale_.emplace();
+    if (LossScaler::is_needed(model, options.step)) scale_.emplace();
     Program program = model;
     const Value loss = program.outputs()[0];
     require_finite(program, {loss}, "loss");
@@ -91,14 +94,15 @@ class ProgramStepper final : public Stepper {
       trained_.push_back(gradients.parameters[i].name());
       gradients.values[i] = reshape(gradients.values[i], gradients.parameters[i].shape());
     }
-    share_out();
+    shard_parameters();
     if (options.cluster != nullptr) all_reduce_ = std::make_unique<AllReduce>(options.cluster);
     if (options.accumulate > 1) {
       guard(program, gradients);
       update_ =
           std::make_unique<Function>(accumulate(program, gradients, weight), options_for(options));
     } else {
-      // Each is multiplied by the weight on its way, so this one becomes the weight.
+      // The all-reduce multiplies each value by the batch's weight, so this 1 becomes the total
+      // weight.
       if (is_weighted_) gradients.values.push_back(program.constant(scalar(1.0F)));
       if (is_weighted_)
         gradients.values = means(all_reduce_->insert(program, gradients.values, weight));
@@ -171,7 +175,7 @@ class ProgramStepper final : public Stepper {
   }
 
   Results run_batch(const Shard& shard) {
-    const std::uint64_t draws = batch_->random_calls();
+    const std::uint64_t random_calls = batch_->random_calls();
     const double exponent = scale_ ? scale_->exponent() : 0;
     for (int tries = 0;; ++tries) {
       try {
@@ -179,10 +183,10 @@ class ProgramStepper final : public Stepper {
         batch_->synchronise();
         return results;
       } catch (const Error& error) {
-        batch_->set_random_calls(draws);
+        batch_->set_random_calls(random_calls);
         if (scale_ && scale_->lower(tries)) continue;
         if (scale_) scale_->set_exponent(exponent);
-        explain(error, model_, options_.step, shard.inputs, batch_->options(), draws);
+        explain(error, model_, options_.step, shard.inputs, batch_->options(), random_calls);
       }
     }
   }
@@ -191,7 +195,7 @@ class ProgramStepper final : public Stepper {
   void guard(Program& program, const Gradients& gradients) const {
     if (!options_.step.loss_scaling && !options_.step.skip_non_finite)
       require_finite(program, gradients.values, "gradients");
-    if (scale_) GradientScale::append_growth(program);
+    if (scale_) LossScaler::append_growth(program);
   }
 
   std::vector<std::string> moments(const std::string& parameter) const {
@@ -204,7 +208,7 @@ class ProgramStepper final : public Stepper {
     return own.defined() ? where(rows > 0, cast(reshape(own, {}), f32), 0) : maximum(rows, 0);
   }
 
-  /// From weighted totals, of which the last is that of the weights.
+  /// Divides weighted totals by the last one, which is the total of the weights.
   static Values means(Values totals) {
     const Value weight = totals.back();
     totals.pop_back();
@@ -250,8 +254,9 @@ class ProgramStepper final : public Stepper {
                      sum(slice(flatten(unsqueeze(gradients.values[i], {0})), 0, 0, 1)));
   }
 
-  /// Each parameter goes to the rank that has least so far, the largest first.
-  void share_out() {
+  /// Shards the optimiser: each parameter, the largest first, goes to the rank that has the fewest
+  /// bytes so far.
+  void shard_parameters() {
     if (options_.cluster == nullptr || !options_.shard_optimiser) return;
     std::vector<std::string> names = trained_;
     std::ranges::stable_sort(names, std::greater{},
@@ -280,9 +285,9 @@ class ProgramStepper final : public Stepper {
   const TrainOptions& options_;
   bool is_weighted_;
   std::vector<std::string> trained_;
-  /// Empty unless the optimiser is sharded.
+  /// The rank that owns each parameter. It is empty unless the optimiser is sharded.
   std::map<std::string, int> owners_;
-  std::optional<GradientScale> scale_;
+  std::optional<LossScaler> scale_;
   std::unique_ptr<AllReduce> all_reduce_;
   std::unique_ptr<Function> batch_;
   std::unique_ptr<Function> update_;
@@ -305,8 +310,9 @@ class LbfgsStepper final : public Stepper {
 
   Results run(const Shard& shard, bool /*is_last*/, double rate) override {
     solver_.set_rate(rate);
-    const std::uint64_t draws = function().random_calls();
-    // Its first evaluation would otherwise have moved the statistics.
+    const std::uint64_t random_calls = function().random_calls();
+    // The buffers are saved, so that a failed step can undo its first evaluation's update of the
+    // running statistics.
     Tensors before;
     for (const Value& buffer : model_.buffers())
       before[buffer.name()] = model_.state(buffer.name()).clone();
@@ -314,7 +320,7 @@ class LbfgsStepper final : public Stepper {
       return solver_.step(shard.inputs);
     } catch (const Error& error) {
       for (const auto& [name, tensor] : before) model_.state(name).copy_from(tensor);
-      explain(error, model_, {}, shard.inputs, function().options(), draws);
+      explain(error, model_, {}, shard.inputs, function().options(), random_calls);
     }
   }
 
