@@ -1,4 +1,4 @@
-// What has been found, as JSON. docs/inspecting.md lists the fields.
+// What has been found, as JSON. docs/tool.md lists the fields.
 #include "inspect/json.hpp"
 
 #include "inspect/lowering.hpp"
