@@ -14,9 +14,12 @@ add_project_arguments('-ffp-contract=off', language: 'cpp')
 if meson.get_compiler('cpp').get_id() == 'clang'
   # GCC 12's own stable_sort calls a function that it has deprecated, and Clang reports that.
   add_project_arguments('-Wno-deprecated-declarations', language: 'cpp')
+else
+  # In a unity build, GCC takes each source for a header, where an anonymous namespace is a mistake.
+  add_project_arguments('-Wno-subobject-linkage', language: 'cpp')
 endif
 
-fs = import('fs')
+fs =  import('fs')
 fmt_dep = dependency('fmt', include_type: 'system')
 threads_dep = dependency('threads')
 

@@ -105,7 +105,7 @@ void add_inspecting_commands(CLI::App& app, int& status) {
   checking.add_option_function<std::string>(
       "--against", [own](const std::string& name) { own->checks.against = gc::Device(name); },
       "The other device; by default reference");
-  add_list(checking, "--skip", own->checks.skip, "CheckOptions to leave out")
+  add_list(checking, "--skip", own->checks.skip, "Checks to leave out")
       ->check(one_of(gc::inspect::check_names()));
   checking.callback([own, &status] { status = check(own->common, own->checks) ? 0 : 3; });
 

@@ -153,7 +153,7 @@ class Sweep {
     const auto has_gradient = [&](ValueId id) { return is_active(id) && state(id).has_gradient(); };
     if (std::ranges::any_of(node.outputs, has_gradient)) {
       const bool is_control = node.op->kind == ir::OpKind::control;
-      const bool needs_zeros = node.op->gradient && !node.op->takes_absent_seeds;
+      const bool needs_zeros = node.op->gradient && !node.op->accepts_undefined_seeds;
       Values zeros;
       for (const ValueId output : node.outputs) {
         Value& seed = call.seeds.emplace_back(has_gradient(output) ? finish(output) : Value());

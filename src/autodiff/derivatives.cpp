@@ -38,7 +38,7 @@ void require_variables(std::string_view function, const Values& ys, const Values
 }
 
 /// `vjp`, for operands that have been checked.
-Values pulled_back(const Values& ys, const Values& xs, const Values& seeds) {
+Values unchecked_vjp(const Values& ys, const Values& xs, const Values& seeds) {
   Values found = autodiff::backprop(Graph::of(xs[0]), ys, seeds, xs);
   for (std::size_t i = 0; i < xs.size(); ++i) {
     if (!found[i].defined()) found[i] = zeros_like(xs[i]);
@@ -123,12 +123,12 @@ Values gradients(const Value& y, const Values& xs) {
 
 Value gradient(const Value& y, const Value& x) {
   require_variables("gradient", {y}, {x});
-  return pulled_back({y}, {x}, {ones_like(y)})[0];
+  return unchecked_vjp({y}, {x}, {ones_like(y)})[0];
 }
 
 Values vjp(const Values& ys, const Values& xs, const Values& seeds) {
   require_variables("vjp", ys, xs);
-  return pulled_back(ys, xs, matched("vjp", seeds, ys));
+  return unchecked_vjp(ys, xs, matched("vjp", seeds, ys));
 }
 
 Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
@@ -139,15 +139,15 @@ Values jvp(const Values& ys, const Values& xs, const Values& tangents) {
   Values seeds;
   // The identity keeps a scalar seed from being a constant, which folding could absorb.
   for (const Value& y : ys) seeds.push_back(ops::emit(op::identity, {zeros_like(y)}));
-  const Values pulled = pulled_back(ys, xs, matched("jvp", seeds, ys));
-  return pulled_back(pulled, seeds, matched("jvp", checked, pulled));
+  const Values pulled = unchecked_vjp(ys, xs, matched("jvp", seeds, ys));
+  return unchecked_vjp(pulled, seeds, matched("jvp", checked, pulled));
 }
 
 Values hvp(const Value& y, const Values& xs, const Values& vectors) {
   require_variables("hvp", {y}, xs);
   const Values checked = matched("hvp", vectors, xs);
-  const Values slopes = pulled_back({y}, xs, {ones_like(y)});
-  return pulled_back(slopes, xs, matched("hvp", checked, slopes));
+  const Values slopes = unchecked_vjp({y}, xs, {ones_like(y)});
+  return unchecked_vjp(slopes, xs, matched("hvp", checked, slopes));
 }
 
 Value jacobian(const Value& y, const Value& x) {
@@ -158,7 +158,7 @@ Value jacobian(const Value& y, const Value& x) {
   for (const Dim& dim : x.shape()) shape.push_back(dim);
   Values rows;
   for (std::int64_t row = 0; row < element_count(y.shape()).size(); ++row) {
-    rows.push_back(pulled_back({y}, {x}, {cast(positions == row, y.dtype())})[0]);
+    rows.push_back(unchecked_vjp({y}, {x}, {cast(positions == row, y.dtype())})[0]);
   }
   if (rows.empty()) return broadcast(zeros_like(x), shape);
   return reshape(stack(rows), shape);

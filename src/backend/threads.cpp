@@ -24,13 +24,13 @@ using Clock = std::chrono::steady_clock;
 /// Spins at first, and then yields the core to other threads.
 class Spinner {
  public:
-  bool is_yielding() const { return turns_ > 2000; }
+  bool is_yielding() const { return pauses_ > 2000; }
   void wait() {
     if (is_yielding()) {
       std::this_thread::yield();
       return;
     }
-    ++turns_;
+    ++pauses_;
 #if defined(__x86_64__) || defined(__i386__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -39,7 +39,7 @@ class Spinner {
   }
 
  private:
-  int turns_ = 0;
+  int pauses_ = 0;
 };
 
 /// A worker's unclaimed tasks, in a cache line of their own.

@@ -78,7 +78,7 @@ inline constexpr BuiltinOp<attr::Narrow> narrow{"narrow"};
 inline constexpr BuiltinOp<> neg{"neg"};
 inline constexpr BuiltinOp<attr::Stream> next_key{"next_key"};
 inline constexpr BuiltinOp<attr::Normalise> normalise{"normalise"};
-inline constexpr BuiltinOp<attr::NormaliseGradient> normalise_gradient{"normalise_gradient"};
+inline constexpr BuiltinOp<attr::Centre> normalise_gradient{"normalise_gradient"};
 inline constexpr BuiltinOp<> not_equal{"not_equal"};
 inline constexpr BuiltinOp<attr::Part> part_like{"part_like"};
 inline constexpr BuiltinOp<attr::Permute> permute{"permute"};

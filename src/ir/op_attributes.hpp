@@ -116,7 +116,8 @@ struct Normalise {
   static constexpr auto names = stored_as("centre", "epsilon");
 };
 
-struct NormaliseGradient {
+/// Whether a norm subtracts the mean of each row.
+struct Centre {
   bool centre;
   static constexpr auto names = stored_as("centre");
 };

@@ -43,7 +43,7 @@ struct OpTraits {
   std::function<bool(Graph&, Node&, const std::vector<bool>& needed)> trim = {};
   /// Whether the gradient rule gets an undefined seed, rather than zeros, for an output that has
   /// none.
-  bool takes_absent_seeds = false;
+  bool accepts_undefined_seeds = false;
   /// Whether the kernel can throw because of the values that it is given.
   bool can_fail = false;
   bool custom = false;

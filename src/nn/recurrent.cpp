@@ -49,12 +49,12 @@ Values Recurrent::forward_many(const Values& inputs) {
     // The sum is read for its shape alone.
     Values states(states_, zeros_like(slice(sum(projected, {0}), 1, 0, hidden_)));
     for (std::size_t s = 0; s < first.size(); ++s) states[s] = squeeze(first[s][i], {0});
-    const auto turn = [&](const Values& carry, const Values& items) {
+    const auto iteration = [&](const Values& carry, const Values& items) {
       const Values next =
           step(items[0], linear(carry[0], weights.state, weights.state_bias), carry);
       return Scanned{next, {next[0]}};
     };
-    const Scanned scanned = scan(states, {projected}, turn, {.reverse = i % directions == 1});
+    const Scanned scanned = scan(states, {projected}, iteration, {.reverse = i % directions == 1});
     for (std::size_t s = 0; s < states_; ++s) last[s].push_back(scanned.carry[s]);
     outputs.push_back(scanned.outputs[0]);
     if (outputs.size() < directions) continue;

@@ -15,7 +15,7 @@ constexpr double root_half = std::numbers::sqrt2 / 2;
 constexpr double peak_density = std::numbers::inv_sqrtpi * root_half;
 
 /// The normal distribution function and its density.
-Value below(const Value& x) { return erf(x * root_half) * 0.5 + 0.5; }
+Value normal_cdf(const Value& x) { return erf(x * root_half) * 0.5 + 0.5; }
 Value density(const Value& x) { return exp(x * x * -0.5) * peak_density; }
 
 template <class Formula>
@@ -43,7 +43,7 @@ void ops::define_activations(OpList& ops) {
          return {call.seeds[0] * emit(op::gelu_slope, call.inputs)};
        },
        .decompose = [](const Values& in,
-                       const Attributes&) { return Values{in[0] * below(in[0])}; }},
+                       const Attributes&) { return Values{in[0] * normal_cdf(in[0])}; }},
       [](double x) { return x * 0.5 * std::erfc(-x * root_half); });
   add_elementwise<Accepts::floats>(ops, op::gelu_slope,
                                    {.summary = "The derivative of gelu.",
@@ -55,7 +55,7 @@ void ops::define_activations(OpList& ops) {
                                     },
                                     .decompose =
                                         [](const Values& in, const Attributes&) {
-                                          return Values{below(in[0]) + in[0] * density(in[0])};
+                                          return Values{normal_cdf(in[0]) + in[0] * density(in[0])};
                                         }},
                                    [](double x) {
                                      return 0.5 * std::erfc(-x * root_half) +

@@ -42,23 +42,23 @@ Types attention_type(const OpSignature& in) {
 template <bool IsGradient>
 Values decompose_attention(const Values& in, const Attributes& attributes) {
   const AttentionForm form(attr::get<attr::Attention>(attributes), IsGradient);
-  const auto turned = [](const Value& x) { return transpose(x, 1, 2); };
+  const auto swapped = [](const Value& x) { return transpose(x, 1, 2); };
   const auto kept = [&](const Value& x, double otherwise) {
     return form.keep ? where(in[*form.keep], x, otherwise) : x;
   };
   const Value scores =
-      kept(matmul(turned(in[0]), transpose(turned(in[1]))) * form.scale, form.fill);
+      kept(matmul(swapped(in[0]), transpose(swapped(in[1]))) * form.scale, form.fill);
   const Value p = softmax(form.bias ? scores + in[*form.bias] : scores);
   const auto weighted = [&](Value x) {
     if (form.clears_nans) x = where(p != p, 0, x);
     return form.factor ? x * in[*form.factor] : x;
   };
-  if (!IsGradient) return {turned(matmul(weighted(p), turned(in[2])))};
-  const Value g = weighted(matmul(turned(in[3]), transpose(turned(in[2]))));
+  if (!IsGradient) return {swapped(matmul(weighted(p), swapped(in[2])))};
+  const Value g = weighted(matmul(swapped(in[3]), transpose(swapped(in[2]))));
   const Value of_scores = kept(p * (g - sum(g * p, {-1}, true)), 0) * form.scale;
-  return {turned(matmul(of_scores, turned(in[1]))),
-          turned(matmul(transpose(of_scores), turned(in[0]))),
-          turned(matmul(transpose(weighted(p)), turned(in[3])))};
+  return {swapped(matmul(of_scores, swapped(in[1]))),
+          swapped(matmul(transpose(of_scores), swapped(in[0]))),
+          swapped(matmul(transpose(weighted(p)), swapped(in[3])))};
 }
 
 template <bool IsGradient>

@@ -218,7 +218,7 @@ void define_control(OpList& ops) {
     ops.add(op, std::move(def),
             {.kind = OpKind::control,
              .trim = trim_blocks,
-             .takes_absent_seeds = true,
+             .accepts_undefined_seeds = true,
              .can_fail = true});
   };
   add(op::cond,

@@ -26,7 +26,7 @@ Types normalise_type(const OpSignature& in) {
 Values decompose_normalise(const Values& operands, const Attributes& attributes) {
   const DType dtype = operands[0].dtype();
   Value x = cast(operands[0], accumulator_dtype(dtype));
-  if (attr::get<attr::NormaliseGradient>(attributes).centre) x -= mean(x, {-1}, true);
+  if (attr::get<attr::Centre>(attributes).centre) x -= mean(x, {-1}, true);
   const Value factor =
       1 / sqrt(mean(x * x, {-1}, true) + attr::get<attr::Normalise>(attributes).epsilon);
   return {cast(x * factor, dtype), cast(factor, dtype)};
@@ -38,7 +38,7 @@ Values normalise_gradient(const GradientCall& call) {
   Value gradient;
   if (call.seeds[0].defined()) {
     gradient = emit(op::normalise_gradient, {call.seeds[0], y, factor},
-                    {.centre = attr::get<attr::NormaliseGradient>(call.attributes).centre});
+                    {.centre = attr::get<attr::Centre>(call.attributes).centre});
   }
   if (!call.seeds[1].defined()) return {gradient};
   const Value through_factor = y * (call.seeds[1] * factor * factor / -size(y, {-1}));
@@ -62,8 +62,7 @@ Values decompose_normalise_gradient(const Values& operands, const Attributes& at
   };
   const Value g = wide(0);
   const Value y = wide(1);
-  const Value centred =
-      attr::get<attr::NormaliseGradient>(attributes).centre ? g - mean(g, {-1}, true) : g;
+  const Value centred = attr::get<attr::Centre>(attributes).centre ? g - mean(g, {-1}, true) : g;
   return {cast((centred - y * mean(g * y, {-1}, true)) * wide(2), operands[0].dtype())};
 }
 
@@ -194,7 +193,7 @@ void define_normalisation(OpList& ops) {
        .type = normalise_type,
        .gradient = normalise_gradient,
        .cost = per_element(10)},
-      {.decompose = decompose_normalise, .takes_absent_seeds = true});
+      {.decompose = decompose_normalise, .accepts_undefined_seeds = true});
   ops.add(op::normalise_gradient,
           {.summary = "The gradient of normalise, from its seed and its two outputs.",
            .min_operands = 3,

@@ -32,8 +32,8 @@ void cumsum_kernel(KernelCall& call) {
   with_wide_type(x.dtype, [&]<class Wide>(Wide) {
     for_each_line(x, out, axis, [&](std::int64_t from, std::int64_t to) {
       auto total = wrapping(Wide{});
-      for (std::int64_t turn = 0; turn < length; ++turn) {
-        const std::int64_t i = reverse ? length - 1 - turn : turn;
+      for (std::int64_t step = 0; step < length; ++step) {
+        const std::int64_t i = reverse ? length - 1 - step : step;
         total += wrapping(load<Wide>(x, from + i * x.strides[axis]));
         store(out, to + i * out.strides[axis], static_cast<Wide>(total));
       }

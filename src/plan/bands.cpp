@@ -50,9 +50,10 @@ class Footprint {
 };
 
 /// The steps of a stage of bands, while they are being chosen.
-class Run {
+class BandGroup {
  public:
-  Run(Plan& plan, const Capacity& capacity) : footprint(plan), plan_(plan), capacity_(capacity) {}
+  BandGroup(Plan& plan, const Capacity& capacity)
+      : footprint(plan), plan_(plan), capacity_(capacity) {}
 
   bool try_add(std::uint32_t index) {
     const Step& step = plan_.steps[index];
@@ -227,7 +228,7 @@ class Finder {
     for (std::size_t first = 0; first < steps.size(); ++first) {
       const std::uint32_t index = steps[first];
       if (placed_[index]) continue;
-      Run run(plan_, capacity_);
+      BandGroup run(plan_, capacity_);
       if (plan_.steps[index].nanoseconds < small_step_ns || !run.try_add(index)) {
         place({index}, {});
         continue;
@@ -241,11 +242,11 @@ class Finder {
 
  private:
   /// Adds later steps to the run, and returns the steps that must move before it.
-  std::vector<std::uint32_t> grow(Run& run, std::span<const std::uint32_t> later) const {
+  std::vector<std::uint32_t> grow(BandGroup& run, std::span<const std::uint32_t> later) const {
     std::vector<std::uint32_t> before;
     std::size_t needed_before = 0;
     Footprint passed(plan_);
-    std::size_t bystanders = 0;
+    std::size_t skipped = 0;
     std::size_t waiting_bytes = 0;
     for (const std::uint32_t index : later) {
       if (placed_[index]) continue;
@@ -265,8 +266,7 @@ class Finder {
             waiting_bytes += plan_.buffers[id].bytes;
         });
       }
-      if (++bystanders > most_bystanders + run.members.size() ||
-          waiting_bytes > capacity_.cache_bytes)
+      if (++skipped > most_bystanders + run.members.size() || waiting_bytes > capacity_.cache_bytes)
         break;
     }
     before.resize(needed_before);

@@ -14,7 +14,7 @@ namespace runtime {
 namespace {
 
 /// Returns `NaN` or `infinity` if the view holds such a value and `stop_at` covers it, or else "".
-std::string_view offence_in(const View& view, StopAt stop_at) {
+std::string_view non_finite_in(const View& view, StopAt stop_at) {
   std::string_view found;
   if (stop_at == StopAt::nothing || !is_float(view.dtype)) return found;
   for_each_position<1>(view.sizes, {view.strides}, [&](const auto& at) {
@@ -129,11 +129,11 @@ class Checker::Trial {
 
   void check_numbers(StopAt stop_at) const {
     for (std::size_t out = inputs_; out < copies.size(); ++out) {
-      const std::string_view offence = offence_in(copies[out].view(), stop_at);
+      const std::string_view offence = non_finite_in(copies[out].view(), stop_at);
       if (offence.empty()) continue;
       std::string cause;
       for (std::size_t i = 0; i < inputs_ && cause.empty(); ++i) {
-        if (node_.reads(i) && offence_in(planned_[i], stop_at) == offence) {
+        if (node_.reads(i) && non_finite_in(planned_[i], stop_at) == offence) {
           cause = fmt::format("; so did {}", describe(i));
         }
       }

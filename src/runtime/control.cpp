@@ -90,8 +90,8 @@ class LoopKernel : public backend::Kernel {
     return body;
   }
 
-  void take_iteration(const Launch& launch, Frame& body, std::size_t iteration,
-                      std::size_t last) const {
+  void run_iteration(const Launch& launch, Frame& body, std::size_t iteration,
+                     std::size_t last) const {
     for (std::size_t i = 0; i < loop.carries; ++i) {
       point(body, plan.sources[i], carry(launch, i, iteration, last));
       point(body, plan.outputs[i], carry(launch, i, iteration + 1, last));
@@ -141,7 +141,7 @@ class ScanKernel final : public LoopKernel {
         point(body, plan.sources[i], item(i, input_bytes[i]));
       for (std::size_t i = loop.carries; i < plan.outputs.size(); ++i)
         point(body, plan.outputs[i], item(inputs + i, output_bytes[i]));
-      take_iteration(launch, body, iteration, length_);
+      run_iteration(launch, body, iteration, length_);
     }
     end(launch, length_, length_);
   }
@@ -167,7 +167,7 @@ class WhileKernel final : public LoopKernel {
     for (; iteration < limit_ && is_true(launch, carry(launch, 0, iteration, 1)); ++iteration) {
       for (std::size_t i = loop.carries; i < buffers_.size(); ++i)
         point(body, plan.outputs[i], stacks[buffers_[i]].push(output_bytes[i], queue_of(launch)));
-      take_iteration(launch, body, iteration, 1);
+      run_iteration(launch, body, iteration, 1);
     }
     end(launch, iteration, 1);
   }
@@ -206,7 +206,7 @@ class UnwindKernel final : public LoopKernel {
       for (std::size_t i = loop.carries; !loop.is_capture(i); ++i)
         point(body, plan.sources[i],
               stacks[buffers_[i]].item(iterations - 1 - iteration, input_bytes[i]));
-      take_iteration(launch, body, iteration, iterations);
+      run_iteration(launch, body, iteration, iterations);
     }
     end(launch, iterations, iterations);
   }

@@ -146,7 +146,7 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Actio
     scope.dedicate();
   }
 
-  const auto turn = scope.begin_call();
+  const auto call_lock = scope.begin_call();
   const std::shared_ptr<ResultBlock> block = scope.outputs.block(variant(kind).outputs);
   for (std::size_t i = 0; i < plan.outputs.size(); ++i) {
     block->tensors[i] = bind_result(scope, scope.outputs, i, plan.outputs[i]);
@@ -159,7 +159,7 @@ Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Actio
 void Engine::replay(CallKind kind, const Arguments& inputs, const Results& outputs, Scope& scope) {
   const Slots slots(inputs, inputs_, "input", false);
   check_inputs(slots);
-  const auto turn = scope.begin_call();
+  const auto call_lock = scope.begin_call();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     storage_of(outputs[i]).count_write();
     scope.bind_result(scope.executable->plan.outputs[i], outputs[i]);
@@ -275,7 +275,7 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
   const plan::Plan& plan = scope.executable->plan;
   const Slots slots(seeds, *variant(CallKind::forward).outputs, "seed", true);
   check_seeds(plan, slots);
-  const auto turn = scope.begin_call();
+  const auto call_lock = scope.begin_call();
   const bool are_ones = CallAccess::are_ones(seeds);
   const auto is_absent = [&](const Port& port) {
     return !are_ones && port.buffer != none && slots[port.output] == nullptr;
@@ -296,7 +296,7 @@ Results Engine::backward(Lease& lease, const Arguments& seeds, Retain retain) {
     }
   }
   const std::shared_ptr<ResultBlock> block = bind_gradients(scope, plan.gradients);
-  if (retain == Retain::yes) scope.set_saved_aside();
+  if (retain == Retain::yes) scope.back_up_saved();
 
   // From here on the saved values get overwritten, so an error also consumes the tape.
   Lease running = std::move(lease);

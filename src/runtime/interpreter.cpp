@@ -18,7 +18,7 @@ using Steps = std::span<const Step>;
 class Interpreter {
  public:
   explicit Interpreter(Frame& frame)
-      : frame_(frame), executable_(frame.executable), around_(frame.context) {}
+      : frame_(frame), executable_(frame.executable), context_(frame.context) {}
 
   void run(Half half) const {
     const plan::Plan& plan = executable_.plan;
@@ -29,16 +29,16 @@ class Interpreter {
       const Steps steps(executable_.steps.data() + plan.stage_starts[stage],
                         executable_.steps.data() + plan.stage_starts[stage + 1]);
       for (const Step& step : steps) resolve_operands(step);
-      if (around_.profiler != nullptr) around_.profiler->begin_stage();
-      if (around_.checker != nullptr) {
-        on_behalf_of(steps[0], 0,
-                     [&] { around_.checker->run(plan, steps[0], launch(steps[0], 0)); });
+      if (context_.profiler != nullptr) context_.profiler->begin_stage();
+      if (context_.checker != nullptr) {
+        run_step_guarded(steps[0], 0,
+                         [&] { context_.checker->run(plan, steps[0], launch(steps[0], 0)); });
       } else if (plan.bands[stage].count > 0) {
         run_bands(steps, plan.bands[stage]);
       } else {
         for (std::size_t phase = 0; phase < Kernel::phases; ++phase) run_phase(steps, phase, false);
       }
-      if (around_.profiler != nullptr) around_.profiler->end_stage(executable_, stage);
+      if (context_.profiler != nullptr) context_.profiler->end_stage(executable_, stage);
     }
   }
 
@@ -55,27 +55,27 @@ class Interpreter {
     const plan::BufferId workspace = step.planned->workspace;
     return {frame_.operands.data() + step.first_operand,
             workspace == ir::none ? nullptr : frame_.buffers[workspace],
-            around_.scratch + worker * around_.scratch_stride, &frame_};
+            context_.scratch + worker * context_.scratch_stride, &frame_};
   }
 
   /// Times the work if there is a profiler, and names the op in an error.
   template <class Work>
-  void on_behalf_of(const Step& step, std::size_t worker, const Work& work) const {
+  void run_step_guarded(const Step& step, std::size_t worker, const Work& work) const {
     try {
-      const double begin = around_.profiler == nullptr ? 0 : around_.profiler->now();
+      const double begin = context_.profiler == nullptr ? 0 : context_.profiler->now();
       work();
-      if (around_.profiler != nullptr) around_.profiler->note(executable_, step, worker, begin);
+      if (context_.profiler != nullptr) context_.profiler->note(executable_, step, worker, begin);
     } catch (const Error& error) {
       fail("{}: {}", ir::describe(*step.planned->node), error.what());
     }
   }
 
   template <class Run>
-  void share_out(std::size_t tasks, const Run& run) const {
-    if (tasks > 1 && around_.team != nullptr) {
+  void parallel_for(std::size_t tasks, const Run& run) const {
+    if (tasks > 1 && context_.team != nullptr) {
       // A custom op on a helper thread may call a Function, which must not wait for this call.
       const StateLock::Guard* const guard = StateLock::innermost();
-      around_.team->run(tasks, [&](std::size_t worker, std::size_t task) {
+      context_.team->run(tasks, [&](std::size_t worker, std::size_t task) {
         const StateLock::Delegation delegation(guard);
         run(worker, task);
       });
@@ -94,10 +94,11 @@ class Interpreter {
     };
     std::size_t tasks = 0;
     for (const Step& step : steps) tasks += tasks_of(step);
-    share_out(tasks, [&](std::size_t worker, std::size_t task) {
+    parallel_for(tasks, [&](std::size_t worker, std::size_t task) {
       const Step* step = steps.data();
       while (task >= tasks_of(*step)) task -= tasks_of(*step++);
-      on_behalf_of(*step, worker, [&] { step->kernel->run(launch(*step, worker), phase, task); });
+      run_step_guarded(*step, worker,
+                       [&] { step->kernel->run(launch(*step, worker), phase, task); });
     });
   }
 
@@ -105,13 +106,13 @@ class Interpreter {
     run_phase(steps, 0, true);
     // With fewer tasks than threads, the memory for local buffers is indexed by task, not by
     // thread.
-    const std::size_t tasks = bands.workers >= around_.workers ? bands.count : bands.workers;
+    const std::size_t tasks = bands.workers >= context_.workers ? bands.count : bands.workers;
     const auto edge = [&](std::size_t band) {
       const std::int64_t blocks = ceil_div(bands.units, bands.grain);
       const auto count = static_cast<std::int64_t>(bands.count);
       return std::min(blocks * static_cast<std::int64_t>(band) / count * bands.grain, bands.units);
     };
-    share_out(tasks, [&](std::size_t worker, std::size_t task) {
+    parallel_for(tasks, [&](std::size_t worker, std::size_t task) {
       std::byte* const memory = frame_.buffers[bands.memory] +
                                 (tasks == bands.workers ? task : worker) * bands.bytes_each;
       for (std::size_t band = bands.count * task / tasks; band < bands.count * (task + 1) / tasks;
@@ -141,12 +142,12 @@ class Interpreter {
     }
     own.operands = operands.data();
     const std::int64_t each = step.planned->partition.units / units;
-    on_behalf_of(step, worker, [&] { step.kernel->run_units(own, begin * each, end * each); });
+    run_step_guarded(step, worker, [&] { step.kernel->run_units(own, begin * each, end * each); });
   }
 
   Frame& frame_;
   const Executable& executable_;
-  const ExecutionContext& around_;
+  const ExecutionContext& context_;
 };
 
 }  // namespace

@@ -54,7 +54,7 @@ Results Engine::partial_backward(Lease& lease, const Slots& seeds, Retain retain
       plans_->cache.take(plans_->cache.find_or_compile_partial(whole, seeds, std::cref(compile)))
           .release(),
       {shared_from_this()});
-  const auto turn = partial->begin_call();
+  const auto call_lock = partial->begin_call();
   partial->context.checker = plans_->checker.get();
   const std::shared_ptr<ResultBlock> block =
       bind_gradients(*partial, partial->executable->plan.outputs);

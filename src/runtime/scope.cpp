@@ -209,7 +209,7 @@ void Scope::for_each_saved(const Copy& copy) {
   }
 }
 
-void Scope::set_saved_aside() {
+void Scope::back_up_saved() {
   if (aside_ == nullptr) {
     std::size_t total = 0;
     for_each_saved([&](std::byte*, std::size_t, std::size_t bytes) { total += bytes; });

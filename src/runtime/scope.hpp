@@ -59,7 +59,7 @@ struct Scope {
 
   /// Backward overwrites the saved values. For a retained tape, these back them up and restore
   /// them.
-  void set_saved_aside();
+  void back_up_saved();
   void put_saved_back();
 
   /// The scope's total memory, for the limit on idle scopes.

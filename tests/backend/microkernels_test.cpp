@@ -41,7 +41,7 @@ TEST_CASE("the GEMM keeps the digits of float64, for operands in either layout")
 TEST_CASE("so do the kernels of rows, of attention and of elementwise ops") {
   std::array<double, 8> row{1, tiny, 2, 3, 4, 5, 6, 7};
   constexpr auto rows = simd::rows::kernels<double>;
-  CHECK(rows.reductions[0].along(row.data(), 3) == 3 + tiny);
+  CHECK(rows.reductions[0].reduce_row(row.data(), 3) == 3 + tiny);
   const double total = std::exp(-1.0) + std::exp(tiny - 2) + 1;
   CHECK(std::abs(rows.exponentials(row.data(), 3, nullptr).total - total) < 1e-15);
 

@@ -7,7 +7,7 @@
 namespace {
 
 /// One step of SGD at rate 1 on the sum of the output.
-void descend(gc::Program program, const Tensors& inputs) {
+void descend_in_place(gc::Program program, const Tensors& inputs) {
   program.output("loss", gc::sum(program.outputs()[0]));
   gc::Function(gc::training_step(program, "loss", gc::SGD{.rate = 1})).run(inputs);
 }
@@ -44,7 +44,7 @@ TEST_CASE("a weight that was split into two transposes is tied, unless it is to 
 
   const gc::Program tied = onnx::import_model(model).program;
   CHECK(names_of(tied.parameters()) == Names{"w"});
-  descend(tied, {x});
+  descend_in_place(tied, {x});
   onnx::store_weights(tied, model);
   for (const onnx::StoredTensor& stored : model.graph.initialisers)
     CHECK(onnx::to_tensor(stored).item() == 3 - 12);
@@ -56,12 +56,12 @@ TEST_CASE("parameters that were merged behind an Identity are untied") {
                 make_node("Add", {"b1", "h"}, {"y"})},
                {}, {"y"}, {{"b1", floats({0})}, {"two", gc::scalar(2.0F)}});
   const gc::Program shared = onnx::import_model(model, {.untie = false}).program;
-  descend(shared, {});
+  descend_in_place(shared, {});
   CHECK(shared.state("b1").item() == -3);
 
   const onnx::Imported imported = onnx::import_model(model);
   CHECK(imported.untied == std::vector<std::pair<std::string, std::string>>{{"b2", "b1"}});
-  descend(imported.program, {});
+  descend_in_place(imported.program, {});
   CHECK(Numbers{imported.program.state("b1").item(), imported.program.state("b2").item()} ==
         Numbers{-1, -2});
   onnx::store_weights(imported.program, model);
@@ -78,7 +78,7 @@ TEST_CASE("zeros and ones that were merged without an Identity are untied too") 
               {"cannot update bn.bias"});
   const gc::Program program = onnx::import_model(model, {.training = true}).program;
   const gc::Tensor x = floats({1, 3}, {2, 1});
-  descend(program, {x});
+  descend_in_place(program, {x});
   CHECK(program.state("bn.bias").item() == -2);
   onnx::store_weights(program, model);
   CHECK(distance(function_of(model).run({x})[0], floats({-1.2, 0.8}, {2, 1})) < 1e-6);

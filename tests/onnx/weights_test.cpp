@@ -19,7 +19,7 @@ Names with_role(Role role, const onnx::Model& model, const onnx::ImportOptions& 
   return names;
 }
 
-Names trained(const onnx::Model& model, const onnx::ImportOptions& options = {}) {
+Names trained_names(const onnx::Model& model, const onnx::ImportOptions& options = {}) {
   return with_role(Role::trained, model, options);
 }
 
@@ -119,8 +119,9 @@ TEST_CASE("a signature says what is a parameter, and what it does not list is gu
                 {"new.bias", gc::zeros({3})}}),
       {"t", "norm.weight"}, {"centre", "speeds"},
       {{"val_1", "['cos', 'speeds']"}, {"val_2", "['norm.weight', 'val_0']"}});
-  CHECK(trained(model) == Names{"new.bias", "t", "val_2"});
-  CHECK(trained(model, {.train = {"centre"}, .freeze = {"norm", "new.*"}}) == Names{"centre", "t"});
+  CHECK(trained_names(model) == Names{"new.bias", "t", "val_2"});
+  CHECK(trained_names(model, {.train = {"centre"}, .freeze = {"norm", "new.*"}}) ==
+        Names{"centre", "t"});
 }
 
 TEST_CASE("layers that started equal part, and one that is called twice stays one") {
@@ -134,8 +135,8 @@ TEST_CASE("layers that started equal part, and one that is called twice stays on
   const onnx::Model once = stepped(model, {matrix(1)});
   CHECK(stored(once, "val_0") == Numbers{2 - 4});
   CHECK(stored(once, "val_0#2") == Numbers{2 - 8});
-  CHECK(trained(once, {.freeze = {"b.weight"}}) == Names{"val_0"});
-  CHECK(trained(model, {.untie = false}) == Names{"val_0"});
+  CHECK(trained_names(once, {.freeze = {"b.weight"}}) == Names{"val_0"});
+  CHECK(trained_names(model, {.untie = false}) == Names{"val_0"});
 }
 
 TEST_CASE("a tied weight stays one, though the signature lists it twice") {
@@ -145,7 +146,7 @@ TEST_CASE("a tied weight stays one, though the signature lists it twice") {
                               {one_number}, {"y"}, {{"b.weight", floats({1})}}),
                      {"a.weight", "b.weight"});
   CHECK(stored(stepped(model, {matrix(1)}), "b.weight") == Numbers{1 - 2});
-  CHECK(trained(model, {.freeze = {"a.*"}}).empty());
+  CHECK(trained_names(model, {.freeze = {"a.*"}}).empty());
   CHECK(onnx::import_model(model).left_out.empty());
 }
 
@@ -169,7 +170,7 @@ TEST_CASE("folds of one parameter are tied, and equal folds of two are not") {
         {"a", "b", "c"}, {},
         {{"val_0", "['a']"}, {"val_1", second}, {"val_2", second == "['a']" ? second : "['c']"}});
   };
-  CHECK(trained(model("['b']")) == Names{"val_0", "val_1", "val_2"});
+  CHECK(trained_names(model("['b']")) == Names{"val_0", "val_1", "val_2"});
   const onnx::Model tied = stepped(model("['a']"), {});
   for (const char* name : {"val_0", "val_1", "val_2"}) CHECK(stored(tied, name) == Numbers{-5, -4});
 }
@@ -221,8 +222,8 @@ TEST_CASE("without metadata, a new norm is one if one module reads it") {
                      make_node("Mul", {"h", "norm.weight"}, {"y"}, {}, second)},
                     {one_number}, {"y"}, {{"norm.weight", floats({1})}});
   };
-  CHECK(trained(model("/norm_1/Mul")) == Names{"norm.weight"});
-  CHECK(trained(model("/other/Mul")) == Names{"norm.weight", "norm.weight#2"});
+  CHECK(trained_names(model("/norm_1/Mul")) == Names{"norm.weight"});
+  CHECK(trained_names(model("/other/Mul")) == Names{"norm.weight", "norm.weight#2"});
 }
 
 TEST_CASE("the TorchScript exporter's scalars and new norms are trained, but no buffer or table") {
@@ -236,7 +237,7 @@ TEST_CASE("the TorchScript exporter's scalars and new norms are trained, but no 
                 {"spread", floats({3, 4})},
                 {"onnx::Add_7", floats({0, 0, sine(1), sine(0.1), sine(2), sine(0.2)}, {3, 2})},
                 {"onnx::Mul_8", gc::ones({2})}}));
-  CHECK(trained(model) == Names{"onnx::Mul_8", "t"});
+  CHECK(trained_names(model) == Names{"onnx::Mul_8", "t"});
 }
 
 TEST_CASE("quantisation scales are not trained, however they reach the product") {
@@ -257,10 +258,10 @@ TEST_CASE("quantisation scales are not trained, however they reach the product")
   for (std::vector<onnx::Node> nodes : ways) {
     nodes.insert(nodes.begin(), product.begin(), product.end());
     nodes.push_back(make_node("Mul", {"h", "gain"}, {"y"}));
-    CHECK(trained(model_of(nodes, {{"x", gc::f32, {1, 2}}}, {"y"},
-                           {{"w", gc::ones({2, 2}, gc::i8)},
-                            {"k", floats({0.1, 0.2})},
-                            {"gain", floats({3, 4})}})) == Names{"gain"});
+    CHECK(trained_names(model_of(nodes, {{"x", gc::f32, {1, 2}}}, {"y"},
+                                 {{"w", gc::ones({2, 2}, gc::i8)},
+                                  {"k", floats({0.1, 0.2})},
+                                  {"gain", floats({3, 4})}})) == Names{"gain"});
   }
 }
 
@@ -270,8 +271,8 @@ TEST_CASE("the value of a Constant node is trained on request, and stored where 
                 make_node("Constant", {}, {"k"}, {make_attribute("value_float", 2.0)}),
                 make_node("MatMul", {"x", "w"}, {"h"}), make_node("Mul", {"h", "k"}, {"y"})},
                {one_number}, {"y"});
-  CHECK(trained(model).empty());
-  CHECK(trained(model, {.train = {"*"}}) == Names{"w"});
+  CHECK(trained_names(model).empty());
+  CHECK(trained_names(model, {.train = {"*"}}) == Names{"w"});
   const onnx::Model once = stepped(model, {matrix(1)}, {.train = {"w", "k"}});
   CHECK(once.graph.initialisers.empty());
   CHECK(function_of(once).run({matrix(1)})[0].item() == (3 - 2) * (2 - 3));
@@ -283,9 +284,9 @@ TEST_CASE("patterns fit a weight's module path, and each module around it") {
   CHECK(onnx::import_model(model).initialisers[0].paths == Names{"encoder.layer.0.query.weight"});
   for (const std::string pattern : {"encoder.*", "encoder", "*.query", "*.query.weight", "*uer*"}) {
     CAPTURE(pattern);
-    CHECK(trained(model, {.freeze = {pattern}}) == Names{"onnx::MatMul_72"});
+    CHECK(trained_names(model, {.freeze = {pattern}}) == Names{"onnx::MatMul_72"});
     const gc::Program program = onnx::import_model(model).program;
-    CHECK(trained(onnx::export_program(program), {.freeze = {pattern}}) ==
+    CHECK(trained_names(onnx::export_program(program), {.freeze = {pattern}}) ==
           Names{"onnx::MatMul_72"});
     CHECK(moved_by(program, [&] { descend(program, {x}, {.freeze = {pattern}}); }) ==
           Names{"onnx::MatMul_72"});
@@ -300,7 +301,7 @@ TEST_CASE("patterns fit a weight's module path, and each module around it") {
     CHECK(moved_by(adapted, [&] { descend(adapted, {x}, {.groups = {{{"head.*"}, 0}}}); }) ==
           Names{"onnx::MatMul_71.lora_b"});
   }
-  check_error([&] { trained(model, {.freeze = {"decoder.*"}}); },
+  check_error([&] { trained_names(model, {.freeze = {"decoder.*"}}); },
               {"decoder.*", "encoder.layer.0.query.weight (onnx::MatMul_71)"});
 }
 

@@ -21,7 +21,7 @@ Value grow(const Value& x, const Value& w, const gc::WhileOptions& options = {})
       [&](const Values& carry) { return Values{carry[0] * w}; }, options)[0];
 }
 
-/// A scan whose turns each have a while, a branch, dropout and a layer.
+/// A scan whose iterations each have a while, a branch, dropout and a layer.
 Value nest(nn::Linear& layer, const Value& xs, const Value& w) {
   const auto turn = [&](const Values& carry, const Values& items) {
     const Value h = gc::tanh(layer(carry[0]) + gc::dropout(items[0], 0.25));
@@ -81,7 +81,7 @@ TEST_CASE("a cond on a constant is only its branch") {
   CHECK(count_ops(program, "cond") + count_ops(program, "sum") == 0);
 }
 
-TEST_CASE("a while takes as many turns as its data need, or none, or its limit") {
+TEST_CASE("a while takes as many iterations as its data need, or none, or its limit") {
   const auto slopes = [](std::optional<std::int64_t> limit, double x) {
     const auto [value, found] = gc::value_and_grad([=](const Values& in) {
       return grow(in[0], in[1], {limit});
@@ -249,7 +249,7 @@ TEST_CASE("misuse of a block is a clear error, and leaves the program usable") {
   check_error([&] { gc::while_loop({x}, always, [](const Values&) { return Values{}; }); },
               {"carries 1 value"});
   const auto pass = [](const Values&, const Values& items) { return Scanned{{}, items}; };
-  check_error([&] { gc::scan({}, {x, gc::concat({x, x}, 0)}, pass); }, {"2 turns", "4 items"});
+  check_error([&] { gc::scan({}, {x, gc::concat({x, x}, 0)}, pass); }, {"2 iterations", "4 items"});
   Value leaked;
   gc::cond(truth, [&] { return leaked = x * x; }, same);
   check_error([&] { leaked + 1; }, {"must be returned"});

@@ -4,7 +4,8 @@
 #include <map>
 
 #include "backend/cpu/cpu.hpp"
-#include "compile/executable.hpp"
+#include "compile/compile.hpp"
+#include "runtime/control.hpp"
 #include "support/random_programs.hpp"
 #include "support/support.hpp"
 
@@ -95,7 +96,8 @@ TEST_CASE("no two live buffers overlap, and stages respect every dependency") {
     const auto backend = gc::backend::cpu::make_backend(
         {"", static_cast<std::size_t>(threads), gc::backend::FastPaths({})});
     const gc::compiler::Executable executable =
-        gc::compiler::compile(gc::append_backward(random.program), sizes, true, options, *backend);
+        gc::compiler::compile(gc::append_backward(random.program), sizes, true, options,
+                              {*backend, gc::runtime::make_control, nullptr});
     check_plan(executable.plan);
     shared_stages += executable.plan.steps.size() - executable.plan.stage_count();
   }

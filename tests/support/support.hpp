@@ -3,9 +3,11 @@
 
 #include <doctest/doctest.h>
 
+#include <cmath>
 #include <filesystem>
 #include <functional>
 #include <initializer_list>
+#include <numeric>
 #include <ostream>
 #include <string>
 #include <string_view>

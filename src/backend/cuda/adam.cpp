@@ -5,7 +5,7 @@
 
 namespace gradcut::backend::cuda {
 
-void write_adam(const Job& job) {
+void write_adam(const CodegenStep& job) {
   const DType dtype = job.in[0].dtype;
   const Code type = working_type(dtype);
   KernelSource kernel;

@@ -7,7 +7,7 @@
 namespace gradcut::backend::cuda {
 
 /// One kernel copies several parts, with a thread for each element.
-void write_concat(const Job& job) {
+void write_concat(const CodegenStep& job) {
   constexpr std::size_t most_parts = 32;
   const Array& out = job.out[0];
   const std::size_t axis = job.axis();
@@ -34,7 +34,7 @@ void write_concat(const Job& job) {
   }
 }
 
-void write_slice_update(const Job& job) {
+void write_slice_update(const CodegenStep& job) {
   const Array& out = job.out[0];
   const Array& part = job.in[1];
   const std::size_t axis = job.axis();

@@ -70,7 +70,7 @@ class CudaBackend final : public Backend {
     nvrtc();  // a missing NVRTC is reported now, and not by the first call
   }
   ~CudaBackend() override {
-    if (options_.stream) stream_->give_back();
+    if (options_.stream) stream_->detach();
   }
 
   /// Kernels are generated for whatever dtypes the step has.
@@ -88,7 +88,7 @@ class CudaBackend final : public Backend {
     const Entry* entry = entry_for(*step.node().op);
     if (entry == nullptr) return nullptr;
     auto launches = std::make_unique<LaunchSequence>(*stream_, ir::describe(step.node()));
-    Job job{step.node(), {}, {}, false, options_.tf32, *launches};
+    CodegenStep job{step.node(), {}, {}, false, options_.tf32, *launches};
     for (std::size_t i = 0; i < step.operand_count(); ++i) {
       const plan::Slot& slot = step.operand(i);
       const bool is_input = i < step.input_count();

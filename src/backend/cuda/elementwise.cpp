@@ -105,7 +105,7 @@ Code load_operand(KernelSource& kernel, const Array& array, const Sizes& sizes,
 }
 
 /// Generates a fused group. All loads come before all stores, since a result may alias an operand.
-void write_group(const Job& job, const ir::Graph& body) {
+void write_group(const CodegenStep& job, const ir::Graph& body) {
   const Sizes& sizes = job.out[0].sizes();
   KernelSource kernel;
   kernel.for_each(sizes.count());
@@ -155,7 +155,7 @@ void add_copy(LaunchSequence& launches, const Array& from, const Array& to) {
   launches.add(kernel);
 }
 
-void write_elementwise(const Job& job) {
+void write_elementwise(const CodegenStep& job) {
   const Array& out = job.out[0];
   if (job.node.is(op::fused)) {
     write_group(job, ir::block_of(job.node.attributes, attr::body_block));

@@ -4,13 +4,13 @@ namespace gradcut::backend::cuda {
 namespace {
 
 /// The operation and leading dimension with which cuBLAS reads the transpose of a matrix.
-struct Reading {
+struct BlasLayout {
   cublasOperation_t operation = CUBLAS_OP_N;
   /// The leading dimension, or 0 if cuBLAS cannot read the matrix.
   int leading = 0;
 };
 
-Reading reading_of(const Array& matrix) {
+BlasLayout reading_of(const Array& matrix) {
   const auto& [sizes, strides, offset] = matrix.layout;
   for (const std::size_t inner : {2, 1}) {
     const std::size_t outer = 3 - inner;
@@ -43,8 +43,8 @@ void Gemm::run(Stream& stream, const Launch& launch) const {
   };
   cublasComputeType_t sums = is_double ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F;
   if (tf32 && a.dtype == f32) sums = CUBLAS_COMPUTE_32F_FAST_TF32;
-  const Reading first = reading_of(b);
-  const Reading second = reading_of(a);
+  const BlasLayout first = reading_of(b);
+  const BlasLayout second = reading_of(a);
   const auto m = static_cast<int>(c.sizes()[2]);
   const auto n = static_cast<int>(c.sizes()[1]);
   const auto k = static_cast<int>(a.sizes()[2]);

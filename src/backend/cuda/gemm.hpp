@@ -10,7 +10,7 @@ namespace gradcut::backend::cuda {
 struct Gemm {
   /// Whether cuBLAS can read a matrix with these strides.
   static bool can_read(const Array& matrix);
-  /// The caller must hold a Gpu::Use.
+  /// The caller must hold a Gpu::ContextGuard.
   void run(Stream& stream, const Launch& launch) const;
 
   Array a;

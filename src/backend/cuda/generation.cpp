@@ -6,7 +6,7 @@
 
 namespace gradcut::backend::cuda {
 
-void write_counting(const Job& job) {
+void write_counting(const CodegenStep& job) {
   KernelSource kernel;
   kernel.for_each(job.out[0].count());
   kernel.store(job.out[0], "i",
@@ -17,7 +17,7 @@ void write_counting(const Job& job) {
   job.launches.add(kernel);
 }
 
-void write_random(const Job& job) {
+void write_random(const CodegenStep& job) {
   const Array& key = job.in[0];
   const Array& out = job.out[0];
   KernelSource kernel;

@@ -45,19 +45,19 @@ Gpu& Gpu::of(Device device) try {
   fail("cannot use {}: {}", to_string(device), error.what());
 }
 
-Gpu::Use::Use(Gpu& gpu) : gpu_(gpu), lock_(gpu.mutex_) {
+Gpu::ContextGuard::ContextGuard(Gpu& gpu) : gpu_(gpu), lock_(gpu.mutex_) {
   if (gpu_.uses_ == 0)
     check(driver().cuCtxPushCurrent(gpu_.context_), "make the GPU's context current");
   ++gpu_.uses_;
 }
 
-Gpu::Use::~Use() {
+Gpu::ContextGuard::~ContextGuard() {
   CUcontext popped = nullptr;
   if (--gpu_.uses_ == 0) driver().cuCtxPopCurrent(&popped);
 }
 
 std::shared_ptr<std::byte> Gpu::allocate(std::size_t bytes) {
-  const Use use(*this);
+  const ContextGuard use(*this);
   CUdeviceptr address = 0;
   const CUresult result = driver().cuMemAlloc(&address, std::max<std::size_t>(bytes, 1));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -74,28 +74,28 @@ std::shared_ptr<std::byte> Gpu::allocate(std::size_t bytes) {
 }
 
 std::shared_ptr<std::byte> Gpu::allocate_pinned(std::size_t bytes) {
-  const Use use(*this);
+  const ContextGuard use(*this);
   void* memory = nullptr;
   check(driver().cuMemHostAlloc(&memory, bytes, 0), "allocate pinned memory");
   return own(static_cast<std::byte*>(memory), driver().cuMemFreeHost);
 }
 
 std::shared_ptr<CUstream_st> Gpu::make_stream() {
-  const Use use(*this);
+  const ContextGuard use(*this);
   CUstream stream = nullptr;
   check(driver().cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream");
   return own(stream, driver().cuStreamDestroy);
 }
 
 std::shared_ptr<CUevent_st> Gpu::make_event() {
-  const Use use(*this);
+  const ContextGuard use(*this);
   CUevent event = nullptr;
   check(driver().cuEventCreate(&event, CU_EVENT_DISABLE_TIMING), "create an event");
   return own(event, driver().cuEventDestroy);
 }
 
 std::shared_ptr<cublasContext> Gpu::lend_blas() {
-  const Use use(*this);
+  const ContextGuard use(*this);
   cublasHandle_t handle = nullptr;
   if (idle_blas_.empty()) {
     check(cublas().cublasCreate(&handle), "start cuBLAS");

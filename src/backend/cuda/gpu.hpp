@@ -18,12 +18,12 @@ class Gpu {
   /// A guard that must be held for every driver call. It makes the context current, and restores
   /// the thread's previous one afterwards. It also locks other threads out, above all during graph
   /// capture.
-  class Use {
+  class ContextGuard {
    public:
-    explicit Use(Gpu& gpu);
-    Use(const Use&) = delete;
-    Use& operator=(const Use&) = delete;
-    ~Use();
+    explicit ContextGuard(Gpu& gpu);
+    ContextGuard(const ContextGuard&) = delete;
+    ContextGuard& operator=(const ContextGuard&) = delete;
+    ~ContextGuard();
 
    private:
     Gpu& gpu_;
@@ -35,7 +35,7 @@ class Gpu {
   template <class Release>
   void quietly(const Release& release) noexcept {
     try {
-      const Use use(*this);
+      const ContextGuard use(*this);
       release();
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }

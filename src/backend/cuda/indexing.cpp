@@ -7,7 +7,8 @@ namespace gradcut::backend::cuda {
 namespace {
 
 /// Opens a loop over the picked elements, and declares `place`: the offset of each in `table`.
-void for_each_pick(KernelSource& kernel, const Job& job, const Array& table, const Sizes& picked) {
+void for_each_pick(KernelSource& kernel, const CodegenStep& job, const Array& table,
+                   const Sizes& picked) {
   const Array& indices = job.in[1];
   const std::size_t axis = job.axis();
   const bool picks_slices = job.node.is(op::gather, op::index_add);
@@ -37,7 +38,7 @@ void for_each_pick(KernelSource& kernel, const Job& job, const Array& table, con
 
 /// A scatter that replaces. Each element first records the last update aimed at it, which then
 /// wins.
-void write_replacement(const Job& job) {
+void write_replacement(const CodegenStep& job) {
   const Array& out = job.out[0];
   const Array& updates = job.in[2];
   const Array last = job.launches.temporary(u64, out.sizes());
@@ -57,7 +58,7 @@ void write_replacement(const Job& job) {
 
 }  // namespace
 
-void write_gather(const Job& job) {
+void write_gather(const CodegenStep& job) {
   KernelSource kernel;
   for_each_pick(kernel, job, job.in[0], job.out[0].sizes());
   kernel.store_bits(job.out[0], "i", kernel.element(job.in[0], "place"));
@@ -65,7 +66,7 @@ void write_gather(const Job& job) {
 }
 
 /// Updates of one element are combined in the order in which their threads arrive.
-void write_scatter(const Job& job) {
+void write_scatter(const CodegenStep& job) {
   const Combine combine =
       job.node.is(op::scatter) ? job.get<attr::Scatter>().combine : Combine::add;
   if (combine == Combine::replace) {

@@ -6,7 +6,7 @@
 namespace gradcut::backend::cuda {
 
 /// A step whose launch sequence is being generated. At least one of its outputs is not empty.
-struct Job {
+struct CodegenStep {
   template <class Struct>
   Struct get() const {
     return node.get<Struct>();
@@ -22,7 +22,7 @@ struct Job {
   LaunchSequence& launches;
 };
 
-using Codegen = void(const Job&);
+using Codegen = void(const CodegenStep&);
 /// Generates one elementwise op, or a fused group with its matmul.
 Codegen write_elementwise;
 Codegen write_matmul, write_conv, write_max_pool;
@@ -39,7 +39,7 @@ bool is_inline_product(const Array& a, const Array& b, const Sizes& result);
 /// Declares `name` as element `i` of the product, in the working type.
 void write_inline_product(KernelSource& kernel, const Code& name, const Array& a, const Array& b,
                           const Sizes& result);
-void add_product(const Job& job, const Array& a, const Array& b, const Array& result);
+void add_product(const CodegenStep& job, const Array& a, const Array& b, const Array& result);
 
 /// Element `m` of `out` combines the terms for all `r` below `length`.
 struct Reduction {

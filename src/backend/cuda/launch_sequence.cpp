@@ -11,7 +11,7 @@ std::string name_of(std::size_t number) { return fmt::format("gradcut_{}", numbe
 
 std::shared_ptr<CUmod_st> load_module(Stream& stream, const Code& source) {
   const std::string image = compile(source, stream.gpu.architecture);
-  const Gpu::Use use(stream.gpu);
+  const Gpu::ContextGuard use(stream.gpu);
   CUmodule module = nullptr;
   check(driver().cuModuleLoadData(&module, image.c_str()), "load the kernels");
   // A stream that has been destroyed has already waited for its work.
@@ -40,7 +40,7 @@ void LaunchSequence::add(const KernelSource& kernel) {
   Call call{kernel.text(), kernel.arrays, kernel.grid, {}};
   if (kernel.uses_fault()) call.error = 0;
   if (kernel.error) {
-    const Gpu::Use use(stream_.gpu);
+    const Gpu::ContextGuard use(stream_.gpu);
     call.error = stream_.number_for({origin_ + ": " + kernel.error->before, kernel.error->after});
   }
   actions_.emplace_back(std::move(call));
@@ -68,7 +68,7 @@ void LaunchSequence::link(std::span<LaunchSequence* const> sequences) {
     }
   }
   const std::shared_ptr<CUmod_st> module = calls.empty() ? nullptr : load_module(stream, source);
-  const Gpu::Use use(stream.gpu);
+  const Gpu::ContextGuard use(stream.gpu);
   for (const auto& [call, number] : calls)
     check(driver().cuModuleGetFunction(&call->function, module.get(), name_of(number).c_str()),
           "find a kernel");
@@ -96,7 +96,7 @@ void LaunchSequence::run(const Call& call, const Launch& launch) const {
 }
 
 void LaunchSequence::run(const Launch& launch, std::size_t /*phase*/, std::size_t /*task*/) const {
-  const Gpu::Use use(stream_.gpu);
+  const Gpu::ContextGuard use(stream_.gpu);
   for (const auto& action : actions_) {
     if (const Call* call = std::get_if<Call>(&action)) {
       run(*call, launch);

@@ -79,7 +79,7 @@ void write_inline_product(KernelSource& kernel, const Code& name, const Array& a
   kernel.line("for (I k = 0; k < {}; ++k) {} = {};", a.sizes().back(), name, next);
 }
 
-void add_product(const Job& job, const Array& a, const Array& b, const Array& result) {
+void add_product(const CodegenStep& job, const Array& a, const Array& b, const Array& result) {
   const Sizes batch(std::span(result.sizes().begin(), result.sizes().size() - 2));
   Array left = readable(job.launches, a, batch);
   Array right = readable(job.launches, b, batch);
@@ -95,7 +95,7 @@ void add_product(const Job& job, const Array& a, const Array& b, const Array& re
   job.launches.add(Gemm{left, right, result.with(sizes, row_major_strides(sizes)), job.tf32});
 }
 
-void write_matmul(const Job& job) {
+void write_matmul(const CodegenStep& job) {
   const Array& out = job.out[0];
   if (!is_inline_product(job.in[0], job.in[1], out.sizes())) {
     add_product(job, job.in[0], job.in[1], out);

@@ -17,7 +17,7 @@ Code place_in_line(const Array& array, std::size_t axis, const char* line) {
 }  // namespace
 
 /// Selects in k rounds. Each round finds the best element that ranks after the previous round's.
-void write_top_k(const Job& job) {
+void write_top_k(const CodegenStep& job) {
   const Array& x = job.in[0];
   const std::size_t axis = job.axis();
   const std::int64_t length = x.sizes()[axis];
@@ -41,7 +41,7 @@ void write_top_k(const Job& job) {
 
 /// Each thread scans one line. If there are only a few long lines, each is cut into pieces, whose
 /// sums are computed first.
-void write_cumsum(const Job& job) {
+void write_cumsum(const CodegenStep& job) {
   const Array& x = job.in[0];
   const std::size_t axis = job.axis();
   const std::int64_t length = x.sizes()[axis];
@@ -75,7 +75,7 @@ void write_cumsum(const Job& job) {
 
 /// The elements of each group are linked into a list, and each element walks its group's list. The
 /// time is quadratic in a group's size. `ops/products.cpp` explains the terms.
-void write_product_of_others(const Job& job) {
+void write_product_of_others(const CodegenStep& job) {
   const std::int64_t count = job.out[0].count();
   const std::size_t directions = job.in.size() - 2;
   const Array heads = job.launches.temporary(u64, {count});

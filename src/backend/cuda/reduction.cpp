@@ -16,8 +16,8 @@ std::int64_t power_of_two(std::int64_t least, std::int64_t limit) {
 }
 
 /// `lanes` threads that are `step` apart work on each result, in each of `parts` blocks.
-struct Sharing {
-  Sharing(const Reduction& reduction, bool may_split)
+struct ReductionSchedule {
+  ReductionSchedule(const Reduction& reduction, bool may_split)
       : step(reduction.is_along_rows ? 1 : power_of_two(reduction.out.count(), 32)),
         lanes(power_of_two(reduction.length / 4, block_threads / step)) {
     constexpr std::int64_t enough_blocks = 512;
@@ -42,7 +42,7 @@ struct Sharing {
 };
 
 void add_stage(LaunchSequence& launches, const Reduction& reduction, bool may_split) {
-  const auto [step, lanes, blocks, parts] = Sharing(reduction, may_split);
+  const auto [step, lanes, blocks, parts] = ReductionSchedule(reduction, may_split);
   const std::int64_t count = reduction.out.count();
   const std::int64_t each = ceil_div(reduction.length, parts);
   const std::int64_t per_block = block_threads / lanes;
@@ -83,7 +83,7 @@ void add_stage(LaunchSequence& launches, const Reduction& reduction, bool may_sp
 }
 
 /// A reduction that reads the first operand over `axes`. The caller sets its op and identity.
-Reduction over_axes(const Job& job, const Ints& axes) {
+Reduction over_axes(const CodegenStep& job, const Ints& axes) {
   const Array& x = job.in[0];
   std::array<Layout, 2> groups;  // the dims that are kept, and those that are reduced
   std::array<std::int64_t, 2> finest{INT64_MAX, INT64_MAX};
@@ -119,7 +119,7 @@ void add_reduction(LaunchSequence& launches, const Reduction& reduction) {
   add_stage(launches, reduction, true);
 }
 
-void write_reduction(const Job& job) {
+void write_reduction(const CodegenStep& job) {
   Reduction reduction = over_axes(job, job.get<attr::Axes>().axes);
   if (job.node.is(op::max, op::min)) {
     reduction.op = job.node.is(op::max) ? "Max" : "Min";
@@ -135,7 +135,7 @@ void write_reduction(const Job& job) {
   add_reduction(job.launches, reduction);
 }
 
-void write_arg_reduce(const Job& job) {
+void write_arg_reduce(const CodegenStep& job) {
   Reduction reduction = over_axes(job, {job.get<attr::Axis>().axis});
   reduction.op = fmt::format("First<{}, true>", job.node.is(op::argmax));
   reduction.type = fmt::format("Ranked<{}>", reduction.type);

@@ -72,7 +72,7 @@ class Rows : public KernelSource {
 
 }  // namespace
 
-void write_softmax(const Job& job) {
+void write_softmax(const CodegenStep& job) {
   const Array& x = job.in[0];
   const bool is_logarithm = job.node.is(op::log_softmax);
   Rows rows(x);
@@ -84,7 +84,7 @@ void write_softmax(const Job& job) {
   job.launches.add(rows);
 }
 
-void write_cross_entropy(const Job& job) {
+void write_cross_entropy(const CodegenStep& job) {
   const Array& x = job.in[0];
   Rows rows(x);
   rows.line("const i64 label = {};", rows.load(job.in[1], "row"));
@@ -108,10 +108,10 @@ void write_cross_entropy(const Job& job) {
   job.launches.add(rows);
 }
 
-void write_normalise(const Job& job) {
+void write_normalise(const CodegenStep& job) {
   Rows rows(job.in[0]);
   Code x = rows.at(job.in[0]);
-  if (job.get<attr::NormaliseGradient>().centre) {
+  if (job.get<attr::Centre>().centre) {
     rows.fold("mean", "Sum", "0", x);
     rows.line("mean /= {};", rows.length);
     x = fmt::format("({} - mean)", x);
@@ -125,13 +125,13 @@ void write_normalise(const Job& job) {
   job.launches.add(rows);
 }
 
-void write_normalise_gradient(const Job& job) {
+void write_normalise_gradient(const CodegenStep& job) {
   Rows rows(job.in[0]);
   Code seed = rows.at(job.in[0]);
   const Code y = rows.at(job.in[1]);
   rows.fold("along", "Sum", "0", seed + " * " + y);
   rows.line("along /= {};", rows.length);
-  if (job.get<attr::NormaliseGradient>().centre) {
+  if (job.get<attr::Centre>().centre) {
     rows.fold("mean", "Sum", "0", seed);
     rows.line("mean /= {};", rows.length);
     seed += " - mean";

@@ -8,7 +8,7 @@
 
 namespace gradcut::backend::cuda {
 
-/// Each call needs a Gpu::Use, and must use the same stream as any copies still in flight.
+/// Each call needs a Gpu::ContextGuard, and must use the same stream as any copies still in flight.
 class Staging {
  public:
   explicit Staging(Gpu& gpu);

@@ -24,7 +24,7 @@ class Stream::Graph final : public Recording {
   }
 
   void replay() override {
-    const Gpu::Use use(stream_->gpu);
+    const Gpu::ContextGuard use(stream_->gpu);
     stream_->may_have_fault_ = true;
     check(driver().cuGraphLaunch(ready_.get(), stream_->stream_), "launch a CUDA graph");
   }
@@ -51,14 +51,14 @@ Stream::Stream(Gpu& owner, std::optional<CUstream> given)
       event_(gpu.make_event()),
       staging_(gpu),
       fault_(gpu.allocate(sizeof(Fault))) {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   check(driver().cuMemsetD8Async(as_address(fault_.get()), 0, sizeof(Fault), stream_),
         "use the stream");
 }
 
 Stream::~Stream() { Stream::wait(); }
 
-void Stream::give_back() noexcept {
+void Stream::detach() noexcept {
   gpu.quietly([&] { driver().cuStreamSynchronize(std::exchange(stream_, own_.get())); });
 }
 
@@ -69,19 +69,19 @@ std::shared_ptr<std::byte> Stream::allocate(std::size_t bytes) {
 }
 
 void Stream::upload(std::byte* to, const void* from, std::size_t bytes) {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   staging_.upload(stream_, to, from, bytes);
 }
 
 void Stream::download(void* to, const std::byte* from, std::size_t bytes) {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   synchronise();
   staging_.download(stream_, to, from, bytes);
 }
 
 void Stream::copy(const View& from, const View& to) {
   if (to.sizes.count() == 0) return;
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   if (from.dtype == to.dtype && is_row_major(from.sizes, from.strides) &&
       is_row_major(to.sizes, to.strides)) {
     check(driver().cuMemcpyDtoDAsync(
@@ -107,7 +107,7 @@ void Stream::copy(const View& from, const View& to) {
 }
 
 void Stream::follow(Queue& other) {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   auto& earlier = static_cast<Stream&>(other);
   // The results of a call that faulted must not be used before the fault has been reported.
   if (earlier.may_have_fault_ && !earlier.errors_.empty()) earlier.synchronise();
@@ -116,7 +116,7 @@ void Stream::follow(Queue& other) {
 }
 
 void Stream::synchronise() {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   if (!may_have_fault_ || errors_.empty()) {
     check(driver().cuStreamSynchronize(stream_), "wait for the GPU");
     return;
@@ -141,12 +141,12 @@ void Stream::wait() noexcept {
 }
 
 void Stream::uninterrupted(const std::function<void()>& work) {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   work();
 }
 
 std::unique_ptr<Recording> Stream::record(const std::function<void()>& work) {
-  const Gpu::Use use(gpu);
+  const Gpu::ContextGuard use(gpu);
   // This mode lets the host's other threads go on allocating.
   check(driver().cuStreamBeginCapture(own_.get(), CU_STREAM_CAPTURE_MODE_THREAD_LOCAL),
         "begin a CUDA graph");

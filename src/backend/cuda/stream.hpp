@@ -38,9 +38,9 @@ class Stream final : public Queue {
   std::unique_ptr<Recording> record(const std::function<void()>& work) override;
 
   /// Waits for the caller's stream and lets go of it, since tensors may outlive it.
-  void give_back() noexcept;
+  void detach() noexcept;
 
-  // The functions below need a Gpu::Use.
+  // The functions below need a Gpu::ContextGuard.
   /// The stream that work is submitted to now, which is the capture stream while recording.
   CUstream handle() const { return is_recording_ ? own_.get() : stream_; }
   /// The cuBLAS handle, bound to `handle()`. The first call must not come during graph capture.

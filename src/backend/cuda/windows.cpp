@@ -83,7 +83,7 @@ void name_coordinates(KernelSource& kernel, const char* position, const Sizes& s
 /// The image is [n, position, g, c], the weights [tap, c, g, o] and the result [n, place, g, o].
 class Convolution {
  public:
-  Convolution(const Job& job, const Array& image, const Array& weights, const Array& result)
+  Convolution(const CodegenStep& job, const Array& image, const Array& weights, const Array& result)
       : job_(job),
         geometry_(job.node.attributes, image.sizes(), result.sizes(), weights.sizes()),
         image_(image),
@@ -160,7 +160,7 @@ class Convolution {
   }
 
   /// im2col. `patches` is [n, place, g, tap, c].
-  void gather_patches(const Array& image, const Array& patches, std::int64_t images) const {
+  void im2col(const Array& image, const Array& patches, std::int64_t images) const {
     const Sizes sizes{images, places_, groups_, taps_, channels_};
     KernelSource kernel;
     kernel.for_each(sizes.count());
@@ -173,7 +173,7 @@ class Convolution {
 
   /// col2im. Each element of the image sums its own contributions, so no two threads write one
   /// place.
-  void sum_patches(const Array& patches, const Array& image, std::int64_t images) const {
+  void col2im(const Array& patches, const Array& image, std::int64_t images) const {
     const Sizes sizes{images, positions_, groups_, channels_};
     KernelSource kernel;
     kernel.for_each(sizes.count());
@@ -225,7 +225,7 @@ class Convolution {
       const Array patches = is_pointwise ? image : by_group(room, images * places_, depth);
       const Array weights = by_group(totals, depth, outputs_);
       const Array result = by_group(result_, images * places_, outputs_, first * places_);
-      if (!is_pointwise && !gives_image) gather_patches(image, patches, images);
+      if (!is_pointwise && !gives_image) im2col(image, patches, images);
       if (gives_image) {
         job_.launches.add(Gemm{result, transposed(weights), patches, job_.tf32});
       } else {
@@ -233,12 +233,12 @@ class Convolution {
                               ? Gemm{transposed(patches), result, weights, job_.tf32, first > 0}
                               : Gemm{patches, weights, result, job_.tf32});
       }
-      if (!is_pointwise && gives_image) sum_patches(patches, image, images);
+      if (!is_pointwise && gives_image) col2im(patches, image, images);
     }
     if (totals.dtype != weights_.dtype) add_copy(job_.launches, totals, weights_);
   }
 
-  const Job& job_;
+  const CodegenStep& job_;
   Geometry geometry_;
   const Array& image_;
   const Array& weights_;
@@ -250,7 +250,7 @@ class Convolution {
 
 }  // namespace
 
-void write_conv(const Job& job) {
+void write_conv(const CodegenStep& job) {
   const Array& out = job.out[0];
   if (job.in[0].count() == 0 || job.in[1].count() == 0) {
     KernelSource kernel;
@@ -266,7 +266,7 @@ void write_conv(const Job& job) {
   }
 }
 
-void write_max_pool(const Job& job) {
+void write_max_pool(const CodegenStep& job) {
   const Array& x = job.in[0];
   const Array& out = job.out[0];
   const Geometry geometry(job.node.attributes, x.sizes(), out.sizes(),

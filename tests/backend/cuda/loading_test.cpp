@@ -104,7 +104,7 @@ TEST_CASE("the stand-in refuses what the real driver does") {
   CUdeviceptr address = 0;
   CHECK(api.cuMemAlloc(&address, 8) == CUDA_ERROR_INVALID_CONTEXT);
 
-  const cuda::Gpu::Use use(own);
+  const cuda::Gpu::ContextGuard use(own);
   const std::shared_ptr<CUstream_st> stream = own.make_stream();
   const std::shared_ptr<std::byte> memory = own.allocate(8);
   const std::string image = cuda::compile(std::string(cuda::prelude) +

@@ -58,7 +58,7 @@ TEST_CASE("the caller's own memory and stream") {
                               {.device = gpu, .cuda = {.stream = stream.get()}});
       for (int i = 0; i < 3; ++i) step.run({all.slice(0, 2, 4)});
       {
-        const cuda::Gpu::Use use(own);
+        const cuda::Gpu::ContextGuard use(own);
         CHECK(cuda::driver().cuMemsetD8Async(cuda::as_address(memory.get()) + 12, 0, 4,
                                              stream.get()) == CUDA_SUCCESS);
       }

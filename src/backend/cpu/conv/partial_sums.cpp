@@ -41,8 +41,8 @@ void PartialSumsKernel::run(const Launch& launch, std::size_t phase, std::size_t
   }
   auto* const out = static_cast<float*>(launch.operands[2]);
   std::fill(out + share.begin, out + share.end, 0.0F);
-  sums_.across(reinterpret_cast<float*>(launch.workspace) + share.begin, chunks_.count(), elements_,
-               share.end - share.begin, out + share.begin);
+  sums_.reduce_columns(reinterpret_cast<float*>(launch.workspace) + share.begin, chunks_.count(),
+                       elements_, share.end - share.begin, out + share.begin);
 }
 
 void PartialSumsKernel::run_units(const Launch& launch, Index begin, Index end) const {

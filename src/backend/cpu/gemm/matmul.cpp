@@ -24,38 +24,38 @@ using Area = MatmulProblem::Area;
 class MatmulKernel final : public Kernel {
  public:
   MatmulKernel(MatmulProblem product, const StepView& step, const Machine& machine)
-      : product_(std::move(product)),
-        gemm_(product_.gemm),
+      : problem_(std::move(product)),
+        gemm_(problem_.gemm),
         b_bytes_(static_cast<std::size_t>(column_tiles() * panel_size()) * sizeof(float)),
         prefetches_(b_bytes_ > machine.l2_bytes / 2) {
-    nanoseconds = product_.nanoseconds;
+    nanoseconds = problem_.nanoseconds;
     choose_method(step, machine);
     const std::size_t workers = machine.tasks_for(nanoseconds);
     choose_blocks(machine, static_cast<Index>(workers));
     tasks[method_ == Method::packed ? 1 : 0] =
         workers == 1 ? 1 : std::min<std::size_t>(block_count(), 8 * workers);
     if (method_ == Method::packed) {
-      packing = {product_.b, true};
+      packing = {problem_.b, true};
       workspace_bytes = b_bytes_;
       tasks[0] = machine.tasks_for(static_cast<double>(b_bytes_) / 16, column_tiles());
     }
 
     const Index columns = ceil_div(column_tiles(), column_blocks_) * gemm_.tile_columns;
     const auto bytes = [](Index floats) { return round_up(floats * sizeof(float), alignment); };
-    product_offset_ = bytes(std::max(product_.depth_step * (most_rows_ + columns), thin_scratch()));
+    product_offset_ = bytes(std::max(problem_.depth_step * (most_rows_ + columns), thin_scratch()));
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
     product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, padded_columns());
     registers_offset_ =
-        product_offset_ + bytes(product_.epilogue ? most_rows_ * product_stride_ : 0);
+        product_offset_ + bytes(problem_.epilogue ? most_rows_ * product_stride_ : 0);
     scratch_bytes =
-        registers_offset_ + (product_.epilogue ? product_.epilogue->scratch_bytes() : 0);
+        registers_offset_ + (problem_.epilogue ? problem_.epilogue->scratch_bytes() : 0);
     divide_rows(step, machine);
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
     if (method_ == Method::packed && phase == 0) {
       const Area area = with_columns({}, tasks[0], task);
-      gemm_.pack(product_.b_of(launch, area), product_.depth, area.columns,
+      gemm_.pack(problem_.b_of(launch, area), problem_.depth, area.columns,
                  panels(launch, area.column));
       return;
     }
@@ -64,7 +64,7 @@ class MatmulKernel final : public Kernel {
       const Index within = index / column_blocks_;
       const WorkRange tiles(row_tiles(), row_blocks_, within % row_blocks_);
       const Index row = tiles.begin * gemm_.tile_rows;
-      const Index rows = std::min(tiles.end * gemm_.tile_rows, product_.rows()) - row;
+      const Index rows = std::min(tiles.end * gemm_.tile_rows, problem_.rows()) - row;
       run_block(launch, with_columns({within / row_blocks_, row, rows, 0, 0}, column_blocks_,
                                      index % column_blocks_));
     }
@@ -72,13 +72,13 @@ class MatmulKernel final : public Kernel {
 
   void run_units(const Launch& launch, Index begin, Index end) const override {
     while (begin < end) {
-      const Index row = begin % product_.rows();
-      const Index left = std::min(end - begin, product_.rows() - row);
+      const Index row = begin % problem_.rows();
+      const Index left = std::min(end - begin, problem_.rows() - row);
       const Index rows =
           std::min(left, round_up(ceil_div(left, ceil_div(left, most_rows_)), gemm_.tile_rows));
       for (Index block = 0; block < column_blocks_; ++block) {
         run_block(launch,
-                  with_columns({begin / product_.rows(), row, rows, 0, 0}, column_blocks_, block));
+                  with_columns({begin / problem_.rows(), row, rows, 0, 0}, column_blocks_, block));
       }
       begin += rows;
     }
@@ -87,52 +87,52 @@ class MatmulKernel final : public Kernel {
  private:
   enum class Method : std::uint8_t { blocks, packed, thin, bfloat16 };
 
-  Index row_tiles() const { return ceil_div(product_.rows(), gemm_.tile_rows); }
-  Index column_tiles() const { return ceil_div(product_.columns(), gemm_.tile_columns); }
+  Index row_tiles() const { return ceil_div(problem_.rows(), gemm_.tile_rows); }
+  Index column_tiles() const { return ceil_div(problem_.columns(), gemm_.tile_columns); }
   Index padded_columns() const {
-    return product_.columns() < gemm_.lanes ? product_.columns()
-                                            : round_up(product_.columns(), gemm_.lanes);
+    return problem_.columns() < gemm_.lanes ? problem_.columns()
+                                            : round_up(problem_.columns(), gemm_.lanes);
   }
   Index thin_scratch() const {
-    const bool widens = product_.a_layout().dtype != f32 || product_.b_layout().dtype != f32;
+    const bool widens = problem_.a_layout().dtype != f32 || problem_.b_layout().dtype != f32;
     if (method_ != Method::thin || !widens) return 0;
-    return product_.depth *
-           (std::min(thin_rows, product_.rows()) + std::min(thin_columns, product_.columns()));
+    return problem_.depth *
+           (std::min(thin_rows, problem_.rows()) + std::min(thin_columns, problem_.columns()));
   }
-  Index panel_size() const { return product_.depth * gemm_.tile_columns; }
-  Index block_count() const { return product_.matrices() * row_blocks_ * column_blocks_; }
+  Index panel_size() const { return problem_.depth * gemm_.tile_columns; }
+  Index block_count() const { return problem_.matrices() * row_blocks_ * column_blocks_; }
   float* panels(const Launch& launch, Index column) const {
-    return reinterpret_cast<float*>(launch.workspace) + column * product_.depth;
+    return reinterpret_cast<float*>(launch.workspace) + column * problem_.depth;
   }
 
   Area with_columns(Area area, std::size_t parts, std::size_t part) const {
     const WorkRange tiles(column_tiles(), parts, part);
     area.column = tiles.begin * gemm_.tile_columns;
-    area.columns = std::min(tiles.end * gemm_.tile_columns, product_.columns()) - area.column;
+    area.columns = std::min(tiles.end * gemm_.tile_columns, problem_.columns()) - area.column;
     return area;
   }
 
   void choose_method(const StepView& step, const Machine& machine) {
     // A dot product ends with a horizontal sum, which costs about as much as 64 of its elements.
-    const Index depth = product_.depth;
+    const Index depth = problem_.depth;
     const bool is_thin =
-        product_.rows() <= (depth >= 256 ? 8 : 4) ||
-        product_.columns() * (depth + 64) < round_up(product_.columns(), gemm_.lanes) * depth;
+        problem_.rows() <= (depth >= 256 ? 8 : 4) ||
+        problem_.columns() * (depth + 64) < round_up(problem_.columns(), gemm_.lanes) * depth;
     if (machine.paths.thin_products && is_thin && depth >= 4 * gemm_.lanes &&
-        product_.a_layout().column_stride == 1 && product_.b_layout().row_stride == 1) {
+        problem_.a_layout().column_stride == 1 && problem_.b_layout().row_stride == 1) {
       method_ = Method::thin;
       return;
     }
-    if (machine.has_bfloat16_products() && product_.a_layout().dtype == bf16 &&
-        product_.b_layout().dtype == bf16) {
+    if (machine.has_bfloat16_products() && problem_.a_layout().dtype == bf16 &&
+        problem_.b_layout().dtype == bf16) {
       method_ = Method::bfloat16;
       return;
     }
     constexpr Index enough_rows = 192;
-    const Index reads = step.reads(product_.b);
-    const Index rows = product_.matrices() * product_.rows() * (reads > 2 ? reads : 1);
-    if (machine.paths.pack_once && product_.has_one_b() && rows >= enough_rows &&
-        (depth > shallow_depth || product_.b_layout().column_stride != 1) &&
+    const Index reads = step.reads(problem_.b);
+    const Index rows = problem_.matrices() * problem_.rows() * (reads > 2 ? reads : 1);
+    if (machine.paths.pack_once && problem_.has_one_b() && rows >= enough_rows &&
+        (depth > shallow_depth || problem_.b_layout().column_stride != 1) &&
         b_bytes_ <= machine.l3_bytes / 2)
       method_ = Method::packed;
   }
@@ -141,11 +141,11 @@ class MatmulKernel final : public Kernel {
   /// further so that the workers finish together.
   void choose_blocks(const Machine& machine, Index workers) {
     const auto budget = static_cast<Index>(machine.l2_bytes / 3 / sizeof(float));
-    const Index side = std::clamp<Index>(budget / product_.depth_step, 96, 384);
+    const Index side = std::clamp<Index>(budget / problem_.depth_step, 96, 384);
     most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
     const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
     // Each block packs a transposed a for itself, so it needs many columns to amortise that.
-    const bool is_wide = method_ == Method::packed && product_.a_layout().row_stride == 1;
+    const bool is_wide = method_ == Method::packed && problem_.a_layout().row_stride == 1;
     const Index least_columns =
         ceil_div(column_tiles(), ceil_div(is_wide ? 4 * side : side, gemm_.tile_columns));
     // Fetching and packing an element costs about as much as this many multiplications.
@@ -156,7 +156,7 @@ class MatmulKernel final : public Kernel {
            ++c) {
         const auto rows = static_cast<double>(ceil_div(row_tiles(), r) * gemm_.tile_rows);
         const auto columns = static_cast<double>(ceil_div(column_tiles(), c) * gemm_.tile_columns);
-        const auto rounds = static_cast<double>(ceil_div(product_.matrices() * r * c, workers));
+        const auto rounds = static_cast<double>(ceil_div(problem_.matrices() * r * c, workers));
         const double cost = rounds * (rows * columns + 8 * rows + column_cost * columns);
         if (cost >= best) continue;
         best = cost;
@@ -168,12 +168,12 @@ class MatmulKernel final : public Kernel {
 
   void divide_rows(const StepView& step, const Machine& machine) {
     const bool is_b_cheap = b_bytes_ <= machine.l1_bytes;
-    if (method_ != Method::packed && product_.has_one_b() && !is_b_cheap) return;
-    partition.units = product_.matrices() * product_.rows();
+    if (method_ != Method::packed && problem_.has_one_b() && !is_b_cheap) return;
+    partition.units = problem_.matrices() * problem_.rows();
     partition.has_setup = method_ == Method::packed;
     partition.least = b_bytes_ <= machine.l2_bytes ? gemm_.tile_rows : 8 * gemm_.tile_rows;
     partition.best = b_bytes_ <= machine.l2_bytes ? 10 * gemm_.tile_rows : most_rows_ * 3 / 4;
-    if (!product_.has_one_b()) partition.least = partition.best = product_.rows();
+    if (!problem_.has_one_b()) partition.least = partition.best = problem_.rows();
 
     const Sizes& result = step.output().layout.sizes;
     const auto parts = [&](std::size_t operand, Index rows, Index columns) {
@@ -186,21 +186,21 @@ class MatmulKernel final : public Kernel {
     const Index rows = result[result.size() - 2];
     for (std::size_t i = 0; i < step.operand_count(); ++i) {
       Index count = partition.units;
-      if (i == product_.a) count = std::gcd(count, parts(i, rows, product_.depth));
-      if (i == product_.b)
+      if (i == problem_.a) count = std::gcd(count, parts(i, rows, problem_.depth));
+      if (i == problem_.b)
         count = std::gcd(std::gcd(count, partition.units / rows),
-                         parts(i, product_.depth, result.back()));
-      if (i >= step.input_count() || product_.is_read_by_epilogue(i))
+                         parts(i, problem_.depth, result.back()));
+      if (i >= step.input_count() || problem_.is_read_by_epilogue(i))
         count = std::gcd(count, parts(i, rows, result.back()));
       partition.parts.push_back(count);
     }
   }
 
   void run_block(const Launch& launch, const Area& area) const {
-    GemmBlock<float> block = product_.block(launch, area);
+    GemmBlock<float> block = problem_.block(launch, area);
     block.scratch = reinterpret_cast<float*>(launch.scratch);
     block.prefetches = prefetches_;
-    if (product_.epilogue) {
+    if (problem_.epilogue) {
       block.c = reinterpret_cast<float*>(launch.scratch + product_offset_);
       block.c_stride = product_stride_;
     }
@@ -208,20 +208,20 @@ class MatmulKernel final : public Kernel {
       block.b = {panels(launch, area.column), gemm_.tile_columns, 1};
       block.panel_stride = panel_size();
       // The panels and the scratch both have room for whole vectors.
-      if (product_.epilogue && area.column + area.columns == product_.columns())
+      if (problem_.epilogue && area.column + area.columns == problem_.columns())
         block.columns = padded_columns() - area.column;
-      if (area.column + area.columns < product_.columns())
+      if (area.column + area.columns < problem_.columns())
         block.next_b = panels(launch, area.column + area.columns);
     }
     {
-      const FlushSubnormals flush(product_.flushes);
+      const FlushSubnormals flush(problem_.flushes);
       const auto plain = method_ == Method::thin ? gemm_.multiply_thin : gemm_.multiply;
       (method_ == Method::bfloat16 ? gemm_.multiply_bfloat16 : plain)(block);
     }
-    product_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
+    problem_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
   }
 
-  MatmulProblem product_;
+  MatmulProblem problem_;
   const GemmKernels<float>& gemm_;
   std::size_t b_bytes_;
   bool prefetches_;

@@ -25,51 +25,51 @@ constexpr Index most_elements = 8192;
 class SplitKKernel final : public Kernel {
  public:
   SplitKKernel(MatmulProblem product, const StepView& step, const Machine& machine)
-      : product_(std::move(product)),
+      : problem_(std::move(product)),
         sums_(row_kernels<float>(machine.isa).reductions[static_cast<std::size_t>(ReduceOp::sum)]),
-        chunks_(product_.depth, 1, std::max(least_split, product_.depth / most_splits)),
-        elements_(product_.rows() * product_.columns()),
+        chunks_(problem_.depth, 1, std::max(least_split, problem_.depth / most_splits)),
+        elements_(problem_.rows() * problem_.columns()),
         // A result with few columns is computed transposed, or most vector lanes would be idle.
-        is_transposed_(product_.columns() < std::min(product_.gemm.lanes, product_.rows())) {
-    nanoseconds = product_.nanoseconds;
+        is_transposed_(problem_.columns() < std::min(problem_.gemm.lanes, problem_.rows())) {
+    nanoseconds = problem_.nanoseconds;
     workspace_bytes = chunks_.count() * elements_ * sizeof(float);
     registers_offset_ = round_up(elements_ * sizeof(float), alignment);
-    const Index padding = product_.gemm.tile_rows + product_.gemm.tile_columns;
+    const Index padding = problem_.gemm.tile_rows + problem_.gemm.tile_columns;
     scratch_bytes = std::max(
-        registers_offset_ + (product_.epilogue ? product_.epilogue->scratch_bytes() : 0),
+        registers_offset_ + (problem_.epilogue ? problem_.epilogue->scratch_bytes() : 0),
         registers_offset_ +
-            least_split * (product_.rows() + product_.columns() + padding) * sizeof(float));
+            least_split * (problem_.rows() + problem_.columns() + padding) * sizeof(float));
     tasks = {machine.tasks_for(nanoseconds, chunks_.count()),
              machine.tasks_for(0.25 * static_cast<double>(chunks_.count() * elements_),
-                               product_.rows())};
+                               problem_.rows())};
 
-    partition = {product_.depth, chunks_.grain()};
+    partition = {problem_.depth, chunks_.grain()};
     partition.has_finish = true;
     partition.parts.assign(step.operand_count(), plan::Partition::only_in_finish);
-    const GemmOperand a = product_.a_layout();
-    const GemmOperand b = product_.b_layout();
-    partition.parts[product_.a] = parts_of(step, product_.a, {product_.depth, product_.rows()},
+    const GemmOperand a = problem_.a_layout();
+    const GemmOperand b = problem_.b_layout();
+    partition.parts[problem_.a] = parts_of(step, problem_.a, {problem_.depth, problem_.rows()},
                                            {a.column_stride, a.row_stride});
-    partition.parts[product_.b] = parts_of(step, product_.b, {product_.depth, product_.columns()},
+    partition.parts[problem_.b] = parts_of(step, problem_.b, {problem_.depth, problem_.columns()},
                                            {b.row_stride, b.column_stride});
-    if (product_.a == product_.b || product_.is_read_by_epilogue(product_.a) ||
-        product_.is_read_by_epilogue(product_.b))
+    if (problem_.a == problem_.b || problem_.is_read_by_epilogue(problem_.a) ||
+        problem_.is_read_by_epilogue(problem_.b))
       partition = {};
   }
 
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
-    const WorkRange share(phase == 0 ? chunks_.count() : product_.rows(), tasks[phase], task);
+    const WorkRange share(phase == 0 ? chunks_.count() : problem_.rows(), tasks[phase], task);
     if (phase == 0) {
       multiply(launch, share.begin, share.end);
       return;
     }
-    const MatmulProblem::Area area{0, share.begin, share.end - share.begin, 0, product_.columns()};
-    auto* const total = product_.epilogue ? reinterpret_cast<float*>(launch.scratch)
-                                          : product_.block(launch, area).c;
+    const MatmulProblem::Area area{0, share.begin, share.end - share.begin, 0, problem_.columns()};
+    auto* const total = problem_.epilogue ? reinterpret_cast<float*>(launch.scratch)
+                                          : problem_.block(launch, area).c;
     std::fill_n(total, area.rows * area.columns, 0.0F);
-    sums_.across(reinterpret_cast<float*>(launch.workspace) + area.row * area.columns,
-                 chunks_.count(), elements_, area.rows * area.columns, total);
-    product_.finish(launch, area, total, area.columns, launch.scratch + registers_offset_);
+    sums_.reduce_columns(reinterpret_cast<float*>(launch.workspace) + area.row * area.columns,
+                         chunks_.count(), elements_, area.rows * area.columns, total);
+    problem_.finish(launch, area, total, area.columns, launch.scratch + registers_offset_);
   }
 
   void run_units(const Launch& launch, Index begin, Index end) const override {
@@ -78,12 +78,12 @@ class SplitKKernel final : public Kernel {
 
  private:
   void multiply(const Launch& launch, Index first_chunk, Index end_chunk) const {
-    const FlushSubnormals flush(product_.flushes);
-    const Index rows = product_.rows();
-    const Index columns = product_.columns();
-    const GemmBlock<float> whole = product_.block(launch, {0, 0, rows, 0, columns});
+    const FlushSubnormals flush(problem_.flushes);
+    const Index rows = problem_.rows();
+    const Index columns = problem_.columns();
+    const GemmBlock<float> whole = problem_.block(launch, {0, 0, rows, 0, columns});
 
-    auto* const turned = reinterpret_cast<float*>(launch.scratch);
+    auto* const transposed_result = reinterpret_cast<float*>(launch.scratch);
     auto* const scratch = reinterpret_cast<float*>(launch.scratch + registers_offset_);
     for (Index chunk = first_chunk; chunk < end_chunk; ++chunk) {
       const auto [first, end] = chunks_.rows(chunk);
@@ -91,19 +91,19 @@ class SplitKKernel final : public Kernel {
       const GemmOperand b = whole.b.from(first, 0);
       float* const partial = reinterpret_cast<float*>(launch.workspace) + chunk * elements_;
       if (!is_transposed_) {
-        product_.gemm.multiply(
+        problem_.gemm.multiply(
             {a, b, partial, columns, rows, columns, end - first, least_split, scratch});
         continue;
       }
-      product_.gemm.multiply({b.transposed(), a.transposed(), turned, rows, columns, rows,
-                              end - first, least_split, scratch});
+      problem_.gemm.multiply({b.transposed(), a.transposed(), transposed_result, rows, columns,
+                              rows, end - first, least_split, scratch});
       for (Index j = 0; j < columns; ++j) {
-        for (Index i = 0; i < rows; ++i) partial[i * columns + j] = turned[j * rows + i];
+        for (Index i = 0; i < rows; ++i) partial[i * columns + j] = transposed_result[j * rows + i];
       }
     }
   }
 
-  MatmulProblem product_;
+  MatmulProblem problem_;
   const ReduceKernels<float>& sums_;
   Chunks chunks_;
   Index elements_;

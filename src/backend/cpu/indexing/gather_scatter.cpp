@@ -272,7 +272,7 @@ class IndexAddKernel final : public Kernel {
         if (inner == 1) {
           out[slice] += *update;
         } else {
-          sums_.across(update, 1, 0, inner, out + slice * inner);
+          sums_.reduce_columns(update, 1, 0, inner, out + slice * inner);
         }
       }
     }

@@ -74,7 +74,8 @@ class ColumnReductionKernel final : public Kernel {
       float* const totals = table(launch, 0, block / strips_) + column;
       std::fill_n(totals, columns, 0.0F);
       for (Index row = rows.begin; row < rows.end; row += piece)
-        sums_.across(x + row * width_, std::min(piece, rows.end - row), width_, columns, totals);
+        sums_.reduce_columns(x + row * width_, std::min(piece, rows.end - row), width_, columns,
+                             totals);
       if (!has_moments_) continue;
       for (Index j = 0; j < columns; ++j) totals[j] /= static_cast<float>(rows.end - rows.begin);
       float* const squares = table(launch, 1, block / strips_) + column;
@@ -90,7 +91,8 @@ class ColumnReductionKernel final : public Kernel {
     auto* const out = static_cast<float*>(launch.operands[1]);
     if (!has_moments_) {
       std::fill(out + first, out + end, 0.0F);
-      sums_.across(table(launch, 0, 0) + first, chunks_.count(), width_, end - first, out + first);
+      sums_.reduce_columns(table(launch, 0, 0) + first, chunks_.count(), width_, end - first,
+                           out + first);
       return;
     }
     for (Index column = first; column < end; column += line) {

@@ -16,7 +16,7 @@ class NormaliseKernel final : public RangeKernel {
   NormaliseKernel(const StepView& step, const Machine& machine)
       : kernels_(row_kernels<float>(machine.isa)),
         is_gradient_(step.input_count() > 1),
-        centres_(step.node().get<attr::NormaliseGradient>().centre),
+        centres_(step.node().get<attr::Centre>().centre),
         epsilon_(is_gradient_ ? 0 : step.node().get<attr::Normalise>().epsilon),
         width_(step.output().layout.sizes.back()),
         rows_(step.output().layout.sizes.count() / width_) {
@@ -31,7 +31,8 @@ class NormaliseKernel final : public RangeKernel {
     for (Index row = begin; row < end; ++row) {
       const float* const x = floats(0) + row * width_;
       const auto shift = static_cast<float>(centres_ ? average([&](Index at, Index count) {
-        return kernels_.reductions[static_cast<std::size_t>(ReduceOp::sum)].along(x + at, count);
+        return kernels_.reductions[static_cast<std::size_t>(ReduceOp::sum)].reduce_row(x + at,
+                                                                                       count);
       })
                                                      : 0);
       if (is_gradient_) {

@@ -87,7 +87,7 @@ class ArgReduceKernel final : public Kernel {
         ops::order_top(order, count_, largest_, [&](Index i) { return line[i]; });
         for (Index i = 0; i < count_; ++i) out[i * inner] = order[i];
       } else {
-        const float best = extreme_.along(line, length);
+        const float best = extreme_.reduce_row(line, length);
         const auto is_best = [&](float x) { return std::isnan(best) ? std::isnan(x) : x == best; };
         *out = std::find_if(line, line + length, is_best) - line;
       }

@@ -55,7 +55,7 @@ class ReductionKernel final : public Kernel {
     auto* const partials = reinterpret_cast<float*>(launch.workspace);
     if (phase == 1) {
       std::fill_n(out, results_, neutral());
-      kernels_.across(partials, chunks_, results_, results_, out);
+      kernels_.reduce_columns(partials, chunks_, results_, results_, out);
       return;
     }
     const WorkRange share(units_ * chunks_, tasks[0], task);
@@ -128,10 +128,10 @@ class ReductionKernel final : public Kernel {
           from + offset_at(outer_.sizes, outer_.strides, at / length_) + within * stride_;
       at += count;
       if (!along) {
-        kernels_.across(piece, count, stride_, columns, to);
+        kernels_.reduce_columns(piece, count, stride_, columns, to);
         continue;
       }
-      const double part = kernels_.along(piece, count);
+      const double part = kernels_.reduce_row(piece, count);
       if (fold_ == ReduceOp::sum) {
         total += part;
       } else if (std::isnan(part) || (fold_ == ReduceOp::max ? part > total : part < total)) {

@@ -129,7 +129,7 @@ HWY_INLINE V exp_of_negative(V x) {
 
 /// The normal CDF, from `bell` = exp(-x^2 / 2). The tail is `bell` times a polynomial in 1 / (1 +
 /// 0.3 |x|), and so keeps its relative precision.
-HWY_INLINE Vector normal_below(Vector x, Vector bell) {
+HWY_INLINE Vector normal_cdf(Vector x, Vector bell) {
   const Vector u = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3F), splat(1)));
   const Vector tail = hn::Mul(
       hn::Mul(bell, u), polynomial(u, 0.119631849F, 0.120749347F, 0.09974996F, 0.129652664F,
@@ -138,11 +138,11 @@ HWY_INLINE Vector normal_below(Vector x, Vector bell) {
 }
 
 HWY_INLINE Vector bell(Vector x) { return exp_of_negative(hn::Mul(hn::Mul(x, splat(-0.5F)), x)); }
-HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal_below(x, bell(x))); }
+HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal_cdf(x, bell(x))); }
 HWY_INLINE Vector gelu_slope(Vector x) {
   constexpr float density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   const Vector height = bell(x);
-  return hn::MulAdd(hn::Mul(x, splat(density)), height, normal_below(x, height));
+  return hn::MulAdd(hn::Mul(x, splat(density)), height, normal_cdf(x, height));
 }
 
 /// Highway's sine and cosine lose precision for large arguments, which go to the C library.

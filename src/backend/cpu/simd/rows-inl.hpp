@@ -36,7 +36,7 @@ HWY_INLINE T combine_lanes(VectorOf<T> x) {
 }
 
 template <class T, ReduceOp fold>
-T along(const T* run, Index count) {
+T reduce_row(const T* run, Index count) {
   // Four accumulators hide the latency of an addition.
   VectorOf<T> totals[4] = {splat<T>(neutral<T, fold>), splat<T>(neutral<T, fold>),
                            splat<T>(neutral<T, fold>), splat<T>(neutral<T, fold>)};
@@ -57,7 +57,7 @@ T along(const T* run, Index count) {
 }
 
 template <class T, ReduceOp fold, int Vectors>
-HWY_INLINE void across_strip(const T* first, Index rows, Index stride, T* out) {
+HWY_INLINE void reduce_strip(const T* first, Index rows, Index stride, T* out) {
   VectorOf<T> totals[Vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < Vectors; ++i) totals[i] = splat<T>(neutral<T, fold>);
@@ -86,16 +86,16 @@ HWY_INLINE Index for_each_strip(Index count, const Strip& strip) {
 }
 
 template <class T, ReduceOp fold>
-void across(const T* first, Index rows, Index stride, Index count, T* totals) {
+void reduce_columns(const T* first, Index rows, Index stride, Index count, T* totals) {
   Index done = for_each_strip<T>(count, [&]<int Vectors>(Index at) HWY_ATTR {
-    across_strip<T, fold, Vectors>(first + at, rows, stride, totals + at);
+    reduce_strip<T, fold, Vectors>(first + at, rows, stride, totals + at);
   });
   if (done == count) return;
   if (count >= lanes_of<T>) {
     // The last vector overlaps the one before, so the overlapping totals are restored afterwards.
     const Index at = count - lanes_of<T>;
     const VectorOf<T> before = load(totals + at);
-    across_strip<T, fold, 1>(first + at, rows, stride, totals + at);
+    reduce_strip<T, fold, 1>(first + at, rows, stride, totals + at);
     store(hn::IfThenElse(hn::FirstN(TagOf<T>(), done - at), before, load(totals + at)),
           totals + at);
     return;
@@ -139,7 +139,7 @@ void squares_across(const T* first, Index rows, Index stride, Index count, const
 
 template <class T>
 RowExponentials<T> exponentials(const T* row, Index count, T* out) {
-  const T largest = along<T, ReduceOp::max>(row, count);
+  const T largest = reduce_row<T, ReduceOp::max>(row, count);
   const T shift = largest == -infinity_of<T> ? 0 : largest;
   // Lanes are summed in runs, so that a long row loses no precision.
   constexpr Index run = 256 * lanes_of<T>;
@@ -189,8 +189,8 @@ HWY_INLINE void adam_vector(const AdamFactors<T>& f, VectorOf<T> gradient, Vecto
                       hn::Mul(splat<T>(f.one_minus_beta2), hn::Mul(gradient, gradient)));
   const VectorOf<T> root =
       hn::MulAdd(hn::Sqrt(square), splat<T>(f.root_scale), splat<T>(f.epsilon));
-  weight =
-      hn::NegMulAdd(splat<T>(f.step_size), hn::Div(mean, root), hn::Mul(weight, splat<T>(f.kept)));
+  weight = hn::NegMulAdd(splat<T>(f.step_size), hn::Div(mean, root),
+                         hn::Mul(weight, splat<T>(f.decay_factor)));
 }
 
 template <class T>
@@ -283,7 +283,7 @@ void sum_of_products(std::span<const RunPair<T>> pairs, Index count, T* out, boo
 }
 
 template <class T, ReduceOp fold>
-constexpr ReduceKernels<T> reduce_kernels{along<T, fold>, across<T, fold>};
+constexpr ReduceKernels<T> reduce_kernels{reduce_row<T, fold>, reduce_columns<T, fold>};
 
 template <class T>
 constexpr RowKernels<T> kernels{{reduce_kernels<T, ReduceOp::sum>, reduce_kernels<T, ReduceOp::max>,

@@ -14,10 +14,10 @@ enum class ReduceOp : std::uint8_t { sum, max, min };
 template <class T>
 struct ReduceKernels {
   /// Reduces a contiguous run to one number.
-  T (*along)(const T* run, std::int64_t count);
+  T (*reduce_row)(const T* run, std::int64_t count);
   /// Reduces `rows` runs that lie `stride` apart into `totals`, element by element.
-  void (*across)(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
-                 T* totals);
+  void (*reduce_columns)(const T* first, std::int64_t rows, std::int64_t stride, std::int64_t count,
+                         T* totals);
 };
 
 /// The shift of a row (its largest element) and the sum of exp(x - shift).
@@ -39,7 +39,7 @@ struct AdamFactors {
   T epsilon;
   T step_size;
   /// The factor that weight decay multiplies a weight by.
-  T kept;
+  T decay_factor;
 };
 
 template <class T>

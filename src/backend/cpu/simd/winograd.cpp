@@ -43,7 +43,7 @@ struct Lanes {
 enum class Line : std::uint8_t { source, weights, seed, result, weights_gradient };
 
 /// F(2, 3), with the interpolation points 0, 1, -1 and infinity.
-struct OfTwo {
+struct WinogradF2 {
   static constexpr int m = 2;
 
   template <Line line, class V>
@@ -78,7 +78,7 @@ struct OfTwo {
 /// F(4, 3), with the interpolation points 0, a, -a, b, -b and infinity. These values of a and b
 /// give a quarter of the rounding error that 1 and 2 would.
 template <class T>
-struct OfFour {
+struct WinogradF4 {
   static constexpr int m = 4;
   static constexpr T a = 0.75F;
   static constexpr T b = 1.5F;
@@ -179,7 +179,7 @@ constexpr WinogradTransforms<T> transforms{Method::m,
                                            collect<T, Method, Line::result, Method::m>,
                                            collect<T, Method, Line::weights_gradient, 3>};
 
-constexpr std::array table{transforms<float, OfTwo>, transforms<float, OfFour<float>>};
+constexpr std::array table{transforms<float, WinogradF2>, transforms<float, WinogradF4<float>>};
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

@@ -13,18 +13,20 @@ template <class T>
 struct WinogradTransforms {
   /// Transforms a square of pixels with `count` channels, given row by row, into (m + 2)^2 runs
   /// that lie `stride` apart.
-  using Spread = void(const T* const* from, std::int64_t count, T* to, std::int64_t stride);
+  using ForwardTransform = void(const T* const* from, std::int64_t count, T* to,
+                                std::int64_t stride);
   /// Transforms (m + 2)^2 runs that lie `stride` apart back into a square of pixels.
-  using Collect = void(const T* from, std::int64_t stride, std::int64_t count, T* const* to);
+  using InverseTransform = void(const T* from, std::int64_t stride, std::int64_t count,
+                                T* const* to);
 
   std::int64_t m;
   /// These three transform (m + 2)^2 source pixels, the 9 taps, and m^2 pixels of the result's
   /// seed.
-  Spread* source;
-  Spread* weights;
-  Spread* seed;
-  Collect* result;
-  Collect* weights_gradient;
+  ForwardTransform* source;
+  ForwardTransform* weights;
+  ForwardTransform* seed;
+  InverseTransform* result;
+  InverseTransform* weights_gradient;
 
   std::int64_t points() const { return (m + 2) * (m + 2); }
 };
