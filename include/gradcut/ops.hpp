@@ -101,6 +101,7 @@ Value sin(const Operand& x);
 Value cos(const Operand& x);
 Value atan(const Operand& x);
 Value erf(const Operand& x);
+Value erfc(const Operand& x);
 
 /// Chooses each element by the condition. All three operands broadcast.
 Value where(const Operand& condition, const Operand& if_true, const Operand& if_false);

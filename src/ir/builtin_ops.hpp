@@ -45,6 +45,7 @@ inline constexpr BuiltinOp<attr::ResultShape> dim{"dim"};
 inline constexpr BuiltinOp<> div{"div"};
 inline constexpr BuiltinOp<> equal{"equal"};
 inline constexpr BuiltinOp<> erf{"erf"};
+inline constexpr BuiltinOp<> erfc{"erfc"};
 inline constexpr BuiltinOp<> exp{"exp"};
 inline constexpr BuiltinOp<> expm1{"expm1"};
 inline constexpr BuiltinOp<attr::Axes> flatten{"flatten"};

@@ -142,6 +142,14 @@ void define_math_functions(OpList& ops) {
        .c_function = "erf",
        .onnx_operator = "Erf"},
       [](double x) { return std::erf(x); });
+  add_math_function(
+      ops, op::erfc,
+      {.summary = "1 - erf(x), precise for large x.",
+       .gradient = [](In g, In x,
+                      In) { return g * (exp(-(x * x)) * (-2 * std::numbers::inv_sqrtpi)); },
+       .c_function = "erfc",
+       .decompose = [](In x) { return 1 - erf(x); }},
+      [](double x) { return std::erfc(x); });
 }
 
 Value unary(const ir::BuiltinOp<>& op, const Operand& x) {
@@ -200,5 +208,6 @@ Value sigmoid(const Operand& x) { return ops::real_function(op::sigmoid, x); }
 Value sin(const Operand& x) { return ops::real_function(op::sin, x); }
 Value cos(const Operand& x) { return ops::real_function(op::cos, x); }
 Value erf(const Operand& x) { return ops::real_function(op::erf, x); }
+Value erfc(const Operand& x) { return ops::real_function(op::erfc, x); }
 
 }  // namespace gradcut

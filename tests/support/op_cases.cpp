@@ -38,6 +38,7 @@ void add_elementwise(Cases& cases) {
   unary("sin", reals(), gc::sin);
   unary("cos", reals(), gc::cos);
   unary("erf", reals(), gc::erf);
+  unary("erfc", reals(), gc::erfc);
   unary("xor as not", bits(), gc::operator~);
   binary("add", numbers(), gc::operator+);
   binary("sub", numbers(), gc::operator-);
