@@ -5,6 +5,7 @@ meson.get_compiler('cpp').has_header('doctest/doctest.h', required: true)
 test_deps = [gradcut_dep, fmt_dep, threads_dep]
 test_include = [include_directories('.'), private_include, program_include]
 
+doctest = static_library('doctest', 'support/doctest.cpp', override_options: quick_build)
 support = static_library(
   'support',
   files(
@@ -22,12 +23,13 @@ support = static_library(
   ),
   include_directories: test_include,
   dependencies: test_deps,
+  link_with: doctest,
   override_options: as_one_unit + (get_option('optimization') == '0' ? [] : ['optimization=1']),
 )
 test_main = static_library(
   'test_main',
   'support/main.cpp',
-  dependencies: test_deps,
+  link_with: doctest,
   override_options: quick_build,
 )
 

@@ -15,8 +15,15 @@ struct Pattern::Term {
 /// A depth-first search with backtracking. The work that remains is a list on the call stack.
 class Pattern::Search {
  public:
-  Search(const Graph& graph, const Skips& skips) : match(graph), skips_(skips) {}
+  Search(const Graph& graph, const Node* root, const Skips& skips)
+      : match_(graph, root), skips_(skips) {}
 
+  std::optional<Match> run(const Pattern& pattern, ValueId id) {
+    const Goal goal{pattern, id, nullptr};
+    return solve(&goal) ? std::optional(std::move(match_)) : std::nullopt;
+  }
+
+ private:
   struct Goal {
     const Pattern& pattern;
     ValueId id;
@@ -28,22 +35,25 @@ class Pattern::Search {
   bool solve(const Goal* goal) {
     if (goal == nullptr) return true;
     const Term& term = *goal->pattern.term_;
-    if (goal->is_test) return (!term.test || term.test(match, goal->id)) && solve(goal->next);
-    const ValueId id = skips_ ? skip_nodes(match.graph(), goal->id, skips_) : goal->id;
-    if (const ValueId earlier = match[goal->pattern]; earlier != none)
+    if (goal->is_test) return (!term.test || term.test(match_, goal->id)) && solve(goal->next);
+    const ValueId id = skipped(goal->id);
+    if (const ValueId earlier = match_[goal->pattern]; earlier != none)
       return earlier == id && solve(goal->next);
 
-    match.bound_.emplace_back(&term, id);
+    match_.bound_.emplace_back(&term, id);
     const Goal test{goal->pattern, id, goal->next, true};
     if (term.op.is_builtin() ? solve_op(term, id, test) : solve_alternatives(term, id, test))
       return true;
-    match.bound_.pop_back();
+    match_.bound_.pop_back();
     return false;
   }
 
-  Match match;
+  ValueId skipped(ValueId id) const {
+    while (skips_ && match_.producer(id) != nullptr && skips_(match_.node(id)))
+      id = match_.node(id).inputs[0];
+    return id;
+  }
 
- private:
   bool solve_alternatives(const Term& term, ValueId id, const Goal& rest) {
     if (term.parts.empty()) return solve(&rest);
     return std::ranges::any_of(term.parts, [&](const Pattern& alternative) {
@@ -53,8 +63,9 @@ class Pattern::Search {
   }
 
   bool solve_op(const Term& term, ValueId id, const Goal& rest) {
-    const Node* node = made_by(match.graph(), id, term.op);
-    if (node == nullptr || node->inputs.size() < term.parts.size()) return false;
+    const Node* node = match_.producer(id);
+    if (node == nullptr || !node->is(term.op) || node->inputs.size() < term.parts.size())
+      return false;
     if (solve_operands(term.parts, node->inputs, &rest)) return true;
     return node->is(op::add, op::mul) &&
            solve_operands(term.parts, std::array{node->inputs[1], node->inputs[0]}, &rest);
@@ -68,6 +79,7 @@ class Pattern::Search {
     return solve_operands(parts.first(parts.size() - 1), ids, &last);
   }
 
+  Match match_;
   const Skips& skips_;
 };
 
@@ -89,9 +101,12 @@ Pattern Pattern::where(Test test) const { return Pattern(Term{{}, {*this}, std::
 Pattern operator|(const Pattern& a, const Pattern& b) { return Pattern(Pattern::Term{{}, {a, b}}); }
 
 std::optional<Match> Pattern::match(const Graph& graph, ValueId id, const Skips& skips) const {
-  Search search(graph, skips);
-  const Search::Goal goal{*this, id, nullptr};
-  return search.solve(&goal) ? std::optional(std::move(search.match)) : std::nullopt;
+  return Search(graph, nullptr, skips).run(*this, id);
+}
+
+std::optional<Match> Pattern::match(const Graph& graph, const Node& node,
+                                    const Skips& skips) const {
+  return Search(graph, &node, skips).run(*this, node.outputs[0]);
 }
 
 ValueId Match::operator[](const Pattern& part) const {

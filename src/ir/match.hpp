@@ -66,6 +66,9 @@ class Pattern {
 
   /// Matches this pattern at a value, looking through any node that `skips` accepts.
   std::optional<Match> match(const Graph& graph, ValueId id, const Skips& skips = {}) const;
+  /// Matches a node's first output. A rewrite rule must use this, since its node is out of the
+  /// graph.
+  std::optional<Match> match(const Graph& graph, const Node& node, const Skips& skips = {}) const;
 
   /// Matches either pattern, trying `a` first.
   friend Pattern operator|(const Pattern& a, const Pattern& b);
@@ -91,14 +94,18 @@ class Match {
   ValueId operator[](const Pattern& part) const;
   /// The node that makes the part's value. Emitting invalidates the reference.
   const Node& node(const Pattern& part) const { return node((*this)[part]); }
-  const Node& node(ValueId id) const { return graph_->nodes[graph_->values[id].node]; }
+  const Node& node(ValueId id) const { return *producer(id); }
   const Graph& graph() const { return *graph_; }
 
  private:
   friend class Pattern;
-  explicit Match(const Graph& graph) : graph_(&graph) {}
+  Match(const Graph& graph, const Node* root) : graph_(&graph), root_(root) {}
+  const Node* producer(ValueId id) const {
+    return root_ != nullptr && id == root_->outputs[0] ? root_ : graph_->producer(id);
+  }
 
   const Graph* graph_;
+  const Node* root_;
   std::vector<std::pair<const Pattern::Term*, ValueId>> bound_;
 };
 

@@ -55,24 +55,25 @@ class Recogniser {
   explicit Recogniser(Graph& graph) : graph_(graph) {}
 
   Values operator()(const Node& node) const {
-    const ValueId result = node.outputs[0];
-    if (!node.is(op::mul, op::div) || graph_.type(result).dtype != f32) return {};
-    if (const std::optional<Match> found = find(gelu_, result))
+    if (!node.is(op::mul, op::div) || graph_.type(node.outputs[0]).dtype != f32) return {};
+    if (const std::optional<Match> found = find(gelu_, node))
       return {gelu(graph_.handle((*found)[x_]))};
-    const std::optional<Match> found = find(rms_norm_, result);
+    const std::optional<Match> found = find(rms_norm_, node);
     if (!found) return {};
     const NormOptions options{.epsilon = number_in(graph_, (*found)[epsilon_]).value_or(0)};
-    if (const std::optional<Match> centred = find(centred_, (*found)[x_]))
+    const Node* operand = graph_.producer((*found)[x_]);
+    if (const std::optional<Match> centred = operand ? find(centred_, *operand) : std::nullopt)
       return {layer_norm(graph_.handle((*centred)[x_]), {}, {}, options)};
     return {rms_norm(graph_.handle((*found)[x_]), {}, options)};
   }
 
  private:
   /// A match is rejected if a constant with more dims than x changes the rank of the result.
-  std::optional<Match> find(const Pattern& pattern, ValueId id) const {
+  std::optional<Match> find(const Pattern& pattern, const Node& root) const {
     std::optional<Match> found =
-        pattern.match(graph_, id, [](const Node& node) { return node.is(op::identity); });
-    if (found && graph_.type((*found)[x_]).shape.size() != graph_.type(id).shape.size())
+        pattern.match(graph_, root, [](const Node& node) { return node.is(op::identity); });
+    if (found &&
+        graph_.type((*found)[x_]).shape.size() != graph_.type(root.outputs[0]).shape.size())
       found.reset();
     return found;
   }

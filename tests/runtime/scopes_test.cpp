@@ -5,7 +5,7 @@
 namespace {
 
 /// y = w * x, for x of any length.
-gc::Program scaling() {
+gc::Program scaling_program() {
   gc::Program program;
   const gc::Value x = program.input("x", gc::f32, {"n"});
   program.output("y", program.parameter("w", floats({3})) * x);
@@ -66,7 +66,7 @@ TEST_CASE("a loop uses one scope, and N waiting forwards hold N scopes and one p
 }
 
 TEST_CASE("two tapes give their own gradients, whichever backward runs first") {
-  const gc::Function f(scaling());
+  const gc::Function f(scaling_program());
   for (const bool in_order : {true, false}) {
     gc::Tape first = f.forward({floats({1})}).tape;
     gc::Tape second = f.forward({floats({2})}).tape;
@@ -99,7 +99,7 @@ TEST_CASE("dropped tapes, eval calls and calls that throw return their scope at 
 }
 
 TEST_CASE("a tape may outlive its Function") {
-  std::optional<gc::Function> f(scaling());
+  std::optional<gc::Function> f(scaling_program());
   gc::Tape tape = f->forward({floats({1, 2})}).tape;
   f.reset();
   const gc::Results gradients = tape.backward();
@@ -108,7 +108,7 @@ TEST_CASE("a tape may outlive its Function") {
 }
 
 TEST_CASE("returned tensors are never overwritten") {
-  const gc::Function f(scaling());
+  const gc::Function f(scaling_program());
   Tensors gradients;
   std::vector<gc::Results> outputs;
   for (int x = 1; x <= 10; ++x) {
@@ -124,7 +124,7 @@ TEST_CASE("returned tensors are never overwritten") {
 }
 
 TEST_CASE("backward can be repeated on request, and only then") {
-  const gc::Function f(scaling());
+  const gc::Function f(scaling_program());
   for (int call = 0; call < 3; ++call) {
     gc::Tape tape = f.forward({floats({1, 2})}).tape;
     CHECK(tape.backward({floats({1, 1})}, gc::Retain::yes)["w"].item() == 3);
@@ -140,7 +140,7 @@ TEST_CASE("backward can be repeated on request, and only then") {
 }
 
 TEST_CASE("a saved tensor that is overwritten never gives a gradient from the new values") {
-  gc::Function f(scaling());
+  gc::Function f(scaling_program());
   gc::Tensor x = floats({1, 2});
   gc::Tape tape;
   SUBCASE("an input, written directly, through a view, or by copy_from") {

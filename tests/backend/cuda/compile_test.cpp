@@ -9,7 +9,7 @@
 namespace {
 
 namespace cuda = gc::backend::cuda;
-const gc::Options gpu{.device = gc::Device("cuda")};
+const gc::Options compiling_for_gpu{.device = gc::Device("cuda")};
 
 }  // namespace
 
@@ -34,14 +34,16 @@ TEST_CASE("every op case compiles") {
   for (const op_cases::Merged& cases :
        op_cases::merged(op_cases::Dtypes::all, op_cases::Strides::dense,
                         [](const op_cases::Case& /*any*/) { return op_cases::Scale{7, 37, 19}; })) {
-    CHECK(gc::Function(cases.program, gpu).plan(gc::CallKind::forward, cases.inputs).steps() > 0);
+    CHECK(gc::Function(cases.program, compiling_for_gpu)
+              .plan(gc::CallKind::forward, cases.inputs)
+              .steps() > 0);
   }
 }
 
 TEST_CASE("every workload compiles, and so do the kernels for long rows and 64-bit indices") {
   for (const std::string& name : tool::workload_names()) {
     const tool::Workload workload = tool::make_workload(name);
-    CHECK(gc::Function(gc::training_step(workload.program, gc::Adam{}), gpu)
+    CHECK(gc::Function(gc::training_step(workload.program, gc::Adam{}), compiling_for_gpu)
               .plan(gc::CallKind::run, workload.batch)
               .steps() > 0);
   }
@@ -50,6 +52,6 @@ TEST_CASE("every workload compiles, and so do the kernels for long rows and 64-b
     const gc::Value x = gc::softmax(gc::broadcast(in[0], {70000, 50000}));
     return gc::top_k(gc::cumsum(gc::sum(x, {0}), 0), 3).first + gc::argmax(gc::flatten(x));
   });
-  CHECK(gc::Function(program, gpu).plan(gc::CallKind::forward, row).arena_bytes() > std::size_t{1}
-                                                                                        << 33);
+  CHECK(gc::Function(program, compiling_for_gpu).plan(gc::CallKind::forward, row).arena_bytes() >
+        std::size_t{1} << 33);
 }

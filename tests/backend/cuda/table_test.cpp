@@ -13,11 +13,11 @@ using op_cases::Dtypes;
 using op_cases::Scale;
 using op_cases::Strides;
 
-const gc::Options gpu{.device = gc::Device("cuda")};
+const gc::Options on_gpu{.device = gc::Device("cuda")};
 
 void compare(Dtypes dtypes, Strides strides, const std::function<Scale(const Case&)>& scale) {
   for (const op_cases::Merged& cases : op_cases::merged(dtypes, strides, scale)) {
-    const auto found = cases.results(gpu);
+    const auto found = cases.results(on_gpu);
     for (const auto& [name, expected] : cases.results(op_cases::oracle())) {
       CHECK_MESSAGE(distance(found.at(name), expected) <=
                         op_cases::tolerance(cases.dtypes.at(name), expected.dtype()),
@@ -31,8 +31,9 @@ void compare(Dtypes dtypes, Strides strides, Scale scale) {
 }
 
 void compare(const Tensors& inputs, const Body& body, double tolerance = 5e-6) {
-  CHECK(distance(evaluate(inputs, body, gpu), evaluate(inputs, body, {.device = {}})) <= tolerance);
-  const gc::Results found = gradients_of(inputs, body, gpu);
+  CHECK(distance(evaluate(inputs, body, on_gpu), evaluate(inputs, body, {.device = {}})) <=
+        tolerance);
+  const gc::Results found = gradients_of(inputs, body, on_gpu);
   const gc::Results expected = gradients_of(inputs, body, {.device = {}});
   for (std::size_t i = 0; i < found.size(); ++i)
     CHECK(distance(found[i], expected[i]) <= tolerance);
@@ -78,7 +79,7 @@ TEST_CASE("every code of every narrow float is read and written as on the host")
     codes[i] = static_cast<char>(i % 2 == 0 ? i / 2 : i / 512);
   for (const gc::DType from : {gc::f16, gc::bf16}) {
     const gc::Tensor all = gc::from_bytes(codes, from, {1 << 16});
-    const gc::Tensor wide = all.to(gpu.device).to(gc::f32);
+    const gc::Tensor wide = all.to(on_gpu.device).to(gc::f32);
     CHECK(Numbers(wide) == Numbers(all));
     for (const gc::DType to : {gc::f16, gc::bf16, gc::f8e4m3fn, gc::f8e5m2fnuz, gc::f8e8m0,
                                gc::f4e2m1, gc::i4, gc::u8, gc::i64}) {
@@ -93,16 +94,16 @@ TEST_CASE("TF32 is used only on request") {
   const auto product = [&](const gc::Options& options) {
     return evaluate(inputs, [](const Values& in) { return gc::matmul(in[0], in[1]); }, options);
   };
-  CHECK(distance(product(gpu), product({.device = {}})) < 5e-6);
+  CHECK(distance(product(on_gpu), product({.device = {}})) < 5e-6);
   const double error =
-      distance(product({.device = gpu.device, .cuda = {.tf32 = true}}), product(gpu));
+      distance(product({.device = on_gpu.device, .cuda = {.tf32 = true}}), product(on_gpu));
   CHECK((error > 5e-6 && error < 5e-3));
 }
 
 TEST_CASE("each workload has the CPU's loss and gradients") {
   for (const std::string& name : tool::workload_names()) {
     const tool::Workload workload = tool::make_workload(name);
-    const gc::Function on_gpu(workload.program, gpu);
+    const gc::Function function(workload.program, on_gpu);
     const gc::Function on_cpu(workload.program, {.device = {}});
     // A ReLU's input may round to either side of 0, which changes a gradient by a whole term. Such
     // luck does not repeat on other data, and a fault does.
@@ -111,7 +112,7 @@ TEST_CASE("each workload has the CPU's loss and gradients") {
     for (std::uint64_t draw = 0; draw < 3 && worst >= 1e-4; ++draw) {
       if (draw > 0 && batch[0].dtype() == gc::f32)
         batch[0] = gc::Random(draw).normal(batch[0].sizes());
-      auto [loss, tape] = on_gpu.forward(batch);
+      auto [loss, tape] = function.forward(batch);
       auto [expected_loss, expected_tape] = on_cpu.forward(batch);
       CHECK_MESSAGE(distance(loss[0], expected_loss[0]) < 1e-5, name);
       const gc::Results found = tape.backward();
