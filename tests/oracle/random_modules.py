@@ -17,7 +17,6 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 TOKENS = 5
 VOCABULARY = 11
