@@ -32,7 +32,15 @@ Process::Process(Names command) {
                                    0600);
   posix_spawn_file_actions_addopen(&actions, 2, (folder_ / "err").c_str(), O_WRONLY | O_CREAT,
                                    0600);
-  REQUIRE(posix_spawnp(&id_, argv[0], &actions, nullptr, argv.data(), environ) == 0);
+  // Under nohup, or in the background, the tests ignore signals that the program must receive.
+  sigset_t all_signals;
+  sigfillset(&all_signals);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setsigdefault(&attributes, &all_signals);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGDEF);
+  REQUIRE(posix_spawnp(&id_, argv[0], &actions, &attributes, argv.data(), environ) == 0);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
 }
 
