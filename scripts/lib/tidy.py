@@ -76,7 +76,11 @@ def find_units(build: Path, database: Path) -> list[Unit]:
             unit.paste(database / sources[0].parts[0] / file.name)
         elif is_unity:
             unit.main_file = sources[0].resolve()
-        command = entry["command"].removesuffix(entry["file"]) + str(unit.main_file)
+        # A pasted source still finds the headers beside it.
+        beside = "".join(
+            f" -iquote {path}" for path in sorted({s.resolve().parent for s in sources})
+        )
+        command = entry["command"].removesuffix(entry["file"]) + f"{unit.main_file}{beside}"
         entries.append({**entry, "command": command, "file": str(unit.main_file)})
         units.append(unit)
     (database / "compile_commands.json").write_text(json.dumps(entries))

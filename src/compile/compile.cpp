@@ -309,7 +309,8 @@ Executable compile(Program program, std::span<const Sizes> sizes, bool splits,
 Executable compile_partial_backward(const Executable& whole, const std::vector<bool>& is_seeded,
                                     const Options& options, const Target& target) {
   const plan::Plan& plan = whole.plan;
-  const Program& half = whole.backward.value();
+  if (!whole.backward) fail("a backward program with one seed cannot run without it");
+  const Program& half = *whole.backward;
   std::vector<ir::ValueId> absent;
   for (std::size_t i = 0; i < plan.seeds.size(); ++i) {
     if (!is_seeded[plan.seeds[i].output])

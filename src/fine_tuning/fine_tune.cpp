@@ -135,9 +135,9 @@ class Job {
   Program with_adapters() const {
     if (!options_.lora) return model_;
     LoraOptions lora{.rank = *options_.lora,
+                     .alpha = options_.lora_alpha,
                      .weights = options_.lora_weights,
                      .seed = options_.seed.value_or(0)};
-    if (options_.lora_alpha) lora.alpha = *options_.lora_alpha;
     if (head_) lora.train = {head_->name + ".weight", head_->name + ".bias"};
     return add_lora(model_, lora);
   }

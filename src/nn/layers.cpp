@@ -41,7 +41,7 @@ Embedding::Embedding(std::int64_t count, std::int64_t width, const EmbeddingOpti
 }
 
 Value Embedding::forward(Value x) {
-  const Value rows = gather(weight, x);
+  Value rows = gather(weight, x);
   if (!padding_index_) return rows;
   // An index that counts from the end names the padding row too.
   const Value index = cast(x, i64);

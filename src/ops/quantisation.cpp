@@ -133,7 +133,7 @@ Value unrounded(const CallSite& site, const Value& quantised) {
 
 /// The exact numbers of a quantised value, with the gradient of its stand-in if it has one.
 Value levels(const Value& quantised, const Value& stand_in, DType dtype) {
-  const Value exact = cast(quantised, dtype);
+  Value exact = cast(quantised, dtype);
   if (!stand_in.defined()) return exact;
   return stand_in.dtype() == dtype ? stand_in : straight_through(exact, cast(stand_in, dtype));
 }

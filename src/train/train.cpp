@@ -157,8 +157,7 @@ class Run {
   }
 
   void write_checkpoint() {
-    if (options_.checkpoint.empty() || std::exchange(saved_step_, position_.step) == position_.step)
-      return;
+    if (!frozen_ || std::exchange(saved_step_, position_.step) == position_.step) return;
     require_still_finite(program_, finite_);
     const Clock::time_point start = Clock::now();
     Tensors all = stepper_->state();
@@ -307,6 +306,7 @@ class Run {
   std::unique_ptr<DataLoader> loader_;
   std::unique_ptr<DataLoader> validation_;
   std::unique_ptr<Stepper> stepper_;
+  /// Only a run that writes checkpoints has this.
   std::optional<FrozenWeights> frozen_;
   /// The state that was finite at the start, and must stay so.
   std::vector<std::string> finite_;

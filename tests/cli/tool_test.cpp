@@ -1,4 +1,6 @@
 // The programs, as a user runs them.
+#include <fmt/format.h>
+
 #include "formats/json.hpp"
 #include "support/programs.hpp"
 
@@ -159,9 +161,9 @@ TEST_CASE("a model may be its own output, and an output may be a device") {
   const Workplace folder;
   const Names before = folder.files();
   for (const std::string model : {"m.json", "m.onnx"}) {
-    const Outcome outcome =
-        folder.run("train " + model + " --output ./" + model +
-                   " --data x=x.npy --data labels=labels.npy --loss cross_entropy");
+    const Outcome outcome = folder.run(fmt::format(
+        "train {0} --output ./{0} --data x=x.npy --data labels=labels.npy --loss cross_entropy",
+        model));
     CHECK_MESSAGE(outcome.status == 0, outcome.err);
     CHECK_FALSE(same_bits(gc::load(folder / model).state("w"), gc::ones({30, 10})));
   }

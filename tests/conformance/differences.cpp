@@ -29,7 +29,7 @@ gc::Tensor nudged(const gc::Tensor& tensor, double sign, gc::Random& random) {
 /// Its gradient passes straight through a rounding, so differences cannot give it.
 bool rounds(const gc::ir::Graph& graph) {
   return std::ranges::any_of(graph.nodes, [&](const gc::ir::Node& node) {
-    return node.is("straight_through") ||
+    return node.is(gc::op::straight_through) ||
            (gc::is_byte_float(graph.type(node.outputs[0]).dtype) && !node.inputs.empty());
   });
 }

@@ -19,7 +19,8 @@ constexpr int killed = 42;
 int steps_left = -1;
 
 void step() {
-  if (steps_left > 0 && --steps_left == 0) _exit(killed);
+  if (steps_left > 0) --steps_left;
+  if (steps_left == 0) _exit(killed);
 }
 
 }  // namespace

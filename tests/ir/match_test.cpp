@@ -1,5 +1,7 @@
 #include "ir/match.hpp"
 
+#include <stdexcept>
+
 #include "support/support.hpp"
 
 namespace {
@@ -11,6 +13,10 @@ struct TwoInputs {
   std::optional<gc::ir::Match> match(const Pattern& pattern, const gc::Value& value,
                                      const Pattern::Skips& skips = {}) const {
     return pattern.match(graph, graph.id(value), skips);
+  }
+  gc::ir::Match matched(const Pattern& pattern, const gc::Value& value) const {
+    if (const auto found = match(pattern, value)) return *found;
+    throw std::logic_error("the pattern does not match");
   }
 
   gc::Program program;
@@ -24,11 +30,10 @@ struct TwoInputs {
 TEST_CASE_FIXTURE(TwoInputs, "a pattern gives the value of each of its parts") {
   const gc::Value inner = gc::exp(a);
   const Pattern power(op::exp, {x});
-  const auto found = match(power - y, inner - b);
-  REQUIRE(found);
-  CHECK(found.value()[x] == graph.id(a));
-  CHECK(found.value()[y] == graph.id(b));
-  CHECK(found.value()[power] == graph.id(inner));
+  const gc::ir::Match found = matched(power - y, inner - b);
+  CHECK(found[x] == graph.id(a));
+  CHECK(found[y] == graph.id(b));
+  CHECK(found[power] == graph.id(inner));
   CHECK_FALSE(match(power - y, b - inner));
 }
 
@@ -39,9 +44,8 @@ TEST_CASE_FIXTURE(TwoInputs, "a part that occurs twice must match one value") {
 }
 
 TEST_CASE_FIXTURE(TwoInputs, "a later operand makes the search take back an earlier order") {
-  const auto found = match((x + y) / x, (a + b) / b);
-  REQUIRE(found);
-  CHECK(found.value()[y] == graph.id(a));
+  const gc::ir::Match found = matched((x + y) / x, (a + b) / b);
+  CHECK(found[y] == graph.id(a));
   CHECK_FALSE(match((x - y) / x, (a - b) / b));
 }
 
@@ -54,10 +58,9 @@ TEST_CASE_FIXTURE(TwoInputs, "numbers match to within the rounding of float32") 
 
 TEST_CASE_FIXTURE(TwoInputs, "an alternative that fails leaves nothing bound") {
   const auto is_b = [&](const gc::ir::Match&, gc::ir::ValueId id) { return id == graph.id(b); };
-  const auto found = match(Pattern(op::exp, {x.where(is_b) | y}), gc::exp(a));
-  REQUIRE(found);
-  CHECK(found.value()[x] == gc::ir::none);
-  CHECK(found.value()[y] == graph.id(a));
+  const gc::ir::Match found = matched(Pattern(op::exp, {x.where(is_b) | y}), gc::exp(a));
+  CHECK(found[x] == gc::ir::none);
+  CHECK(found[y] == graph.id(a));
 }
 
 TEST_CASE_FIXTURE(TwoInputs, "skipped nodes are looked through") {

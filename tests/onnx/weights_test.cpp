@@ -1,5 +1,7 @@
 // What is trained in an imported model, by what its exporter has left in the file.
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -62,8 +64,8 @@ onnx::Model with_signature(onnx::Model model, const Names& parameters, const Nam
     for (const std::string& path : *paths) {
       std::string placeholder = path;
       std::ranges::replace(placeholder, '.', '_');
-      text += paths == &parameters ? "p_" + placeholder + ": PARAMETER target='" + path + "'\n"
-                                   : "b_" + placeholder + ": BUFFER target='" + path + "'\n";
+      text += paths == &parameters ? fmt::format("p_{}: PARAMETER target='{}'\n", placeholder, path)
+                                   : fmt::format("b_{}: BUFFER target='{}'\n", placeholder, path);
     }
   }
   model.producer = "pytorch";

@@ -349,7 +349,7 @@ TEST_CASE("a float that is computed again in float64 keeps its gradient, in and 
   const gc::ProgramScope scope(program);
   const Value t = program.input("steps", gc::i64, {}) * 0.1;
   const Value x = program.input("x", gc::f64, {});
-  const Value inner = gc::cond(x > 0, [&] { return x * t; }, [&] { return x; });
+  const Value inner = gc::cond(x > 0, [&] { return x * t; }, [&] { return Value(x); });
   program.output("y", inner + x * (t * t));
   program.output("slope", gc::gradient(program.value("y"), t));
   const gc::Results results =
@@ -394,7 +394,7 @@ TEST_CASE("a derivative that is truly zero is no error") {
     const Value u = t * s;
     program.output("linear", gc::gradient(gc::gradient(u, t), t));
     program.output("late", gc::gradient(u, program.parameter("w", gc::scalar(1.0F))));
-    program.output("ignored", gc::grad([&](const Value&) { return u; })(t));
+    program.output("ignored", gc::grad([&](const Value&) { return Value(u); })(t));
     for (const gc::Tensor& zero : gc::Function(program).run({floats({2, 3})}))
       CHECK(zero.item() == 0);
   }

@@ -45,15 +45,15 @@ Gpu& Gpu::of(Device device) try {
   fail("cannot use {}: {}", to_string(device), error.what());
 }
 
-Gpu::ContextGuard::ContextGuard(Gpu& gpu) : gpu_(gpu), lock_(gpu.mutex_) {
+Gpu::ContextGuard::ContextGuard(Gpu& gpu) : gpu_(gpu), driver_(driver()), lock_(gpu.mutex_) {
   if (gpu_.uses_ == 0)
-    check(driver().cuCtxPushCurrent(gpu_.context_), "make the GPU's context current");
+    check(driver_.cuCtxPushCurrent(gpu_.context_), "make the GPU's context current");
   ++gpu_.uses_;
 }
 
 Gpu::ContextGuard::~ContextGuard() {
   CUcontext popped = nullptr;
-  if (--gpu_.uses_ == 0) driver().cuCtxPopCurrent(&popped);
+  if (--gpu_.uses_ == 0) driver_.cuCtxPopCurrent(&popped);
 }
 
 std::shared_ptr<std::byte> Gpu::allocate(std::size_t bytes) {

@@ -27,6 +27,7 @@ class Gpu {
 
    private:
     Gpu& gpu_;
+    const Driver& driver_;
     std::scoped_lock<std::recursive_mutex> lock_;
   };
 

@@ -45,7 +45,8 @@ class Mappings {
   }
   /// Finds the mapping that holds an address, or returns null. The result lives as long as the
   /// memory at that address.
-  const Mapping* find(const char* address) {
+  const Mapping* find(const void* memory) {
+    const auto* const address = static_cast<const char*>(memory);
     const std::scoped_lock lock(mutex_);
     const auto found = by_address_.lower_bound(address);
     if (found == by_address_.end()) return nullptr;
@@ -176,7 +177,7 @@ void detail::gather_rows(const Tensor& tensor, std::span<const std::int64_t> row
 
 Tensor detail::contiguous_on_host(const Tensor& tensor) {
   if (tensor.is_contiguous() || tensor.count() == 0 ||
-      formats::mappings()->find(static_cast<const char*>(data_of(tensor))) == nullptr)
+      formats::mappings()->find(data_of(tensor)) == nullptr)
     return tensor.to(Device()).contiguous();
   Tensor copy = uninitialised(tensor.dtype(), tensor.sizes());
   formats::copy_strided(tensor, copy);

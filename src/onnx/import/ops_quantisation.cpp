@@ -79,7 +79,7 @@ Values dynamic_quantise(Call& call) {
 
 /// Subtracts the zero point, which is per-tensor or per-axis, and returns float32.
 Value minus_zero_point(const Value& x, const Value& zero, std::int64_t axis) {
-  const Value levels = ops::quantised_as_float(x, f32);
+  Value levels = ops::quantised_as_float(x, f32);
   if (!zero.defined()) return levels;
   return levels - cast(zero.rank() == 1 && x.rank() > 1 ? along(zero, axis, x.rank()) : zero, f32);
 }

@@ -32,7 +32,7 @@ Bytes contents(const formats::InputFile& file, Access access) {
 /// Looks for a data file beside the model. If there is none and the model is a symbolic link, the
 /// file is taken to be beside the link's target.
 fs::path locate(const fs::path& model, const fs::path& location) {
-  const fs::path beside = model.parent_path() / location;
+  fs::path beside = model.parent_path() / location;
   std::error_code ignored;
   if (fs::exists(beside, ignored)) return beside;
   return fs::path(detail::real_path(model)).parent_path() / location;

@@ -1,5 +1,7 @@
 #include "onnx/weights/branches.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "base/names.hpp"
@@ -245,7 +247,7 @@ class BranchRestorer {
     }
     for (std::string& output : copy.outputs) {
       if (output.empty()) continue;
-      std::string& name = names_[{sibling, output}] = output + "#" + sibling;
+      std::string& name = names_[{sibling, output}] = fmt::format("{}#{}", output, sibling);
       while (!taken_.insert(name).second) name += '#';
       output = name;
     }

@@ -23,9 +23,12 @@ struct Slot {
     operand.is_whole = is_whole;
     is_settled = true;
   }
-  bool has_sources() const { return sources && !sources->empty(); }
+  const ModuleTensor* first_source() const {
+    return sources && !sources->empty() ? sources->front() : nullptr;
+  }
+  bool has_sources() const { return first_source() != nullptr; }
   bool has_leaf_of(const ModuleTensor* tensor) const {
-    return has_sources() && leaf_of(sources->front()->path) == leaf_of(tensor->path);
+    return has_sources() && leaf_of(first_source()->path) == leaf_of(tensor->path);
   }
 };
 
@@ -168,7 +171,7 @@ class OwnerFinder {
       if (const ModuleTensor* source = untraced_for(slot, group)) slot.settle(source, false);
       // Equal pieces of one parameter, such as the thirds of an attention's bias, are distinct.
       if (is_piece(stored.name) && is_uniform(to_tensor(stored))) {
-        if (slot.operand.source == nullptr) slot.settle(slot.sources->front(), false);
+        if (slot.operand.source == nullptr) slot.settle(slot.first_source(), false);
         slot.operand.owner += fmt::format(" {}", slot.operand.node);
       }
     }
