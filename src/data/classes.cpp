@@ -46,6 +46,19 @@ struct AsciiSkeleton {
   bool is_decomposed = false;
 };
 
+/// A hint for a label that is none of the classes.
+std::string hint_for(const std::string& label, const Classes& classes) {
+  const AsciiSkeleton own(label);
+  const auto twin = std::ranges::find_if(classes, [&](const std::string& name) {
+    const AsciiSkeleton other(name);
+    return other.text == own.text && other.is_decomposed != own.is_decomposed;
+  });
+  if (twin == classes.end()) return suggestion(label, classes);
+  return fmt::format(
+      "; {} encodes its accents differently: normalise the text to Unicode's form {}",
+      printable(*twin), own.is_decomposed ? "NFC" : "NFD");
+}
+
 }  // namespace
 
 LabelEncoder::LabelEncoder(Classes known)
@@ -66,7 +79,7 @@ std::int64_t LabelEncoder::known_class(const std::string& label,
   const std::vector<std::size_t>& found = known_index_.find(label);
   if (found.empty()) {
     fail("{} has {}, which is not among the known classes: {}{}", place(), printable(label),
-         listed(known_), suggestion(label, known_));
+         listed(known_), hint_for(label, known_));
   }
   if (found.size() > 1) {
     fail("{} has {}, which could be the class {} or {}", place(), printable(label),

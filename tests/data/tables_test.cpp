@@ -80,6 +80,8 @@ TEST_CASE("a bad or missing cell is reported by row and column") {
   CHECK(table_of("a,note\n1,\n2,fine\n", {.columns = {"a"}}).names == Names{"a"});
   check_error([] { table_of("a,b\n1,ash\n", {.classes = {{"b", {"oak"}}}}); },
               {"row 2, column 2", "ash", "oak"});
+  check_error([] { table_of("a,b\n1,e\u0301rable\n", {.classes = {{"b", {"\u00E9rable"}}}}); },
+              {"row 2", "encodes its accents differently", "NFC"});
 }
 
 TEST_CASE("what could be read two ways is refused until an option says which") {

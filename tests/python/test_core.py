@@ -296,8 +296,6 @@ def test_ctrl_c_ends_an_endless_loop():
             time.sleep(0.001)
         signal.raise_signal(signal.SIGINT)
 
-    # A process that was started in the background has SIGINT ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         function.eval(np.ones((), np.float32))
