@@ -34,7 +34,9 @@ HWY_INLINE void map_tile(const ElementwiseCall<T>& call, const Function& functio
     for (; left >= width; left -= width, out += width) {
       // All loads come before the stores, so that no load waits for a store's address.
       VectorOf<T> results[unrolled];
+#pragma GCC unroll 4
       for (Index i = 0; i < unrolled; ++i) results[i] = function(load(in[Inputs] + i * lanes)...);
+#pragma GCC unroll 4
       for (Index i = 0; i < unrolled; ++i) store(results[i], out + i * lanes);
       ((in[Inputs] += steps[Inputs]), ...);
     }

@@ -59,6 +59,7 @@ void pack_rows(const Matrix<Stored>& b, Index depth, Index panels, T* packed) {
       const Stored* from = b.at(first, panel * tile_columns<T>);
       T* to = packed + (panel * depth + first) * tile_columns<T>;
       for (Index k = 0; k < rows; ++k, from += b.row_stride, to += tile_columns<T>) {
+#pragma GCC unroll 4
         for (int v = 0; v < tile_vectors<T>; ++v)
           hn::Store(load_widened(d, from + v * lanes_of<T>), d, to + v * lanes_of<T>);
       }
@@ -104,6 +105,7 @@ void pack_columns(const Matrix<Stored>& a, Index rows, Index depth, T* packed) {
       const Stored* from = a.at(row, first);
       T* to = packed + row * depth + first * tile_rows;
       if (row + tile_rows <= rows && count == pack_depth) {
+#pragma GCC unroll 8
         for (Index k = 0; k < pack_depth; ++k)
           copy_tile_column(from + k * stride, to + k * tile_rows);
         continue;
