@@ -1,10 +1,11 @@
 """Compares random ONNX graphs with ONNX Runtime, and their gradients with finite differences.
 
-Outputs, and float32 gradients against float64 ones, must agree to 1e-3 of the larger of 1 and the
-largest element. The float64 gradient of each input and weight must give the central difference
-along a random direction to 1e-5. A graph that fails is excused only if it is shown to be at a
-jump or a kink, to change by as much when its inputs move by a few roundings, or to lose as much in
-the plain kernels, which round only their results to float32.
+Outputs, and float32 gradients against float64 ones, must agree to 1e-3 of each tensor's largest
+element. The float64 gradient of each input and weight must give the central difference along a
+random direction to 1e-5. A graph that fails is excused only if it is shown to be at a jump or a
+kink, to change by as much when its inputs move by a few roundings, or to lose as much in the plain
+kernels, which round only their results to float32. So is one whose failing tensors underflow
+float32, or should be exactly zero and are within a hundred roundings of the largest tensor.
 """
 
 import argparse
@@ -56,6 +57,22 @@ def term_sizes(expected, nearby):
     ]
 
 
+def excuse_what_float32_cannot_resolve(what, found, expected, terms):
+    if [x.shape for x in found] != [x.shape for x in expected]:
+        return
+    limits = np.finfo(np.float32)
+    failing = [
+        (np.abs(a).max(), np.abs(b).max())
+        for a, b, term in zip(found, expected, terms, strict=True)
+        if distance([a], [b], [term]) > TOLERANCE
+    ]
+    if np.max(failing) * TOLERANCE < limits.tiny:
+        raise VerdictError(f"excused: its {what} underflow")
+    roundings = 100 * limits.eps * max(np.abs(x).max() for x in expected)
+    if all(exact == 0 and ours <= roundings for ours, exact in failing):
+        raise VerdictError(f"excused: its {what} have roundings in place of exact zeros")
+
+
 def compare(what, found, expect, values, random):
     expected = expect(values)
     error = distance(found, expected)
@@ -70,6 +87,7 @@ def compare(what, found, expect, values, random):
         return
     if any(distance(other, expected, terms) > TOLERANCE for other in nearby):
         raise VerdictError(f"excused: its {what} are unstable")
+    excuse_what_float32_cannot_resolve(what, found, expected, terms)
     raise VerdictError(f"wrong: its {what} differ by {error:.1e}")
 
 

@@ -115,6 +115,8 @@ class Drawer:
         second.weight = first.weight
         if self.dynamo and self.coin():
             return Block(lambda m, x: m.second(m.first(x).tanh()), first=first, second=second)
+        if not self.dynamo and second.bias is None:  # Without a bias it would not become a Gemm.
+            second.bias = nn.Parameter(torch.zeros(self.width))
         return Block(
             lambda m, x: m.second(m.first(x).tanh().flatten(0, 1)).view_as(x),
             first=first,
