@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "gradcut/call.hpp"
 #include "gradcut/detail/inner.hpp"
@@ -44,6 +45,8 @@ class Tape {
 
   /// False once the tape has been used up or moved from.
   bool is_live() const { return lease_ != nullptr; }
+  /// The inputs, state and outputs that backward will read in place, so that they must not change.
+  std::vector<Tensor> held() const;
 
  private:
   friend class Function;
@@ -101,6 +104,8 @@ class PlanInfo {
   /// The number of stages, which are groups of steps that run in parallel. A step that runs alone
   /// is a stage too.
   std::size_t stages() const;
+  /// The sizes of each output.
+  std::vector<Sizes> output_sizes() const;
 
   /// Lists each step with the place of its results in memory.
   friend std::string to_string(const PlanInfo& plan);
@@ -125,7 +130,8 @@ class Function {
   Function& operator=(Function&& other) noexcept = default;
   ~Function() = default;
 
-  /// Runs in training mode, applies the updates of state, and saves what backward needs.
+  /// Runs in training mode, applies the updates of state, and saves what backward needs. A joint
+  /// program takes its seeds in `Tape::backward`, and not here.
   Forward forward(const Arguments& inputs = {}) const;
   /// Runs in training mode, applies the updates of state, and saves nothing. Use it to run a
   /// `training_step`.

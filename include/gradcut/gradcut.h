@@ -60,6 +60,9 @@ enum {
 typedef int32_t gradcut_role;
 enum { GRADCUT_INPUT = 0, GRADCUT_OUTPUT = 1, GRADCUT_PARAMETER = 2, GRADCUT_BUFFER = 3 };
 
+typedef int32_t gradcut_call;
+enum { GRADCUT_EVAL = 0, GRADCUT_FORWARD_AND_BACKWARD = 1 };
+
 typedef struct gradcut_tensor gradcut_tensor;
 /* Tensors with names, in order. */
 typedef struct gradcut_results gradcut_results;
@@ -150,6 +153,19 @@ gradcut_status gradcut_function_eval(const gradcut_function* function,
 gradcut_status gradcut_function_forward(const gradcut_function* function,
                                         const gradcut_tensor* const* inputs, size_t count,
                                         gradcut_results** outputs, gradcut_tape** tape);
+/* The next two functions write the outputs to the caller's tensors, one for each, and convert the
+ * dtypes. A null tensor is skipped. If one has other sizes than its output, nothing is run. */
+gradcut_status gradcut_function_eval_into(const gradcut_function* function,
+                                          const gradcut_tensor* const* inputs, size_t input_count,
+                                          gradcut_tensor* const* outputs, size_t output_count);
+gradcut_status gradcut_function_forward_into(const gradcut_function* function,
+                                             const gradcut_tensor* const* inputs,
+                                             size_t input_count, gradcut_tensor* const* outputs,
+                                             size_t output_count, gradcut_tape** tape);
+/* Plans, compiles and allocates for inputs of these shapes, as a first call would. It runs nothing,
+ * and changes no state. */
+gradcut_status gradcut_function_warm_up(const gradcut_function* function, gradcut_call call,
+                                        const gradcut_tensor* const* inputs, size_t count);
 void gradcut_function_free(gradcut_function* function);
 
 /* A seed is the gradient of an output. An output whose seed is null contributes nothing, and a
@@ -157,6 +173,12 @@ void gradcut_function_free(gradcut_function* function);
  * call uses the tape up, unless `retain` is nonzero. */
 gradcut_status gradcut_tape_backward(gradcut_tape* tape, const gradcut_tensor* const* seeds,
                                      size_t count, int32_t retain, gradcut_results** gradients);
+/* Writes the gradients to the caller's tensors, as gradcut_function_eval_into does outputs. A slot
+ * that has no gradient is filled with zeros. If a tensor has the wrong sizes, the tape stays live.
+ */
+gradcut_status gradcut_tape_backward_into(gradcut_tape* tape, const gradcut_tensor* const* seeds,
+                                          size_t seed_count, int32_t retain,
+                                          gradcut_tensor* const* gradients, size_t gradient_count);
 void gradcut_tape_free(gradcut_tape* tape);
 
 /* ---- Evaluating in real time, on one thread, while others publish new weights */
@@ -165,9 +187,13 @@ void gradcut_tape_free(gradcut_tape* tape);
  * those of gradcut_function_create. */
 gradcut_status gradcut_real_time_create(const gradcut_model* model, const char* settings,
                                         gradcut_real_time** function);
-/* Copies the outputs into the caller's tensors, one for each; a null one is skipped. After the
- * first call with inputs of these shapes, it waits for no other thread, and allocates and frees
- * nothing. */
+/* Plans, allocates and runs once, so that even the first gradcut_real_time_eval with inputs of
+ * these shapes never waits. */
+gradcut_status gradcut_real_time_warm_up(gradcut_real_time* function,
+                                         const gradcut_tensor* const* inputs, size_t count);
+/* Copies the outputs into the caller's tensors, one for each; a null one is skipped. After a
+ * warm-up or a call with inputs of these shapes, it waits for no other thread, and allocates and
+ * frees nothing. */
 gradcut_status gradcut_real_time_eval(gradcut_real_time* function,
                                       const gradcut_tensor* const* inputs, size_t input_count,
                                       gradcut_tensor* const* outputs, size_t output_count);
@@ -186,6 +212,12 @@ gradcut_status gradcut_optimiser_create(const gradcut_function* function, const 
 gradcut_status gradcut_optimiser_step(gradcut_optimiser* optimiser,
                                       const gradcut_results* gradients);
 gradcut_status gradcut_optimiser_set_rate(gradcut_optimiser* optimiser, double rate);
+/* Does the planning and allocating of a first step, and changes no state. */
+gradcut_status gradcut_optimiser_warm_up(gradcut_optimiser* optimiser);
+/* Save and load a checkpoint of the optimiser, the weights that it trains, the model's buffers and
+ * the function's random state. A checkpoint loads only where the frozen weights are the same. */
+gradcut_status gradcut_optimiser_save(gradcut_optimiser* optimiser, const char* path);
+gradcut_status gradcut_optimiser_load(gradcut_optimiser* optimiser, const char* path);
 void gradcut_optimiser_free(gradcut_optimiser* optimiser);
 
 /* Makes a trainer, which runs forward, a loss, backward and the update as one plan, on the model's
@@ -201,6 +233,9 @@ gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* se
  * changed. */
 gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tensor* const* inputs,
                                     size_t count, double* loss);
+/* Does the planning and allocating of a first step on such a batch, and changes no state. */
+gradcut_status gradcut_trainer_warm_up(gradcut_trainer* trainer,
+                                       const gradcut_tensor* const* inputs, size_t count);
 gradcut_status gradcut_trainer_set_rate(gradcut_trainer* trainer, double rate);
 /* Save and load a checkpoint of the trained weights, the optimiser and the random state. A
  * checkpoint loads only where the frozen weights are the same. */

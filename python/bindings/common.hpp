@@ -37,15 +37,32 @@ struct OperandArg {
 struct Size {
   gc::Dim dim = 0;
 };
+/// An argument that is a DType, or the dtype of NumPy, PyTorch or JAX, a Python type, or a name.
+struct DTypeArg {
+  operator gc::DType() const { return dtype; }
+  gc::DType dtype = gc::f32;
+};
 /// An argument that is one axis, or a list of axes.
 using Axes = std::variant<std::int64_t, gc::Ints>;
+using Released = nb::call_guard<nb::gil_scoped_release>;
 using MaybeValue = std::optional<gc::Value>;
 
 /// Converts an array to a Tensor, which is undefined if the object is not an array.
 gc::Tensor tensor_from(nb::handle object);
 /// Like `tensor_from`, for a tensor that may be written to: a read-only array is copied.
 gc::Tensor state_from(nb::handle object);
+/// Converts a number, or nested lists of numbers. The result is undefined for any other object. By
+/// default floats become f32, and integers i64.
+gc::Tensor tensor_of_numbers(nb::handle object, std::optional<gc::DType> dtype = {});
+/// Converts an array or numbers, and raises TypeError for anything else.
+gc::Tensor required_tensor(nb::handle object);
+std::optional<gc::DType> dtype_from(nb::handle object);
 std::optional<gc::Dim> dim_from(nb::handle object);
+/// Converts a Dim to Python, where a static dim is a plain int.
+nb::object to_python(const gc::Dim& dim);
+nb::tuple to_python(const gc::Shape& shape);
+nb::dict to_python(const gc::Attributes& attributes);
+gc::Attributes attributes_of(const nb::dict& given);
 std::optional<gc::Operand::Content> term_from(nb::handle object);
 
 gc::Shape shape_of(const std::vector<Size>& sizes);
@@ -55,7 +72,30 @@ gc::Options options_of(const std::optional<std::string>& device, int threads,
                        std::optional<std::size_t> memory_budget, std::optional<std::uint64_t> seed);
 inline gc::Value or_absent(const MaybeValue& value) { return value.value_or(gc::Value()); }
 
+std::vector<MaybeValue> or_none(const gc::Values& values);
+inline std::optional<gc::Tensor> or_none(const gc::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+/// The values that a Python function has returned: one, or a sequence in which None is undefined.
+gc::Values values_of(nb::handle returned);
+
+/// Raises an exception that is both gradcut's Error and a KeyError.
+[[noreturn]] void raise_missing(const std::string& message);
+/// Makes new ops record this place in the user's code. With an empty one they record their caller.
+void set_location(std::string location);
+
+/// The names of Python's operators that a Value has, such as `__add__`.
+const std::vector<std::string>& operator_names();
+
+void bind_dtypes(nb::module_& module);
 void bind_tensors(nb::module_& module);
+void bind_results(nb::module_& module);
+void bind_files(nb::module_& module);
+void bind_derivatives(nb::module_& module);
+void bind_custom_ops(nb::module_& module);
+/// Makes the module `gradcut.nn`.
+void bind_modules();
+void bind_bridge(nb::module_& module);
 void bind_values(nb::module_& module);
 void bind_programs(nb::module_& module);
 void bind_ops(nb::module_& module);
@@ -74,6 +114,18 @@ struct type_caster<bindings::Array> {
   bool from_python(handle object, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept try {
     value.tensor = bindings::tensor_from(object);
     return value.tensor.defined();
+  } catch (...) {
+    return false;
+  }
+};
+
+template <>
+struct type_caster<bindings::DTypeArg> {
+  NB_TYPE_CASTER(bindings::DTypeArg, const_name("object"))
+  bool from_python(handle object, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept try {
+    const std::optional<gc::DType> dtype = bindings::dtype_from(object);
+    if (dtype) value.dtype = *dtype;
+    return dtype.has_value();
   } catch (...) {
     return false;
   }

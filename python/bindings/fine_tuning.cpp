@@ -118,8 +118,18 @@ void bind_fine_tuning(nb::module_& module) {
       "model"_a, "data"_a, "loss"_a, nb::kw_only(), "smoothing"_a = 0.0, "target"_a = nb::none(),
       "scale"_a = nb::none(),
       "The model with one of the tool's losses and its metrics, and the data under the names of "
-      "its "
-      "inputs: the first two arguments of `train` and `evaluate`.");
+      "its inputs: the first two arguments of `train` and `evaluate`.");
+  module.def(
+      "make_objective",
+      [](const gc::Program& model, const std::string& loss, double smoothing,
+         const std::optional<gc::Type>& target) {
+        return gc::make_objective(model, {loss, smoothing}, target);
+      },
+      "model"_a, "loss"_a, nb::kw_only(), "smoothing"_a = 0.0, "target"_a = nb::none(),
+      "The same program, for batches that you supply. It takes the model's inputs and then the "
+      "target, "
+      "which by default is i64 labels for 'cross_entropy', and else has the output's type.");
+  module.def("loss_names", gc::loss_names, "The names of the losses that `make_objective` takes.");
   module.def(
       "add_head",
       [](gc::Program model, std::int64_t outputs, const std::string& after, bool pools,

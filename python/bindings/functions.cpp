@@ -2,28 +2,30 @@
 //
 // Letting go of a borrowed array takes the GIL, and a call may do that while it holds its
 // Function's lock. So nothing here waits for that lock with the GIL held.
-#include <nanobind/stl/unique_ptr.h>
-
-#include <mutex>
+#include <algorithm>
 
 #include "common.hpp"
 #include "interruptible.hpp"
+#include "shared_tape.hpp"
 
 namespace bindings {
 namespace {
 
-using Released = nb::call_guard<nb::gil_scoped_release>;
-
-/// The arrays of a call, by position or by name.
+/// The arrays of a call: by position, by name, both, or in one dict.
 class CallArguments {
  public:
-  CallArguments(const nb::args& positional, const nb::kwargs& named) {
-    if (!positional.empty() && !named.empty())
-      throw nb::type_error("give all arrays by position, or all by name");
-    for (const nb::handle item : positional)
-      in_order_.push_back(converted(item, std::to_string(in_order_.size())));
-    for (const auto [name, item] : named)
-      by_name_[nb::cast<std::string>(name)] = converted(item, nb::cast<std::string>(name));
+  /// With a Function, which knows the inputs, numbers take an input's dtype, and names may follow
+  /// positions.
+  CallArguments(const nb::args& positional, const nb::kwargs& keywords,
+                const gc::Function* function = nullptr)
+      : function_(function) {
+    if (positional.size() == 1 && nb::isinstance<nb::dict>(positional[0])) {
+      add_named(nb::borrow<nb::dict>(positional[0]));
+    } else {
+      for (const nb::handle item : positional) in_order_.push_back(converted(item, {}));
+    }
+    if (!keywords.empty() && !in_order_.empty()) name_positions();
+    add_named(keywords);
   }
 
   bool empty() const { return in_order_.empty() && by_name_.empty(); }
@@ -32,56 +34,54 @@ class CallArguments {
   }
 
  private:
-  static gc::Tensor converted(nb::handle item, const std::string& place) {
-    gc::Tensor tensor = item.is_none() ? gc::Tensor() : tensor_from(item);
-    if (tensor.defined() || item.is_none()) return tensor;
-    throw nb::type_error(
-        ("the argument " + place + " is a " + nb::inst_name(item).c_str() +
-         ", which gives no memory by DLPack; a tensor of PyTorch's must be detached")
-            .c_str());
+  const gc::Values& inputs() {
+    if (inputs_.empty() && function_ != nullptr) {
+      const nb::gil_scoped_release released;
+      inputs_ = function_->program().inputs();
+    }
+    return inputs_;
   }
 
+  void name_positions() {
+    if (function_ == nullptr) throw nb::type_error("give all arrays by position, or all by name");
+    if (in_order_.size() > inputs().size())
+      throw nb::type_error("there are more arguments than the program has inputs");
+    for (std::size_t i = 0; i < in_order_.size(); ++i) by_name_[inputs()[i].name()] = in_order_[i];
+  }
+
+  void add_named(const nb::dict& items) {
+    for (const auto [key, item] : items) {
+      const auto name = nb::cast<std::string>(key);
+      if (!by_name_.emplace(name, converted(item, name)).second)
+        throw nb::type_error(("the input " + name + " is given twice").c_str());
+    }
+  }
+
+  gc::Tensor converted(nb::handle item, const std::optional<std::string>& name) {
+    gc::Tensor tensor = item.is_none() ? gc::Tensor() : tensor_from(item);
+    if (tensor.defined() || item.is_none()) return tensor;
+    tensor = tensor_of_numbers(item);
+    if (!tensor.defined()) {
+      throw nb::type_error(
+          ("the argument " + name.value_or(std::to_string(in_order_.size())) + " is a " +
+           nb::inst_name(item).c_str() +
+           ", which gives no memory by DLPack; a tensor of PyTorch's must be detached")
+              .c_str());
+    }
+    const std::size_t place =
+        name ? std::ranges::find(inputs(), *name, &gc::Value::name) - inputs().begin()
+             : in_order_.size();
+    // Floats are never truncated to integers.
+    const bool adapts =
+        place < inputs().size() && (is_float(inputs()[place].dtype()) || !is_float(tensor.dtype()));
+    return adapts ? tensor_of_numbers(item, inputs()[place].dtype()) : tensor;
+  }
+
+  const gc::Function* function_;
+  gc::Values inputs_;
   std::vector<gc::Tensor> in_order_;
   std::map<std::string, gc::Tensor> by_name_;
 };
-
-struct SharedTape {
-  explicit SharedTape(gc::Tape own) : tape(std::move(own)) {}
-  SharedTape(const SharedTape&) = delete;
-  SharedTape& operator=(const SharedTape&) = delete;
-  ~SharedTape() {
-    const nb::gil_scoped_release released;
-    tape = {};
-  }
-
-  gc::Tape tape;
-  /// Two Python threads may call `backward` on the same tape.
-  std::mutex mutex;
-};
-
-std::optional<gc::Tensor> or_none(const gc::Tensor& tensor) {
-  return tensor.defined() ? std::optional(tensor) : std::nullopt;
-}
-
-void bind_results(nb::module_& module) {
-  nb::class_<gc::Results>(
-      module, "Results",
-      "Outputs or gradients, by position and by name. Where there is no gradient, it has None.")
-      .def("__len__", &gc::Results::size)
-      .def(
-          "__getitem__",
-          [](const gc::Results& self, std::int64_t index) {
-            const auto size = static_cast<std::int64_t>(self.size());
-            if (index < -size || index >= size) throw nb::index_error();
-            return or_none(self[static_cast<std::size_t>(index < 0 ? index + size : index)]);
-          },
-          nb::sig("def __getitem__(self, index: int, /) -> Tensor"))
-      .def(
-          "__getitem__",
-          [](const gc::Results& self, const std::string& name) { return or_none(self[name]); },
-          nb::sig("def __getitem__(self, name: str, /) -> Tensor"))
-      .def("keys", &gc::Results::names, "With it, `dict(results)` and `**results` work.");
-}
 
 void bind_real_time(nb::module_& module) {
   using RealTime = gc::RealTimeFunction;
@@ -116,7 +116,7 @@ void bind_real_time(nb::module_& module) {
             const nb::gil_scoped_release released;
             self.publish(own);
           },
-          "source"_a)
+          "source"_a, "Copies a program's weights.")
       .def(
           "publish",
           [](RealTime& self, const std::map<std::string, Array>& source) {
@@ -132,7 +132,6 @@ void bind_real_time(nb::module_& module) {
 void bind_functions(nb::module_& module) {
   module.def("set_default_seed", &gc::set_default_seed, "seed"_a,
              "Sets the seed, at first 0, from which Functions that are given none derive theirs.");
-  bind_results(module);
   nb::class_<SharedTape>(
       module, "Tape",
       "What one forward call has saved. Dropping it gives its memory back to the Function.")
@@ -140,10 +139,7 @@ void bind_functions(nb::module_& module) {
           "backward",
           [](SharedTape& self, const nb::args& seeds, bool retain, const nb::kwargs& named) {
             const CallArguments given(seeds, named);
-            Interruptible running;
-            const std::scoped_lock lock(self.mutex);
-            return self.tape.backward(given.empty() ? gc::Arguments::ones() : given.arguments(),
-                                      retain ? gc::Retain::yes : gc::Retain::no);
+            return self.backward(given.empty() ? gc::Arguments::ones() : given.arguments(), retain);
           },
           "seeds"_a, "retain"_a = false, "named"_a,
           "The gradients of each input and parameter. With no seeds, all are ones; an output "
@@ -151,7 +147,7 @@ void bind_functions(nb::module_& module) {
 
   const auto call = [](gc::Results (gc::Function::*method)(const gc::Arguments&) const) {
     return [method](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
-      const CallArguments given(inputs, named);
+      const CallArguments given(inputs, named, &self);
       Interruptible running;
       return (self.*method)(given.arguments());
     };
@@ -174,7 +170,7 @@ void bind_functions(nb::module_& module) {
       .def(
           "forward",
           [](const gc::Function& self, const nb::args& inputs, const nb::kwargs& named) {
-            const CallArguments given(inputs, named);
+            const CallArguments given(inputs, named, &self);
             gc::Forward forward = [&] {
               Interruptible running;
               return self.forward(given.arguments());
@@ -186,12 +182,20 @@ void bind_functions(nb::module_& module) {
       .def("run", call(&gc::Function::run),
            "Runs in training mode, and saves nothing. This is how a whole step runs.")
       .def("eval", call(&gc::Function::eval), "Runs in eval mode, and changes no state.")
+      .def("__call__", call(&gc::Function::eval))
+      .def("__repr__",
+           [](nb::handle self) {
+             return nb::str("<Function of {!r} on {}>")
+                 .format(self.attr("program")(),
+                         to_string(nb::cast<const gc::Function&>(self).options().device));
+           })
       .def(
           "state",
           [](const gc::Function& self, const std::string& name) {
             return or_none(self.state(name));
           },
-          "name"_a, Released(), nb::sig("def state(self, name: str) -> Tensor"))
+          "name"_a, Released(), nb::sig("def state(self, name: str) -> Tensor"),
+          "The tensor of a parameter or a buffer.")
       .def(
           "set_state",
           [](gc::Function& self, const std::string& name, nb::handle array) {
@@ -199,8 +203,10 @@ void bind_functions(nb::module_& module) {
             const nb::gil_scoped_release released;
             self.set_state(name, tensor);
           },
-          "name"_a, "array"_a)
-      .def("program", &gc::Function::program, Released(), "With the state that is bound now.")
+          "name"_a, "array"_a,
+          "Binds a parameter or a buffer to another array of the same type. No plan is rebuilt.")
+      .def("program", &gc::Function::program, Released(),
+           "The program, with the state that is bound now.")
       .def(
           "statistics",
           [](const gc::Function& self) {
@@ -211,7 +217,7 @@ void bind_functions(nb::module_& module) {
                                                       {"scopes_idle", all.scopes_idle},
                                                       {"scope_bytes", all.scope_bytes}};
           },
-          Released());
+          Released(), "The counters of the plan cache and of the pools of scopes.");
   bind_real_time(module);
 }
 

@@ -1,24 +1,19 @@
-// Programs: building, differentiating, splitting, and their files.
+// Programs, and the control flow within them.
+#include <list>
+
 #include "common.hpp"
-#include "interruptible.hpp"
 
 namespace bindings {
 namespace {
 
-using Names = std::vector<std::string>;
-using Dims = std::map<std::string, std::int64_t>;
+/// The scopes that `with program:` has opened on this thread.
+thread_local std::list<gc::ProgramScope> open_scopes;
 
-bool is_onnx(const Path& path) {
-  return path.extension() == ".onnx" || path.extension() == ".ONNX";
-}
-
-std::vector<MaybeValue> or_none(const gc::Values& values) {
-  std::vector<MaybeValue> found;
-  found.reserve(values.size());
-  for (const gc::Value& value : values)
-    found.push_back(value.defined() ? MaybeValue(value) : std::nullopt);
-  return found;
-}
+/// A RecomputeRegion that lasts for a `with` block.
+struct Region {
+  gc::Program* program;
+  std::shared_ptr<gc::RecomputeRegion> open;
+};
 
 /// Returns a program with the same inputs, state and outputs, and the ops that `eval` runs.
 gc::Program in_eval_mode(const gc::Program& program) {
@@ -41,54 +36,159 @@ gc::Program in_eval_mode(const gc::Program& program) {
   return copy;
 }
 
-void bind_program(nb::module_& module) {
-  using gc::Program;
-  nb::class_<Program>(module, "Program",
-                      "A graph of ops over named values. Its parameters and buffers share the "
-                      "arrays that they are given, unless those are read-only.")
-      .def(nb::init<>())
+gc::Program with_own_tensors(gc::Program program) {
+  for (const gc::Values& all : {program.parameters(), program.buffers()}) {
+    for (const gc::Value& value : all) {
+      if (const gc::Tensor tensor = program.state(value.name()); tensor.defined())
+        program.set_state(value.name(), tensor.clone());
+    }
+  }
+  return program;
+}
+
+std::string summary_of(const gc::Program& program) {
+  const auto listed = [](const gc::Values& values) {
+    std::string text;
+    for (const gc::Value& value : values)
+      text += (text.empty() ? "" : ", ") + std::string(nb::repr(nb::cast(value)).c_str());
+    return text;
+  };
+  return nb::str("<Program ({}) -> ({}): {} ops, {} parameters, {} buffers>")
+      .format(listed(program.inputs()), listed(program.outputs()), program.ops().size(),
+              program.parameters().size(), program.buffers().size())
+      .c_str();
+}
+
+void bind_op(nb::module_& module) {
+  nb::class_<gc::Op>(module, "Op", "A description of one op of a program.")
+      .def_ro("name", &gc::Op::name, "Which op it is, such as 'matmul'.")
+      .def_prop_ro(
+          "inputs", [](const gc::Op& self) { return self.inputs; }, "Its operands.")
+      .def_prop_ro(
+          "outputs", [](const gc::Op& self) { return self.outputs; }, "Its results.")
+      .def_prop_ro(
+          "attributes", [](const gc::Op& self) { return to_python(self.attributes); },
+          "Its settings by name.")
+      .def_ro("module", &gc::Op::module, "The path of the module that made it.")
+      .def_ro("location", &gc::Op::location, "The file and line that made it.")
+      .def("__repr__", [](const gc::Op& self) {
+        return nb::str("<Op {} {} -> {}>").format(self.name, self.inputs, self.outputs);
+      });
+  nb::class_<Region>(module, "RecomputeRegion",
+                     "Activation checkpointing: backward computes again the inner values of the "
+                     "ops that are made within `with RecomputeRegion(program):`.")
       .def(
-          "copy", [](const Program& self) { return self; },
-          "It has its own graph, and shares the tensors.")
-      .def("in_eval_mode", in_eval_mode,
-           "A copy that always behaves as in eval, and can be differentiated so.")
+          "__init__", [](Region* self, gc::Program& program) { new (self) Region{&program, {}}; },
+          "program"_a, nb::keep_alive<1, 2>())
+      .def("__enter__",
+           [](Region& self) { self.open = std::make_shared<gc::RecomputeRegion>(*self.program); })
+      .def("__exit__", [](Region& self, const nb::args& /*error*/) { self.open.reset(); });
+}
+
+void bind_building(nb::class_<gc::Program>& type) {
+  using gc::Program;
+  type.def(
+          "__enter__",
+          [](Program& self) -> Program& {
+            open_scopes.emplace_back(self);
+            return self;
+          },
+          nb::rv_policy::reference)
+      .def("__exit__",
+           [](Program& /*self*/, const nb::args& /*error*/) {
+             if (!open_scopes.empty()) open_scopes.pop_back();
+           })
       .def(
           "input",
-          [](Program& self, const std::string& name, gc::DType dtype,
+          [](Program& self, const std::string& name, DTypeArg dtype,
              const std::vector<Size>& shape) { return self.input(name, dtype, shape_of(shape)); },
-          "name"_a, "dtype"_a, "shape"_a)
+          "name"_a, "dtype"_a, "shape"_a,
+          "Declares an input, which each call supplies. A string in the shape is a symbolic dim.")
       .def(
           "parameter",
           [](Program& self, const std::string& name, nb::handle initial) {
             return self.parameter(name, state_from(initial));
           },
-          "name"_a, "initial"_a)
+          "name"_a, "initial"_a, "Declares state that is trained.")
       .def(
           "buffer",
           [](Program& self, const std::string& name, nb::handle initial) {
             return self.buffer(name, state_from(initial));
           },
-          "name"_a, "initial"_a)
+          "name"_a, "initial"_a, "Declares state that is not trained, such as running statistics.")
       .def(
-          "constant", [](Program& self, const Array& array) { return self.constant(array.tensor); },
-          "array"_a)
+          "constant",
+          [](Program& self, nb::handle array) { return self.constant(required_tensor(array)); },
+          "array"_a, "A value that is fixed to a copy of the array.")
       .def(
           "output",
           [](Program& self, const std::string& name, const gc::Value& value) {
             self.output(name, value);
           },
-          "name"_a, "value"_a)
-      .def("clear_outputs", &Program::clear_outputs)
+          "name"_a, "value"_a, "Declares an output, which each call returns.")
+      .def("clear_outputs", &Program::clear_outputs,
+           "Forgets the outputs, so that others can be declared. Their values stay.")
       .def("update", &Program::update, "state"_a, "next"_a,
            "Writes `next` to a parameter or a buffer when a call ends.")
-      .def("freeze", &Program::freeze, "name"_a, "frozen"_a = true)
-      .def("is_frozen", &Program::is_frozen, "name"_a)
-      .def("value", &Program::value, "name"_a)
-      .def("__contains__", &Program::has_value)
-      .def_prop_ro("inputs", &Program::inputs)
-      .def_prop_ro("outputs", &Program::outputs)
-      .def_prop_ro("parameters", &Program::parameters)
-      .def_prop_ro("buffers", &Program::buffers)
+      .def("freeze", &Program::freeze, "name"_a, "frozen"_a = true,
+           "Stops an input or a parameter from getting a gradient, or lets it get one again.")
+      .def("bound", &Program::bound, "symbol"_a, "min"_a, "max"_a,
+           "Refuses calls in which a symbolic dim is less than `min` or more than `max`.")
+      .def("set_metadata", &Program::set_metadata, "key"_a, "text"_a,
+           "Sets a text that is saved with the program. An empty text removes the key.");
+}
+
+void bind_program(nb::module_& module) {
+  using gc::Program;
+  nb::class_<Program> type(
+      module, "Program",
+      "A graph of ops over named values. Its parameters and buffers share the arrays that they are "
+      "given, unless those are read-only. Within `with program:`, functions that take no Value, "
+      "such as `arange`, append to it.");
+  const auto copy = [](const Program& self) { return self; };
+  type.def(nb::init<>())
+      .def("copy", copy, "A copy that has its own graph, and shares the tensors.")
+      .def("__copy__", copy)
+      .def("__deepcopy__",
+           [](const Program& self, nb::handle /*memo*/) { return with_own_tensors(self); })
+      .def("in_eval_mode", in_eval_mode,
+           "A copy that always behaves as in eval, and can be differentiated so.")
+      .def("is_frozen", &Program::is_frozen, "name"_a,
+           "Whether an input or a parameter is kept from getting a gradient.")
+      .def("value", &Program::value, "name"_a, "The value of this name.")
+      .def("__getitem__",
+           [](const Program& self, const std::string& name) {
+             try {
+               return self.value(name);
+             } catch (const gc::Error& error) {
+               raise_missing(error.what());
+             }
+           })
+      .def(
+          "__contains__",
+          [](const Program& self, nb::handle key) {
+            std::string name;
+            return nb::try_cast(key, name) && self.has_value(name);
+          },
+          "name"_a.none())
+      .def("__len__", [](const Program& self) { return self.ops().size(); })
+      .def("__bool__", [](const Program& /*self*/) { return true; })
+      .def(
+          "__iter__", [](const Program& self) { return nb::iter(nb::cast(self.ops())); },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[Op]"))
+      .def_prop_ro("inputs", &Program::inputs, "All that a call supplies, in order.")
+      .def_prop_ro("outputs", &Program::outputs, "All that a call returns, in order.")
+      .def_prop_ro("parameters", &Program::parameters, "The state that can be trained.")
+      .def_prop_ro("buffers", &Program::buffers, "The state that is never trained.")
+      .def_prop_ro("ops", &Program::ops,
+                   "The ops, in an order in which they can run. `len` and `for` go by them.")
+      .def_prop_ro("metadata", &Program::metadata, "A copy of the texts that are saved with it.")
+      .def(
+          "gradient_of",
+          [](const Program& self, const std::string& name) {
+            return or_none(gc::Values{self.gradient_of(name)})[0];
+          },
+          "name"_a, "In a joint program, the gradient of an input or a parameter, or None.")
       .def(
           "state",
           [](const Program& self, const std::string& name) {
@@ -96,55 +196,16 @@ void bind_program(nb::module_& module) {
             if (!tensor.defined()) throw gc::Error("the parameter " + name + " has no tensor yet");
             return tensor;
           },
-          "name"_a)
+          "name"_a, "The tensor of a parameter or a buffer.")
       .def(
           "set_state",
           [](Program& self, const std::string& name, nb::handle array) {
             self.set_state(name, state_from(array));
           },
-          "name"_a, "array"_a)
+          "name"_a, "array"_a, "Binds a parameter or a buffer to another array of the same type.")
+      .def("__repr__", summary_of)
       .def("__str__", [](const Program& self) { return to_string(self); });
-}
-
-void bind_files(nb::module_& module) {
-  module.def(
-      "load",
-      [](const Path& path, const Names& train, const Names& freeze, const Names& outputs,
-         const Dims& dims, const std::map<std::string, Array>& examples, bool training, bool tie,
-         bool untie, bool recognise, bool free_batch, std::optional<gc::DType> floats) {
-        const gc::onnx::ImportOptions options{
-            train,     freeze,     training, tie,  untie,
-            recognise, free_batch, outputs,  dims, tensors_of(examples),
-            floats};
-        const bool has_options =
-            train.size() + freeze.size() + outputs.size() + dims.size() + examples.size() > 0 ||
-            training || !tie || !untie || !recognise || free_batch || floats;
-        if (!is_onnx(path) && has_options)
-          throw gc::Error(path.string() + " is not an .onnx file, so it takes no options");
-        Interruptible running;
-        return is_onnx(path) ? gc::onnx::import_model(gc::onnx::read_model(path), options).program
-                             : gc::load(path);
-      },
-      "path"_a, nb::kw_only(), "train"_a = Names(), "freeze"_a = Names(), "outputs"_a = Names(),
-      "dims"_a = nb::dict(), "examples"_a = nb::dict(), "training"_a = false, "tie"_a = true,
-      "untie"_a = true, "recognise"_a = true, "free_batch"_a = false, "floats"_a = nb::none(),
-      "Imports an .onnx file, or reads a program that `save` wrote as JSON.");
-  module.def(
-      "save",
-      [](const gc::Program& program, const Path& path, const std::optional<Path>& like) {
-        if (!like) {
-          gc::save(program, path);
-          return;
-        }
-        if (!is_onnx(path))
-          throw gc::Error("with `like`, the path must end in .onnx: " + path.string());
-        gc::onnx::Model model = gc::onnx::read_model(*like);
-        gc::onnx::store_weights(program, model);
-        gc::onnx::write_model(model, path);
-      },
-      "program"_a, "path"_a, nb::kw_only(), "like"_a = nb::none(),
-      "Writes ONNX or JSON, by the end of the path. With `like`, the file that it was imported "
-      "from, that graph gets the new weights.");
+  bind_building(type);
 }
 
 void bind_control(nb::module_& module) {
@@ -165,7 +226,8 @@ void bind_control(nb::module_& module) {
          std::optional<std::int64_t> limit) {
         return gc::while_loop(initial, condition, body, {limit});
       },
-      "initial"_a, "condition"_a, "body"_a, "limit"_a = nb::none());
+      "initial"_a, "condition"_a, "body"_a, "limit"_a = nb::none(),
+      "Replaces a list of values by `body(values)` for as long as `condition(values)` holds.");
   module.def(
       "scan",
       [](const gc::Values& initial, const gc::Values& sequences, const Body& body, bool reverse) {
@@ -177,40 +239,23 @@ void bind_control(nb::module_& module) {
         return std::pair(std::move(scanned.carry), std::move(scanned.outputs));
       },
       "initial"_a, "sequences"_a, "body"_a, "reverse"_a = false,
-      "`body(carry, items)` returns the next carry and the outputs, which are stacked.");
+      "Loops over the first dim of the sequences. `body(carry, items)` returns the next carry and "
+      "the outputs, which are stacked.");
 }
 
 }  // namespace
 
 void bind_programs(nb::module_& module) {
   bind_program(module);
-  bind_files(module);
+  bind_op(module);
   bind_control(module);
-  module.def("gradient", gc::gradient, "y"_a, "x"_a,
-             "Of the sum of y's elements. It can be differentiated again.");
-  module.def(
-      "gradients",
-      [](const gc::Value& y, const gc::Values& xs) { return or_none(gc::gradients(y, xs)); }, "y"_a,
-      "xs"_a);
-  module.def("vjp", gc::vjp, "ys"_a, "xs"_a, "seeds"_a);
-  module.def("jvp", gc::jvp, "ys"_a, "xs"_a, "tangents"_a);
-  module.def("hvp", gc::hvp, "y"_a, "xs"_a, "vectors"_a);
-  module.def("jacobian", gc::jacobian, "y"_a, "x"_a);
-  module.def("append_backward", gc::append_backward, "program"_a,
-             "The joint program: it also takes seeds, and returns gradients.");
-  module.def(
-      "split",
-      [](const gc::Program& joint) {
-        gc::Split halves = gc::split(joint);
-        return std::pair(std::move(halves.forward), std::move(halves.backward));
-      },
-      "joint"_a, "The forward and the backward half. A value has the same name in both.");
   module.def(
       "autocast",
-      [](const gc::Program& program, gc::DType dtype) {
+      [](const gc::Program& program, DTypeArg dtype) {
         return gc::autocast(program, {.dtype = dtype});
       },
-      "program"_a, "dtype"_a = gc::bf16);
+      "program"_a, "dtype"_a = gc::bf16,
+      "The program in mixed precision: its products take a 16-bit float.");
 }
 
 }  // namespace bindings

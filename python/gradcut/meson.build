@@ -1,6 +1,25 @@
 # The package is also laid out in the build folder, where the tests import it.
 bindings = []
-foreach name : ['fine_tuning', 'functions', 'layers', 'module', 'ops', 'programs', 'tensors', 'training', 'values']
+foreach name : [
+  'bridge',
+  'custom_ops',
+  'derivatives',
+  'dlpack',
+  'dtypes',
+  'files',
+  'fine_tuning',
+  'functions',
+  'layers',
+  'module',
+  'module_classes',
+  'modules',
+  'ops',
+  'programs',
+  'results',
+  'tensors',
+  'training',
+  'values',
+]
   bindings += files('../bindings' / name + '.cpp')
 endforeach
 core = python.extension_module(
@@ -15,20 +34,25 @@ core = python.extension_module(
   install_rpath: '$ORIGIN',
 )
 
-package_files = ['__init__.py', '__main__.py', '_torch_export.py', '_torch_node.py', 'py.typed', 'torch.py']
+package_files = ['__init__.py', '__main__.py', '_pickling.py', '_tracing.py', 'py.typed']
 foreach name : package_files
   configure_file(input: name, output: name, copy: true)
 endforeach
 if is_wheel
   install_data(package_files, install_dir: package_dir)
 endif
+subdir('torch')
 
-python_package = custom_target(
-  output: '_core.pyi',
-  command: [python, '-B', '-m', 'nanobind.stubgen', '-q', '-P', '-i', '@OUTDIR@/..', '-m', 'gradcut._core', '-o', '@OUTPUT@'],
-  env: {'LD_LIBRARY_PATH': meson.project_build_root() / 'src'},
-  depends: core,
-  build_by_default: true,
-  install: is_wheel,
-  install_dir: package_dir,
-)
+# Building the stubs of `_core` builds the whole package.
+python_package = core
+foreach name : ['nn', '_core']
+  python_package = custom_target(
+    output: name + '.pyi',
+    command: [python, '-B', '-m', 'nanobind.stubgen', '-q', '-P', '-i', '@OUTDIR@/..', '-m', 'gradcut.' + name, '-o', '@OUTPUT@'],
+    env: {'LD_LIBRARY_PATH': meson.project_build_root() / 'src'},
+    depends: [core, python_package],
+    build_by_default: true,
+    install: is_wheel,
+    install_dir: package_dir,
+  )
+endforeach

@@ -25,6 +25,8 @@ struct SweepSettings {
   /// No earlier value or node can lie on a gradient path.
   ValueId first_value = 0;
   std::size_t first_node = 0;
+  /// Nor can this node or a later one.
+  std::size_t end_node = SIZE_MAX;
 };
 
 class Sweep {
@@ -33,7 +35,7 @@ class Sweep {
       : graph_(graph),
         settings_(settings),
         xs_(graph.ids(xs)),
-        end_node_(graph.nodes.size()),
+        end_node_(std::min(graph.nodes.size(), settings.end_node)),
         states_(graph.values.size() - settings.first_value) {
     for (const ValueId x : xs_) state(x).active = true;
     for (std::size_t index = settings.first_node; index < end_node_; ++index) {
@@ -261,13 +263,21 @@ class Sweep {
 Values backprop(Graph& graph, const Values& ys, const Values& seeds, const Values& xs,
                 std::size_t first_node) {
   const std::uint32_t number = ++graph.counters.sweeps;
-  Sweep training(graph, {.number = number, .branch = 0, .first_node = first_node}, xs);
+  const auto after = [&](const Value& value) {
+    const std::uint32_t node = graph.values[graph.id(value)].node;
+    return node == ir::none ? 0 : std::size_t{node} + 1;
+  };
+  SweepSettings settings{.number = number, .first_node = graph.nodes.size(), .end_node = 0};
+  for (const Value& x : xs) settings.first_node = std::min(settings.first_node, after(x));
+  for (const Value& y : ys) settings.end_node = std::max(settings.end_node, after(y));
+  settings.first_node = std::max(settings.first_node, first_node);
+  Sweep training(graph, settings, xs);
   Values gradients = training.run(ys, seeds);
   if (!training.met_modes()) return gradients;
 
   // Each mode has its own sweep, so that neither sees the other's infinities or pays for its ops.
-  const Values evaluating =
-      Sweep(graph, {.number = number, .branch = 1, .first_node = first_node}, xs).run(ys, seeds);
+  settings.branch = 1;
+  const Values evaluating = Sweep(graph, settings, xs).run(ys, seeds);
   ir::Origin joining;
   joining.sweep = number;
   const ir::OriginScope origin(graph, std::make_shared<const ir::Origin>(joining));

@@ -46,6 +46,12 @@ class Queue : public std::enable_shared_from_this<Queue> {
   /// Makes later work on this queue wait for all that `other`, on the same device, has been given
   /// so far.
   virtual void follow(Queue& other) = 0;
+  /// Makes later work on another library's stream wait for all that this queue has been given.
+  virtual void precede(void* stream) = 0;
+  /// The stream's own handle.
+  virtual void* native() const = 0;
+  /// Waits for the work of every stream of the device, whoever owns it.
+  virtual void wait_for_device() noexcept = 0;
   /// Waits for all work, and throws the first error that a kernel has met since the last
   /// synchronisation.
   virtual void synchronise() = 0;

@@ -49,7 +49,7 @@ void Storage::download() {
   const std::scoped_lock lock(mirror_mutex_);
   if (!host_is_stale_) return;
   last_queue_->download(memory_.get(), mirror_.get(), bytes_);
-  host_is_stale_ = is_borrowed_;
+  host_is_stale_ = is_borrowed_ || mirror_loans_.load() > 0;
 }
 
 void Storage::outdate_mirror() {
@@ -66,7 +66,7 @@ void Storage::begin_loan() {
   fetch();
   const std::scoped_lock lock(loan_mutex_);
   ++writers_;
-  if (loans_++ == 0 && taped_version_.load() == version()) lent_hash_ = hash_of_bytes();
+  if (loans_++ == 0 && is_taped()) lent_hash_ = hash_of_bytes();
 }
 
 void Storage::compare_with_hash() {
@@ -86,6 +86,22 @@ void Storage::end_loan() noexcept {
     lent_hash_.reset();
   }
   --writers_;
+}
+
+void Storage::begin_mirror_loan() {
+  ++mirror_loans_;
+  host_is_stale_ = true;
+  count_write();
+}
+
+void Storage::end_mirror_loan() noexcept {
+  std::unique_lock lock(mirror_mutex_);
+  const std::shared_ptr<Queue> queue = last_queue_;
+  lock.unlock();
+  // The borrower may have work on any stream, and a later call may write a result here.
+  queue->wait_for_device();
+  count_write();
+  --mirror_loans_;
 }
 
 }  // namespace detail

@@ -42,7 +42,9 @@ class Storage {
   std::uint64_t version() const { return version_.load(); }
   /// Whether the version counts every write. It does not while the host program owns the elements,
   /// is writing to them, or has lent them out.
-  bool version_is_reliable() const { return !is_borrowed() && writers_.load() == 0; }
+  bool version_is_reliable() const {
+    return !is_borrowed() && writers_.load() == 0 && mirror_loans_.load() == 0;
+  }
 
   /// Brings the host's memory up to date.
   void fetch() {
@@ -79,6 +81,7 @@ class Storage {
     taped_version_.store(now, std::memory_order_relaxed);
     return now;
   }
+  bool is_taped() const { return taped_version_.load() == version(); }
   /// Starts a loan, during which another library may write to the host's memory and tell nobody.
   /// Lending alone is not a write, so if a tape may rely on the bytes, a hash detects changes.
   void begin_loan();
@@ -88,6 +91,13 @@ class Storage {
     if (writers_.load() != 0) [[unlikely]]
       compare_with_hash();
   }
+  /// Starts a loan of the mirror, which must be up to date. The loan counts as a write.
+  void begin_mirror_loan();
+  void end_mirror_loan() noexcept;
+
+  /// Whether the owner of borrowed memory itself refuses a backward call after a write.
+  bool is_watched = false;
+  bool is_read_only = false;
 
  private:
   std::size_t hash_of_bytes() const;
@@ -109,6 +119,7 @@ class Storage {
   bool mirror_is_stale_ = !is_gpu(device_);
   std::atomic<bool> has_mirror_ = false;
   std::atomic<bool> host_is_stale_ = false;
+  std::atomic<int> mirror_loans_ = 0;
 
   std::atomic<std::uint64_t> version_ = 0;
   /// The number of writes and loans that are in progress.

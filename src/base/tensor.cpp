@@ -36,6 +36,11 @@ Tensor copied(const Tensor& tensor, DType dtype, Device device) {
   return copy;
 }
 
+void require_writable(const Tensor& tensor) {
+  if (storage_of(tensor).is_read_only)
+    fail("cannot write to {}, whose memory is read-only: write to a clone()", type_text(tensor));
+}
+
 std::string element_text(const View& view, std::int64_t offset) {
   if (view.dtype == boolean) return load<std::int64_t>(view, offset) != 0 ? "true" : "false";
   if (is_float(view.dtype) && view.dtype != f64) {
@@ -50,6 +55,7 @@ std::string element_text(const View& view, std::int64_t offset) {
 }  // namespace
 
 detail::WriteLease::WriteLease(const Tensor& tensor) : storage_(header_of(tensor).storage) {
+  require_writable(tensor);
   if (storage_->is_borrowed() && is_gpu(storage_->device()))
     fail("the host cannot write to borrowed memory of {}: use copy_from",
          to_string(storage_->device()));
@@ -185,6 +191,7 @@ void Tensor::copy_from(const Tensor& source) {
   if (defined_place_of(source).sizes != defined_place_of(*this).sizes) {
     fail("cannot copy {} into {}", type_text(source), type_text(*this));
   }
+  require_writable(*this);
   const Tensor from = may_overlap(source, *this) ? source.clone() : source;
   if (is_gpu(device())) {
     storage_of(*this).count_write();

@@ -2,6 +2,8 @@
 
 #include <cstdio>
 
+#include "base/fail.hpp"
+#include "base/storage.hpp"
 #include "gradcut/error.hpp"
 
 namespace gradcut::c {
@@ -62,6 +64,38 @@ std::unique_ptr<gradcut_results> handle_of(Results results) {
   for (const Tensor& tensor : results) handle->tensors.push_back({tensor});
   handle->results = std::move(results);
   return handle;
+}
+
+Destinations::Destinations(gradcut_tensor* const* tensors, std::size_t count, const char* kind)
+    : tensors_(count > 0 ? given(tensors, "the list of results") : tensors, count), kind_(kind) {}
+
+void Destinations::require_count(std::size_t count) const {
+  if (tensors_.size() == count) return;
+  throw BadArgument(fmt::format("the model has {}, but there is room for {}", counted(count, kind_),
+                                tensors_.size()));
+}
+
+void Destinations::require_sizes(std::size_t index, const Sizes& sizes) const {
+  if (tensors_[index] == nullptr || tensors_[index]->tensor.sizes() == sizes) return;
+  fail("{} {} has the sizes {}, so it cannot fill {}", kind_, index, to_string(sizes),
+       type_text(tensors_[index]->tensor));
+}
+
+void Destinations::require_room(const std::vector<Sizes>& sizes) const {
+  require_count(sizes.size());
+  for (std::size_t i = 0; i < sizes.size(); ++i) require_sizes(i, sizes[i]);
+}
+
+void Destinations::fill(const Results& results) const {
+  require_count(results.size());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (results[i].defined()) require_sizes(i, results[i].sizes());
+  }
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (tensors_[i] == nullptr) continue;
+    Tensor& own = tensors_[i]->tensor;
+    own.copy_from(results[i].defined() ? results[i] : hollow(own.dtype(), own.sizes(), {}));
+  }
 }
 
 }  // namespace gradcut::c

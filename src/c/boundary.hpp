@@ -4,6 +4,7 @@
 #include <array>
 #include <memory>
 #include <optional>
+#include <span>
 #include <stdexcept>
 
 #include "base/float_state.hpp"
@@ -33,7 +34,8 @@ struct gradcut_model {
 
 struct gradcut_function {
   /// The function is shared with its optimisers, which may outlive this handle.
-  std::shared_ptr<const gradcut::Function> function;
+  std::shared_ptr<gradcut::Function> function;
+  std::vector<gradcut::Sizes> parameter_sizes;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -55,6 +57,25 @@ T* given(T* pointer, const char* name) {
 
 std::vector<Tensor> tensors_of(const gradcut_tensor* const* tensors, std::size_t count);
 std::unique_ptr<gradcut_results> handle_of(Results results);
+
+/// The caller's tensors that a call's results are written to.
+class Destinations {
+ public:
+  /// `kind` is what a message calls a result.
+  Destinations(gradcut_tensor* const* tensors, std::size_t count, const char* kind);
+
+  /// Throws unless results of these sizes fit.
+  void require_room(const std::vector<Sizes>& sizes) const;
+  /// Writes all of the results, or throws and writes none. It allocates nothing.
+  void fill(const Results& results) const;
+
+ private:
+  void require_count(std::size_t count) const;
+  void require_sizes(std::size_t index, const Sizes& sizes) const;
+
+  std::span<gradcut_tensor* const> tensors_;
+  const char* kind_;
+};
 
 /// A scope that polls the callback that `gradcut_cancel_when` set on this thread, if there is one.
 std::optional<CancelScope> cancel_scope();

@@ -3,6 +3,7 @@ units += {
     'boundary.cpp',
     'functions.cpp',
     'models.cpp',
+    'optimisers.cpp',
     'real_time.cpp',
     'settings.cpp',
     'tensors.cpp',

@@ -1,6 +1,9 @@
 #include "c/settings.hpp"
 
+#include <cmath>
+
 #include "base/fail.hpp"
+#include "c/boundary.hpp"
 #include "fine_tuning/options.hpp"
 #include "formats/json.hpp"
 #include "gradcut/detail/option_table.hpp"
@@ -65,6 +68,16 @@ onnx::ImportOptions import_settings(const char* text) {
 
 Options function_settings(const char* text) {
   return fine_tuning::function_options(settings_of(text, detail::OptionInfo::running));
+}
+
+TrainOptions step_settings(const FineTuneOptions& settings) {
+  if (settings.optimiser == "lbfgs") fail("the settings: lbfgs is for gradcut_fine_tune alone");
+  return fine_tuning::train_options(settings);
+}
+
+double checked_rate(double rate) {
+  if (!(rate >= 0) || std::isinf(rate)) throw BadArgument(fmt::format("a rate cannot be {}", rate));
+  return rate;
 }
 
 }  // namespace gradcut::c

@@ -12,4 +12,11 @@ FineTuneOptions settings_of(const char* text, unsigned uses);
 onnx::ImportOptions import_settings(const char* text);
 Options function_settings(const char* text);
 
+/// The options of an optimiser's or a trainer's steps.
+TrainOptions step_settings(const FineTuneOptions& settings);
+double checked_rate(double rate);
+
+/// The entry of a checkpoint that counts the calls which have drawn random numbers.
+inline constexpr const char* random_name = "training.random_calls";
+
 }  // namespace gradcut::c

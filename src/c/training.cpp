@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "base/fail.hpp"
 #include "base/storage.hpp"
@@ -17,12 +16,6 @@ using namespace gradcut::c;
 namespace {
 
 constexpr const char* rate_name = "training.rate";
-constexpr const char* random_name = "training.random_calls";
-
-TrainOptions step_settings(const FineTuneOptions& settings) {
-  if (settings.optimiser == "lbfgs") fail("the settings: lbfgs is for gradcut_fine_tune alone");
-  return fine_tuning::train_options(settings);
-}
 
 /// The symbolic type of a target. Dims of 1 stay static, since they decide how a target is read.
 /// The others may change from batch to batch.
@@ -48,11 +41,6 @@ std::unique_ptr<gradcut_results> results_of(const Metrics& metrics) {
   Program program;
   for (const auto& [name, value] : metrics) program.output(name, program.constant(scalar(value)));
   return handle_of(Function(std::move(program), {.device = {}}).eval());
-}
-
-double checked_rate(double rate) {
-  if (!(rate >= 0) || std::isinf(rate)) throw BadArgument(fmt::format("a rate cannot be {}", rate));
-  return rate;
 }
 
 }  // namespace
@@ -82,17 +70,6 @@ struct TrainingStep {
 }  // namespace gradcut::c
 
 // NOLINTBEGIN(readability-identifier-naming)
-struct gradcut_optimiser {
-  gradcut_optimiser(std::shared_ptr<const Function> function, const TrainOptions& settings)
-      : model(std::move(function)),
-        updater(*model, settings.optimiser,
-                {.device = model->options().device, .threads = model->options().threads},
-                settings.step) {}
-
-  std::shared_ptr<const Function> model;
-  Updater updater;
-};
-
 struct gradcut_trainer {
   gradcut_trainer(Program program, FineTuneOptions given)
       : model(std::move(program)),
@@ -138,32 +115,6 @@ struct gradcut_trainer {
 };
 // NOLINTEND(readability-identifier-naming)
 
-gradcut_status gradcut_optimiser_create(const gradcut_function* function, const char* settings,
-                                        gradcut_optimiser** optimiser) {
-  return create(optimiser, [&] {
-    return std::make_unique<gradcut_optimiser>(
-        given(function, "the function")->function,
-        step_settings(settings_of(settings, detail::OptionInfo::updating)));
-  });
-}
-
-gradcut_status gradcut_optimiser_step(gradcut_optimiser* optimiser,
-                                      const gradcut_results* gradients) {
-  return guarded([&] {
-    given(optimiser, "the optimiser")->updater.step(given(gradients, "the gradients")->results);
-  });
-}
-
-gradcut_status gradcut_optimiser_set_rate(gradcut_optimiser* optimiser, double rate) {
-  return guarded([&] {
-    given(optimiser, "the optimiser")
-        ->updater.function()
-        .set_state("optimiser.rate", scalar(checked_rate(rate)));
-  });
-}
-
-void gradcut_optimiser_free(gradcut_optimiser* optimiser) { delete optimiser; }
-
 gradcut_status gradcut_trainer_create(const gradcut_model* model, const char* settings,
                                       gradcut_trainer** trainer) {
   return create(trainer, [&] {
@@ -180,6 +131,14 @@ gradcut_status gradcut_trainer_step(gradcut_trainer* trainer, const gradcut_tens
     const training::Shard batch{tensors_of(inputs, count), 1};
     const Results outputs = trainer->stepper_for(batch.inputs).run(batch, true, trainer->rate);
     if (loss != nullptr) *loss = outputs[0].item();
+  });
+}
+
+gradcut_status gradcut_trainer_warm_up(gradcut_trainer* trainer,
+                                       const gradcut_tensor* const* inputs, size_t count) {
+  return guarded([&] {
+    const std::vector<Tensor> batch = tensors_of(inputs, count);
+    given(trainer, "the trainer")->stepper_for(batch).function().warm_up(CallKind::run, batch);
   });
 }
 

@@ -103,6 +103,21 @@ bool Module::is_training() const {
   return is_training_;
 }
 
+void Module::replace(const std::string& name, const std::shared_ptr<Module>& module) {
+  const auto place = std::ranges::find(children_, name, &Child::name) - children_.begin();
+  if (place == std::ssize(children_)) refuse_member(*this, "child", name, children());
+  const Child old = children_[place];
+  children_.erase(children_.begin() + place);
+  try {
+    adopt(name, module);
+  } catch (...) {
+    children_.insert(children_.begin() + place, old);
+    throw;
+  }
+  std::rotate(children_.begin() + place, children_.end() - 1, children_.end());
+  if (std::ranges::count(children_, old.module, &Child::module) == 0) release(*old.module);
+}
+
 void Module::release(Module& child) {
   if (child.parent_ != this) return;
   child.parent_ = nullptr;

@@ -10,6 +10,7 @@
 #include "base/fail.hpp"
 #include "base/float_state.hpp"
 #include "base/storage.hpp"
+#include "gradcut/detail/bridge.hpp"
 #include "runtime/control.hpp"
 #include "runtime/host_kernel.hpp"
 #include "runtime/interpreter.hpp"
@@ -92,6 +93,10 @@ Engine::Engine(Program program, std::shared_ptr<Plans> plans)
     fixed_inputs_.push_back(graph.sources[graph.values[graph.id(input)].source].tensor);
   }
   const std::vector<ir::Source>& sources = Graph::of(program_).sources;
+  forward_inputs_ = inputs_;
+  forward_inputs_.names.resize(inputs_.names.size() - std::ranges::count(sources,
+                                                                         ir::Source::Role::seed,
+                                                                         &ir::Source::role));
   for (std::size_t i = 0; i < sources.size(); ++i) {
     if (sources[i].is_state()) lock_.set_tensor(i, sources[i].tensor);
   }
@@ -128,14 +133,13 @@ std::shared_ptr<CachedPlan> Engine::plan_for(CallKind kind, const Slots& inputs)
 
 std::shared_ptr<const Executable> Engine::executable(CallKind kind, const Arguments& inputs) {
   const DefaultFloatState usual;
-  return plan_for(kind == CallKind::backward ? CallKind::forward : kind,
-                  Slots(inputs, inputs_, "input", false))
-      ->executable;
+  if (kind == CallKind::backward) kind = CallKind::forward;
+  return plan_for(kind, Slots(inputs, inputs_of(kind), "input", false))->executable;
 }
 
 Results Engine::call(CallKind kind, const Arguments& inputs, Lease& lease, Action action) {
   const DefaultFloatState usual;
-  const Slots slots(inputs, inputs_, "input", false);
+  const Slots slots(inputs, inputs_of(kind), "input", false);
   lease = Lease(plans_->cache.take(plan_for(kind, slots)).release(), {shared_from_this()});
   Scope& scope = *lease;
   scope.context.checker = plans_->checker.get();
@@ -175,8 +179,10 @@ void Engine::with_state(CallKind kind, Scope& scope, const Slots& inputs, Action
     return action == Action::run;
   };
   const auto run = [&] {
-    if (plan.random_key != none)
-      scope.set_random_key(plans_->options.seed, (*plans_->random_calls)++);
+    if (plan.random_key != none) {
+      const std::optional<std::uint64_t> key = detail::NextRandomKey::take();
+      scope.set_random_key(key.value_or(plans_->options.seed), key ? 0 : (*plans_->random_calls)++);
+    }
     scope.run(Half::forward);
   };
   if (std::ranges::none_of(plan.sources, &Port::is_updated)) {
@@ -226,13 +232,14 @@ void Engine::bind_sources(Scope& scope, const Slots& inputs, const UpdatedState*
   const std::vector<ir::Source>& sources = Graph::of(program_).sources;
   scope.write_backs.clear();
   std::size_t next_input = 0;
-  for (std::size_t i = 0; i < sources.size(); ++i) {
+  for (std::size_t i = 0; i < plan.sources.size(); ++i) {
     const Port& port = plan.sources[i];
     const bool is_state = sources[i].is_state();
     const Tensor& tensor = is_state ? sources[i].tensor : *inputs[next_input++];
     if (port.buffer == none) continue;
     const bool could_change =
-        (port.read_by_backward && !storage_of(tensor).version_is_reliable()) ||
+        (port.read_by_backward && !storage_of(tensor).version_is_reliable() &&
+         !storage_of(tensor).is_watched) ||
         ((port.read_by_backward || !is_state) && updated != nullptr && updated->affects(tensor));
     const Tensor* copy = scope.bind(
         port, i, tensor, is_state ? Scope::Role::state : Scope::Role::argument, could_change);

@@ -69,6 +69,9 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const std::shared_ptr<Plans>& plans() const { return plans_; }
 
  private:
+  const SlotNames& inputs_of(CallKind kind) const {
+    return kind == CallKind::forward ? forward_inputs_ : inputs_;
+  }
   void check_inputs(const Slots& inputs) const;
   void with_state(CallKind kind, Scope& scope, const Slots& inputs, Action action);
   std::shared_ptr<CachedPlan> plan_for(CallKind kind, const Slots& inputs);
@@ -87,6 +90,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
 
   std::shared_ptr<Plans> plans_;
   SlotNames inputs_;
+  /// The inputs without the seeds of a joint program, which its tape takes.
+  SlotNames forward_inputs_;
   std::vector<Type> input_types_;
   std::vector<Tensor> fixed_inputs_;
 

@@ -39,10 +39,25 @@ Results Tape::backward(const Arguments& seeds, Retain retain) {
   });
 }
 
+std::vector<Tensor> Tape::held() const {
+  std::vector<Tensor> tensors;
+  if (lease_ == nullptr) return tensors;
+  tensors.reserve(lease_->held.size());
+  for (const runtime::Scope::Held& saved : lease_->held) tensors.push_back(saved.tensor);
+  return tensors;
+}
+
 std::size_t PlanInfo::arena_bytes() const { return executable_->plan.arena_bytes; }
 std::size_t PlanInfo::live_bytes() const { return executable_->plan.live_bytes; }
 std::size_t PlanInfo::steps() const { return executable_->steps.size(); }
 std::size_t PlanInfo::stages() const { return executable_->plan.stage_count(); }
+
+std::vector<Sizes> PlanInfo::output_sizes() const {
+  std::vector<Sizes> sizes;
+  for (const plan::Port& port : executable_->plan.outputs) sizes.push_back(port.sizes);
+  return sizes;
+}
+
 std::string to_string(const PlanInfo& plan) { return to_string(plan.executable_->plan); }
 
 Function::Function(Program program, Options options) {

@@ -1,6 +1,7 @@
 units += {
   'runtime': files(
     'arguments.cpp',
+    'bridge.cpp',
     'checker.cpp',
     'control.cpp',
     'engine.cpp',

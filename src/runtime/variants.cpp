@@ -32,11 +32,12 @@ void run_hooks(Program& program, const std::vector<Hooks::Hook>& hooks, std::str
 Program derive(Program program, CallKind kind, const Hooks& hooks) {
   const auto mode = kind == CallKind::eval ? ir::Mode::eval : ir::Mode::training;
   if (kind == CallKind::forward) {
-    if (program.part() != Part::plain) {
-      fail("forward needs a plain program: a joint one, or a half, is called with run");
+    if (program.part() == Part::plain) {
+      run_hooks(program, hooks.before_autodiff, "before_autodiff", true);
+      program = append_backward(std::move(program));
+    } else if (program.part() != Part::joint) {
+      fail("forward needs a plain program or a joint one: a half is called with run");
     }
-    run_hooks(program, hooks.before_autodiff, "before_autodiff", true);
-    program = append_backward(std::move(program));
     run_hooks(program, hooks.after_autodiff, "after_autodiff", false);
     return program;
   }

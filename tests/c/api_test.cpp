@@ -1,6 +1,7 @@
 #include <array>
 #include <cmath>
 
+#include "c/boundary.hpp"
 #include "gradcut/gradcut.h"
 #include "support/training.hpp"
 
@@ -116,6 +117,95 @@ TEST_CASE_FIXTURE(Loaded,
   CHECK(distance(state("last.weight"), moved) < 1e-5);
   refused(gradcut_tape_backward(tape, nullptr, 0, 0, gradients.fresh()), GRADCUT_BAD_INPUT,
           "used up");
+}
+
+TEST_CASE_FIXTURE(Loaded, "results go to the caller's memory, and a misfit changes nothing") {
+  const auto borrowing = [](gc::Tensor& tensor, gradcut_dtype dtype, CTensor& handle) {
+    ok(gradcut_tensor_borrow(dtype, tensor.rank(), tensor.sizes().begin(), nullptr,
+                             const_cast<void*>(tensor.device_data()), nullptr, nullptr,
+                             handle.fresh()));
+  };
+  auto [expected, own] = gc::Function(problem.model).forward({rows});
+  gc::Tensor logits = gc::zeros(expected[0].sizes(), gc::f64);
+  CTensor output;
+  borrowing(logits, GRADCUT_F64, output);
+  ok(gradcut_function_eval_into(function, batch.data(), 1, &output.pointer, 1));
+  CHECK(distance(logits, expected[0]) < 1e-6);
+  refused(gradcut_function_eval_into(function, batch.data(), 1, &x.pointer, 1), GRADCUT_BAD_INPUT,
+          "cannot fill f32[20,5]");
+  refused(gradcut_function_eval_into(function, batch.data(), 1, nullptr, 0), GRADCUT_BAD_ARGUMENT,
+          "1 output");
+
+  Handle<gradcut_tape, gradcut_tape_free> tape;
+  logits.copy_from(gc::zeros(logits.sizes()));
+  ok(gradcut_function_forward_into(function, batch.data(), 1, &output.pointer, 1, tape.fresh()));
+  CHECK(distance(logits, expected[0]) < 1e-6);
+  const gc::Results slopes = own.backward();
+  std::vector<gc::Tensor> memory(slopes.size());
+  std::vector<CTensor> handles(slopes.size());
+  std::vector<gradcut_tensor*> places(slopes.size());
+  std::vector<std::string> names(slopes.size());
+  for (std::size_t i = 1; i < places.size(); ++i) {
+    names[i] = gradcut_model_name(model, GRADCUT_PARAMETER, i - 1);
+    memory[i] = gc::ones(slopes[names[i]].sizes());
+    borrowing(memory[i], GRADCUT_F32, handles[i]);
+    places[i] = handles[i];
+  }
+  places[0] = output;
+  refused(gradcut_tape_backward_into(tape, nullptr, 0, 0, places.data(), places.size()),
+          GRADCUT_BAD_INPUT, "gradient 0 has the sizes [20,5]");
+  places[0] = nullptr;
+  ok(gradcut_tape_backward_into(tape, nullptr, 0, 0, places.data(), places.size()));
+  for (std::size_t i = 1; i < places.size(); ++i) {
+    const bool is_frozen = names[i] == "first.bias";
+    CHECK(distance(memory[i], is_frozen ? gc::zeros(memory[i].sizes()) : slopes[names[i]]) < 1e-5);
+  }
+}
+
+TEST_CASE_FIXTURE(Loaded, "a warm-up does the planning, and changes nothing") {
+  Handle<gradcut_optimiser, gradcut_optimiser_free> optimiser;
+  Handle<gradcut_real_time, gradcut_real_time_free> live;
+  CTrainer trainer;
+  const gc::Tensor before = state("last.weight");
+  ok(gradcut_optimiser_create(function, nullptr, optimiser.fresh()));
+  ok(gradcut_trainer_create(model, R"({"loss": "cross_entropy"})", trainer.fresh()));
+  ok(gradcut_real_time_create(model, nullptr, live.fresh()));
+  ok(gradcut_function_warm_up(function, GRADCUT_EVAL, batch.data(), 1));
+  ok(gradcut_function_warm_up(function, GRADCUT_FORWARD_AND_BACKWARD, batch.data(), 1));
+  ok(gradcut_optimiser_warm_up(optimiser));
+  ok(gradcut_trainer_warm_up(trainer, batch.data(), 2));
+  ok(gradcut_real_time_warm_up(live, batch.data(), 1));
+  CHECK(same_bits(state("last.weight"), before));
+  const gc::Statistics statistics = function.pointer->function->statistics();
+  CHECK(statistics.plans == 2);
+  CHECK(statistics.scopes_idle == 2);
+  refused(gradcut_function_warm_up(function, 7, batch.data(), 1), GRADCUT_BAD_ARGUMENT, "7");
+  refused(gradcut_trainer_warm_up(trainer, batch.data(), 1), GRADCUT_BAD_INPUT, "input");
+}
+
+TEST_CASE_FIXTURE(Loaded, "an optimiser resumes to the same bits") {
+  Handle<gradcut_optimiser, gradcut_optimiser_free> optimiser;
+  const auto steps = [&] {
+    for (int i = 0; i < 3; ++i) {
+      Handle<gradcut_tape, gradcut_tape_free> tape;
+      CResults results;
+      ok(gradcut_function_forward(function, batch.data(), 1, results.fresh(), tape.fresh()));
+      ok(gradcut_tape_backward(tape, nullptr, 0, 0, results.fresh()));
+      ok(gradcut_optimiser_step(optimiser, results));
+    }
+    return state("last.weight");
+  };
+  const std::string path = folder / "optimiser";
+  ok(gradcut_optimiser_create(function, R"({"rate": 0.05, "beta1": 0.5})", optimiser.fresh()));
+  steps();
+  ok(gradcut_optimiser_save(optimiser, path.c_str()));
+  const gc::Tensor last = steps();
+  ok(gradcut_optimiser_create(function, nullptr, optimiser.fresh()));
+  ok(gradcut_optimiser_load(optimiser, path.c_str()));
+  CHECK(same_bits(steps(), last));
+  ok(gradcut_optimiser_create(function, R"({"optimiser": "sgd"})", optimiser.fresh()));
+  refused(gradcut_optimiser_load(optimiser, path.c_str()), GRADCUT_BAD_INPUT, "another model");
+  CHECK(same_bits(state("last.weight"), last));
 }
 
 TEST_CASE_FIXTURE(Loaded, "a trainer learns, resumes to the same bits, and saves") {

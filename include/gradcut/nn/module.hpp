@@ -120,6 +120,8 @@ class Module {
     adopt(name, std::shared_ptr<Module>(std::move(module)));
     return added;
   }
+  /// Puts another submodule in the place of a child. References to the old one may then dangle.
+  void replace(const std::string& name, const std::shared_ptr<Module>& module);
   /// Adds a parameter. If the tensor is undefined, the parameter is absent: it has no name, and is
   /// in no list.
   Parameter& add_parameter(const std::string& name, const Tensor& initial);

@@ -49,6 +49,7 @@ struct Driver {
   GRADCUT_ENTRY(cuDevicePrimaryCtxRetain);
   GRADCUT_ENTRY(cuCtxPushCurrent);
   GRADCUT_ENTRY(cuCtxPopCurrent);
+  GRADCUT_ENTRY(cuCtxSynchronize);
   GRADCUT_ENTRY(cuMemAlloc);
   GRADCUT_ENTRY(cuMemFree);
   GRADCUT_ENTRY(cuMemGetInfo);

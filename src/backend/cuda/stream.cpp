@@ -115,6 +115,22 @@ void Stream::follow(Queue& other) {
   check(driver().cuStreamWaitEvent(stream_, event_.get(), 0), "have one stream wait for another");
 }
 
+void Stream::precede(void* stream) {
+  const Gpu::ContextGuard use(gpu);
+  if (may_have_fault_ && !errors_.empty()) synchronise();
+  check(driver().cuEventRecord(event_.get(), stream_), "record an event");
+  check(driver().cuStreamWaitEvent(static_cast<CUstream>(stream), event_.get(), 0),
+        "have one stream wait for another");
+}
+
+void Stream::wait_for_device() noexcept {
+  gpu.quietly([&] {
+    // CUDA forbids this while a graph is being captured, which happens within a call.
+    const std::scoped_lock lock(call_mutex());
+    driver().cuCtxSynchronize();
+  });
+}
+
 void Stream::synchronise() {
   const Gpu::ContextGuard use(gpu);
   if (!may_have_fault_ || errors_.empty()) {

@@ -31,6 +31,9 @@ class Stream final : public Queue {
   void download(void* to, const std::byte* from, std::size_t bytes) override;
   void copy(const View& from, const View& to) override;
   void follow(Queue& other) override;
+  void precede(void* stream) override;
+  void* native() const override { return stream_; }
+  void wait_for_device() noexcept override;
   void synchronise() override;
   void wait() noexcept override;
   std::recursive_mutex& call_mutex() override { return gpu.call_mutex; }

@@ -179,6 +179,13 @@ CUresult cuStreamSynchronize(CUstream stream) {
   });
 }
 
+CUresult cuCtxSynchronize() {
+  return serve([] {
+    refuse_in_capture("synchronising");
+    run_all_streams();
+  });
+}
+
 CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) {
   return serve([&] {
     current_context();

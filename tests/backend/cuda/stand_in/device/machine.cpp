@@ -74,7 +74,7 @@ CUcontext current_context() {
 
 std::shared_ptr<CUstream_st> stream_of(CUstream stream) {
   CUcontext context = current_context();
-  if (stream == nullptr)
+  if (stream == nullptr || stream == CU_STREAM_LEGACY)
     return machine()
         .default_streams.try_emplace(context, std::make_shared<CUstream_st>(context))
         .first->second;
@@ -91,6 +91,13 @@ CUstream add_stream() {
 void remove_stream(CUstream stream) {
   stream_of(stream)->run_until(UINT64_MAX);
   machine().streams.erase(stream);
+}
+
+void run_all_streams() {
+  stream_of(nullptr)->run_until(UINT64_MAX);
+  for (const auto& entry : machine().streams) {
+    if (entry.second->context == current_context()) entry.second->run_until(UINT64_MAX);
+  }
 }
 
 CUstream& capturing_stream() {

@@ -50,6 +50,7 @@ CUcontext current_context();
 std::shared_ptr<CUstream_st> stream_of(CUstream stream);
 CUstream add_stream();
 void remove_stream(CUstream stream);
+void run_all_streams();
 /// For a call that is not allowed while this thread captures.
 void refuse_in_capture(const char* what);
 CUstream& capturing_stream();

@@ -1,0 +1,169 @@
+"""Calls a program from PyTorch, as one node of autograd if it has gradients."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from gradcut import _core as gc
+
+Tensors = Sequence[torch.Tensor]
+#: Computes the program's outputs with PyTorch's own ops.
+Eager = Callable[[Tensors], Tensors]
+#: For each dim of a tensor, the dim of the program's value that it is. Empty if they are the same.
+Order = list[int]
+
+_from_capsule = torch._C._from_dlpack
+
+
+@dataclass(frozen=True)
+class Options:
+    #: 0 takes as many threads as PyTorch has.
+    threads: int = 0
+    memory_budget: int | None = None
+
+
+class Runner:
+    """Runs a program that has no state. With a joint program, its outputs can be differentiated."""
+
+    def __init__(
+        self,
+        program: gc.Program,
+        options: Options,
+        orders: tuple[list[Order], list[Order]] | None = None,
+    ) -> None:
+        self._program = program
+        inputs = {value.name for value in program.inputs}
+        self.takes_seed = [f"{value.name}.seed" in inputs for value in program.outputs]
+        self._is_joint = any(self.takes_seed)
+        self._draws = any(op.name == "random_key" for op in program.ops)
+        if orders is None:
+            orders = [[] for _ in inputs], [[] for _ in program.outputs]
+        threads = options.threads or torch.get_num_threads()
+        self.bridge = gc._Bridge(program, *orders, threads, options.memory_budget)
+
+    def __call__(self, tensors: Tensors, eager: Eager | None = None) -> Tensors:
+        # A key from PyTorch's generator follows its seed, and checkpointing draws the same again.
+        key = int(torch.randint(2**62, (), device="cpu")) if self._draws else None
+        if not self._is_joint:
+            return list(map(_from_capsule, self.bridge.run(list(map(to_dlpack, tensors)), key)))
+        tensors = [x.clone() if x.is_inference() else x for x in tensors]
+        again = _Again(eager, tensors) if eager is not None and key is None else None
+        outputs: Tensors = _Node.apply((self, key, again), *tensors)
+        return outputs
+
+    @functools.cached_property
+    def seeds_reaching(self) -> list[int]:
+        """For each input, a mask of the outputs whose seeds its gradient depends on."""
+        program = self._program
+        masks = {f"{value.name}.seed": 1 << i for i, value in enumerate(program.outputs)}
+        for op in program.ops:
+            mask = functools.reduce(operator.or_, (masks.get(x.name, 0) for x in op.inputs), 0)
+            masks.update((y.name, mask) for y in op.outputs)
+        gradients = (program.gradient_of(value.name) for value in program.inputs)
+        return [0 if g is None else masks.get(g.name, 0) for g in gradients]
+
+
+class _Again:
+    """What it takes to repeat a call in PyTorch, which gives gradients that can be differentiated.
+
+    It holds no input that could be changed in place, since that might make a cycle with the node.
+    """
+
+    def __init__(self, eager: Eager, tensors: Tensors) -> None:
+        self._eager = eager
+        self._watched = [x if type(x) is torch.nn.Parameter else x.detach() for x in tensors]
+        self._versions = [x._version for x in tensors]
+        self._with_history = {
+            i: x if x.is_leaf else torch.ops.aten._unsafe_view.default(x, x.shape)
+            for i, x in enumerate(tensors)
+            if type(x) is not torch.nn.Parameter and x.requires_grad
+        }
+
+    def gradients(self, seeds: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+        if self._versions != [x._version for x in self._watched]:
+            raise RuntimeError(
+                "with create_graph=True, no input or weight of a compiled graph may have been "
+                "modified by an inplace operation since its forward call"
+            )
+        # Each input gets a view of its own, so that one that was made from another is not a path.
+        inputs = [self._with_history.get(i, x) for i, x in enumerate(self._watched)]
+        inputs = [x.view_as(x) if x.requires_grad else x for x in inputs]
+        pairs = zip(self._eager(inputs), seeds, strict=True)
+        ys, given = zip(*((y, g) for y, g in pairs if g is not None), strict=True)
+        xs = [x for x in inputs if x.requires_grad]
+        found = iter(torch.autograd.grad(ys, xs, given, create_graph=True, allow_unused=True))
+        return [next(found) if x.requires_grad else None for x in inputs]
+
+
+def _seed_capsule(seed: torch.Tensor | None) -> object:
+    if seed is None:
+        return None
+    # Some of autograd's gradients have no plain elements in memory.
+    if seed.is_sparse or seed.is_neg() or seed._is_zerotensor():
+        seed = seed.to_dense().resolve_neg().clone()
+    return to_dlpack(seed)
+
+
+def _recovered_tape(ctx: Any, runner: Runner, saved: Tensors) -> gc.Tape:
+    """The tape of a call under saved-tensor hooks, which may have copied or recomputed its handle."""
+    handle, *inputs = saved
+    tape: gc.Tape | None = getattr(handle.untyped_storage(), "gradcut_tape", None)
+    return tape or runner.bridge.forward(list(map(to_dlpack, inputs)), ctx.key)[1]
+
+
+class _Node(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, call: tuple[Runner, int | None, _Again | None], *tensors: Any) -> Any:
+        ctx.runner, ctx.key, ctx.again = runner, key, _ = call
+        capsules, tape, watched = runner.bridge.forward(list(map(to_dlpack, tensors)), key)
+        if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
+            # The tape reads these in place. PyTorch refuses backward if one has been changed.
+            ctx.tape = tape
+            ctx.save_for_backward(*[tensors[i] for i in watched])
+        else:
+            # The tape lives as long as the hooks keep its handle, so checkpointing frees it.
+            handle = torch.empty(1, device="cpu")
+            handle.untyped_storage().gradcut_tape = tape
+            ctx.tape = None
+            ctx.save_for_backward(handle, *tensors)
+        outputs = tuple(map(_from_capsule, capsules))
+        ctx.set_materialize_grads(False)
+        fixed = [y for y, seeded in zip(outputs, runner.takes_seed, strict=False) if not seeded]
+        if fixed:
+            ctx.mark_non_differentiable(*fixed)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *seeds: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        runner = ctx.runner
+        if runner is None:
+            raise RuntimeError(
+                "Trying to backward through a compiled graph a second time: "
+                "specify retain_graph=True the first time"
+            )
+        given = sum(1 << i for i, seed in enumerate(seeds) if seed is not None)
+        if not given:
+            return (None,) * len(ctx.needs_input_grad)
+        if torch.is_grad_enabled():
+            if ctx.again is None:
+                raise RuntimeError(
+                    "create_graph=True is not supported for a wrapped Program or file, nor for a "
+                    "compiled graph that draws random numbers: it cannot be differentiated twice"
+                )
+            return None, *ctx.again.gradients(seeds)
+        tape = ctx.tape or _recovered_tape(ctx, runner, saved)
+        retains = torch._C._autograd._get_current_graph_task_keep_graph()
+        if not retains:
+            ctx.runner = ctx.tape = ctx.again = None
+        found = runner.bridge.backward(tape, list(map(_seed_capsule, seeds)), retains)
+        if given.bit_count() < sum(runner.takes_seed):
+            # As in eager mode, a weight that only an unused output depends on gets no gradient.
+            masks = zip(found, runner.seeds_reaching, strict=False)
+            found = [None if mask and not mask & given else g for g, mask in masks]
+        return None, *[None if g is None else _from_capsule(g) for g in found]
