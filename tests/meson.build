@@ -236,4 +236,15 @@ if is_variable('python')
     suite: 'python',
     timeout: 600,
   )
+  if is_variable('stand_in_env')
+    test(
+      'pytest on a GPU',
+      python,
+      args: ['-B', '-m', 'pytest', '-q', '-p', 'no:cacheprovider', '-k', 'gpu', files('python/test_dlpack.py')],
+      env: stand_in_env + {'PYTHONPATH': meson.project_build_root() / 'python', 'GRADCUT_DEVICE': 'cuda'},
+      depends: stand_ins + [python_package],
+      suite: 'cuda',
+      timeout: 600,
+    )
+  endif
 endif

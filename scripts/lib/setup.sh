@@ -47,7 +47,7 @@ need_venv() {
 
 # The frameworks that we are timed and checked against. They take a few gigabytes.
 need_peers() {
-  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime matplotlib pytest
+  need_venv peers torch jax safetensors torchvision transformers onnx onnxscript onnxruntime matplotlib pytest expecttest
 }
 
 # configure FOLDER [MESON OPTION...]

@@ -1,42 +1,100 @@
-"""Times a step of each module in PyTorch, eagerly and through gradcut.torch.wrap."""
+"""Times a training step of each module in PyTorch: eagerly, through Inductor, and wrapped.
 
+The loss and fused Adam are PyTorch's in all three.
+"""
+
+import argparse
+import os
 import statistics
+import subprocess
+import sys
+import tempfile
+import time
 
 import torch
-from gradcut.torch import wrap
-from torch_workloads import Lstm, perceptron
+from torch.nn import functional
+from torch_workloads import WORKLOADS
 from worker import RATE, Steps, median_seconds
 
-ROUNDS = 7
+# `pinn` takes second derivatives, which torch.compile refuses.
+NAMES = [name for name in WORKLOADS if name != "pinn"]
+WAYS = ("eager", "Inductor", "gradcut")
 
 
-def steps_of(model: torch.nn.Module, x: torch.Tensor) -> Steps:
-    """The loss and fused Adam are PyTorch's in both."""
-    optimiser = torch.optim.Adam(model.parameters(), lr=RATE, fused=True)
-    labels = torch.randint(10, (len(x),))
+def prepared(model: torch.nn.Module, way: str) -> torch.nn.Module:
+    if way == "gradcut":
+        from gradcut.torch import wrap
+
+        return wrap(model)
+    return torch.compile(model) if way == "Inductor" else model
+
+
+def steps_of(name: str, way: str) -> tuple[Steps, float]:
+    """Also returns the seconds up to the end of the first step."""
+    torch.manual_seed(0)
+    module, (x, target), _ = WORKLOADS[name]()
+    optimiser = torch.optim.Adam(module.parameters(), lr=RATE, fused=True)
+    start = time.perf_counter()
+    model = prepared(module, way)
 
     def steps(count: int) -> None:
         for _ in range(count):
             optimiser.zero_grad()
-            torch.nn.functional.cross_entropy(model(x), labels).backward()
+            if target.is_floating_point():
+                loss = functional.mse_loss(model(x), target)
+            else:
+                loss = functional.cross_entropy(model(x).flatten(0, -2), target.flatten())
+            loss.backward()
             optimiser.step()
 
-    steps(3)
-    return steps
+    steps(1)
+    return steps, time.perf_counter() - start
+
+
+def cold_seconds(name: str, way: str) -> float:
+    """The first step in a new process, with an empty cache."""
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
+        command = [sys.executable, __file__, name, "--first", way]
+        return float(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+
+
+def compare_steps(names: list[str], rounds: int) -> None:
+    print("| Workload | Eager, ms | Inductor, ms | gradcut, ms | Over eager | Over Inductor |")
+    print("|---|---|---|---|---|---|")
+    medians = []
+    for name in names:
+        ways = [steps_of(name, way)[0] for way in WAYS]
+        times = [[1e3 * median_seconds(steps, 0.5) for steps in ways] for _ in range(rounds)]
+        ratios = [[row[peer] / row[-1] for row in times] for peer in range(2)]
+        medians.append(list(map(statistics.median, ratios)))
+        cells = [f"{statistics.median(column):.3g}" for column in zip(*times, strict=True)]
+        cells += [f"{statistics.median(x):.2f} ({min(x):.2f} to {max(x):.2f})" for x in ratios]
+        print(f"| `{name}` | {' | '.join(cells)} |", flush=True)
+    means = (f"{statistics.geometric_mean(column):.2f}" for column in zip(*medians, strict=True))
+    print(f"| geometric mean | | | | {' | '.join(means)} |")
+
+
+def compare_first_steps(names: list[str]) -> None:
+    print("\n| First step | Inductor, s | gradcut, s | Share |\n|---|---|---|---|")
+    for name in names:
+        theirs, ours = (cold_seconds(name, way) for way in WAYS[1:])
+        print(f"| `{name}` | {theirs:.1f} | {ours:.2f} | {ours / theirs:.2f} |", flush=True)
 
 
 def main() -> None:
-    print("| Workload | Eager, ms | Wrapped, ms | Ratio | Range |\n|---|---|---|---|---|")
-    for name, model, x in [
-        ("lstm", Lstm(28, 128, 10), torch.randn(32, 28, 28)),
-        ("mlp", perceptron(torch.nn.ReLU, 784, 512, 512, 10), torch.randn(128, 784)),
-    ]:
-        both = [steps_of(model, x), steps_of(wrap(model), x)]
-        rounds = [[1e3 * median_seconds(steps, 0.5) for steps in both] for _ in range(ROUNDS)]
-        eager, wrapped = map(statistics.median, zip(*rounds, strict=True))
-        ratios = [first / second for first, second in rounds]
-        spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-        print(f"| `{name}` | {eager:.3g} | {wrapped:.3g} | {eager / wrapped:.2f} | {spread} |")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=NAMES, help=", ".join(NAMES))
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--warm", action="store_true", help="leave out the first steps")
+    parser.add_argument("--first", choices=WAYS, help="print only the seconds of a first step")
+    options = parser.parse_args()
+    if options.first:
+        print(steps_of(options.workloads[0], options.first)[1])
+        return
+    compare_steps(options.workloads, options.rounds)
+    if not options.warm:
+        compare_first_steps(options.workloads)
 
 
 if __name__ == "__main__":

@@ -19,11 +19,17 @@ import gradcut as gc
 import gradcut.torch
 import torch
 from gradcut.torch._call import RULES
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.nn import functional
+from torch.testing import make_tensor
+from torch.testing._internal import common_methods_invocations
+from torch.testing._internal.common_dtype import _dispatch_dtypes
+from torch.testing._internal.opinfo.core import OpInfo, SampleInput
 from torch.utils import _pytree as pytree
 
+aten = torch.ops.aten
+
 # For each dtype: the share of the samples that it takes, and the tolerance, relative to the largest
-# element. An exact float64 result stands in for eager's in the narrow floats.
+# element.
 DTYPES = {
     torch.float32: (1, 1e-4),
     torch.float64: (3, 1e-9),
@@ -33,17 +39,41 @@ DTYPES = {
 }
 # Their elements are left unset, so only their types are compared. So are those of random ops.
 UNSET = ("empty", "new_empty")
-# Rules for ops that no OpInfo reaches. tests/python/test_compile.py runs them.
-UNSAMPLED = set()
+# Equal elements may come in any order, and only the wide floats have none.
+TIED = ("topk", "sort", "argsort")
+
+
+def extra(name, operation, *shapes, dtype=torch.float32):
+    """An OpInfo for a rule that none of PyTorch's reaches."""
+
+    def samples(_info, device, _dtype, requires_grad):
+        options = {"dtype": dtype, "device": device, "low": 0, "high": 9}
+        yield SampleInput(*(make_tensor(x, requires_grad=requires_grad, **options) for x in shapes))
+
+    traits = {"supports_autograd": dtype.is_floating_point, "sample_inputs_func": samples}
+    return OpInfo(name, op=operation, dtypes=_dispatch_dtypes([dtype]), **traits)
+
+
+# Dynamo reads a float that has varied with this op, which tests/python/test_compile.py runs.
+UNSAMPLED = {"aten._local_scalar_dense"}
+OPS = [
+    *common_methods_invocations.op_db,
+    extra("shifts", lambda a, b: (a << b) + (a >> 1), (5,), (5,), dtype=torch.int64),
+    extra("view_as_dtype", lambda x: x.view(torch.int32) + 1, (2, 3)),
+    extra("reflect_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "reflect"), (2, 3, 3, 3)),
+    extra("replicate_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "replicate"), (2, 3, 3, 3)),
+    extra("assert_metadata", lambda x: (aten._assert_tensor_metadata(x, [3]), x * 2)[1], (3,)),
+]
 
 used_rules = set()
+reasons = collections.Counter()
 
 
 def note_rules():
     def noting(op, rule):
         def call(*args, **kwargs):
             made = rule(*args, **kwargs)
-            used_rules.add(str(op))
+            used_rules.add(str(op.overloadpacket))
             return made
 
         return call
@@ -87,15 +117,15 @@ def difference(seen, want, tolerance, has_values=True):
     return "" if is_close.all() else f"{seen[~is_close][0]}, not {want[~is_close][0]}"
 
 
-def run(function, arguments):
+def run(function, arguments, seed_dtype=None):
     """The outputs, the arguments afterwards, the seeds and the gradients."""
     own = copied(arguments)
     outputs = tensors_in(function(*own))
     ys = [y for y in outputs if y.requires_grad and y.is_floating_point()]
     xs = [x for x in tensors_in(own) if x.requires_grad]
     random = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(y.shape, generator=random).to(y.dtype) for y in ys]
-    gradients = torch.autograd.grad(ys, xs, seeds, allow_unused=True) if ys and xs else []
+    seeds = [torch.randn(y.shape, generator=random).to(seed_dtype or y.dtype).to(y.dtype) for y in ys]
+    gradients = torch.autograd.grad(ys, xs, seeds, allow_unused=True) if ys and xs else [None] * len(xs)
     return {"output": outputs, "argument": tensors_in(own), "gradient": gradients}, seeds
 
 
@@ -107,6 +137,20 @@ def compare(seen, want, tolerance, has_values):
             if fault := difference(*pair, tolerance, has_values):
                 return f"{kind} {i}: {fault}"
     return ""
+
+
+def in_float64(function, arguments, like):
+    """Eager's results for the same numbers and seeds in float64, rounded as those of `like` are."""
+
+    def widened(x):
+        return x.detach().double().requires_grad_(x.requires_grad) if x.is_floating_point() else x
+
+    narrow = [x.dtype for x in tensors_in(like["output"]) if x.is_floating_point()]
+    found, _ = run(function, pytree.tree_map_only(torch.Tensor, widened, arguments), *narrow[:1])
+    return {
+        kind: [x if x is None or y is None else x.to(y.dtype) for x, y in zip(found[kind], own, strict=True)]
+        for kind, own in like.items()
+    }
 
 
 class Calling(torch.nn.Module):
@@ -127,7 +171,7 @@ def exported(function, arguments, want, seeds):
     tensors = tensors_in(arguments)
     outputs, tape = gc.Function(program).forward(*(x.detach() for x in tensors))
     seen = {"output": [torch.from_dlpack(y) for y in outputs]}
-    if want["gradient"]:
+    if any(g is not None for g in want["gradient"]):
         given = iter(seeds)
         found = tape.backward(*(next(given) if y.requires_grad else None for y in want["output"]))
         pairs = zip(found, tensors, strict=True)
@@ -140,13 +184,14 @@ def check_sample(info, sample, tolerance, exports):
     operation = info.op
 
     def function(first, args, kwargs):
-        return operation(first, *args, **kwargs)
+        # A view that is returned as it is would be left to PyTorch.
+        return pytree.tree_map_only(torch.Tensor, torch.clone, operation(first, *args, **kwargs))
 
     arguments = (sample.input, sample.args, sample.kwargs)
     try:
         before = torch.manual_seed(1).get_state()
         want, seeds = run(function, arguments)
-    except (RuntimeError, NotImplementedError, TypeError):
+    except (RuntimeError, NotImplementedError, TypeError, AssertionError):
         return None
     has_values = torch.equal(before, torch.get_rng_state()) and not info.name.startswith(UNSET)
     torch._dynamo.reset()
@@ -154,25 +199,24 @@ def check_sample(info, sample, tolerance, exports):
     seen, _ = run(torch.compile(function, backend="gradcut"), arguments)
     report = gradcut.torch.report()
     is_whole = report.is_whole and report.programs > 0
-    if fault := compare(seen, want, tolerance, has_values):
+    reasons.update(report.fallbacks)
+    fault = compare(seen, want, tolerance, has_values)
+    # Where eager's own rounding shows, its float64 result decides.
+    if fault and compare(seen, in_float64(function, arguments, want), tolerance, has_values):
         return is_whole, fault
     seen = exported(function, arguments, want, seeds) if is_whole and exports else None
     fault = seen and compare(seen, want, tolerance, has_values)
     return is_whole, fault and f"exported: {fault}"
 
 
-def unwrapped_seed(info):
-    """OpInfo calls a random op through a function that sets the seed, which Dynamo cannot trace."""
-    module = sys.modules["torch.testing._internal.common_methods_invocations"]
-    module.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
-    return info
-
-
 def check_op(index, most):
-    info = unwrapped_seed(op_db[index])
+    info = OPS[index]
     counts, faults = collections.Counter(), []
+    reasons.clear()
     for dtype, (share, tolerance) in DTYPES.items():
         if not info.supports_dtype(dtype, "cpu") or (counts and not counts["whole"]):
+            continue
+        if info.name in TIED and dtype not in (torch.float32, torch.float64):
             continue
         differentiates = info.supports_autograd and dtype in info.supported_backward_dtypes("cpu")
         torch.manual_seed(0)
@@ -189,7 +233,7 @@ def check_op(index, most):
             if result is not None:
                 counts.update(sample=1, whole=result[0])
                 faults += [f"{dtype}, sample {number}: {result[1]}"] if result[1] else []
-    return name_of(info), counts, faults, used_rules
+    return name_of(info), counts, faults, used_rules, next(iter(reasons), "")
 
 
 def start_worker():
@@ -197,6 +241,8 @@ def start_worker():
     logging.disable(logging.WARNING)
     torch.set_num_threads(1)
     note_rules()
+    # OpInfo calls a random op through a function that sets the seed, which Dynamo cannot trace.
+    common_methods_invocations.wrapper_set_seed = lambda op, *args, **kwargs: op(*args, **kwargs)
 
 
 def main():
@@ -204,18 +250,18 @@ def main():
     parser.add_argument("ops", nargs="*")
     parser.add_argument("--samples", type=int, default=24, help="the most in float32, for each op")
     options = parser.parse_args()
-    chosen = [i for i, x in enumerate(op_db) if not options.ops or {x.name, name_of(x)} & {*options.ops}]
+    chosen = [i for i, x in enumerate(OPS) if not options.ops or {x.name, name_of(x)} & {*options.ops}]
     totals, met = collections.Counter(), set()
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(os.cpu_count(), context, start_worker) as pool:
-        for name, counts, faults, rules in pool.map(check_op, chosen, [options.samples] * len(chosen)):
+        for name, counts, faults, rules, reason in pool.map(check_op, chosen, [options.samples] * len(chosen)):
             verdict = "FAIL" if faults else "ok  " if counts["whole"] else "left"
-            print(f"{verdict} {name:45} {counts['whole']} of {counts['sample']} samples whole", flush=True)
+            print(f"{verdict} {name:45} {counts['whole']} of {counts['sample']} whole  {reason[:110]}", flush=True)
             for fault in faults[:3]:
                 print("      ", fault)
             totals.update(counts, op=1, translated=counts["whole"] > 0, failed=bool(faults))
             met |= rules
-    unmet = set() if options.ops else {str(op) for op in RULES} - met - UNSAMPLED
+    unmet = set() if options.ops else {str(op.overloadpacket) for op in RULES} - met - UNSAMPLED
     print(*(f"FAIL no sample reached the rule for {op}\n" for op in sorted(unmet)), sep="", end="")
     print(
         f"{totals['translated']} of {totals['op']} ops are translated; {totals['whole']} of "

@@ -1,6 +1,7 @@
 """These need PyTorch and JAX, which `scripts/test --frameworks` installs."""
 
 import copy
+import pickle
 
 import gradcut as gc
 import pytest
@@ -41,8 +42,8 @@ def check_gradients(ours, theirs, loss, *inputs):
 
 
 def leased(wrapped):
-    functions = wrapped._runners[True].functions.values()
-    return sum(function.statistics()["scopes_leased"] for function in functions)
+    runners = wrapped._runners.values()
+    return sum(runner.bridge.function.statistics()["scopes_leased"] for runner in runners)
 
 
 @pytest.fixture(scope="module")
@@ -113,9 +114,8 @@ def test_what_would_be_wrong_is_an_error(onnx_file):
         ours.get_parameter("2.weight").add_(1)
     with pytest.raises(RuntimeError, match="inplace"):
         loss.backward()
-    (slope,) = torch.autograd.grad(ours(x).square().sum(), x, create_graph=True)
     with pytest.raises(RuntimeError, match="twice"):
-        slope.sum().backward()
+        torch.autograd.grad(ours(x).sum(), x, create_graph=True)
     with pytest.raises(gc.Error, match="f64"):
         ours.double()(x)
 
@@ -147,15 +147,22 @@ def test_a_module_with_tied_weights_buffers_and_nested_outputs():
     close(ours(tokens), theirs(tokens), rtol=1e-4, atol=1e-4)
 
 
-def test_a_module_with_batch_norm_and_dropout():
-    theirs = nn.Sequential(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4, momentum=0.3), nn.Tanh())
-    ours, x = wrap(copy.deepcopy(theirs)), torch.randn(8, 2, 20, 20)
-    check_gradients(ours, theirs, lambda y: (y + 1).square().mean(), x)
-    # The running variance is the biased one, as in ONNX.
-    close(ours.module.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-6)
-    ours.module.load_state_dict(theirs.state_dict())
-    check_gradients(ours.eval(), theirs.eval(), lambda y: y.square().mean(), x)
+def test_train_switches_the_batch_norms_and_the_dropout_of_a_file(tmp_path):
+    module = nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.5)).eval()
+    x = torch.randn(200, 4) + 3
+    torch.onnx.export(module, (x,), tmp_path / "model.onnx", optimize=False)
+    program = gc.Program()
+    y = gc.dropout(program.input("x", gc.f32, [200, 4]), 0.5)
+    program.output("y", y)
+    ours = wrap(tmp_path / "model.onnx")
+    assert not ours.training
+    close(ours(x), module(x))
+    ours.train()(x)
+    assert (ours.get_buffer("0.running_mean") > 0.2).all()
+    assert ours(x).mean().abs() < 0.3
+    close(copy.deepcopy(ours).eval()(x), ours.eval()(x))
 
-    dropping = wrap(nn.Dropout(0.25))
-    assert 150 < (dropping(torch.ones(1000)) == 0).sum() < 350
-    close(dropping.eval()(torch.ones(1000)), torch.ones(1000))
+    dropping = pickle.loads(pickle.dumps(wrap(program)))
+    draws = [(torch.manual_seed(seed), dropping(x))[1] for seed in (1, 1, 2)]
+    assert torch.equal(draws[0], draws[1]) and not torch.equal(draws[0], draws[2])
+    close(dropping.eval()(x), x)

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.fx.experimental.symbolic_shapes import free_symbols
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from gradcut import _core as gc
 from gradcut.torch._call import OWN_GRADIENT, RULES
@@ -18,6 +18,7 @@ from gradcut.torch._translate import Translator, borrowed
 from gradcut.torch._wrap import unwrapped
 
 aten = torch.ops.aten
+_LARGEST = 2**62
 
 #: Ops that PyTorch decomposes for us, into ones whose gradients add up to its own everywhere.
 _SMOOTH = {
@@ -157,23 +158,24 @@ def _declare_sources(program: gc.Program, subject: Subject, joint: Joint, sizes:
         if name not in subject.buffers:
             program.freeze(name, not weight.requires_grad)
     fakes = [node.meta["val"] for node in joint.inputs[len(values) :]]
-    symbols: list[str] = []
+    symbols: dict[str, Any] = {}
     for fake in fakes:
         for axis, size in enumerate(fake.shape):
             if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and not sizes.has_dim(size):
                 usual = ("batch", "length", "")[min(axis, 2)]
-                symbols.append(usual if usual and usual not in symbols else f"size{len(symbols)}")
-                sizes.bind_dim(size, gc.Dim(symbols[-1]))
-                limits = size.node.shape_env.bound_sympy(size.node.expr)
-                # Two is only where PyTorch's symbols begin.
-                low, high = int(limits.lower), int(min(limits.upper, 2**62))
-                if low > 2 or high < 2**62:
-                    program.bound(symbols[-1], low if low > 2 else 0, high)
+                symbol = usual if usual and usual not in symbols else f"size{len(symbols)}"
+                symbols[symbol] = size.node.shape_env.bound_sympy(size.node.expr)
+                sizes.bind_dim(size, gc.Dim(symbol))
     for name, fake in zip(subject.inputs, fakes, strict=True):
         if fake.dtype not in DTYPES:
             raise UnsupportedError(f"the input {name} is {fake.dtype}")
         free = name + "_" if name in subject.weights else name
         values.append(program.input(free, DTYPES[fake.dtype], sizes.shape(fake)))
+    for symbol, limits in symbols.items():
+        # Two is only where PyTorch's symbols begin.
+        low, high = int(limits.lower), int(min(limits.upper, _LARGEST))
+        if low > 2 or high < _LARGEST:
+            program.bound(symbol, low if low > 2 else 0, high)
     return values
 
 
@@ -240,21 +242,26 @@ def export(
             return _export(subject, axes, may_fix=dynamic is None)
     except UnsupportedError as error:
         raise gc.Error(f"cannot export the {type(subject.module).__name__}: {error}") from None
+    except GuardOnDataDependentSymNode as error:
+        reason = "it branches on the elements of a tensor"
+        raise gc.Error(f"cannot export the {type(subject.module).__name__}: {reason}") from error
 
 
-def _export(subject: Subject, axes: Axes, may_fix: bool) -> gc.Program:
+def _export(subject: Subject, axes: Axes, may_fix: bool, ties: bool = False) -> gc.Program:
     """With `may_fix`, an axis that cannot be symbolic gets the example's size."""
-    is_grown = any(subject.inputs[name].shape[axis] == 1 for name, axis in axes)
+    grown = {(name, axis) for name, axis in axes if subject.inputs[name].shape[axis] == 1}
     try:
-        traces, branched = subject.trace(axes)
+        traces, fixed, branched = subject.trace(axes, ties)
     except RuntimeError:
-        if not (may_fix and is_grown):
+        if not (may_fix and grown):
             raise
-        return _export(subject, {(x, i) for x, i in axes if subject.inputs[x].shape[i] > 1}, True)
-    fakes = dict(zip(subject.inputs, traces[0].joint.inputs[len(subject.weights) :], strict=True))
-    fixed = {(x, i) for x, i in axes if not free_symbols(fakes[x].meta["val"].shape[i])}
+        return _export(subject, axes - grown, True)
+    # A condition on several inputs, such as on labels and tokens, may only be that they are alike.
+    if not ties and len({name for name, _ in branched}) > 1:
+        return _export(subject, axes, may_fix, ties=True)
     if not may_fix and (stuck := branched | fixed):
         name, axis = min(stuck)
         raise UnsupportedError(f"what it computes depends on the size of dim {axis} of {name}")
-    branched |= {(x, i) for x, i in fixed if subject.inputs[x].shape[i] == 1}
-    return _export(subject, axes - branched, True) if branched else _program_of(subject, traces)
+    # The batch is the last to be given up.
+    given_up = ({(name, axis) for name, axis in branched if axis > 0} or branched) | (fixed & grown)
+    return _export(subject, axes - given_up, True, ties) if given_up else _program_of(subject, traces)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental import symbolic_shapes
 from torch.overrides import TorchFunctionMode
@@ -82,6 +83,24 @@ def _left_unchanged(module: torch.nn.Module) -> Iterator[None]:
             table.update(entries)
 
 
+def _length(sized: Any) -> Any:
+    return sized.shape[0] if isinstance(sized, torch.Tensor) and sized.ndim else len(sized)
+
+
+@contextlib.contextmanager
+def _with_symbolic_len(module: torch.nn.Module) -> Iterator[None]:
+    """Python's own `len` must return an int, so it would fix the batch at the example's size."""
+    spaces = (getattr(inspect.unwrap(part.forward), "__globals__", {}) for part in module.modules())
+    own = {id(space): space for space in spaces if "len" not in space}.values()
+    for space in own:
+        space["len"] = _length
+    try:
+        yield
+    finally:
+        for space in own:
+            del space["len"]
+
+
 @dataclass
 class Traced:
     joint: Joint
@@ -107,7 +126,7 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(inputs).clone(), subject.arguments)
         own = {name: x.clone() if name in subject.buffers else x for name, x in weights.items()}
         watch = _GradientWatch()
-        with _left_unchanged(module), watch:
+        with _left_unchanged(module), _with_symbolic_len(module), watch:
             for name, parameter in module.named_parameters():
                 for hook in (parameter._backward_hooks or {}).values():
                     own[name] = own[name].view_as(own[name])
@@ -157,36 +176,43 @@ class Subject:
             if shape[axis] > 1 or (axis == 0 and has_one_row)
         }
 
-    def trace(self, axes: Axes) -> tuple[list[Traced], Axes]:
-        """Traces for training and for eval. It also returns the axes that Python has branched on."""
+    def trace(self, axes: Axes, ties: bool) -> tuple[list[Traced], Axes, Axes]:
+        """Traces for training and for eval. With `ties`, equal sizes of one axis are one symbol.
+
+        It also returns the axes that turned out to have one size, and those that Python branched on.
+        """
         environment = symbolic_shapes.ShapeEnv(duck_shape=False)
-        mode = FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True)
+        symbols: dict[tuple[Any, int], torch.SymInt] = {}
+
+        def size(name: str, axis: int, example: int) -> Any:
+            if (name, axis) not in axes:
+                return example
+            key = (example if ties else name), axis
+            if key not in symbols:
+                # PyTorch never takes a size of 1 for a symbol.
+                hint, source = max(example, 2), ConstantSource(f"size{len(symbols)}")
+                symbol = environment.create_symbol(hint, source, symbolic_shapes.DimDynamic.DYNAMIC)
+                symbols[key] = environment.create_symintnode(symbol, hint=hint, source=source)
+            return symbols[key]
 
         def fake(name: str, like: torch.Tensor, needs_gradient: bool) -> torch.Tensor:
-            # PyTorch never takes a size of 1 for a symbol.
-            sizes = [max(n, 2) if (name, i) in axes else n for i, n in enumerate(like.shape)]
-            kinds = symbolic_shapes.DimDynamic
-            context = symbolic_shapes.StatelessSymbolicContext(
-                [kinds.DYNAMIC if (name, i) in axes else kinds.STATIC for i in range(like.ndim)]
-            )
-            real = torch.empty(sizes, dtype=like.dtype, device="cpu")
-            real.requires_grad_(needs_gradient and like.is_floating_point())
-            return mode.from_tensor(real, static_shapes=False, symbolic_context=context)
+            sizes = [size(name, axis, n) for axis, n in enumerate(like.shape)]
+            made = torch.empty(sizes, dtype=like.dtype, device="cpu")
+            return made.requires_grad_(needs_gradient and like.is_floating_point())
 
-        fakes = [fake("", x, name not in self.buffers) for name, x in self.weights.items()]
-        inputs = {name: fake(name, x, True) for name, x in self.inputs.items()}
+        with FakeTensorMode(shape_env=environment, allow_non_fake_inputs=True):
+            fakes = [fake("", x, name not in self.buffers) for name, x in self.weights.items()]
+            inputs = {name: fake(name, x, True) for name, x in self.inputs.items()}
         traces = []
         for training in (True, False):
             flat = _Flat(self, training)
-            joint = trace_joint(flat, [*fakes, *inputs.values()])
+            # Libraries ask `is_compiling` before they look at the elements of a tensor.
+            with torch.compiler._compile_session_context():
+                joint = trace_joint(flat, [*fakes, *inputs.values()])
             traces.append(Traced(joint, flat.output_names, flat.is_standard))
-        # A symbol's range can be checked at each call. No other condition on it can.
-        unproved = (
-            environment.simplify(guard.expr)
-            for guard in environment.guards
-            if environment._maybe_evaluate_static(guard.expr, axioms=()) is None
-        )
-        bound = {symbol for condition in unproved for symbol in condition.free_symbols}
-        return traces, {
-            (name, axis) for name, axis in axes if symbolic_shapes.free_symbols(inputs[name].shape[axis]) & bound
-        }
+        # Each call can check a symbol's range, but no other condition on it.
+        conditions = [environment.simplify(guard.expr) for guard in environment.guards]
+        unproved = [x for x in conditions if environment._maybe_evaluate_static(x, axioms=()) is None]
+        branched = {symbol for condition in unproved for symbol in condition.free_symbols}
+        own = {(x, i): symbolic_shapes.free_symbols(inputs[x].shape[i]) for x, i in axes}
+        return traces, {x for x in axes if not own[x]}, {x for x in axes if own[x] & branched}

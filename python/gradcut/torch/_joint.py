@@ -22,7 +22,6 @@ _MORE_DECOMPOSED = (
     aten.exponential,
     aten.grid_sampler_2d,
     aten.log_normal,
-    aten.masked_scatter,
     aten.upsample_bicubic2d,
     aten.upsample_nearest1d,
     aten.upsample_nearest2d,
@@ -30,10 +29,20 @@ _MORE_DECOMPOSED = (
 )
 
 
+def _only_for_floats(formula: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Some formulas round differently from PyTorch's kernels, which shows in integers."""
+    is_float = (kwargs.get("dtype") or torch.float32).is_floating_point
+    return formula(*args, **kwargs) if is_float else NotImplemented
+
+
 @functools.cache
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     table = torch._decomp._core_aten_decompositions_post_autograd()
     table |= torch._decomp.get_decompositions(_MORE_DECOMPOSED)
+    for op in [op for op in table if op.overloadpacket in (aten.linspace, aten.logspace)]:
+        table[op] = functools.partial(_only_for_floats, table[op])
+    # This formula is for inference alone: its second result is not the op's.
+    del table[aten._scaled_dot_product_flash_attention_for_cpu.default]
     return {op: formula for op, formula in table.items() if op not in _rules.RULES}
 
 

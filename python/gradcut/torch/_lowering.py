@@ -1,5 +1,6 @@
 """Makes one program of a whole graph of Dynamo's, and calls it with that graph's arguments."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,6 +23,8 @@ def _fresh_fake(like: Any, given: Any) -> Any:
     if not isinstance(like, torch.Tensor):
         return like
     fake = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu")
+    # A Python float that has varied comes as a tensor, which remembers its symbol.
+    fake.item_memo = like.item_memo
     if not given.requires_grad:
         return fake
     with torch.enable_grad():
@@ -40,7 +43,10 @@ def _traced(module: fx.GraphModule, given: Sequence[Any]) -> Joint:
         raise
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        raise UnsupportedError({"": f"a graph that AOTAutograd cannot trace: {cause}"}) from error
+        # fx names the node at which a forward pass failed.
+        name = "".join(re.findall(r"While executing %(\w+)", str(error))[-1:])
+        reason = f"{name or 'a graph'}: AOTAutograd cannot trace it: {cause}"
+        raise UnsupportedError({name: reason}) from error
 
 
 def _order_of(fake: Any) -> Order:

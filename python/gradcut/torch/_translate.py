@@ -104,7 +104,8 @@ class Translator:
             return MISSING if results is MISSING else results[node.args[1]]
         if node.target not in RULES:
             # Sizes are worked out from their expressions, wherever they are used.
-            if isinstance(fake, (int, float, *SYMBOLIC)) and not node.is_impure():
+            is_check = node.op == "call_function" and node.is_impure()
+            if isinstance(fake, (int, float, *SYMBOLIC)) and not is_check:
                 return fake
             raise UnsupportedError(f"gradcut has no {node.target}")
         for result in fake if isinstance(fake, list | tuple) else [fake]:

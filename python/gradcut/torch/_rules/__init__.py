@@ -10,6 +10,7 @@ from gradcut.torch._rules import (
     random,
     reductions,
     shapes,
+    strides,
     windows,
 )
 
@@ -23,5 +24,6 @@ __all__ = [
     "random",
     "reductions",
     "shapes",
+    "strides",
     "windows",
 ]

@@ -19,7 +19,8 @@ def _overloads(name: str) -> list[Any]:
     """The functional overloads of an op, for tensors and for numbers."""
     packet = getattr(aten, name)
     kinds = ("default", "Tensor", "Scalar", "Tensor_Tensor", "Tensor_Scalar", "Scalar_Tensor")
-    return [getattr(packet, kind) for kind in kinds if kind in packet.overloads()]
+    overloads = (getattr(packet, kind) for kind in kinds if kind in packet.overloads())
+    return [op for op in overloads if torch._C._dispatch_has_kernel(op.name())]
 
 
 def _add_formulas(formulas: dict[str, Callable[..., V]], own_gradient: bool = False) -> None:
@@ -51,6 +52,26 @@ def _half_exp(x: V) -> V:
     """exp(x) / 2, which does not overflow sooner than that does."""
     root = gc.exp(x / 2)
     return root / 2 * root
+
+
+def _signbit(x: V) -> V:
+    if not gc.is_float(x.dtype):
+        return x < 0
+    return gc.bit_cast(gc.cast(x, wide(x.dtype)), gc.i64 if x.dtype is gc.f64 else gc.i32) < 0
+
+
+def _atan2(y: V, x: V) -> V:
+    # The quotient of two zeros or of two infinities is NaN.
+    slope = gc.where(abs(x) == abs(y), gc.cast(y != 0, y.dtype), abs(y / x))
+    angle = gc.where(_signbit(x), math.pi - gc.atan(slope), gc.atan(slope))
+    return gc.where(_signbit(y), -angle, angle)
+
+
+def _hypot(a: V, b: V) -> V:
+    long, short = gc.maximum(abs(a), abs(b)), gc.minimum(abs(a), abs(b))
+    ratio = gc.where(long == short, 1, short / long)
+    is_infinite = (abs(a) == math.inf) | (abs(b) == math.inf)
+    return gc.where(is_infinite, math.inf, long * gc.sqrt(1 + ratio * ratio))
 
 
 def _clipped(x: V, low: Any, high: Any) -> V:
@@ -116,7 +137,12 @@ _add_formulas(
         "asinh": _asinh,
         "acosh": lambda x: 2 * _asinh(gc.sqrt((x - 1) / 2)),
         "atanh": lambda x: (gc.log1p(x) - gc.log1p(-x)) / 2,
+        "atan2": _atan2,
+        "hypot": _hypot,
+        "copysign": lambda a, b: gc.where(_signbit(b), -abs(a), abs(a)),
         "fmod": _fmod,
+        "fmax": lambda a, b: gc.where((a >= b) | (b != b), a, b),
+        "fmin": lambda a, b: gc.where((a <= b) | (b != b), a, b),
     },
     own_gradient=True,
 )
@@ -187,11 +213,12 @@ def _round(op: Call, x: V, decimals: int) -> V:
 
 @rule(aten.clamp.default, aten.clamp_min.default)
 def _clamp(op: Call, x: V, min: Operand = None, max: Operand = None) -> V:
+    """Unlike ours, PyTorch's has no gradient on its limits."""
     y = op.value(x)
     if min is not None:
-        y = gc.where(y < op.value(min), op.value(min), y)
+        y = gc.where(y <= op.value(min), op.value(min), y)
     if max is not None:
-        y = gc.where(y > op.value(max), op.value(max), y)
+        y = gc.where(y >= op.value(max), op.value(max), y)
     is_nan = any(isinstance(limit, float) and math.isnan(limit) for limit in (min, max))
     return y * math.nan if is_nan else y
 
@@ -255,6 +282,11 @@ _add_logic("xor", operator.xor)
 @rule(aten.isnan.default)
 def _isnan(_op: Call, x: V) -> V:
     return x != x
+
+
+@rule(aten.signbit.default)
+def _is_negative(_op: Call, x: V) -> V:
+    return _signbit(x)
 
 
 @rule(aten.isinf.default)

@@ -60,6 +60,11 @@ def _index_select(op: Call, x: V, dim: int, indices: V) -> V:
     return op.fit(gc.gather(x, _from_start(_at_least_1d(indices), x.shape[dim]), dim))
 
 
+@rule(aten.take.default)
+def _take(_op: Call, x: V, indices: V) -> V:
+    return gc.gather(gc.flatten(x), indices, 0)
+
+
 @rule(aten.index_add.default)
 def _add_at(op: Call, x: V, dim: int, indices: V, source: V, alpha: Operand = 1) -> V:
     x = _at_least_1d(op.value(x))

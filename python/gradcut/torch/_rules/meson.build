@@ -8,6 +8,7 @@ package_files = [
   'random.py',
   'reductions.py',
   'shapes.py',
+  'strides.py',
   'windows.py',
 ]
 foreach name : package_files

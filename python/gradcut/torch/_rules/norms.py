@@ -24,7 +24,6 @@ def _affine(y: V, weight: V | None, bias: V | None) -> V:
 
 def _statistics(op: Call, rows: V, epsilon: float) -> list[V]:
     """The mean and the reciprocal deviation of each row. Our backward ops read neither."""
-    rows = gc.stop_gradient(rows)
     both = gc.mean(rows, -1), 1 / gc.sqrt(gc.variance(rows, -1, correction=0) + epsilon)
     shape = op.sizes.shape(op.node.meta["val"][1])
     return [gc.reshape(x, shape) for x in both]
@@ -37,7 +36,7 @@ def _layer_normalised(x: V, weight: V | None, bias: V | None, dims: int, epsilon
 @rule(aten.native_layer_norm.default)
 def _layer_norm(op: Call, x: V, shape: list[Any], weight: Any, bias: Any, eps: Any) -> list[V]:
     (y,) = op.layer(_layer_normalised, [x, weight, bias], len(shape), op.fixed(eps))
-    return [y, *_statistics(op, gc.flatten(_widened(x), -len(shape)), op.fixed(eps))]
+    return [y, *_statistics(op, gc.stop_gradient(gc.flatten(_widened(x), -len(shape))), op.fixed(eps))]
 
 
 @rule(aten.native_layer_norm_backward.default)

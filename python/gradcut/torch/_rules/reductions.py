@@ -95,6 +95,15 @@ def _cumsum(op: Call, x: V, dim: int, dtype: Any = None) -> V:
     return op.fit(gc.cumsum(*_along(op.value(op.value(x, op.dtype)), dim)))
 
 
+@rule(aten.cumprod.default)
+def _cumprod(op: Call, x: V, dim: int, dtype: Any = None) -> V:
+    own, axis = _along(op.value(op.value(x, op.dtype)), dim)
+    rows = gc.transpose(own, 0, axis)
+    ones = gc.broadcast(op.value(1), rows.shape[1:])
+    _, (products,) = gc.scan([ones], [rows], lambda done, row: ([done[0] * row[0]],) * 2)
+    return op.fit(gc.transpose(products, 0, axis))
+
+
 @rule(aten.topk.default)
 def _topk(op: Call, x: V, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[V]:
     own, axis = _along(op.value(x), dim)

@@ -1,17 +1,16 @@
 """Views, joins and padding."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from gradcut import _core as gc
 from gradcut.torch._call import Call, Operand, rule
 from gradcut.torch._rules.creation import converted
-from gradcut.torch._sizes import Size, UnsupportedError
+from gradcut.torch._sizes import Size
 
 aten = torch.ops.aten
 V = gc.Value
@@ -70,7 +69,7 @@ def _flip(_op: Call, x: V, dims: list[int]) -> V:
     return gc.flip(x, list(dims)) if x.ndim and dims else x
 
 
-@rule(aten.slice.Tensor, aten.slice_copy.Tensor)
+@rule(aten.slice.Tensor)
 def _slice(op: Call, x: V, dim: int = 0, start: Any = None, end: Any = None, step: Any = 1) -> V:
     if statically_known_true(op.fake.shape[dim] == op.argument(0).shape[dim]):
         return x
@@ -125,7 +124,7 @@ def _select_backward(op: Call, seed: V, _sizes: Any, dim: int, index: Any) -> V:
     return _select_scatter(op, op.fill(0), seed, dim, index)
 
 
-@rule(aten.split.Tensor, aten.split_with_sizes.default, aten.unsafe_split.Tensor)
+@rule(aten.split.Tensor, aten.split_with_sizes.default)
 def _split(op: Call, x: V, _sizes: Any, dim: int = 0) -> list[V]:
     lengths = [op.dim(part.shape[dim]) for part in op.node.meta["val"]]
     ends = itertools.pairwise(itertools.accumulate(lengths, initial=0))
@@ -242,30 +241,3 @@ def _diagonal_scatter(op: Call, x: V, part: V, offset: int = 0, dim1: int = 0, d
     filled = gc.scatter(flat, gc.broadcast(places, part.shape), gc.cast(part, x.dtype), -1)
     restored = gc.reshape(filled, [x.shape[axis] for axis in order])
     return gc.permute(restored, [order.index(axis) for axis in range(x.ndim)])
-
-
-def _is_row_major(sizes: Sequence[Any], strides: Sequence[Any]) -> bool:
-    return all(
-        statically_known_true(size == 1) or statically_known_true(stride == math.prod(sizes[i + 1 :]))
-        for i, (size, stride) in enumerate(zip(sizes, strides, strict=True))
-    )
-
-
-@rule(aten.as_strided.default)
-def _as_strided(op: Call, x: V, size: list[Any], stride: list[Any], storage_offset: Any = None) -> V:
-    """Only where the strides pick among the operand's own elements, which lie in row-major order."""
-    own = op.argument(0)
-    is_same = statically_known_true(sym_eq(list(own.shape), list(size))) and all(
-        statically_known_true(n == 1) or statically_known_true(a == b)
-        for n, a, b in zip(size, own.stride(), stride, strict=True)
-    )
-    if storage_offset is None and is_same:
-        return x
-    reach = sum((n - 1) * step for n, step in zip(size, stride, strict=True))
-    is_inside = storage_offset is None and statically_known_true(reach < own.numel())
-    if not is_inside or not _is_row_major(own.shape, own.stride()):
-        raise UnsupportedError("it may read memory beyond its operand")
-    places = gc.cast(0, gc.i64)
-    for n, step in zip(size, stride, strict=True):
-        places = gc.unsqueeze(places, -1) + gc.arange(op.dim(n)) * op.value(step, gc.i64)
-    return gc.gather(gc.flatten(x), places, 0)

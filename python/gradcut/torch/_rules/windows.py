@@ -33,6 +33,8 @@ def _convolved(x: V, weight: V, settings: list[Any]) -> list[V]:
 
 @rule(aten.convolution.default)
 def _convolution(op: Call, x: V, weight: V, bias: V | None, *settings: Any) -> V:
+    if not gc.is_float(op.dtype):
+        raise UnsupportedError("it takes integers")
     (y,) = op.layer(_convolved, [x, weight], op.fixed(settings))
     return y if bias is None else channels_first(channels_last(y) + bias)
 
