@@ -2,10 +2,12 @@
 // memory, so that a channels-last weight needs no copy.
 #include "gradcut/detail/bridge.hpp"
 
+#include <bit>
 #include <unordered_set>
 
 #include "common.hpp"
 #include "dlpack.hpp"
+#include "gradcut/detail/openmp.hpp"
 #include "interruptible.hpp"
 #include "shared_tape.hpp"
 
@@ -14,6 +16,17 @@ namespace {
 
 using Orders = std::vector<DimOrder>;
 using Key = std::optional<std::uint64_t>;
+
+/// PyTorch's OpenMP runtime, if it has one.
+const gc::detail::OpenMp* openmp = nullptr;
+
+void share_threads(std::uintptr_t parallel, std::uintptr_t thread_num, std::uintptr_t max_threads) {
+  using gc::detail::OpenMp;
+  static const OpenMp runtime{std::bit_cast<decltype(OpenMp::parallel)>(parallel),
+                              std::bit_cast<decltype(OpenMp::get_thread_num)>(thread_num),
+                              std::bit_cast<decltype(OpenMp::get_max_threads)>(max_threads)};
+  openmp = &runtime;
+}
 
 std::vector<gc::Tensor> borrow_all(const nb::list& capsules, const Orders& orders) {
   std::vector<gc::Tensor> tensors(capsules.size());
@@ -68,6 +81,7 @@ class Bridge {
 
   nb::list backward(SharedTape& tape, const nb::list& capsules, bool retain) const {
     const std::vector<gc::Tensor> seeds = borrow_all(capsules, outputs_);
+    const gc::detail::OpenMpScope threads(openmp);
     return lend_all(tape.backward(seeds, retain), inputs_);
   }
 
@@ -77,6 +91,7 @@ class Bridge {
   template <class Call>
   static std::invoke_result_t<Call> with_key(Key key, const Call& call) {
     const Interruptible running;
+    const gc::detail::OpenMpScope threads(openmp);
     std::optional<gc::detail::NextRandomKey> next;
     if (key) next.emplace(*key);
     return call();
@@ -97,6 +112,7 @@ void bind_bridge(nb::module_& module) {
       .def("forward", &Bridge::forward, "inputs"_a, "key"_a.none())
       .def("backward", &Bridge::backward, "tape"_a, "seeds"_a, "retain"_a)
       .def_prop_ro("function", &Bridge::function);
+  module.def("_share_threads", share_threads);
   module.def("_add_seed", gc::detail::add_seed);
   module.def("_add_gradient", gc::detail::add_gradient);
   module.def("_without_state", [](const gc::Program& program, bool training) {

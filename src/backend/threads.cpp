@@ -13,13 +13,17 @@
 #include <optional>
 #include <span>
 #include <thread>
+#include <utility>
 
 #include "base/float_state.hpp"
+#include "gradcut/detail/openmp.hpp"
 
 namespace gradcut::backend {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+
+thread_local const detail::OpenMp* host_runtime = nullptr;
 
 /// Spins at first, and then yields the core to other threads.
 class Spinner {
@@ -73,8 +77,35 @@ class SpinningTeam final : public Team {
   SpinningTeam(const SpinningTeam&) = delete;
   SpinningTeam& operator=(const SpinningTeam&) = delete;
   ~SpinningTeam() {
-    jobs_.store(dismissed, std::memory_order_release);
+    dismiss();
     helpers_.wait();
+  }
+
+  /// Runs `use` within one parallel region, whose other threads help until it ends.
+  void use_with(const detail::OpenMp& runtime, Callback<Team&> use) {
+    has_fixed_helpers_ = true;
+    for (TaskQueue& queue : queues_) queue.has_worker = true;
+    std::exception_ptr thrown;
+    const auto take_part = [&] {
+      const auto worker = static_cast<std::size_t>(runtime.get_thread_num());
+      if (worker > 0) {
+        if (worker < queues_.size()) help(worker);
+        return;
+      }
+      try {
+        const detail::OpenMpScope nested(nullptr);
+        use(*this);
+      } catch (...) {
+        thrown = std::current_exception();
+      }
+      dismiss();
+    };
+    // The runtime would end the threads that a smaller region left out.
+    const auto threads = std::max<std::size_t>(queues_.size(), runtime.get_max_threads());
+    Callback<> body(take_part);
+    runtime.parallel([](void* erased) { (*static_cast<Callback<>*>(erased))(); }, &body,
+                     static_cast<unsigned>(threads), 0);
+    if (thrown) std::rethrow_exception(thrown);
   }
 
   void run(std::size_t tasks, Callback<std::size_t, std::size_t> run) override {
@@ -98,6 +129,8 @@ class SpinningTeam final : public Team {
  private:
   static constexpr std::uint64_t dismissed = ~std::uint64_t{0};
 
+  void dismiss() { jobs_.store(dismissed, std::memory_order_release); }
+
   void help(std::size_t worker) {
     const DefaultFloatState usual;
     for (std::uint64_t seen = 0; await_job(seen);) work(worker);
@@ -113,7 +146,7 @@ class SpinningTeam final : public Team {
         seen = jobs;
         return jobs != dismissed;
       }
-      if (spins_ && !spinner.is_yielding()) continue;
+      if (has_fixed_helpers_ || (spins_ && !spinner.is_yielding())) continue;
       if (!limit) limit = Clock::now() + patience;
       if (Clock::now() >= *limit) return false;
     }
@@ -140,6 +173,8 @@ class SpinningTeam final : public Team {
 
   std::span<TaskQueue> queues_;
   bool spins_;
+  /// Whether a helper that left could not be called back.
+  bool has_fixed_helpers_ = false;
   tbb::task_group helpers_;
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
@@ -153,6 +188,10 @@ class SpinningTeam final : public Team {
 template <std::size_t Most>
 void gather_up_to(std::size_t workers, bool spins, Callback<Team&> use) {
   std::array<TaskQueue, Most> queues;
+  if (host_runtime != nullptr) {
+    SpinningTeam({queues.data(), std::min(workers, Most)}, spins).use_with(*host_runtime, use);
+    return;
+  }
   // The team is isolated, since a thread that waits for its helpers holds its Function's lock, and
   // must not steal a host task that calls the same Function.
   tbb::this_task_arena::isolate([&] {
@@ -174,3 +213,7 @@ void Team::gather(std::size_t workers, bool spins, Callback<Team&> use) {
 }
 
 }  // namespace gradcut::backend
+
+gradcut::detail::OpenMpScope::OpenMpScope(const OpenMp* runtime)
+    : outer_(std::exchange(backend::host_runtime, runtime)) {}
+gradcut::detail::OpenMpScope::~OpenMpScope() { backend::host_runtime = outer_; }

@@ -1,4 +1,5 @@
-// The threads of one call. They are TBB's, from whatever arena the caller is in.
+// The threads of one call. They are TBB's, from whatever arena the caller is in, or else the
+// host's own, within an OpenMpScope.
 #pragma once
 
 #include <cstddef>

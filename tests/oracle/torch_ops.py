@@ -40,7 +40,9 @@ DTYPES = {
 # Their elements are left unset, so only their types are compared. So are those of random ops.
 UNSET = ("empty", "new_empty")
 # Equal elements may come in any order, and only the wide floats have none.
-TIED = ("topk", "sort", "argsort")
+TIED = ("topk", "sort", "argsort", "msort")
+# PyTorch's float64 kernels for these have a constant that is rounded to float32.
+ROUNDED = ("nn.functional.hardsigmoid",)
 
 
 def extra(name, operation, *shapes, dtype=torch.float32):
@@ -59,6 +61,10 @@ UNSAMPLED = {"aten._local_scalar_dense"}
 OPS = [
     *common_methods_invocations.op_db,
     extra("shifts", lambda a, b: (a << b) + (a >> 1), (5,), (5,), dtype=torch.int64),
+    extra("clamp_to_number", lambda x: x.clamp_max(4) + x.clamp_min(2), (9,)),
+    extra("channels_last_pool", lambda x: functional.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1), (2, 3, 3, 4)),
+    extra("strided_window", lambda x: (x * 2).as_strided((2, 3), (1, 3), 1), (3, 4)),
+    extra("strided_write", lambda x, y: torch.as_strided_scatter(x * 2, y, (2, 2), (1, 3), 1), (3, 4), (2, 2)),
     extra("view_as_dtype", lambda x: x.view(torch.int32) + 1, (2, 3)),
     extra("reflect_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "reflect"), (2, 3, 3, 3)),
     extra("replicate_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "replicate"), (2, 3, 3, 3)),
@@ -227,7 +233,8 @@ def check_op(index, most):
                 break
             try:
                 exports = dtype is torch.float64
-                result = check_sample(info, samples[number], tolerance, exports)
+                allowed = max(tolerance, 2**-23) if info.name in ROUNDED else tolerance
+                result = check_sample(info, samples[number], allowed, exports)
             except Exception as error:
                 result = False, f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
             if result is not None:

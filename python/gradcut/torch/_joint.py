@@ -69,7 +69,14 @@ class Joint:
         return [node for node in self.module.graph.nodes if node in needed]
 
 
+def blame(node: fx.Node) -> str:
+    """The name of the node of Dynamo's graph that an ATen op comes from, if that is known."""
+    return str(node.meta.get("custom", {}).get("gradcut", ""))
+
+
 def _read(module: fx.GraphModule) -> Joint:
+    if effects := module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+        raise UnsupportedError({blame(x): f"{x.args[1]}: it has a side effect" for x in effects})
     joint = Joint(module)
     output = module.graph.output_node()
     places = {}

@@ -1,5 +1,6 @@
 """Calls a program from PyTorch, as one node of autograd if it has gradients."""
 
+import ctypes
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -18,6 +19,18 @@ Eager = Callable[[Tensors], Tensors]
 Order = list[int]
 
 _from_capsule = torch._C._from_dlpack
+
+
+def _share_threads() -> None:
+    """Has our calls run on PyTorch's OpenMP threads, which would otherwise compete with ours."""
+    library = ctypes.CDLL(torch._C.__file__)
+    names = "GOMP_parallel", "omp_get_thread_num", "omp_get_max_threads"
+    entries = (ctypes.cast(getattr(library, name), ctypes.c_void_p) for name in names)
+    gc._share_threads(*(entry.value or 0 for entry in entries))
+
+
+if torch.backends.openmp.is_available():
+    _share_threads()
 
 
 @dataclass(frozen=True)

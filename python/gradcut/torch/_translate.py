@@ -16,7 +16,7 @@ from torch.utils.checkpoint import CheckpointPolicy
 
 from gradcut import _core as gc
 from gradcut.torch._call import MISSING, RULES, Call, Context
-from gradcut.torch._joint import Joint
+from gradcut.torch._joint import Joint, blame
 from gradcut.torch._sizes import DTYPES, SYMBOLIC, UnsupportedError
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
@@ -82,7 +82,7 @@ class Translator:
             if not any(self.values.get(x) is MISSING for x in node.all_input_nodes) or not self._refused:
                 cause = str(error).partition("\n")[0]
                 op = node.meta.get("original_aten", node.target)
-                self._refused.setdefault(node.meta.get("custom", {}).get("gradcut", ""), f"{op}: {cause}")
+                self._refused.setdefault(blame(node), f"{op}: {cause}")
             self.values[node] = self._stand_in(node.meta.get("val"))
         finally:
             gc._set_location("")

@@ -65,6 +65,13 @@ def _take(_op: Call, x: V, indices: V) -> V:
     return gc.gather(gc.flatten(x), indices, 0)
 
 
+@rule(aten.put.default)
+def _put(op: Call, x: V, indices: V, source: V, accumulate: bool = False) -> V:
+    combine = gc.Combine.add if accumulate else gc.Combine.replace
+    table, updates = (gc.flatten(op.value(own)) for own in (x, source))
+    return op.fit(gc.scatter(table, gc.flatten(indices), updates, 0, combine))
+
+
 @rule(aten.index_add.default)
 def _add_at(op: Call, x: V, dim: int, indices: V, source: V, alpha: Operand = 1) -> V:
     x = _at_least_1d(op.value(x))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from gradcut import _core as gc
-from gradcut.torch._call import MISSING, Call, rule, wide
+from gradcut.torch._call import Call, rule, wide
 from gradcut.torch._rules.windows import channels_first, channels_last
 
 aten = torch.ops.aten
@@ -88,7 +88,7 @@ def _batch_norm(op: Call, x: V, weight: Any, bias: Any, stored: Sequence[Any], e
     mean, variance = map(gc.stop_gradient, moments)
     y = channels_first(_affine(y, None, bias))
     if stored[0] is not None:
-        return [y, MISSING, MISSING, MISSING]
+        return [y, *[gc.filled([0], 0)] * 3]
     return [y, mean, 1 / gc.sqrt(variance + op.fixed(epsilon)), variance]
 
 

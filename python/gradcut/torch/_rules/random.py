@@ -55,10 +55,9 @@ def _normal_in_place(op: Call, x: V, mean: Operand = 0, std: Operand = 1, genera
     return op.value(mean) + _normal(op, generator) * op.value(std)
 
 
-@rule(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor)
+@rule(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor, own_gradient=True)
 def _normal_around(op: Call, mean: Operand, std: Operand = 1, generator: Any = None) -> V:
-    """PyTorch does not differentiate the numbers that it draws."""
-    return gc.stop_gradient(op.value(mean) + _normal(op, generator) * op.value(std))
+    return op.value(mean) + _normal(op, generator) * op.value(std)
 
 
 @rule(aten.bernoulli.p, aten.bernoulli.Tensor, aten.bernoulli.default)

@@ -68,10 +68,12 @@ def _max_pooled(x: V, window: Any, stride: Any, padding: Any, dilation: Any, cei
 def _averaged(
     x: V, window: Any, stride: Any, padding: Any, ceil_mode: bool, counts_padding: bool, divisor: Any
 ) -> Sequence[V]:
-    if divisor is not None:
-        raise UnsupportedError("it has a divisor of its own")
-    options = {"padding": padding, "ceil_mode": ceil_mode, "count_padding": counts_padding}
-    return [gc.avg_pool(x, window, stride=stride or None, **options)]
+    if divisor is not None and ceil_mode:
+        raise UnsupportedError("it has a divisor of its own, and windows of several sizes")
+    options = {"padding": padding, "ceil_mode": ceil_mode, "stride": stride or None}
+    means = gc.avg_pool(x, window, count_padding=counts_padding or divisor is not None, **options)
+    area = math.prod(window) if len(window) > 1 else window[0] ** (x.ndim - 2)
+    return [means if divisor is None else means * (area / divisor)]
 
 
 @_batched
