@@ -33,9 +33,9 @@ template <class Layer>
 void bind_convolution(nb::module_& module, const char* name, const char* doc) {
   bind_layer(
       module, name, doc,
-      +[](MaybeInt inputs, Int outputs, const Axes& window, const Axes& stride,
-          const Axes& padding, const Axes& dilation, Int groups, const Axes& output_padding,
-          bool bias, gc::PadMode padding_mode) {
+      +[](MaybeInt inputs, Int outputs, const Axes& window, const Axes& stride, const Axes& padding,
+          const Axes& dilation, Int groups, const Axes& output_padding, bool bias,
+          gc::PadMode padding_mode) {
         return Layer(inputs.value_or(nn::lazy), outputs, ints_of(window),
                      {ints_of(stride), ints_of(padding), ints_of(dilation), groups,
                       ints_of(output_padding), bias, padding_mode});
@@ -80,7 +80,7 @@ void bind_weighted(nb::module_& module) {
   bind_convolution<nn::ConvTranspose3d>(module, "ConvTranspose3d",
                                         "A transposed convolution over three spatial dims.");
   bind_simple<nn::PReLU, Int, double>(module, "PReLU", "A leaky ReLU whose slopes are trained.",
-                                        "slopes"_a = 1, "initial"_a = 0.25);
+                                      "slopes"_a = 1, "initial"_a = 0.25);
 }
 
 void bind_norm_layers(nb::module_& module) {
@@ -175,12 +175,11 @@ void bind_weightless(nb::module_& module) {
   bind_simple<nn::LeakyReLU, double>(module, "LeakyReLU", "`gradcut.leaky_relu` as a module.",
                                      "slope"_a = 0.01);
   bind_simple<nn::ELU, double>(module, "ELU", "`gradcut.elu` as a module.", "alpha"_a = 1.0);
-  bind_simple<nn::Softmax, Int>(module, "Softmax", "`gradcut.softmax` as a module.",
-                                  "axis"_a = -1);
+  bind_simple<nn::Softmax, Int>(module, "Softmax", "`gradcut.softmax` as a module.", "axis"_a = -1);
   bind_simple<nn::LogSoftmax, Int>(module, "LogSoftmax", "`gradcut.log_softmax` as a module.",
-                                     "axis"_a = -1);
+                                   "axis"_a = -1);
   bind_simple<nn::Flatten, Int, Int>(module, "Flatten", "`gradcut.flatten` as a module.",
-                                         "first"_a = 1, "last"_a = -1);
+                                     "first"_a = 1, "last"_a = -1);
   bind_simple<nn::Dropout, double>(module, "Dropout", "Dropout, which is active only in training.",
                                    "probability"_a = 0.5);
   bind_layer(

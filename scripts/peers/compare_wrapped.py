@@ -56,7 +56,9 @@ def cold_seconds(name: str, way: str) -> float:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"TORCHINDUCTOR_CACHE_DIR": cache, "TMPDIR": cache}
         command = [sys.executable, __file__, name, "--first", way]
-        return float(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+        return float(
+            subprocess.run(command, env=environment, capture_output=True, check=True).stdout
+        )
 
 
 def compare_steps(names: list[str], rounds: int) -> None:

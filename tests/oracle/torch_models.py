@@ -79,11 +79,16 @@ MODELS = {
         images,
     ),
     "ViT": (lambda: models.VisionTransformer(32, 8, 2, 4, 32, 48, 0.1, 0.1, 10), images),
-    "Swin": (lambda: models.SwinTransformer([2, 2], 16, [2, 2], [2, 4], [4, 4], num_classes=10), images),
+    "Swin": (
+        lambda: models.SwinTransformer([2, 2], 16, [2, 2], [2, 4], [4, 4], num_classes=10),
+        images,
+    ),
     "DenseNet": (lambda: models.DenseNet(4, (2, 2), 8, num_classes=10), images),
     "ShuffleNet": (lambda: models.ShuffleNetV2([2, 1, 1], [8, 8, 16, 32, 32], 10), images),
     "BERT": language_model("BertForMaskedLM", tokens, **BERT_SIZES),
-    "GPT-2": language_model("GPT2LMHeadModel", tokens, n_embd=32, n_layer=2, n_head=4, **SPECIAL_TOKENS),
+    "GPT-2": language_model(
+        "GPT2LMHeadModel", tokens, n_embd=32, n_layer=2, n_head=4, **SPECIAL_TOKENS
+    ),
     "Llama": language_model("LlamaForCausalLM", tokens, num_key_value_heads=2, **BERT_SIZES),
     "T5": language_model(
         "T5ForConditionalGeneration",
@@ -96,10 +101,16 @@ MODELS = {
         decoder_start_token_id=0,
     ),
     "Whisper": language_model(
-        "WhisperForConditionalGeneration", speech, num_mel_bins=8, max_source_positions=12, **BART_SIZES
+        "WhisperForConditionalGeneration",
+        speech,
+        num_mel_bins=8,
+        max_source_positions=12,
+        **BART_SIZES,
     ),
     "RoBERTa": language_model("RobertaForMaskedLM", tokens, **BERT_SIZES),
-    "Gemma": language_model("Gemma2ForCausalLM", tokens, num_key_value_heads=2, head_dim=8, **BERT_SIZES),
+    "Gemma": language_model(
+        "Gemma2ForCausalLM", tokens, num_key_value_heads=2, head_dim=8, **BERT_SIZES
+    ),
 }
 
 
@@ -121,7 +132,9 @@ def step(model, inputs, seeds=None):
     model.zero_grad()
     outputs = outputs_of(model(**inputs))
     seeds = seeds or [torch.randn_like(y) for y in outputs]
-    torch.autograd.backward(outputs, [seed.to(y.dtype) for seed, y in zip(seeds, outputs, strict=True)])
+    torch.autograd.backward(
+        outputs, [seed.to(y.dtype) for seed, y in zip(seeds, outputs, strict=True)]
+    )
     model = getattr(model, "module", model)
     found = {f"output {i}": y.detach() for i, y in enumerate(outputs)}
     found |= {name: x.grad for name, x in model.named_parameters() if x.grad is not None}
@@ -137,7 +150,9 @@ def largest_error(seen, want, exact):
 
     def error(name):
         ours, theirs = ((x[name].double() - exact[name]).norm().item() for x in (seen, want))
-        return (max(ours - 2 * theirs, 0) if ours == ours else float("inf")) / max(norms[name], floor)
+        return (max(ours - 2 * theirs, 0) if ours == ours else float("inf")) / max(
+            norms[name], floor
+        )
 
     worst = max(want, key=error)
     return error(worst), worst
@@ -209,7 +224,10 @@ def passes(name, check):
         error, place = float("inf"), f"running: {type(fault).__name__}: {fault}"
     title = f"{name} {check.__name__.removeprefix('check_')}"
     verdict = "ok  " if error <= TOLERANCE else "FAIL"
-    print(f"{verdict} {title:24} {time.monotonic() - start:4.0f} s  {error:.1e} in {place}", flush=True)
+    print(
+        f"{verdict} {title:24} {time.monotonic() - start:4.0f} s  {error:.1e} in {place}",
+        flush=True,
+    )
     return error <= TOLERANCE
 
 

@@ -62,12 +62,23 @@ OPS = [
     *common_methods_invocations.op_db,
     extra("shifts", lambda a, b: (a << b) + (a >> 1), (5,), (5,), dtype=torch.int64),
     extra("clamp_to_number", lambda x: x.clamp_max(4) + x.clamp_min(2), (9,)),
-    extra("channels_last_pool", lambda x: functional.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1), (2, 3, 3, 4)),
+    extra(
+        "channels_last_pool",
+        lambda x: functional.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1),
+        (2, 3, 3, 4),
+    ),
     extra("strided_window", lambda x: (x * 2).as_strided((2, 3), (1, 3), 1), (3, 4)),
-    extra("strided_write", lambda x, y: torch.as_strided_scatter(x * 2, y, (2, 2), (1, 3), 1), (3, 4), (2, 2)),
+    extra(
+        "strided_write",
+        lambda x, y: torch.as_strided_scatter(x * 2, y, (2, 2), (1, 3), 1),
+        (3, 4),
+        (2, 2),
+    ),
     extra("view_as_dtype", lambda x: x.view(torch.int32) + 1, (2, 3)),
     extra("reflect_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "reflect"), (2, 3, 3, 3)),
-    extra("replicate_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "replicate"), (2, 3, 3, 3)),
+    extra(
+        "replicate_3d", lambda x: functional.pad(x, (1, 2, 0, 1, 2, 1), "replicate"), (2, 3, 3, 3)
+    ),
     extra("assert_metadata", lambda x: (aten._assert_tensor_metadata(x, [3]), x * 2)[1], (3,)),
 ]
 
@@ -130,8 +141,12 @@ def run(function, arguments, seed_dtype=None):
     ys = [y for y in outputs if y.requires_grad and y.is_floating_point()]
     xs = [x for x in tensors_in(own) if x.requires_grad]
     random = torch.Generator().manual_seed(0)
-    seeds = [torch.randn(y.shape, generator=random).to(seed_dtype or y.dtype).to(y.dtype) for y in ys]
-    gradients = torch.autograd.grad(ys, xs, seeds, allow_unused=True) if ys and xs else [None] * len(xs)
+    seeds = [
+        torch.randn(y.shape, generator=random).to(seed_dtype or y.dtype).to(y.dtype) for y in ys
+    ]
+    gradients = (
+        torch.autograd.grad(ys, xs, seeds, allow_unused=True) if ys and xs else [None] * len(xs)
+    )
     return {"output": outputs, "argument": tensors_in(own), "gradient": gradients}, seeds
 
 
@@ -154,7 +169,10 @@ def in_float64(function, arguments, like):
     narrow = [x.dtype for x in tensors_in(like["output"]) if x.is_floating_point()]
     found, _ = run(function, pytree.tree_map_only(torch.Tensor, widened, arguments), *narrow[:1])
     return {
-        kind: [x if x is None or y is None else x.to(y.dtype) for x, y in zip(found[kind], own, strict=True)]
+        kind: [
+            x if x is None or y is None else x.to(y.dtype)
+            for x, y in zip(found[kind], own, strict=True)
+        ]
         for kind, own in like.items()
     }
 
@@ -257,13 +275,20 @@ def main():
     parser.add_argument("ops", nargs="*")
     parser.add_argument("--samples", type=int, default=24, help="the most in float32, for each op")
     options = parser.parse_args()
-    chosen = [i for i, x in enumerate(OPS) if not options.ops or {x.name, name_of(x)} & {*options.ops}]
+    chosen = [
+        i for i, x in enumerate(OPS) if not options.ops or {x.name, name_of(x)} & {*options.ops}
+    ]
     totals, met = collections.Counter(), set()
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(os.cpu_count(), context, start_worker) as pool:
-        for name, counts, faults, rules, reason in pool.map(check_op, chosen, [options.samples] * len(chosen)):
+        for name, counts, faults, rules, reason in pool.map(
+            check_op, chosen, [options.samples] * len(chosen)
+        ):
             verdict = "FAIL" if faults else "ok  " if counts["whole"] else "left"
-            print(f"{verdict} {name:45} {counts['whole']} of {counts['sample']} whole  {reason[:110]}", flush=True)
+            print(
+                f"{verdict} {name:45} {counts['whole']} of {counts['sample']} whole  {reason[:110]}",
+                flush=True,
+            )
             for fault in faults[:3]:
                 print("      ", fault)
             totals.update(counts, op=1, translated=counts["whole"] > 0, failed=bool(faults))

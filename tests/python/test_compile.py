@@ -117,7 +117,11 @@ GRADIENT_FLOWS = {
 @pytest.mark.parametrize("through", [wrap, compiled])
 @pytest.mark.parametrize("name", GRADIENT_FLOWS)
 def test_gradients_flow_as_in_eager_mode(name, through):
-    agrees(Net(GRADIENT_FLOWS[name], w=weight(3)), torch.randn(4, 3, requires_grad=True), through=through)
+    agrees(
+        Net(GRADIENT_FLOWS[name], w=weight(3)),
+        torch.randn(4, 3, requires_grad=True),
+        through=through,
+    )
 
 
 def test_hooks_run_even_if_they_are_added_later():
@@ -132,7 +136,9 @@ def test_hooks_run_even_if_they_are_added_later():
 
 
 def test_layers_keep_their_training_rules():
-    agrees(nn.Embedding(5, 2, padding_idx=1, scale_grad_by_freq=True), torch.tensor([1, 1, 0, 3, 3]))
+    agrees(
+        nn.Embedding(5, 2, padding_idx=1, scale_grad_by_freq=True), torch.tensor([1, 1, 0, 3, 3])
+    )
     layers = nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4, momentum=0.3), nn.ReLU6(inplace=True)
     x = torch.randn(3, 2, 6, 6)
     ours, theirs = agrees(nn.Sequential(*layers, nn.BatchNorm2d(4).eval()), x)
@@ -145,10 +151,14 @@ def test_it_takes_keywords_and_nested_arguments_and_sees_attributes_change():
         return {"y": y * pair[1] if mode == "scaled" else y, "none": None}
 
     pair, extra = [torch.randn(2, 3), 2], {"shift": torch.randn(3)}
-    ours, theirs = agrees(Net(forward, w=weight(3), temperature=1.0), pair, extra=extra, mode="scaled")
+    ours, theirs = agrees(
+        Net(forward, w=weight(3), temperature=1.0), pair, extra=extra, mode="scaled"
+    )
     for temperature in (0.5, 0.25, 0.1, 3.0):
         ours.module.temperature = theirs.temperature = temperature
-        close(*(step(model, [pair], {"extra": extra, "mode": "scaled"}) for model in (ours, theirs)))
+        close(
+            *(step(model, [pair], {"extra": extra, "mode": "scaled"}) for model in (ours, theirs))
+        )
     assert bridge.report().programs == 2
 
 
@@ -289,7 +299,9 @@ def test_an_op_that_is_missing_runs_in_pytorch_between_two_programs():
             scale = torch.fft.rfft(y).abs().mean()
         return m.last(y / scale).tanh()
 
-    ours, theirs = agrees(Net(forward, first=nn.Linear(3, 4), last=nn.Linear(4, 2)), torch.randn(5, 3), is_whole=False)
+    ours, theirs = agrees(
+        Net(forward, first=nn.Linear(3, 4), last=nn.Linear(4, 2)), torch.randn(5, 3), is_whole=False
+    )
     report = bridge.report()
     assert "aten.lgamma" in str(report) and "fft_rfft: a tensor is torch.complex64" in str(report)
     assert report.programs >= 2 and not report.graph_breaks
@@ -303,7 +315,12 @@ def test_a_shape_that_depends_on_data_is_left_to_pytorch():
         y = x * m.w
         return (y[y > 0].sum() * y).sin()
 
-    agrees(Net(forward, w=weight(3)), torch.randn(5, 3), through=lambda m: compiled(m, fullgraph=True), is_whole=False)
+    agrees(
+        Net(forward, w=weight(3)),
+        torch.randn(5, 3),
+        through=lambda m: compiled(m, fullgraph=True),
+        is_whole=False,
+    )
 
 
 def test_the_report_has_graph_breaks_and_frames_that_were_given_up():
@@ -422,6 +439,12 @@ def test_many_wrappers_do_not_use_up_each_others_traces():
     for width in range(2, 14):
         wrap(nn.Linear(2, width))(torch.ones(3, 2))
     assert bridge.report() == bridge.Report(programs=12)
+
+
+def test_the_example_of_the_docs_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec((ROOT / "docs/torch.md").read_text().split("```python")[1].split("```")[0], {})
+    assert bridge.report() == bridge.Report(programs=2)
 
 
 def test_the_entry_point_needs_no_import(tmp_path):

@@ -310,9 +310,11 @@ def test_importing_it_needs_no_other_package():
 def test_the_example_of_the_docs_runs(tmp_path, monkeypatch):
     page = (Path(__file__).parents[2] / "docs/python.md").read_text()
     monkeypatch.chdir(tmp_path)
-    first, second = (block.split("```")[0] for block in page.split("```python")[1:3])
+    first, second, third = (block.split("```")[0] for block in page.split("```python")[1:])
     names = {}
     exec(first, names)
     assert gc.load("tuned.onnx").state("w").numpy().trace() > 1
     exec(second, names)
     assert names["metrics"]["loss"] < np.log(3)
+    exec(third, names)
+    assert names["twelve"] == 12 and set(names["slopes"]) == set(names["net"].parameters())

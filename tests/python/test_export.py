@@ -42,7 +42,9 @@ def trains_alike(program, module, *inputs):
     close(evaluated, leaves(module.eval()(*inputs)), rtol=1e-4, atol=1e-5, equal_nan=True)
 
 
-@pytest.mark.parametrize("forward", [*GRADIENT_FLOWS.values(), with_hook], ids=[*GRADIENT_FLOWS, "hook"])
+@pytest.mark.parametrize(
+    "forward", [*GRADIENT_FLOWS.values(), with_hook], ids=[*GRADIENT_FLOWS, "hook"]
+)
 def test_gradients_flow_as_in_pytorch(forward, tmp_path):
     module = Net(forward, w=weight(3), idle=weight(1))
     program = saved_and_loaded(export(module, torch.randn(4, 3)), tmp_path)
@@ -117,7 +119,10 @@ def test_the_program_has_the_modules_names_and_both_modes():
     close(module.state_dict(), before)
     assert [x.name for x in program.parameters] == [name for name, _ in module.named_parameters()]
     assert program.is_frozen("norm.bias") and not program.is_frozen("norm.weight")
-    assert repr([*program.inputs, *program.outputs]) == "[tokens: i64[batch,length], logits: f32[batch,9]]"
+    assert (
+        repr([*program.inputs, *program.outputs])
+        == "[tokens: i64[batch,length], logits: f32[batch,9]]"
+    )
     assert [op.name for op in program.ops].count("scan") == 1
 
     tokens = torch.randint(9, (6, 5))
@@ -128,14 +133,18 @@ def test_the_program_has_the_modules_names_and_both_modes():
 
 
 def test_it_trains_with_no_python_model(tmp_path):
-    module = nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 4))
+    module = nn.Sequential(
+        nn.Linear(4, 16), nn.BatchNorm1d(16), nn.ReLU(), nn.Dropout(0.1), nn.Linear(16, 4)
+    )
     gc.save(export(module, torch.randn(2, 4)), tmp_path / "model.json")
     x = torch.randn(256, 4)
     gc.save_tensors({"input": x, "labels": x.argmax(1)}, tmp_path / "rows.npz")
     files = [tmp_path / name for name in ("model.json", "rows.npz", "tuned.json")]
     gc.fine_tune(*files, loss="cross_entropy", epochs=20, rate=0.02, verbose=False)
     tuned = gc.load(files[2])
-    module.load_state_dict({name: torch.from_dlpack(tuned.state(name)) for name in module.state_dict()})
+    module.load_state_dict(
+        {name: torch.from_dlpack(tuned.state(name)) for name in module.state_dict()}
+    )
     assert (module.eval()(x).argmax(1) == x.argmax(1)).float().mean() > 0.9
 
 

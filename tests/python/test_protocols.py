@@ -149,7 +149,9 @@ def test_functions_take_numpys_keywords(text):
 def test_round_floor_and_ceil():
     x = np.float32([0.5, 1.5, -2.5, 12.345, 160])
     for digits in (None, 1, -1):
-        np.testing.assert_allclose(computed(lambda a, n=digits: round(a, n), x), x.round(digits or 0))
+        np.testing.assert_allclose(
+            computed(lambda a, n=digits: round(a, n), x), x.round(digits or 0)
+        )
     assert math.floor(gc.Tensor(x)).tolist() == np.floor(x).tolist()
     assert round(gc.Tensor(0.26), 1).item() == pytest.approx(0.3)
 

@@ -87,7 +87,9 @@ def test_a_module_of_python_trains():
     model.eval()
     outputs = gc.compile(model)(data["x"], features=True)
     assert (np.argmax(outputs["logits"], 1) == data["labels"]).mean() > 0.9
-    assert repr(model).startswith("Model, gain f32[3]\n  body: Sequential\n    0: Linear, weight f32[8,3]")
+    assert repr(model).startswith(
+        "Model, gain f32[3]\n  body: Sequential\n    0: Linear, weight f32[8,3]"
+    )
 
     other = Model()
     gc.compile(other)(data["x"])

@@ -13,7 +13,8 @@ struct OpenMp {
 };
 
 /// While it lives, this thread's calls take their helpers from the runtime, unless that is null.
-/// OpenMP's threads spin for milliseconds after each region, so they would keep TBB's off the cores.
+/// OpenMP's threads spin for milliseconds after each region, so they would keep TBB's off the
+/// cores.
 class OpenMpScope {
  public:
   explicit OpenMpScope(const OpenMp* runtime);

@@ -50,7 +50,9 @@ def separate_views(module: fx.GraphModule) -> tuple[fx.GraphModule, fx.GraphModu
             if example(node) is example(source):
                 same_as[node] = source
             elif isinstance(node.target, torch._ops.HigherOrderOperator):
-                raise UnsupportedError({node.name: f"{name_of(node)}: it returns a view of its input"})
+                raise UnsupportedError(
+                    {node.name: f"{name_of(node)}: it returns a view of its input"}
+                )
             views.add(node)
             node = source
     is_plain = not views and len(set(outputs)) == len(outputs) and not set(outputs) & set(inputs)
@@ -64,7 +66,9 @@ def _split(
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     inputs, outputs = inputs_of(module), outputs_of(module)
     body = [node for node in module.graph.nodes if node.op not in ("placeholder", "output")]
-    read = [x for node in views for x in ([same_as[node]] if node in same_as else node.all_input_nodes)]
+    read = [
+        x for node in views for x in ([same_as[node]] if node in same_as else node.all_input_nodes)
+    ]
     needed = {*outputs, *read} - views
     bases = [node for node in body if node in needed]
 

@@ -39,7 +39,11 @@ def _objection(value: Any) -> str | None:
         if value.ndim > _MOST_DIMS:
             return f"a tensor has more than {_MOST_DIMS} dims"
     is_sized = isinstance(value, (torch.Tensor, *_NUMBERS))
-    return "a size or a number depends on data" if is_sized and has_free_unbacked_symbols(value) else None
+    return (
+        "a size or a number depends on data"
+        if is_sized and has_free_unbacked_symbols(value)
+        else None
+    )
 
 
 def _refusals(module: fx.GraphModule, given: Sequence[Any]) -> dict[str, str]:
@@ -130,7 +134,9 @@ def _whole(module: fx.GraphModule, given: Sequence[Any], options: Options) -> Co
         raise UnsupportedError(refused)
     core, views = separate_views(module)
     if views is not None and (changed := list(filter(changes_layout_in_place, module.graph.nodes))):
-        raise UnsupportedError({x.name: f"{name_of(x)}: it changes a view in place" for x in changed})
+        raise UnsupportedError(
+            {x.name: f"{name_of(x)}: it changes a view in place" for x in changed}
+        )
     lowered = Lowered(core, given, options)
     if views is None:
         return lowered

@@ -23,10 +23,7 @@ _LARGEST = 2**62
 #: Ops that PyTorch decomposes for us, into ones whose gradients add up to its own everywhere.
 _SMOOTH = {
     getattr(aten, name)
-    for name in """addcdiv addcmul addr _chunk_cat channel_shuffle diag_embed _fused_rms_norm glu
-    im2col col2im index_copy index_fill lerp _log_softmax logsumexp mse_loss nll_loss_forward
-    nll_loss2d_forward pixel_shuffle pixel_unshuffle _prelu_kernel rot90 trace
-    _weight_norm_interface""".split()
+    for name in ["addcdiv", "addcmul", "addr", "_chunk_cat", "channel_shuffle", "diag_embed", "_fused_rms_norm", "glu", "im2col", "col2im", "index_copy", "index_fill", "lerp", "_log_softmax", "logsumexp", "mse_loss", "nll_loss_forward", "nll_loss2d_forward", "pixel_shuffle", "pixel_unshuffle", "_prelu_kernel", "rot90", "trace", "_weight_norm_interface"]
 }
 
 
@@ -72,14 +69,22 @@ def _signatures(joint: Joint, nodes: Sequence[fx.Node]) -> list[str]:
 
 def _described(node: fx.Node) -> str:
     fake = node.meta.get("val")
-    return f"{fake.dtype}{list(fake.shape)}" if isinstance(fake, torch.Tensor) else f"{node.name if fake is None else fake}"
+    return (
+        f"{fake.dtype}{list(fake.shape)}"
+        if isinstance(fake, torch.Tensor)
+        else f"{node.name if fake is None else fake}"
+    )
 
 
 def _translate_both(joints: Sequence[Joint], translators: Sequence[Translator]) -> None:
     """An op that both modes have is appended once. Where its operands differ, the mode picks one."""
 
     def is_shareable(node: fx.Node) -> bool:
-        return node.op == "call_function" and node.target in RULES and node.target is not operator.getitem
+        return (
+            node.op == "call_function"
+            and node.target in RULES
+            and node.target is not operator.getitem
+        )
 
     needed = [joint.needed_for(joint.results) for joint in joints]
     ops = [list(filter(is_shareable, nodes)) for nodes in needed]
@@ -110,7 +115,9 @@ def _translate_both(joints: Sequence[Joint], translators: Sequence[Translator]) 
         translator.finish()
 
 
-def _with_traced_gradient(program: gc.Program, joint: Joint, forward: Translator, draws: list[tuple[fx.Node, gc.Value]]) -> list[gc.Value]:
+def _with_traced_gradient(
+    program: gc.Program, joint: Joint, forward: Translator, draws: list[tuple[fx.Node, gc.Value]]
+) -> list[gc.Value]:
     """The outputs, with PyTorch's own backward ops as their gradient."""
     first = len(joint.mutated)
     outputs = [forward.result(result) for result in joint.results[first:]]
@@ -142,13 +149,17 @@ def _replaying(drawn: list[tuple[fx.Node, gc.Value]]) -> Callable[[fx.Node, list
     def uniform(node: fx.Node, _shape: list[Size]) -> gc.Value:
         place = next((i for i, (own, _) in enumerate(drawn) if own is node), None)
         if place is None:
-            raise UnsupportedError("backward draws random numbers, as a checkpoint around dropout does")
+            raise UnsupportedError(
+                "backward draws random numbers, as a checkpoint around dropout does"
+            )
         return drawn.pop(place)[1]
 
     return uniform
 
 
-def _declare_sources(program: gc.Program, subject: Subject, joint: Joint, sizes: Sizes) -> list[gc.Value]:
+def _declare_sources(
+    program: gc.Program, subject: Subject, joint: Joint, sizes: Sizes
+) -> list[gc.Value]:
     values = []
     for name, weight in subject.weights.items():
         if weight.dtype not in DTYPES:
@@ -161,7 +172,11 @@ def _declare_sources(program: gc.Program, subject: Subject, joint: Joint, sizes:
     symbols: dict[str, Any] = {}
     for fake in fakes:
         for axis, size in enumerate(fake.shape):
-            if isinstance(size, torch.SymInt) and size.node.expr.is_Symbol and not sizes.has_dim(size):
+            if (
+                isinstance(size, torch.SymInt)
+                and size.node.expr.is_Symbol
+                and not sizes.has_dim(size)
+            ):
                 usual = ("batch", "length", "")[min(axis, 2)]
                 symbol = usual if usual and usual not in symbols else f"size{len(symbols)}"
                 symbols[symbol] = size.node.shape_env.bound_sympy(size.node.expr)
@@ -235,7 +250,11 @@ def export(
     subject = Subject(unwrapped(module), example)
     if dynamic is not None and (unknown := set(dynamic) - set(subject.inputs)):
         raise gc.Error(f"there is no input {min(unknown)} among {', '.join(subject.inputs)}")
-    asked: Axes = {(name, axis % subject.inputs[name].ndim) for name in dynamic or () for axis in (dynamic or {})[name]}
+    asked: Axes = {
+        (name, axis % subject.inputs[name].ndim)
+        for name in dynamic or ()
+        for axis in (dynamic or {})[name]
+    }
     axes = subject.default_axes() if dynamic is None else asked
     try:
         with torch.enable_grad(), torch.random.fork_rng(devices=[]):
@@ -264,4 +283,6 @@ def _export(subject: Subject, axes: Axes, may_fix: bool, ties: bool = False) -> 
         raise UnsupportedError(f"what it computes depends on the size of dim {axis} of {name}")
     # The batch is the last to be given up.
     given_up = ({(name, axis) for name, axis in branched if axis > 0} or branched) | (fixed & grown)
-    return _export(subject, axes - given_up, True, ties) if given_up else _program_of(subject, traces)
+    return (
+        _export(subject, axes - given_up, True, ties) if given_up else _program_of(subject, traces)
+    )

@@ -123,7 +123,9 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         subject, module = self._subject, self._subject.module
         weights = dict(zip(subject.weights, tensors, strict=False))
         inputs = iter(tensors[len(weights) :])
-        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(inputs).clone(), subject.arguments)
+        args, kwargs = pytree.tree_map_only(
+            torch.Tensor, lambda _: next(inputs).clone(), subject.arguments
+        )
         own = {name: x.clone() if name in subject.buffers else x for name, x in weights.items()}
         watch = _GradientWatch()
         with _left_unchanged(module), _with_symbolic_len(module), watch:
@@ -159,7 +161,9 @@ class Subject:
         self.buffers = dict(module.named_buffers())
         self.weights = dict(module.named_parameters()) | self.buffers
         parameters = inspect.signature(module.forward).parameters.values()
-        names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        names = [
+            p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+        ]
         names += [f"input{i}" for i in range(len(names), len(args))]
         named = dict(zip(names, args, strict=False)) | self.arguments[1]
         leaves = pytree.tree_leaves_with_path(named)
@@ -212,7 +216,9 @@ class Subject:
             traces.append(Traced(joint, flat.output_names, flat.is_standard))
         # Each call can check a symbol's range, but no other condition on it.
         conditions = [environment.simplify(guard.expr) for guard in environment.guards]
-        unproved = [x for x in conditions if environment._maybe_evaluate_static(x, axioms=()) is None]
+        unproved = [
+            x for x in conditions if environment._maybe_evaluate_static(x, axioms=()) is None
+        ]
         branched = {symbol for condition in unproved for symbol in condition.free_symbols}
         own = {(x, i): symbolic_shapes.free_symbols(inputs[x].shape[i]) for x, i in axes}
         return traces, {x for x in axes if not own[x]}, {x for x in axes if own[x] & branched}

@@ -75,7 +75,9 @@ def blame(node: fx.Node) -> str:
 
 
 def _read(module: fx.GraphModule) -> Joint:
-    if effects := module.graph.find_nodes(op="call_function", target=torch.ops.higher_order.with_effects):
+    if effects := module.graph.find_nodes(
+        op="call_function", target=torch.ops.higher_order.with_effects
+    ):
         raise UnsupportedError({blame(x): f"{x.args[1]}: it has a side effect" for x in effects})
     joint = Joint(module)
     output = module.graph.output_node()

@@ -19,8 +19,12 @@ _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 # These ops are only ever traced, so they have no kernels. The last result of `layer` is an empty
 # token, through which `layer_backward` finds it.
 _library = torch.library.Library("gradcut", "DEF")
-_library.define("layer(str kind, Tensor?[] operands, bool flag, float scale, float kept) -> Tensor[]")
-_library.define("layer_backward(Tensor token, Tensor?[] seeds, Tensor[] wanted, int[] places) -> Tensor[]")
+_library.define(
+    "layer(str kind, Tensor?[] operands, bool flag, float scale, float kept) -> Tensor[]"
+)
+_library.define(
+    "layer_backward(Tensor token, Tensor?[] seeds, Tensor[] wanted, int[] places) -> Tensor[]"
+)
 layer = torch.ops.gradcut.layer.default
 layer_backward = torch.ops.gradcut.layer_backward.default
 
@@ -30,13 +34,21 @@ def _attention_result(operands: Sequence[Any], is_causal: bool, kept: float) -> 
     query, key, value, mask, _ = operands
     with _replacing(False):
         like = aten.scaled_dot_product_attention.default.decompose(
-            query, key, value, mask, 1 - kept, is_causal, enable_gqa=key.shape[-3] != query.shape[-3]
+            query,
+            key,
+            value,
+            mask,
+            1 - kept,
+            is_causal,
+            enable_gqa=key.shape[-3] != query.shape[-3],
         )
     return like.new_empty_strided(like.shape, like.stride())
 
 
 @torch.library.register_fake(layer, lib=_library)  # type: ignore[misc]
-def _layer_shapes(kind: str, operands: list[Any], flag: bool, _: float, kept: float) -> list[Tensor]:
+def _layer_shapes(
+    kind: str, operands: list[Any], flag: bool, _: float, kept: float
+) -> list[Tensor]:
     first = operands[0]
     if kind == "attention":
         return [_attention_result(operands, flag, kept), first.new_empty(0)]
@@ -46,7 +58,9 @@ def _layer_shapes(kind: str, operands: list[Any], flag: bool, _: float, kept: fl
 
 
 @torch.library.register_fake(layer_backward, lib=_library)  # type: ignore[misc]
-def _gradient_shapes(_token: Tensor, _seeds: Any, wanted: list[Tensor], _places: Any) -> list[Tensor]:
+def _gradient_shapes(
+    _token: Tensor, _seeds: Any, wanted: list[Tensor], _places: Any
+) -> list[Tensor]:
     return [x.new_empty(x.shape) for x in wanted]
 
 
@@ -80,11 +94,17 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Any:
     learns_mask = attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled()
-    if learns_mask or min(x.ndim for x in (query, key, value)) < 3 or 0 in (*query.shape, *key.shape):
+    if (
+        learns_mask
+        or min(x.ndim for x in (query, key, value)) < 3
+        or 0 in (*query.shape, *key.shape)
+    ):
         return NotImplemented
     if key.shape[:-2] != value.shape[:-2] or dropout_p == 1:
         return NotImplemented
-    if query.shape[:-2] != key.shape[:-2] and not (enable_gqa and query.shape[:-3] == key.shape[:-3]):
+    if query.shape[:-2] != key.shape[:-2] and not (
+        enable_gqa and query.shape[:-3] == key.shape[:-3]
+    ):
         return NotImplemented
     keep = None
     if dropout_p > 0:
@@ -157,7 +177,9 @@ def _replacing(replaces: bool) -> Iterator[None]:
 
 def _kernel(op: Any, original: Callable[..., Any] | None, *args: Any, **kwargs: Any) -> Any:
     # Within vmap or grad, and on other threads, PyTorch's own formula applies.
-    is_ours = getattr(_thread, "replaces", False) and not torch._C._are_functorch_transforms_active()
+    is_ours = (
+        getattr(_thread, "replaces", False) and not torch._C._are_functorch_transforms_active()
+    )
     if is_ours and args[0].is_cpu:
         made = _REPLACEMENTS[op](*args, **kwargs)
         if made is not NotImplemented:

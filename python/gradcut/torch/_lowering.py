@@ -36,7 +36,9 @@ def _traced(module: fx.GraphModule, given: Sequence[Any]) -> Joint:
     for node in module.graph.nodes:
         node.meta["custom"] = {**node.meta.get("custom", {}), "gradcut": node.name}
     with detect_fake_mode():
-        fakes = [_fresh_fake(example(x), real) for x, real in zip(inputs_of(module), given, strict=True)]
+        fakes = [
+            _fresh_fake(example(x), real) for x, real in zip(inputs_of(module), given, strict=True)
+        ]
     try:
         return trace_joint(module, fakes)
     except UnsupportedError:
@@ -71,7 +73,9 @@ def _as_in_torch(value: gc.Value, order: Order) -> gc.Value:
 def _number_as_tensor(number: Any, is_dim: bool) -> torch.Tensor:
     if is_dim:
         return torch.empty((0, max(number, 0), max(-number, 0)), dtype=torch.uint8, device="cpu")
-    return torch.tensor(number, dtype=torch.float64 if type(number) is float else None, device="cpu")
+    return torch.tensor(
+        number, dtype=torch.float64 if type(number) is float else None, device="cpu"
+    )
 
 
 class Lowered:
@@ -85,9 +89,14 @@ class Lowered:
         #: The arguments that the program takes: tensors, and then numbers, each as a dim or not.
         self._tensors = [i for i, x in enumerate(given) if isinstance(x, torch.Tensor)]
         self._numbers: list[tuple[int, bool]] = []
-        fakes = [*(joint.inputs[i].meta["val"] for i in joint.mutated), *map(example, outputs_of(module))]
+        fakes = [
+            *(joint.inputs[i].meta["val"] for i in joint.mutated),
+            *map(example, outputs_of(module)),
+        ]
         if not all(isinstance(x, (torch.Tensor, int, float, *SYMBOLIC)) for x in fakes):
-            raise UnsupportedError({"": "a graph that returns other objects than tensors and numbers"})
+            raise UnsupportedError(
+                {"": "a graph that returns other objects than tensors and numbers"}
+            )
         self._returns_numbers = [i for i, x in enumerate(fakes) if not isinstance(x, torch.Tensor)]
         self._runner = self._make_runner(joint, fakes, options) if fakes else None
 
@@ -97,7 +106,11 @@ class Lowered:
         with gc.Program() as program:
             translator = Translator(program, joint, has_backward=True)
             self._declare_inputs(program, joint, translator, input_orders)
-            effects = [x for x in joint.module.graph.nodes if x.op == "call_function" and x.is_impure(False)]
+            effects = [
+                x
+                for x in joint.module.graph.nodes
+                if x.op == "call_function" and x.is_impure(False)
+            ]
             translator.run(joint.needed_for(joint.results))
             for i, (result, order) in enumerate(zip(joint.results, output_orders, strict=True)):
                 program.output(f"output{i}", _as_in_memory(translator.result(result), order))
@@ -126,7 +139,9 @@ class Lowered:
             translator.values[joint.inputs[i]] = _as_in_torch(value, order)
         # A number that no shape depends on is a scalar input, so a new one needs no new plan.
         values = [node.meta.get("val") for node in joint.module.graph.nodes]
-        in_shapes = free_symbols([n for x in values if isinstance(x, torch.Tensor) for n in x.shape])
+        in_shapes = free_symbols(
+            [n for x in values if isinstance(x, torch.Tensor) for n in x.shape]
+        )
         for i, fake in enumerate(fakes):
             if not isinstance(fake, SYMBOLIC) or sizes.has_dim(fake):
                 continue

@@ -141,7 +141,9 @@ class Sizes:
     def _new_dim(self, expression: Any) -> Any:
         kind = type(expression).__name__
         if kind == "Pow" and expression.exp.is_Integer and expression.exp > 0:
-            return functools.reduce(operator.mul, [self._dim(expression.base)] * int(expression.exp))
+            return functools.reduce(
+                operator.mul, [self._dim(expression.base)] * int(expression.exp)
+            )
         if kind in ("TruncToInt", "FloorToInt", "CeilToInt"):
             above, below = self._fraction(expression.args[0])
             # A size is never negative, so truncating rounds it down.

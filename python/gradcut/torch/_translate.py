@@ -79,7 +79,10 @@ class Translator:
             self.values[node] = self._translated(node, operand)
         except (UnsupportedError, gc.Error, TypeError) as error:
             # An op that comes after a refused one may fail only because of that.
-            if not any(self.values.get(x) is MISSING for x in node.all_input_nodes) or not self._refused:
+            if (
+                not any(self.values.get(x) is MISSING for x in node.all_input_nodes)
+                or not self._refused
+            ):
                 cause = str(error).partition("\n")[0]
                 op = node.meta.get("original_aten", node.target)
                 self._refused.setdefault(blame(node), f"{op}: {cause}")

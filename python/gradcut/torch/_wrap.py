@@ -109,7 +109,9 @@ class _WrappedProgram(torch.nn.Module):  # type: ignore[misc]
         given |= {name: getattr(*place) for name, place in self._places.items()}
         updated = self._programs[self.training][1]
         # Backward may read the old elements of a weight that is updated.
-        tensors = [given[x].clone() if x in updated else given[x].resolve_neg() for x in self._sources]
+        tensors = [
+            given[x].clone() if x in updated else given[x].resolve_neg() for x in self._sources
+        ]
         needs = (torch.is_grad_enabled() and x.requires_grad for x in tensors)
         results = self._runner_for((self.training, *needs))(tensors)
         for name, new in zip(updated, results[self._output_count :], strict=True):
@@ -191,7 +193,9 @@ class _WrappedModule(torch.nn.Module):  # type: ignore[misc]
                 stack.enter_context(layers_kept_whole())
             if not self._is_batch_marked:
                 leaves = pytree.tree_leaves((args, kwargs))
-                batched = {id(x): x for x in leaves if type(x) is torch.Tensor and x.ndim and len(x) > 1}
+                batched = {
+                    id(x): x for x in leaves if type(x) is torch.Tensor and x.ndim and len(x) > 1
+                }
                 stack.enter_context(_with_dynamic_batch(list(batched.values())))
                 self._is_batch_marked = bool(batched)
             return self._compiled(self.module, args, kwargs)

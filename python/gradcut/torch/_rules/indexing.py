@@ -37,7 +37,9 @@ def _embedding(
     rows = gc.gather(table, _from_start(indices, table.shape[0]), 0)
     if op.has_backward or op.fixed(padding_idx) < 0:
         return rows
-    return gc.where(gc.unsqueeze(indices == op.fixed(padding_idx), -1), gc.stop_gradient(rows), rows)
+    return gc.where(
+        gc.unsqueeze(indices == op.fixed(padding_idx), -1), gc.stop_gradient(rows), rows
+    )
 
 
 @rule(aten.embedding_dense_backward.default)
@@ -121,7 +123,9 @@ def _scatter_reduce(
     y = _scattered(op, x, dim, indices, source, combine.get(reduce, gc.Combine.add))
     if reduce != "mean":
         return y
-    counts = gc.maximum(_scattered(op, op.fill(int(include_self)), dim, indices, 1, gc.Combine.add), 1)
+    counts = gc.maximum(
+        _scattered(op, op.fill(int(include_self)), dim, indices, 1, gc.Combine.add), 1
+    )
     return y / counts if gc.is_float(op.dtype) else y // counts
 
 
@@ -169,7 +173,9 @@ def _put_by_mask(op: Call, x: V, mask: V, values: V, accumulate: bool) -> V:
 
 
 @rule(aten.index_put.default, aten._unsafe_index_put.default)
-def _index_put(op: Call, x: V, indices: Sequence[V | None], values: V, accumulate: bool = False) -> V:
+def _index_put(
+    op: Call, x: V, indices: Sequence[V | None], values: V, accumulate: bool = False
+) -> V:
     if len(indices) == 1 and indices[0] is not None and indices[0].dtype is gc.boolean:
         return _put_by_mask(op, x, indices[0], values, accumulate)
     picks = _Picks(op.value(x), indices)

@@ -21,7 +21,15 @@ def _with_heads_of(x: V, query: V) -> V:
 
 
 def _attention(
-    query: V, key: V, value: V, mask: V | None, keep: V | None, _kind: str, is_causal: bool, scale: float, kept: float
+    query: V,
+    key: V,
+    value: V,
+    mask: V | None,
+    keep: V | None,
+    _kind: str,
+    is_causal: bool,
+    scale: float,
+    kept: float,
 ) -> list[V]:
     """In the form that the pass `attention` fuses."""
     query, key, value = (gc.cast(x, wide(x.dtype)) for x in (query, key, value))
@@ -81,7 +89,9 @@ def _layer(op: Call, kind: str, operands: Operands, *settings: Any) -> list[Any]
 
 
 @rule(layer_backward)
-def _layer_backward(op: Call, token: Any, seeds: Operands, _like: Any, places: list[int]) -> list[V | None]:
+def _layer_backward(
+    op: Call, token: Any, seeds: Operands, _like: Any, places: list[int]
+) -> list[V | None]:
     operands, settings = token
     found = op.pullback(_function_for(settings[0]), operands, *settings, seeds=seeds)
     return [found[place] for place in places]

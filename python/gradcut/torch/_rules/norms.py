@@ -36,12 +36,23 @@ def _layer_normalised(x: V, weight: V | None, bias: V | None, dims: int, epsilon
 @rule(aten.native_layer_norm.default)
 def _layer_norm(op: Call, x: V, shape: list[Any], weight: Any, bias: Any, eps: Any) -> list[V]:
     (y,) = op.layer(_layer_normalised, [x, weight, bias], len(shape), op.fixed(eps))
-    return [y, *_statistics(op, gc.stop_gradient(gc.flatten(_widened(x), -len(shape))), op.fixed(eps))]
+    return [
+        y,
+        *_statistics(op, gc.stop_gradient(gc.flatten(_widened(x), -len(shape))), op.fixed(eps)),
+    ]
 
 
 @rule(aten.native_layer_norm_backward.default)
 def _layer_norm_backward(
-    op: Call, seed: V, x: V, shape: list[Any], _mean: V, _scale: V, weight: Any, bias: Any, _wanted: Any
+    op: Call,
+    seed: V,
+    x: V,
+    shape: list[Any],
+    _mean: V,
+    _scale: V,
+    weight: Any,
+    bias: Any,
+    _wanted: Any,
 ) -> list[V | None]:
     epsilon = op.fixed(op.forward_op(4).args[4])
     return op.pullback(_layer_normalised, [x, weight, bias], len(shape), epsilon, seeds=[seed])
@@ -49,7 +60,11 @@ def _layer_norm_backward(
 
 def _group_normalised(x: V, weight: V | None, groups: int, epsilon: float) -> list[V]:
     own = _widened(x)
-    return [gc.group_norm(own, groups, None if weight is None else _widened(weight, own), epsilon=epsilon)]
+    return [
+        gc.group_norm(
+            own, groups, None if weight is None else _widened(weight, own), epsilon=epsilon
+        )
+    ]
 
 
 def _over_all_but_channels(seed: V) -> V:
@@ -67,12 +82,19 @@ def _group_norm(op: Call, x: V, weight: Any, bias: Any, *rest: Any) -> list[V]:
 
 
 @rule(aten.native_group_norm_backward.default)
-def _group_norm_backward(op: Call, seed: V, x: V, _mean: V, _scale: V, weight: Any, *_: Any) -> list[Any]:
+def _group_norm_backward(
+    op: Call, seed: V, x: V, _mean: V, _scale: V, weight: Any, *_: Any
+) -> list[Any]:
     settings = op.fixed(op.forward_op(3).args[-2:])
-    return [*op.pullback(_group_normalised, [x, weight], *settings, seeds=[seed]), _over_all_but_channels(seed)]
+    return [
+        *op.pullback(_group_normalised, [x, weight], *settings, seeds=[seed]),
+        _over_all_but_channels(seed),
+    ]
 
 
-def _batch_normalised(x: V, weight: V | None, mean: V | None, variance: V | None, epsilon: float) -> list[V]:
+def _batch_normalised(
+    x: V, weight: V | None, mean: V | None, variance: V | None, epsilon: float
+) -> list[V]:
     """Without a mean and a variance it takes those of the batch. The result has its channels last."""
     rows = channels_last(_widened(x))
     if mean is None or variance is None:
@@ -82,7 +104,9 @@ def _batch_normalised(x: V, weight: V | None, mean: V | None, variance: V | None
     return [(rows - _widened(mean, rows)) * factor, mean, variance]
 
 
-def _batch_norm(op: Call, x: V, weight: Any, bias: Any, stored: Sequence[Any], epsilon: Any) -> list[Any]:
+def _batch_norm(
+    op: Call, x: V, weight: Any, bias: Any, stored: Sequence[Any], epsilon: Any
+) -> list[Any]:
     """The result, the mean, the reciprocal deviation and the variance."""
     y, *moments = op.layer(_batch_normalised, [x, weight, *stored], op.fixed(epsilon))
     mean, variance = map(gc.stop_gradient, moments)
@@ -93,18 +117,30 @@ def _batch_norm(op: Call, x: V, weight: Any, bias: Any, stored: Sequence[Any], e
 
 
 @rule(aten._native_batch_norm_legit_no_training.default)
-def _in_eval(op: Call, x: V, weight: Any, bias: Any, mean: V, variance: V, _: Any, eps: Any) -> list[Any]:
+def _in_eval(
+    op: Call, x: V, weight: Any, bias: Any, mean: V, variance: V, _: Any, eps: Any
+) -> list[Any]:
     return _batch_norm(op, x, weight, bias, [mean, variance], eps)
 
 
 @rule(aten._native_batch_norm_legit.no_stats)
-def _untracked(op: Call, x: V, weight: Any, bias: Any, _training: bool, _: Any, eps: Any) -> list[Any]:
+def _untracked(
+    op: Call, x: V, weight: Any, bias: Any, _training: bool, _: Any, eps: Any
+) -> list[Any]:
     return _batch_norm(op, x, weight, bias, [None, None], eps)
 
 
 @rule(aten._native_batch_norm_legit_functional.default)
 def _tracked(
-    op: Call, x: V, weight: Any, bias: Any, mean: V, variance: V, training: bool, momentum: Any, eps: Any
+    op: Call,
+    x: V,
+    weight: Any,
+    bias: Any,
+    mean: V,
+    variance: V,
+    training: bool,
+    momentum: Any,
+    eps: Any,
 ) -> list[Any]:
     if not training:
         return [*_in_eval(op, x, weight, bias, mean, variance, momentum, eps)[:3], mean, variance]

@@ -51,11 +51,15 @@ def _randn(op: Call, *_: Any, **__: Any) -> V:
 
 
 @rule(aten.normal_functional.default)
-def _normal_in_place(op: Call, x: V, mean: Operand = 0, std: Operand = 1, generator: Any = None) -> V:
+def _normal_in_place(
+    op: Call, x: V, mean: Operand = 0, std: Operand = 1, generator: Any = None
+) -> V:
     return op.value(mean) + _normal(op, generator) * op.value(std)
 
 
-@rule(aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor, own_gradient=True)
+@rule(
+    aten.normal.Tensor_Tensor, aten.normal.Tensor_float, aten.normal.float_Tensor, own_gradient=True
+)
 def _normal_around(op: Call, mean: Operand, std: Operand = 1, generator: Any = None) -> V:
     return op.value(mean) + _normal(op, generator) * op.value(std)
 

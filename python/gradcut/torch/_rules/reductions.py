@@ -59,7 +59,9 @@ def _var_mean(op: Call, x: V, dim: Dims = None, **options: Any) -> list[V]:
 
 
 @rule(aten.linalg_vector_norm.default)
-def _norm(op: Call, x: V, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None) -> V:
+def _norm(
+    op: Call, x: V, ord: Any = 2, dim: Dims = None, keepdim: bool = False, dtype: Any = None
+) -> V:
     own, axes, power = op.value(x), _axes(x, dim), op.fixed(ord)
     if power == 2:
         return op.fit(gc.norm(own, axes))
@@ -105,7 +107,9 @@ def _cumprod(op: Call, x: V, dim: int, dtype: Any = None) -> V:
 
 
 @rule(aten.topk.default)
-def _topk(op: Call, x: V, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True) -> list[V]:
+def _topk(
+    op: Call, x: V, k: Any, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> list[V]:
     own, axis = _along(op.value(x), dim)
     return list(map(op.fit, gc.top_k(own, op.dim(k), axis, largest)))
 

@@ -163,7 +163,9 @@ def _roll(op: Call, x: V, shifts: list[Any], dims: Sequence[int] = ()) -> V:
     for shift, axis in zip(shifts, dims or [0], strict=True):
         shape = y.shape
         cut = -op.dim(shift) % shape[axis]
-        y = gc.reshape(gc.concat([sliced(y, axis, cut, _END), sliced(y, axis, 0, cut)], axis), shape)
+        y = gc.reshape(
+            gc.concat([sliced(y, axis, cut, _END), sliced(y, axis, 0, cut)], axis), shape
+        )
     return op.fit(y)
 
 
@@ -220,13 +222,19 @@ def _unfold(op: Call, x: V, dim: int, size: Any, step: Any) -> V:
     return gc.permute(windows, [*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1])
 
 
-def _diagonal_places(op: Call, fake: torch.Tensor, x: V, offset: int, dims: tuple[int, int]) -> tuple[V, V, list[int]]:
+def _diagonal_places(
+    op: Call, fake: torch.Tensor, x: V, offset: int, dims: tuple[int, int]
+) -> tuple[V, V, list[int]]:
     """x with two dims merged into its last, the diagonal's positions in that, and the dims' order."""
     own = [dim % x.ndim for dim in dims]
     order = [*(axis for axis in range(x.ndim) if axis not in own), *own]
     columns = x.shape[own[1]]
     places = gc.arange(op.dim(fake.shape[-1])) * (columns + 1)
-    return gc.flatten(gc.permute(x, order), -2), places + (offset if offset >= 0 else -offset * columns), order
+    return (
+        gc.flatten(gc.permute(x, order), -2),
+        places + (offset if offset >= 0 else -offset * columns),
+        order,
+    )
 
 
 @rule(aten.diagonal.default)

@@ -19,7 +19,9 @@ def _dense_order(sizes: Sequence[Any], strides: Sequence[Any]) -> list[int] | No
     order = sorted(range(len(sizes)), key=lambda axis: -optimization_hint(strides[axis]))
     count = 1
     for axis in reversed(order):
-        if not statically_known_true(sizes[axis] == 1) and not statically_known_true(strides[axis] == count):
+        if not statically_known_true(sizes[axis] == 1) and not statically_known_true(
+            strides[axis] == count
+        ):
             return None
         count = count * sizes[axis]
     return order
@@ -45,7 +47,9 @@ class _Window:
             raise UnsupportedError("it may read memory beyond its operand")
         self.own_order = order
         self.shape = list(map(op.dim, sizes))
-        is_all = statically_known_true(start == 0) and statically_known_true(last == own.numel() - 1)
+        is_all = statically_known_true(start == 0) and statically_known_true(
+            last == own.numel() - 1
+        )
         #: Set if the window has each element once, so that it is only another shape.
         self.order = _dense_order(sizes, strides) if is_all else None
         self.places = op.value(start, gc.i64)
@@ -54,12 +58,16 @@ class _Window:
 
 
 @rule(aten.as_strided.default)
-def _as_strided(op: Call, x: V, size: list[Any], stride: list[Any], storage_offset: Any = None) -> V:
+def _as_strided(
+    op: Call, x: V, size: list[Any], stride: list[Any], storage_offset: Any = None
+) -> V:
     window = _Window(op, size, stride, storage_offset)
     memory = gc.permute(x, window.own_order)
     if window.order is None:
         return gc.gather(gc.flatten(memory), window.places, 0)
-    return gc.permute(gc.reshape(memory, [window.shape[i] for i in window.order]), _inverse(window.order))
+    return gc.permute(
+        gc.reshape(memory, [window.shape[i] for i in window.order]), _inverse(window.order)
+    )
 
 
 @rule(aten.as_strided_scatter.default, own_gradient=True)

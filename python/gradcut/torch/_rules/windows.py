@@ -58,7 +58,9 @@ def _batched(pool: Callable[..., Sequence[V]]) -> Callable[..., list[V]]:
 
 
 @_batched
-def _max_pooled(x: V, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool) -> Sequence[V]:
+def _max_pooled(
+    x: V, window: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
+) -> Sequence[V]:
     return gc.max_pool_with_indices(
         x, window, stride=stride or None, padding=padding, dilation=dilation, ceil_mode=ceil_mode
     )
@@ -66,7 +68,13 @@ def _max_pooled(x: V, window: Any, stride: Any, padding: Any, dilation: Any, cei
 
 @_batched
 def _averaged(
-    x: V, window: Any, stride: Any, padding: Any, ceil_mode: bool, counts_padding: bool, divisor: Any
+    x: V,
+    window: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: Any,
 ) -> Sequence[V]:
     if divisor is not None and ceil_mode:
         raise UnsupportedError("it has a divisor of its own, and windows of several sizes")
@@ -79,7 +87,9 @@ def _averaged(
 @_batched
 def _adapted(x: V, sizes: list[int]) -> Sequence[V]:
     lengths = x.shape[2:]
-    if math.prod(sizes) > 1 and all(type(n) is int and n % m == 0 for n, m in zip(lengths, sizes, strict=True)):
+    if math.prod(sizes) > 1 and all(
+        type(n) is int and n % m == 0 for n, m in zip(lengths, sizes, strict=True)
+    ):
         return [gc.avg_pool(x, [n // m for n, m in zip(lengths, sizes, strict=True)])]  # type: ignore[misc]
     return [gc.adaptive_avg_pool(x, sizes)]
 
@@ -99,7 +109,9 @@ def _add_pools(dims: int) -> None:
 
     @rule(getattr(aten, f"max_pool{dims}d_with_indices_backward").default)
     def max_pool_backward(op: Call, seed: V, x: V, *given: Any) -> V | None:
-        return op.pullback(_max_pooled, [x], dims, *_settings(op, given[:-1], of_max), seeds=[seed])[0]
+        return op.pullback(
+            _max_pooled, [x], dims, *_settings(op, given[:-1], of_max), seeds=[seed]
+        )[0]
 
     @rule(getattr(aten, f"avg_pool{dims}d").default)
     def avg_pool(op: Call, x: V, *given: Any) -> V:
