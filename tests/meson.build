@@ -53,7 +53,7 @@ suites = {
   'passes': ['attention', 'autocast', 'manager', 'random_programs', 'regrouping'],
   'plan': ['arena', 'bands'],
   'release': ['files'],
-  'runtime': ['call_boundary', 'checked', 'custom_op', 'ending_early', 'guest', 'hooks', 'profile', 'scopes', 'shared_state', 'surprises', 'threads', 'trace'],
+  'runtime': ['bridge', 'call_boundary', 'checked', 'custom_op', 'ending_early', 'guest', 'hooks', 'profile', 'scopes', 'shared_state', 'surprises', 'threads', 'trace'],
   'train': ['checkpoint', 'commands', 'loop', 'numerics', 'optimisers', 'step_options'],
 }
 if mpi_dep.found()

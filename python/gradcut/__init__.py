@@ -5,7 +5,7 @@
 
 from gradcut import _core, _pickling
 from gradcut import nn as nn
-from gradcut._core import *  # type: ignore[no-redef]  # noqa: F403
+from gradcut._core import *  # noqa: F403
 from gradcut._tracing import Compiled as Compiled
 from gradcut._tracing import compile as compile
 from gradcut._tracing import grad as grad

@@ -31,7 +31,8 @@ gc.save(model, "tuned.onnx", like="model.onnx")
 for line in pathlib.Path("/proc/self/maps").read_text().splitlines():
     if any(name in line for name in ["libtbb", "libhwy", "libfmt", "libgradcut"]):
         assert sys.prefix in line, line
-assert pathlib.Path(gc.__file__).with_name("_core.pyi").exists()
+for name in ["_core.pyi", "nn.pyi", "torch/_rules/shapes.py"]:
+    assert pathlib.Path(gc.__file__).parent.joinpath(name).exists(), name
 """
 
 

@@ -204,7 +204,7 @@ def exported(function, arguments, want, seeds):
 
 
 def check_sample(info, sample, tolerance, exports):
-    """Returns whether the sample ran whole on gradcut, and what is wrong. None if eager refuses it."""
+    """Whether the sample ran whole on gradcut, and what is wrong. None if eager refuses it."""
     operation = info.op
 
     def function(first, args, kwargs):
@@ -286,7 +286,7 @@ def main():
         ):
             verdict = "FAIL" if faults else "ok  " if counts["whole"] else "left"
             print(
-                f"{verdict} {name:45} {counts['whole']} of {counts['sample']} whole  {reason[:110]}",
+                f"{verdict} {name:45} {counts['whole']} of {counts['sample']}  {reason[:110]}",
                 flush=True,
             )
             for fault in faults[:3]:

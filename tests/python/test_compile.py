@@ -1,4 +1,4 @@
-"""The back end of torch.compile, and wrapped modules. `scripts/test --frameworks` installs PyTorch."""
+"""The back end, and wrapped modules. `scripts/test --frameworks` installs PyTorch."""
 
 import copy
 import gc as collector
@@ -64,7 +64,7 @@ def step(model, inputs, named):
 
 
 def agrees(module, *inputs, through=wrap, is_whole=True, **named):
-    """Outputs, changes to the inputs, gradients and buffers are eager mode's. Returns both models."""
+    """Outputs, changed inputs, gradients and buffers are eager mode's. Returns both models."""
     theirs, ours = copy.deepcopy(module), through(module)
     close(step(ours, inputs, named), step(theirs, inputs, named), rtol=1e-4, atol=1e-5)
     report = bridge.report()

@@ -5,6 +5,7 @@ the views again. A later write to one of them is then seen through the others, a
 """
 
 from collections import Counter
+from typing import Any
 
 import torch
 from torch import fx
@@ -27,8 +28,10 @@ def _source(node: fx.Node) -> fx.Node | None:
 
 def changes_layout_in_place(node: fx.Node) -> bool:
     """Whether the node is an op such as `squeeze_`, `set_` or `detach_`."""
-    packet = getattr(torch.ops.aten, name_of(node), None) if node.op != "placeholder" else None
-    overloads = packet.overloads() if hasattr(packet, "overloads") else []
+    packet: Any = getattr(torch.ops.aten, name_of(node), None)
+    overloads = (
+        packet.overloads() if node.op != "placeholder" and hasattr(packet, "overloads") else []
+    )
     return any(torch.Tag.inplace_view in getattr(packet, name).tags for name in overloads)
 
 

@@ -67,7 +67,7 @@ def _refusals(module: fx.GraphModule, given: Sequence[Any]) -> dict[str, str]:
 
 
 def _has_other_modes(module: fx.GraphModule) -> bool:
-    """Whether some node switches a mode, such as vmap's, that a piece of the graph would not see."""
+    """Whether a node switches a mode, such as vmap's, that a piece of the graph would not see."""
     return any(
         node.op == "call_function"
         and not node.all_input_nodes

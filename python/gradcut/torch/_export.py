@@ -22,13 +22,34 @@ _LARGEST = 2**62
 
 #: Ops that PyTorch decomposes for us, into ones whose gradients add up to its own everywhere.
 _SMOOTH = {
-    getattr(aten, name)
-    for name in ["addcdiv", "addcmul", "addr", "_chunk_cat", "channel_shuffle", "diag_embed", "_fused_rms_norm", "glu", "im2col", "col2im", "index_copy", "index_fill", "lerp", "_log_softmax", "logsumexp", "mse_loss", "nll_loss_forward", "nll_loss2d_forward", "pixel_shuffle", "pixel_unshuffle", "_prelu_kernel", "rot90", "trace", "_weight_norm_interface"]
+    aten.addcdiv,
+    aten.addcmul,
+    aten.addr,
+    aten._chunk_cat,
+    aten.channel_shuffle,
+    aten.diag_embed,
+    aten._fused_rms_norm,
+    aten.glu,
+    aten.im2col,
+    aten.col2im,
+    aten.index_copy,
+    aten.index_fill,
+    aten.lerp,
+    aten.logsumexp,
+    aten.mse_loss,
+    aten.nll_loss_forward,
+    aten.nll_loss2d_forward,
+    aten.pixel_shuffle,
+    aten.pixel_unshuffle,
+    aten._prelu_kernel,
+    aten.rot90,
+    aten.trace,
+    aten._weight_norm_interface,
 }
 
 
 def _has_own_gradient(node: fx.Node) -> bool:
-    """Whether differentiating our translation of a node could give another gradient than PyTorch's."""
+    """Whether the gradient of a node's translation could differ from PyTorch's."""
     original = node.meta.get("original_aten", node.target)
     if original is aten.embedding.default:
         return len(node.args) > 3 and bool(node.args[3])
@@ -57,7 +78,7 @@ def _follows_from_forward(traced: Traced) -> bool:
 
 
 def _signatures(joint: Joint, nodes: Sequence[fx.Node]) -> list[str]:
-    """What each op does, with the weight that was read last, to tell it from those of other layers."""
+    """What each op does, and the weight that was read last, which tells the layers apart."""
     places = {node: i for i, node in enumerate(joint.inputs)}
     found, last = [], -1
     for node in nodes:
@@ -77,7 +98,7 @@ def _described(node: fx.Node) -> str:
 
 
 def _translate_both(joints: Sequence[Joint], translators: Sequence[Translator]) -> None:
-    """An op that both modes have is appended once. Where its operands differ, the mode picks one."""
+    """An op of both modes is appended once. Where its operands differ, the mode picks one."""
 
     def is_shareable(node: fx.Node) -> bool:
         return (
@@ -88,8 +109,8 @@ def _translate_both(joints: Sequence[Joint], translators: Sequence[Translator]) 
 
     needed = [joint.needed_for(joint.results) for joint in joints]
     ops = [list(filter(is_shareable, nodes)) for nodes in needed]
-    signatures = map(_signatures, joints, ops)
-    blocks = difflib.SequenceMatcher(None, *signatures, autojunk=False).get_matching_blocks()
+    first, second = map(_signatures, joints, ops)
+    blocks = difflib.SequenceMatcher(None, first, second, autojunk=False).get_matching_blocks()
     pending = [iter(nodes) for nodes in needed]
     training, evaluating = translators
     chosen: dict[tuple[int, int], Any] = {}

@@ -1,4 +1,4 @@
-"""Traces a module for export: in each mode, with symbolic sizes, and with no effect on the module."""
+"""Traces a module for export: in each mode, with symbolic sizes, and without changing it."""
 
 import contextlib
 import inspect
@@ -183,7 +183,7 @@ class Subject:
     def trace(self, axes: Axes, ties: bool) -> tuple[list[Traced], Axes, Axes]:
         """Traces for training and for eval. With `ties`, equal sizes of one axis are one symbol.
 
-        It also returns the axes that turned out to have one size, and those that Python branched on.
+        It also returns the axes that can have only one size, and those that Python branched on.
         """
         environment = symbolic_shapes.ShapeEnv(duck_shape=False)
         symbols: dict[tuple[Any, int], torch.SymInt] = {}

@@ -79,7 +79,7 @@ def _number_as_tensor(number: Any, is_dim: bool) -> torch.Tensor:
 
 
 class Lowered:
-    """A graph as one program. Its outputs share memory neither with its inputs nor with each other."""
+    """A graph as one program. No output shares memory with an input or another output."""
 
     def __init__(self, module: fx.GraphModule, given: Sequence[Any], options: Options) -> None:
         self._module = module

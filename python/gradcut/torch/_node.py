@@ -123,7 +123,7 @@ def _seed_capsule(seed: torch.Tensor | None) -> object:
 
 
 def _recovered_tape(ctx: Any, runner: Runner, saved: Tensors) -> gc.Tape:
-    """The tape of a call under saved-tensor hooks, which may have copied or recomputed its handle."""
+    """The tape of a call whose handle saved-tensor hooks may have copied or recomputed."""
     handle, *inputs = saved
     tape: gc.Tape | None = getattr(handle.untyped_storage(), "gradcut_tape", None)
     return tape or runner.bridge.forward(list(map(to_dlpack, inputs)), ctx.key)[1]

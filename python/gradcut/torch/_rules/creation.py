@@ -11,7 +11,7 @@ aten = torch.ops.aten
 
 
 def converted(op: Call, x: Operand) -> gc.Value:
-    """An operand in the result's dtype. A float goes through int64, so that it wraps as PyTorch's."""
+    """An operand in the result's dtype. A float goes through int64, to wrap as in PyTorch."""
     value = x if isinstance(x, gc.Value) else op.sizes.value(x)
     if value.dtype is op.dtype:
         return value

@@ -130,7 +130,7 @@ def _scatter_reduce(
 
 
 class _Picks:
-    """NumPy's advanced indexing, as one index into the indexed dims, merged and moved to the front."""
+    """Advanced indexing, as one index into the indexed dims, merged and moved to the front."""
 
     def __init__(self, x: V, indices: Sequence[V | None]) -> None:
         given = {axis: index for axis, index in enumerate(indices) if index is not None}

@@ -95,7 +95,7 @@ def _group_norm_backward(
 def _batch_normalised(
     x: V, weight: V | None, mean: V | None, variance: V | None, epsilon: float
 ) -> list[V]:
-    """Without a mean and a variance it takes those of the batch. The result has its channels last."""
+    """Without a mean and a variance it takes the batch's. The result has its channels last."""
     rows = channels_last(_widened(x))
     if mean is None or variance is None:
         mean, variance = gc.apply("moments", [rows])

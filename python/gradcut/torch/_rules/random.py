@@ -36,7 +36,7 @@ def _rand(op: Call, *_: Any, generator: Any = None, **__: Any) -> V:
     if op.dtype is drawn.dtype:
         return drawn
     # Rounding to a narrow float could give 1.
-    steps = 2 / torch.finfo(op.fake.dtype).eps
+    steps = 2 / float(torch.finfo(op.fake.dtype).eps)
     return gc.floor(drawn * steps) / steps
 
 

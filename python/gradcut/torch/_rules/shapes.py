@@ -225,7 +225,7 @@ def _unfold(op: Call, x: V, dim: int, size: Any, step: Any) -> V:
 def _diagonal_places(
     op: Call, fake: torch.Tensor, x: V, offset: int, dims: tuple[int, int]
 ) -> tuple[V, V, list[int]]:
-    """x with two dims merged into its last, the diagonal's positions in that, and the dims' order."""
+    """x with two dims merged into its last, the diagonal's places in that, and the dims' order."""
     own = [dim % x.ndim for dim in dims]
     order = [*(axis for axis in range(x.ndim) if axis not in own), *own]
     columns = x.shape[own[1]]

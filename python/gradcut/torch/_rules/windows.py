@@ -101,7 +101,8 @@ def _settings(op: Call, given: Sequence[Any], defaults: Sequence[Any]) -> list[A
 
 
 def _add_pools(dims: int) -> None:
-    of_max, of_mean = ([], [0] * dims, [1] * dims, False), ([], [0] * dims, False, True, None)
+    of_max: list[Any] = [[], [0] * dims, [1] * dims, False]
+    of_mean: list[Any] = [[], [0] * dims, False, True, None]
 
     @rule(getattr(aten, f"max_pool{dims}d_with_indices").default)
     def max_pool(op: Call, x: V, *given: Any) -> Sequence[V]:
