@@ -130,7 +130,7 @@ TEST_CASE_FIXTURE(Loaded, "results go to the caller's memory, and a misfit chang
   CTensor output;
   borrowing(logits, GRADCUT_F64, output);
   ok(gradcut_function_eval_into(function, batch.data(), 1, &output.pointer, 1));
-  CHECK(distance(logits, expected[0]) < 1e-6);
+  CHECK(distance(logits.to(gc::f32), expected[0]) < 1e-6);
   refused(gradcut_function_eval_into(function, batch.data(), 1, &x.pointer, 1), GRADCUT_BAD_INPUT,
           "cannot fill f32[20,5]");
   refused(gradcut_function_eval_into(function, batch.data(), 1, nullptr, 0), GRADCUT_BAD_ARGUMENT,
@@ -139,7 +139,7 @@ TEST_CASE_FIXTURE(Loaded, "results go to the caller's memory, and a misfit chang
   Handle<gradcut_tape, gradcut_tape_free> tape;
   logits.copy_from(gc::zeros(logits.sizes()));
   ok(gradcut_function_forward_into(function, batch.data(), 1, &output.pointer, 1, tape.fresh()));
-  CHECK(distance(logits, expected[0]) < 1e-6);
+  CHECK(distance(logits.to(gc::f32), expected[0]) < 1e-6);
   const gc::Results slopes = own.backward();
   std::vector<gc::Tensor> memory(slopes.size());
   std::vector<CTensor> handles(slopes.size());
