@@ -82,7 +82,9 @@ Program cut_at(Program program, const std::string& features) {
   for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
     for (const ValueId input : graph.nodes[i].inputs) is_read[input] = is_read[input] || needed[i];
   }
-  std::erase_if(graph.updates, [&](const ir::Update& update) { return !is_read[update.state]; });
+  for (const ir::Update& update : std::exchange(graph.updates, {})) {
+    if (is_read[update.state]) graph.updates.push_back(update);
+  }
   ir::remove_dead_nodes(graph);
   const std::vector<std::uint32_t> uses = ir::use_counts(graph);
   for (ir::Source& source : std::exchange(graph.sources, {})) {

@@ -58,7 +58,7 @@ class BlockBuilder {
   ProgramScope scope_;
   std::size_t first_node_;
   std::size_t outer_results_;
-  std::vector<Update> outer_updates_;
+  Updates outer_updates_;
   bool is_finished_ = false;
 };
 

@@ -8,6 +8,7 @@
 #include <source_location>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include <any>
@@ -105,6 +106,35 @@ struct Update {
   ValueId next = none;
 };
 
+/// A program's updates in order, with an index by their state. Only `next` may be edited in place.
+class Updates {
+ public:
+  auto begin() { return all_.begin(); }
+  auto end() { return all_.end(); }
+  auto begin() const { return all_.begin(); }
+  auto end() const { return all_.end(); }
+  std::size_t size() const { return all_.size(); }
+  bool empty() const { return all_.empty(); }
+  const Update& operator[](std::size_t i) const { return all_[i]; }
+
+  /// The update of this state, or null.
+  const Update* find(ValueId state) const {
+    const auto found = positions_.find(state);
+    return found == positions_.end() ? nullptr : &all_[found->second];
+  }
+  Update* find(ValueId state) { return const_cast<Update*>(std::as_const(*this).find(state)); }
+
+  void push_back(const Update& update) {
+    positions_.emplace(update.state, all_.size());
+    all_.push_back(update);
+  }
+  void clear() { *this = {}; }
+
+ private:
+  std::vector<Update> all_;
+  std::unordered_map<ValueId, std::size_t> positions_;
+};
+
 struct Bounds {
   std::int64_t min = 0;
   std::int64_t max = 0;
@@ -168,7 +198,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
   std::vector<Node> nodes;
   std::vector<Source> sources;
   std::vector<Result> results;
-  std::vector<Update> updates;
+  Updates updates;
   std::map<std::string, Bounds> bounds;
   Nests input_nests;
   Nests output_nests;

@@ -158,8 +158,8 @@ void Program::update(const Value& state, const Value& next) {
          printable(next.name()), to_string(next.type()));
   }
   graph.require_defined(update.next);
-  const auto earlier = std::ranges::find(graph.updates, update.state, &ir::Update::state);
-  if (earlier == graph.updates.end()) {
+  ir::Update* const earlier = graph.updates.find(update.state);
+  if (earlier == nullptr) {
     graph.updates.push_back(update);
     return;
   }
@@ -173,8 +173,8 @@ void Program::update(const Value& state, const Value& next) {
 
 Value Program::updated(const Value& state) const {
   const Graph& graph = Graph::of(*this);
-  const auto found = std::ranges::find(graph.updates, graph.id(state), &ir::Update::state);
-  return found == graph.updates.end() ? state : graph.handle(found->next);
+  const ir::Update* const found = graph.updates.find(graph.id(state));
+  return found == nullptr ? state : graph.handle(found->next);
 }
 
 void Program::freeze(const std::string& name, bool frozen) {
