@@ -50,7 +50,7 @@ suites = {
   'nn': ['hooks', 'modules'],
   'onnx': ['composites', 'export', 'files', 'import', 'training', 'weights'],
   'ops': ['control', 'number_formats', 'operators', 'table', 'values'],
-  'passes': ['attention', 'autocast', 'manager', 'random_programs', 'regrouping'],
+  'passes': ['attention', 'autocast', 'manager', 'random_programs', 'regrouping', 'sparse_gradients'],
   'plan': ['arena', 'bands'],
   'release': ['files'],
   'runtime': ['bridge', 'call_boundary', 'checked', 'custom_op', 'ending_early', 'guest', 'hooks', 'profile', 'scopes', 'shared_state', 'surprises', 'threads', 'trace'],

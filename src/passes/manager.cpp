@@ -78,6 +78,7 @@ Passes::Passes() {
     add(*list, "dead_code", ir::remove_dead_nodes);
   }
   add(joint, "shrink", passes::shrink);
+  add(joint, "sparse_gradients", passes::keep_gradients_sparse);
   add(joint, "merge_products", passes::merge_products);
   add(joint, "hoist_from_loops", passes::hoist_from_loops);
   add(forward, "fuse", passes::fuse);

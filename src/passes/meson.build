@@ -16,6 +16,7 @@ units += {
     'shrink.cpp',
     'simplify.cpp',
     'sink_transposes.cpp',
+    'sparse_gradients.cpp',
     'specialise.cpp',
     'update_early.cpp',
   ),

@@ -10,6 +10,8 @@ bool fold_constants(ir::Graph& graph);
 bool simplify(ir::Graph& graph);
 /// Fuses attention into one op, and its gradient into another.
 bool fuse_attention(ir::Graph& graph);
+/// Keeps the gradient of a max-pool at the pooled size, through the ops that came before the pool.
+bool keep_gradients_sparse(ir::Graph& graph);
 /// Does less work by scaling a sum instead of its terms, and by slicing a product's operand.
 bool shrink(ir::Graph& graph);
 /// Merges the many small gradient terms of a weight into one matmul, and of a bias into one sum.

@@ -108,7 +108,12 @@ class ElementKernel : public Kernel {
         phase_(phase),
         picks_(step.operand(1).layout.sizes[lookup.axis]),
         strips_(ceil_div(lookup.lines.inner, strip)) {
-    nanoseconds = 1.5 * static_cast<double>(lookup.index_count);
+    nanoseconds = 1.0 * static_cast<double>(lookup.index_count);
+    // Picks as dense as a pool's read nearly every line of the table, and mostly in order.
+    if (phase == 0 && strips_ == 1 && lookup.lines.length <= 16 * picks_)
+      lines_ahead_ = ceil_div<Index>(
+          lookup.lines.length * lookup.lines.inner * element_bytes(lookup.table.dtype),
+          64 * picks_);
     tasks[phase] = machine.tasks_for(nanoseconds, lookup.lines.outer * strips_);
     if (const Index rows = first_dim_before(lookup.table.sizes, lookup.axis); rows > 1)
       partition = by_leading_dims(step, rows);
@@ -119,27 +124,51 @@ class ElementKernel : public Kernel {
   }
   Index strips_in_unit() const { return lookup.lines.outer * strips_ / partition.units; }
 
-  /// Calls `visit(offset in the table, offset among the indices)`.
-  template <class Visit>
-  void for_each_pick(const Launch& launch, Index first_strip, Index end_strip,
-                     const Visit& visit) const {
+  /// Calls `write(at, pick, read(at, pick))`, with an offset in the table and one among the
+  /// indices.
+  template <class Read, class Write>
+  void for_each_pick(const Launch& launch, Index first_strip, Index end_strip, const Read& read,
+                     const Write& write) const {
     const View indices = lookup.indices(launch);
+    const auto* const plain =
+        indices.dtype == i32 ? static_cast<const std::uint32_t*>(indices.data) : nullptr;
     const auto [outer, length, inner] = lookup.lines;
-    const Index plain_limit = std::min<Index>(length, INT32_MAX);
+    const auto bytes = static_cast<Index>(element_bytes(lookup.table.dtype));
+    const auto limit = static_cast<std::uint32_t>(std::min<Index>(length, INT32_MAX));
     for (Index unit = first_strip; unit < end_strip; ++unit) {
       const Index first = unit % strips_ * strip;
       const Index end = std::min(first + strip, inner);
       const Index table = unit / strips_ * length * inner;
-      for (Index row = unit / strips_ * picks_, last = row + picks_; row < last; ++row) {
+      std::intptr_t ahead =
+          reinterpret_cast<std::intptr_t>(launch.operands[0]) + table * bytes + lead_bytes;
+      for (Index row = unit / strips_ * picks_ * inner, last = row + picks_ * inner; row < last;
+           row += inner) {
+        for (Index line = 0; line < lines_ahead_; ++line, ahead += 64)
+          __builtin_prefetch(
+              reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
         Index i = first;
         // A fast path for int32 indices that are in range, such as the many that max-pooling
-        // produces.
-        for (const auto* const plain =
-                 static_cast<const std::uint32_t*>(indices.data) + row * inner;
-             indices.dtype == i32 && i < end && plain[i] < plain_limit; ++i)
-          visit(table + plain[i] * inner + i, row * inner + i);
-        for (; i < end; ++i)
-          visit(table + lookup.position(indices, row * inner + i) * inner + i, row * inner + i);
+        // produces. The picks of a row are distinct, so several are read before any is written, and
+        // no load waits for a store's address.
+        for (; plain != nullptr && i + batch <= end; i += batch) {
+          std::array<Index, batch> at;
+          std::array<decltype(read(0, 0)), batch> values;
+          bool fits = true;
+#pragma GCC unroll 8
+          for (Index k = 0; k < batch; ++k) {
+            fits &= plain[row + i + k] < limit;
+            at[k] = table + i + k + Index{plain[row + i + k]} * inner;
+          }
+          if (!fits) break;
+#pragma GCC unroll 8
+          for (Index k = 0; k < batch; ++k) values[k] = read(at[k], row + i + k);
+#pragma GCC unroll 8
+          for (Index k = 0; k < batch; ++k) write(at[k], row + i + k, values[k]);
+        }
+        for (; i < end; ++i) {
+          const Index at = table + lookup.position(indices, row + i) * inner + i;
+          write(at, row + i, read(at, row + i));
+        }
       }
     }
   }
@@ -148,9 +177,13 @@ class ElementKernel : public Kernel {
 
  private:
   static constexpr Index strip = 256;
+  static constexpr Index batch = 8;
   std::size_t phase_;
   Index picks_;
   Index strips_;
+  /// How many lines of the table are prefetched for each row of picks, and how far ahead.
+  Index lines_ahead_ = 0;
+  static constexpr Index lead_bytes = 8192;
 };
 
 class TakeKernel final : public ElementKernel {
@@ -166,12 +199,23 @@ class TakeKernel final : public ElementKernel {
 
  private:
   void take(const Launch& launch, Index first_strip, Index end_strip) const {
-    const auto bytes = static_cast<Index>(element_bytes(lookup.table.dtype));
-    const auto* const table = static_cast<const std::byte*>(launch.operands[0]);
-    auto* const out = static_cast<std::byte*>(launch.operands[2]);
-    for_each_pick(launch, first_strip, end_strip, [&](Index from, Index to) {
-      copy_bytes(out + to * bytes, table + from * bytes, bytes);
-    });
+    const auto take_as = [&]<class Bits>(Bits /*type*/) {
+      const auto* const table = static_cast<const Bits*>(launch.operands[0]);
+      auto* const out = static_cast<Bits*>(launch.operands[2]);
+      for_each_pick(
+          launch, first_strip, end_strip, [=](Index at, Index /*pick*/) { return table[at]; },
+          [=](Index /*at*/, Index pick, Bits value) { out[pick] = value; });
+    };
+    switch (element_bytes(lookup.table.dtype)) {
+      case 1:
+        return take_as(std::uint8_t{});
+      case 2:
+        return take_as(std::uint16_t{});
+      case 4:
+        return take_as(std::uint32_t{});
+      default:
+        return take_as(std::uint64_t{});
+    }
   }
 };
 
@@ -200,21 +244,23 @@ class ScatterKernel final : public ElementKernel {
   void update(const Launch& launch, Index first_strip, Index end_strip) const {
     const auto* const updates = static_cast<const float*>(launch.operands[2]);
     auto* const out = static_cast<float*>(launch.operands[3]);
+    const auto combine_by = [&](const auto& combine) {
+      for_each_pick(
+          launch, first_strip, end_strip,
+          [=](Index at, Index pick) { return combine(out[at], updates[pick]); },
+          [=](Index at, Index /*pick*/, float value) { out[at] = value; });
+    };
     if (combine_ == Combine::add) {
-      for_each_pick(launch, first_strip, end_strip,
-                    [&](Index to, Index from) { out[to] += updates[from]; });
+      combine_by(std::plus());
     } else if (combine_ == Combine::multiply) {
-      for_each_pick(launch, first_strip, end_strip,
-                    [&](Index to, Index from) { out[to] *= updates[from]; });
+      combine_by(std::multiplies());
     } else if (combine_ != Combine::replace) {
       const float sign = combine_ == Combine::max ? 1 : -1;
-      for_each_pick(launch, first_strip, end_strip, [&](Index to, Index from) {
-        if (!(sign * updates[from] <= sign * out[to]) && !std::isnan(out[to]))
-          out[to] = updates[from];
+      combine_by([=](float old, float given) {
+        return sign * given <= sign * old || std::isnan(old) ? old : given;
       });
     } else {
-      for_each_pick(launch, first_strip, end_strip,
-                    [&](Index to, Index from) { out[to] = updates[from]; });
+      combine_by([](float /*old*/, float given) { return given; });
     }
   }
 
