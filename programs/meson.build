@@ -63,6 +63,13 @@ executable(
 )
 
 executable(
+  'attention_benchmarks',
+  'benchmarks/attention.cpp',
+  include_directories: program_include,
+  dependencies: program_deps,
+)
+
+executable(
   'gemm_benchmarks',
   'benchmarks/gemm.cpp',
   include_directories: program_include,

@@ -47,12 +47,14 @@ library_settings = {
   'gnu_symbol_visibility': 'inlineshidden',
 }
 
+# A processor looks too few instructions ahead to overlap the polynomials of neighbouring vectors,
+# so the compiler must interleave them, as Clang does by itself.
+interleaving = meson.get_compiler('cpp').get_id() == 'gcc' ? ['-fschedule-insns', '-fsched-pressure'] : []
+
 # Highway includes each of these once for each instruction set, so each is a unit of its own.
 microkernels = static_library(
   'microkernels',
   files(
-    'backend/cpu/simd/attention.cpp',
-    'backend/cpu/simd/elementwise.cpp',
     'backend/cpu/simd/float32.cpp',
     'backend/cpu/simd/gemm.cpp',
     'backend/cpu/simd/rows.cpp',
@@ -61,7 +63,13 @@ microkernels = static_library(
   build_by_default: false,
   kwargs: library_settings,
 )
-objects = [microkernels.extract_all_objects(recursive: false)]
+polynomials = static_library(
+  'polynomials',
+  files('backend/cpu/simd/attention.cpp', 'backend/cpu/simd/elementwise.cpp'),
+  build_by_default: false,
+  kwargs: library_settings + {'cpp_args': interleaving},
+)
+objects = [microkernels.extract_all_objects(recursive: false), polynomials.extract_all_objects(recursive: false)]
 foreach name, sources : units
   unit = static_library(name, sources, override_options: as_one_unit, build_by_default: false, kwargs: library_settings)
   objects += unit.extract_all_objects(recursive: false)

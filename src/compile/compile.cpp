@@ -54,12 +54,16 @@ void upload_constants(Executable& executable) {
     buffer.data = executable.constants.get() + buffer.offset;
 }
 
-/// Waking helpers and moving operands between caches costs more than a very short call can gain.
-bool is_worth_a_team(const Executable& executable) {
-  constexpr double least_ns = 60000;
+/// Moving operands between caches costs more than a very short call can gain, and waking a helper
+/// more than a short one can.
+void settle_workers(Executable& executable) {
+  constexpr double least_shared_ns = 12000;
+  constexpr double least_waking_ns = 60000;
+  if (!executable.blocks.empty()) return;
   double nanoseconds = 0;
   for (const plan::Step& step : executable.plan.steps) nanoseconds += step.nanoseconds;
-  return nanoseconds >= least_ns || !executable.blocks.empty();
+  if (nanoseconds < least_shared_ns) executable.workers = 1;
+  executable.is_brief = nanoseconds < least_waking_ns;
 }
 
 Executable::Operand locate(const plan::Plan& plan, const plan::Slot& slot,
@@ -116,7 +120,7 @@ class Compiler {
     std::vector<backend::Kernel*> kernels;
     collect_kernels(executable, kernels);
     backend_.link(kernels);
-    if (!is_worth_a_team(executable)) executable.workers = 1;
+    settle_workers(executable);
     executable.spins = paths_.spinning;
     executable.measure_peak = backend_.peak_meter();
     return executable;

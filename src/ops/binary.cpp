@@ -28,6 +28,15 @@ decltype(OpDef::gradient) binary_rule(Partial for_a, Partial for_b) {
 
 Value seed(const Binary& op) { return op.g; }
 
+Values product_gradient(const GradientCall& call) {
+  const Value& a = call.inputs[0];
+  // A square gets one term instead of two, which spares each higher derivative more.
+  if (const ir::Graph& graph = ir::Graph::of(a); graph.id(a) == graph.id(call.inputs[1]))
+    return {call.seeds[0] * (a + a), Value()};
+  return binary_rule([](const Binary& op) { return op.g * op.b; },
+                     [](const Binary& op) { return op.g * op.a; })(call);
+}
+
 /// The gradient of maximum or minimum: the whole seed where `winner` beats `loser`, half on a tie.
 Value share(const Value& g, const Value& winner, const Value& loser) {
   return where(winner < loser, 0, where(winner == loser, g * 0.5, g));
@@ -65,10 +74,7 @@ void define_arithmetic(OpList& ops) {
   add_elementwise<numbers>(
       ops, op::sub, {"a - b.", 2, 1, binary_rule(seed, [](const Binary& op) { return -op.g; })},
       [](auto a, auto b) { return wrapping(a) - wrapping(b); });
-  add_elementwise<numbers>(ops, op::mul,
-                           {"a * b.", 2, 1,
-                            binary_rule([](const Binary& op) { return op.g * op.b; },
-                                        [](const Binary& op) { return op.g * op.a; })},
+  add_elementwise<numbers>(ops, op::mul, {"a * b.", 2, 1, product_gradient},
                            [](auto a, auto b) { return wrapping(a) * wrapping(b); });
   add_elementwise<Accepts::floats>(
       ops, op::div,

@@ -31,7 +31,8 @@ struct Group {
 
 class Grouper {
  public:
-  explicit Grouper(const Graph& graph) : graph_(graph), group_of_(graph.nodes.size(), none) {
+  explicit Grouper(const Graph& graph)
+      : graph_(graph), group_of_(graph.nodes.size(), none), gelu_of_(graph.values.size(), none) {
     for (std::uint32_t index = 0; index < graph.nodes.size(); ++index) place(index);
   }
 
@@ -66,6 +67,7 @@ class Grouper {
       group.open = false;
     }
     if ((!joins && !multiplies) || !is_static(type.shape)) return;
+    if (node.is(op::gelu)) gelu_of_[node.inputs[0]] = index;
     merged.members.push_back(index);
     std::ranges::sort(merged.members);
     for (const std::uint32_t member : merged.members) {
@@ -75,13 +77,17 @@ class Grouper {
   }
 
   /// The groups that produce a node's operands, latest first, since the latest values are the
-  /// likeliest to be in cache.
+  /// likeliest to be in cache. GELU's derivative shares its work with GELU, and so counts as its
+  /// reader.
   std::vector<std::uint32_t> feeding_groups(const Node& node) const {
     std::vector<std::uint32_t> found;
     for (const ValueId input : node.inputs) {
       const std::uint32_t producer = graph_.values[input].node;
       if (producer != none && group_of_[producer] != none) found.push_back(group_of_[producer]);
     }
+    if (node.is(op::gelu_slope) && gelu_of_[node.inputs[0]] != none)
+      found.push_back(group_of_[gelu_of_[node.inputs[0]]]);
+    std::erase(found, none);
     std::ranges::sort(found, std::greater{});
     found.erase(std::unique(found.begin(), found.end()), found.end());
     return found;
@@ -89,6 +95,8 @@ class Grouper {
 
   const Graph& graph_;
   std::vector<std::uint32_t> group_of_;
+  /// The latest node that takes the GELU of each value.
+  std::vector<std::uint32_t> gelu_of_;
   std::vector<Group> groups_;
   std::size_t heavy_steps_ = 0;
 };
@@ -129,9 +137,43 @@ Node fused_node(const Graph& graph, std::vector<Node>& nodes, const Group& group
   return fused;
 }
 
+/// A recomputed GELU comes a few steps before its derivative, as the next layer's weight gradient
+/// reads it. This delays the GELU and its readers, so that the twins can join one group.
+void bring_twins_together(Graph& graph) {
+  constexpr std::size_t reach = 24;
+  std::vector<Node>& nodes = graph.nodes;
+  for (auto gelu = nodes.begin(); gelu != nodes.end(); ++gelu) {
+    if (!gelu->is(op::gelu)) continue;
+    const auto limit = gelu + std::min<std::ptrdiff_t>(reach, nodes.end() - gelu);
+    const auto slope =
+        std::find_if(gelu, limit, [&](const Node& node) { return are_twins(*gelu, node); });
+    if (limit - slope < 2) continue;
+    // The slope's reader comes just after it.
+    const auto end = slope + 2;
+    std::vector<ValueId> delayed = gelu->outputs;
+    const auto is_delayed = [&](ValueId id) { return std::ranges::count(delayed, id) > 0; };
+    for (auto node = gelu + 1; node != end; ++node) {
+      if (std::ranges::any_of(node->inputs, is_delayed))
+        delayed.insert(delayed.end(), node->outputs.begin(), node->outputs.end());
+    }
+    const auto stays = [&](const Node& node) { return !is_delayed(node.outputs[0]); };
+    const auto is_harmless = [&](const Node& node) {
+      return stays(node) || node.op->kind == ir::OpKind::view || is_matmul(node);
+    };
+    if (!std::all_of(gelu + 1, end, is_harmless)) continue;
+    const std::ptrdiff_t before = std::count_if(gelu + 1, slope, stays);
+    std::stable_partition(gelu + 1, end, stays);
+    gelu = std::rotate(gelu, gelu + 1, gelu + 1 + before);
+  }
+  for (std::uint32_t index = 0; index < nodes.size(); ++index) {
+    for (const ValueId output : nodes[index].outputs) graph.values[output].node = index;
+  }
+}
+
 }  // namespace
 
 bool fuse(Graph& graph) {
+  bring_twins_together(graph);
   const Grouper grouper(graph);
   std::vector<std::uint32_t> uses = ir::use_counts(graph);
   std::vector<Node> nodes = std::exchange(graph.nodes, {});

@@ -18,6 +18,12 @@ inline bool is_matmul(const ir::Node& node) { return node.is(op::matmul, op::mix
 bool is_fusible(const ir::OpRecord& op, std::span<const DType> dtypes);
 bool is_fusible(const ir::Graph& graph, const ir::Node& node);
 
+/// Whether the nodes are GELU and its derivative at one value, which share most of their work.
+inline bool are_twins(const ir::Node& a, const ir::Node& b) {
+  return ((a.is(op::gelu) && b.is(op::gelu_slope)) || (a.is(op::gelu_slope) && b.is(op::gelu))) &&
+         a.inputs[0] == b.inputs[0];
+}
+
 /// The matmul in a `fused` node, or null if it has none or the node is another op.
 const ir::Node* fused_matmul(const ir::Node& node);
 

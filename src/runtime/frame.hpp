@@ -1,6 +1,7 @@
 // Where the buffers of one plan lie in one scope. The plan of each nested block has a frame too.
 #pragma once
 
+#include <chrono>
 #include <map>
 
 #include "backend/threads.hpp"
@@ -43,6 +44,8 @@ struct ExecutionContext {
   /// profiled.
   backend::Team* team = nullptr;
   Profiler* profiler = nullptr;
+  /// When the last half of a brief plan ended.
+  std::chrono::steady_clock::time_point last_end = {};
 };
 
 struct Frame {

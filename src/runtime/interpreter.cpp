@@ -166,10 +166,20 @@ void interpret_on_team(Frame& frame, Half half) {
     interpret(frame, half);
     return;
   }
-  backend::Team::gather(executable.workers, executable.spins, [&](backend::Team& team) {
-    frame.context.team = &team;
+  // A brief call asks for helpers only in a tight loop of calls, where they have not gone to sleep.
+  using Clock = std::chrono::steady_clock;
+  ExecutionContext& context = frame.context;
+  if (executable.is_brief &&
+      (!executable.spins || Clock::now() - context.last_end > std::chrono::microseconds(50))) {
+    context.team = nullptr;
     interpret(frame, half);
-  });
+  } else {
+    backend::Team::gather(executable.workers, executable.spins, [&](backend::Team& team) {
+      context.team = &team;
+      interpret(frame, half);
+    });
+  }
+  if (executable.is_brief) context.last_end = Clock::now();
 }
 
 }  // namespace gradcut::runtime

@@ -198,7 +198,10 @@ TEST_CASE("convolutions that span many blocks, panels and chunks match reference
                              {9, 3, 5, 4},
                              {.stride = {1, 3}, .padding = {4, 1}, .dilation = {2, 1}}},
                             {{3, 37, 23, 29}, {37, 1, 3, 3}, {.padding = {1}, .groups = 37}},
-                            {{2, 4, 3}, {8, 1, 1}, {.stride = {5}, .padding = {2}, .groups = 4}}}) {
+                            {{2, 4, 3}, {8, 1, 1}, {.stride = {5}, .padding = {2}, .groups = 4}},
+                            {{2, 1, 19, 3}, {5, 1, 3, 3}, {.padding = {1}}},
+                            {{2, 2, 2, 1}, {5, 2, 3, 5}, {.padding = {3}}},
+                            {{1, 3, 5, 4, 6}, {4, 3, 3, 2, 3}, {.stride = {2}, .padding = {2}}}}) {
     const Tensors inputs{random.normal(problem.image), random.normal(problem.weights, 0.1)};
     const Body body = [&](const Values& v) {
       return gc::sin(gc::conv(v[0], v[1], {}, problem.options));

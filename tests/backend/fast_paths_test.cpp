@@ -93,9 +93,10 @@ TEST_CASE("a weight is packed once for all of its uses, and again when it has ch
 
 TEST_CASE("products of bfloat16 go two to a lane, in every layout") {
   gc::Random random(6);
-  for (const std::int64_t depth : {1, 75, 603}) {
+  for (const auto [rows, depth] : std::vector<std::array<std::int64_t, 2>>{
+           {29, 1}, {29, 75}, {30, 76}, {29, 803}, {200, 1030}, {197, 9}}) {
     // Sums of these are exact, so their order makes no difference.
-    const Tensors inputs{random.integers({29, depth}, -8, 9).to(gc::f32),
+    const Tensors inputs{random.integers({rows, depth}, -8, 9).to(gc::f32),
                          random.integers({depth, 83}, -8, 9).to(gc::f32)};
     for (const int layout : {0, 1, 2, 3}) {
       const Tensors given{layout % 2 == 1 ? inputs[0].transpose().clone() : inputs[0],
@@ -131,6 +132,20 @@ TEST_CASE("paired ops round as single ones do") {
       CHECK(same_bits(evaluate(inputs, body), evaluate(inputs, body, without("paired_ops"))));
       check_path("paired_ops", inputs, body);
     }
+  }
+}
+
+TEST_CASE("short rows are joined without a change in any bit") {
+  gc::Random random(7);
+  for (const std::int64_t columns : {3, 16, 32, 45, 100}) {
+    const Tensors inputs{random.normal({700 + columns, columns}), random.normal({columns}),
+                         random.normal({columns})};
+    const Body body = [](const Values& x) {
+      return gc::relu((x[0] - x[1]) * x[2] + x[1]) * (1 - x[0] * x[0]);
+    };
+    const gc::Tensor expected = evaluate(inputs, body, {.device = gc::Device("reference")});
+    for (const std::string& isa : gc::instruction_sets())
+      CHECK(same_bits(evaluate(inputs, body, {.instruction_set = isa}), expected));
   }
 }
 

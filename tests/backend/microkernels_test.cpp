@@ -50,11 +50,19 @@ TEST_CASE("so do the kernels of rows, of attention and of elementwise ops") {
   simd::elementwise::find<double>(gc::op::add)({1, 8, sums.data(), 0, {in, in}, nullptr});
   CHECK(sums[1] == 2 * tiny);
 
+  constexpr auto softmax = simd::scores::kernels<double>;
+  constexpr cpu::ScoreShape shape{.keys = 4, .queries = 1, .stride = 8};
   const std::array<std::uint8_t, 4> keep{1, 1, 1, 0};
-  simd::scores::kernels<double>.forward({4, 1, keep.data(), -HUGE_VAL, nullptr, nullptr, false},
-                                        row.data());
-  CHECK(std::abs(row[2] - 1 / total) < 1e-15);
-  CHECK(row[3] == 0);
+  std::array<double, 32> scores{};
+  std::array<double, 32> kept{};
+  std::array<double, 8> scales{};
+  softmax.transpose({row.data(), 0}, shape, scores.data());
+  softmax.transpose_keep({keep.data(), 0}, shape, kept.data());
+  softmax.mask(shape, kept.data(), -HUGE_VAL, nullptr, scores.data());
+  softmax.find_largest(shape, scores.data(), scales.data());
+  softmax.forward(shape, nullptr, false, scales.data(), scores.data());
+  CHECK(std::abs(scores[2 * shape.stride] * scales[0] - 1 / total) < 1e-15);
+  CHECK(scores[3 * shape.stride] == 0);
 }
 
 }  // namespace

@@ -41,6 +41,48 @@ TEST_CASE("plain, causal and masked attention become one op each way") {
               [](const Values& x) { return gc::attention(x[0], x[1], x[2], {.mask = x[3]}); });
 }
 
+TEST_CASE("attention is right for one query, for many blocks of keys, and for any width") {
+  gc::Random random(5);
+  for (const auto [queries, keys, width] : std::vector<std::array<std::int64_t, 3>>{
+           {1, 300, 64}, {3, 17, 40}, {19, 1, 3}, {50, 700, 32}, {330, 330, 16}, {17, 5, 136}}) {
+    const Tensors x{random.normal({1, 2, queries, width}), random.normal({1, 2, keys, width}),
+                    random.normal({1, 2, keys, width})};
+    for (const bool causal : {false, true}) {
+      check_path("attention", x, [&](const Values& in) {
+        return gc::attention(in[0], in[1], in[2], {.causal = causal});
+      });
+    }
+  }
+}
+
+TEST_CASE("operands may lie in memory in any order") {
+  gc::Random random(6);
+  const Tensors x{random.normal({2, 16, 3, 21}), random.normal({2, 16, 40, 3}),
+                  random.normal({24, 3, 2, 40})};
+  check_fused(x, [](const Values& in) {
+    return gc::attention(gc::permute(in[0], {0, 2, 3, 1}), gc::permute(in[1], {0, 3, 2, 1}),
+                         gc::permute(in[2], {2, 1, 3, 0}));
+  });
+}
+
+TEST_CASE("keys behind a huge negative bias are skipped, except for a query that has no others") {
+  constexpr float lowest = std::numeric_limits<float>::lowest();
+  // A window of keys that slides, and leaves the first queries with none.
+  const gc::Tensor hidden = evaluate({gc::zeros({100, 120})}, [](const Values& x) {
+    const Value behind = gc::unsqueeze(gc::arange_like(x[0], 0), {1}) - gc::arange_like(x[0], 1);
+    return (behind < 5) | (behind > 30);
+  });
+  const Body body = [&](const Values& x) {
+    return gc::matmul(gc::softmax(scores_of(x) + gc::where(x[3], lowest, 0.0F)), x[2]);
+  };
+  const Tensors inputs = heads(100, 120, {hidden});
+  check_fused(inputs, body);
+  const gc::Tensor means = evaluate(inputs, [](const Values& x) { return gc::mean(x[2], {2}); });
+  CHECK(distance(evaluate({evaluate(inputs, body)},
+                          [](const Values& y) { return y[0][{gc::all, gc::all, 0}]; }),
+                 means) < 1e-6);
+}
+
 TEST_CASE("the forms that exporters write are recognised") {
   const gc::Tensor padding = evaluate({gc::Random(1).uniform({2, 1, 1, 35})}, [](const Values& x) {
     return x[0] + gc::cast(gc::arange_like(x[0], 3) > 20, gc::f32) > 0.8;

@@ -104,3 +104,19 @@ TEST_CASE("each weight is updated as soon as its gradient is there, with the sam
       CHECK(same_bits(early.state(weight.name()), late.state(weight.name())));
   }
 }
+
+TEST_CASE("a recomputed GELU shares a pass with its derivative, with the same bits") {
+  gc::Random random(2);
+  for (const std::int64_t hidden : {5, 77, 128}) {
+    const Tensors inputs{random.normal({3, 40, 24}), random.normal({hidden, 24}, 0.3),
+                         random.normal({9, hidden}, 0.3)};
+    const Body body = [](const Values& x) {
+      return gc::linear(gc::gelu(gc::linear(x[0], x[1])), x[2]);
+    };
+    CHECK(contains(plan_of(inputs, body), "matmul+gelu+gelu_slope+mul"));
+    check_path("fuse", inputs, body);
+    const gc::Results fused = gradients_of(inputs, body);
+    const gc::Results apart = gradients_of(inputs, body, without("fuse"));
+    for (std::size_t i = 0; i < inputs.size(); ++i) CHECK(same_bits(fused[i], apart[i]));
+  }
+}

@@ -230,19 +230,20 @@ class ConvKernel final : public Kernel {
       const float* const weights = panel(launch, part, group * panels_ + panels.begin) +
                                    patches.first_column() * gemm_.tile_columns;
       const bool is_last = &patches == &parts_[part].patches.back();
-      gemm_.multiply({{scratch + patches_offset(), depth, 1},
-                      {weights, gemm_.tile_columns, 1},
-                      product,
-                      stride,
-                      rows,
-                      columns,
-                      depth,
-                      depth,
-                      scratch,
-                      patches.first_column() > 0,
-                      panel_size(scan),
-                      prefetches_,
-                      is_last ? nullptr : weights + depth * gemm_.tile_columns});
+      gemm_.multiply(
+          {{scratch + patches_offset(), depth, 1},
+           {weights, gemm_.tile_columns, 1},
+           product,
+           stride,
+           rows,
+           columns,
+           depth,
+           depth,
+           scratch,
+           patches.first_column() > 0,
+           panel_size(scan),
+           prefetches_,
+           is_last ? Region{} : gemm_.panel_at(weights + depth * gemm_.tile_columns, depth)});
     }
     if (is_direct) return;
     scan.for_each_row(row, row + rows, [&](Index at, const WindowScan::Place& place) {

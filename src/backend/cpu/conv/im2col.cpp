@@ -12,33 +12,43 @@ namespace {
 using Index = std::int64_t;
 using ops::Geometry;
 
+constexpr Index long_run = 64;
+
 /// Copies runs in pieces of `Piece` floats. The last piece of a run overlaps the one before.
 template <Index Piece>
 void copy_in_pieces(const float* from, Index from_step, Index length, Index count, float* to,
                     Index to_step) {
   const Index last = length - Piece;
   for (; count > 0; --count, from += from_step, to += to_step) {
-    for (Index i = 0; i < last; i += Piece) std::memcpy(to + i, from + i, Piece * sizeof(float));
+    std::memcpy(to, from, Piece * sizeof(float));
+    for (Index i = Piece; Piece >= 8 && i < last; i += Piece)
+      std::memcpy(to + i, from + i, Piece * sizeof(float));
     std::memcpy(to + last, from + last, Piece * sizeof(float));
   }
 }
 
 /// Copies `count` runs. Short ones are copied inline, since calling memcpy would cost more than
 /// copying a few channels.
-inline void copy_runs(const float* from, Index from_step, Index length, Index count, float* to,
-                      Index to_step) {
-  if (length >= 64) {
+[[gnu::always_inline]] inline void copy_runs(const float* from, Index from_step, Index length,
+                                             Index count, float* to, Index to_step) {
+  if (length < 2) {
+    copy_in_pieces<1>(from, from_step, length, count, to, to_step);
+  } else if (length < 4) {
+    copy_in_pieces<2>(from, from_step, length, count, to, to_step);
+  } else if (length < 8) {
+    copy_in_pieces<4>(from, from_step, length, count, to, to_step);
+  } else if (length < long_run) {
+    copy_in_pieces<8>(from, from_step, length, count, to, to_step);
+  } else {
     for (Index i = 0; i < count; ++i)
       std::memcpy(to + i * to_step, from + i * from_step, length * sizeof(float));
-  } else if (length >= 8) {
-    copy_in_pieces<8>(from, from_step, length, count, to, to_step);
-  } else if (length >= 4) {
-    copy_in_pieces<4>(from, from_step, length, count, to, to_step);
-  } else if (length >= 2) {
-    copy_in_pieces<2>(from, from_step, length, count, to, to_step);
-  } else {
-    copy_in_pieces<1>(from, from_step, length, count, to, to_step);
   }
+}
+
+[[gnu::always_inline]] inline void clear_runs(Index length, Index count, float* to, Index to_step) {
+  static constexpr std::array<float, long_run> zeros{};
+  if (length < long_run) return copy_runs(zeros.data(), 0, length, count, to, to_step);
+  for (Index i = 0; i < count; ++i) std::fill_n(to + i * to_step, length, 0.0F);
 }
 
 }  // namespace
@@ -114,47 +124,67 @@ std::vector<WindowScan> backward_scans(const Geometry& geometry, Index images) {
 Im2col::Im2col(const WindowScan& scan, Index pixel, Index channels, Index first_column,
                Index columns)
     : pixel_(pixel), first_column_(first_column), columns_(columns) {
-  for (Index column = first_column; column < first_column + columns;
-       column += runs_.back().length) {
-    Run run{column / channels, column % channels, 0, 0};
-    run.length = std::min(channels - run.channel, first_column + columns - column);
-    run.offset = scan.distance(scan.taps[0], scan.taps[run.tap]) * pixel + run.channel;
-    runs_.push_back(run);
-    if (!merged_.empty() && merged_.back().offset + merged_.back().length == run.offset) {
-      merged_.back().length += run.length;
+  for (Index column = first_column, length = 0; column < first_column + columns; column += length) {
+    const WindowScan::Triple& shift = scan.taps[column / channels].shift;
+    const Index offset = shift[2] * pixel + column % channels;
+    length = std::min(channels - column % channels, first_column + columns - column);
+    Run* const last = runs_.empty() ? nullptr : &runs_.back();
+    if (last != nullptr && last->shift[0] == shift[0] && last->shift[1] == shift[1] &&
+        last->offset + last->length == offset) {
+      last->length += length;
     } else {
-      merged_.push_back(run);
+      runs_.push_back({shift, offset, length});
     }
   }
+  const Index step = scan.source_step[2] * pixel;
+  for (Run& run : runs_) {
+    const Index room = scan.source[2] * pixel - run.offset - run.length;
+    run.first_inside = ceil_div(std::max<Index>(-run.offset, 0), step);
+    run.end_inside = room < 0 ? 0 : room / step + 1;
+  }
+}
+
+inline void Im2col::gather_line(const WindowScan& scan, const Run& run, const float* image,
+                                const WindowScan::Place& place, Index count, float* to) const {
+  const Index z = place.at[0] * scan.source_step[0] + run.shift[0];
+  const Index y = place.at[1] * scan.source_step[1] + run.shift[1];
+  if (z < 0 || z >= scan.source[0] || y < 0 || y >= scan.source[1])
+    return clear_runs(run.length, count, to, columns_);
+  const Index width = scan.source[2] * pixel_;
+  const float* const line = image + (z * scan.source[1] + y) * width;
+  const Index step = scan.source_step[2] * pixel_;
+  const Index first = place.at[2];
+  const Index begin = std::clamp(run.first_inside, first, first + count);
+  const Index end = std::clamp(run.end_inside, begin, first + count);
+  const auto gather_clipped = [&](Index x) {
+    const Index offset = x * step + run.offset;
+    const Index from = std::max<Index>(offset, 0);
+    const Index length = std::min(offset + run.length, width) - from;
+    float* const own = to + (x - first) * columns_;
+    clear_runs(run.length, 1, own, 0);
+    if (length > 0) copy_runs(line + from, 0, length, 1, own + (from - offset), 0);
+  };
+  for (Index x = first; x < begin; ++x) gather_clipped(x);
+  if (begin < end)
+    copy_runs(line + (begin * step + run.offset), step, run.length, end - begin,
+              to + (begin - first) * columns_, columns_);
+  for (Index x = end; x < first + count; ++x) gather_clipped(x);
 }
 
 void Im2col::gather(const WindowScan& scan, const float* source, Index first_row, Index rows,
                     float* to) const {
-  const Index step = scan.source_step[2] * pixel_;
-  scan.for_each_stretch(
-      first_row, first_row + rows,
-      [&](Index /*row*/, const WindowScan::Place& place, Index count, Index corner) {
-        const float* const image = source + scan.first_position(place) * pixel_;
-        if (corner >= 0) {
-          float* column = to;
-          for (const Run& run : merged_) {
-            copy_runs(image + corner * pixel_ + run.offset, step, run.length, count, column,
-                      columns_);
-            column += run.length;
-          }
-          to += count * columns_;
-          return;
-        }
-        for (const Run& run : runs_) {
-          if (const Index position = scan.source_position(place, scan.taps[run.tap]);
-              position >= 0) {
-            copy_runs(image + position * pixel_ + run.channel, 0, run.length, 1, to, 0);
-          } else {
-            std::fill_n(to, run.length, 0.0F);
-          }
-          to += run.length;
-        }
-      });
+  for (WindowScan::Place place = scan.place_of(first_row); rows > 0; scan.advance(place)) {
+    const Index count = std::min(rows, scan.places[2] - place.at[2]);
+    const float* const image = source + scan.first_position(place) * pixel_;
+    float* column = to;
+    for (const Run& run : runs_) {
+      gather_line(scan, run, image, place, count, column);
+      column += run.length;
+    }
+    to += count * columns_;
+    rows -= count;
+    place.at[2] += count - 1;
+  }
 }
 
 std::vector<Im2col> split_im2col(const WindowScan& scan, Index pixel, Index channels,

@@ -128,22 +128,25 @@ class Im2col {
   Index columns() const { return columns_; }
 
  private:
-  /// Adjacent columns that are also adjacent in the source.
+  /// Adjacent columns that are also adjacent in one line of the source.
   struct Run {
-    Index tap;
-    Index channel;
-    Index length;
-    /// The offset from the first channel of the first tap.
+    WindowScan::Triple shift;
+    /// Where the run begins in a line for its first place, and its length. Both count floats.
     Index offset;
+    Index length;
+    /// The places of a line for which none of the run is in the padding.
+    Index first_inside = 0;
+    Index end_inside = 0;
   };
+
+  /// Writes the run for `count` places of one line of the target.
+  void gather_line(const WindowScan& scan, const Run& run, const float* image,
+                   const WindowScan::Place& place, Index count, float* to) const;
 
   Index pixel_;
   Index first_column_;
   Index columns_;
-  /// `runs_` has one run for each tap. `merged_` joins adjacent runs, for places with no tap in the
-  /// padding.
   std::vector<Run> runs_;
-  std::vector<Run> merged_;
 };
 
 /// Cuts a scan's matrix into nearly equal ranges of at most `widest` columns.

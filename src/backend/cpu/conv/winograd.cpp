@@ -142,7 +142,7 @@ class WinogradKernel final : public Kernel {
                         false,
                         panel_size(),
                         prefetches_,
-                        weights + panel_plane_});
+                        gemm_.panel_at(weights + panel_plane_, std::min(depth_, depth_step))});
       }
       for (Index tile = 0; tile < count; ++tile) {
         transforms_.result(

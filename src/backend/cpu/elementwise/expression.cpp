@@ -2,6 +2,7 @@
 #include "backend/cpu/elementwise/expression.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace gradcut::backend::cpu {
@@ -19,7 +20,8 @@ class Expression::TileRun {
     const Index width = ElementwiseCall<float>::unrolled * kernels_.lanes;
     for (std::size_t i = 0; i < code_.size(); ++i) {
       if (!code_[i].is_uniform) continue;
-      float* const to = registers_ + expression.registers_ * tile_size + code_[i].reg * width;
+      float* const to = registers_ + (expression.registers_ + expression.repeats_) * tile_size +
+                        code_[i].reg * width;
       kernels_.load(code_[i].dtype, {planes[code_[i].plane].data, 0, 0}, 1, width, to);
       values_[i] = {to, 0, 0};
     }
@@ -37,7 +39,11 @@ class Expression::TileRun {
     for (std::size_t i = 0; i < code_.size(); ++i) {
       const Instruction& instruction = code_[i];
       if (instruction.kind == Instruction::Kind::compute) {
-        values_[i] = compute(instruction);
+        values_[i] = compute(instruction, i > 0 && code_[i - 1].kind == Instruction::Kind::byproduct
+                                              ? &values_[i - 1]
+                                              : nullptr);
+      } else if (instruction.kind == Instruction::Kind::byproduct) {
+        values_[i] = destination(instruction);
       } else if (instruction.kind == Instruction::Kind::store) {
         store(instruction);
       } else if (!instruction.is_uniform) {
@@ -57,15 +63,28 @@ class Expression::TileRun {
            (row_ * plane.row_stride + column_ * plane.column_stride) * instruction.element_bytes;
   }
 
-  ElementwiseInput<float> compute(const Instruction& instruction) const {
+  ElementwiseInput<float> destination(const Instruction& instruction) const {
+    if (instruction.plane == unused || is_flattened_ || skipped_ > 0)
+      return {register_of(instruction), columns_, 1};
+    return {reinterpret_cast<float*>(corner(instruction)), planes_[instruction.plane].row_stride,
+            1};
+  }
+
+  ElementwiseInput<float> compute(const Instruction& instruction,
+                                  const ElementwiseInput<float>* byproduct) const {
     ElementwiseCall<float> call;
     call.rows = is_flattened_ ? 1 : rows_;
     call.columns =
         is_flattened_ ? (rows_ * columns_ + kernels_.lanes - 1) & -kernels_.lanes : columns_;
-    const bool is_direct = instruction.plane != unused && !is_flattened_ && skipped_ == 0;
-    call.out = is_direct ? reinterpret_cast<float*>(corner(instruction)) : register_of(instruction);
-    call.out_stride = is_direct ? planes_[instruction.plane].row_stride : columns_;
+    const ElementwiseInput<float> result = destination(instruction);
+    call.out = const_cast<float*>(result.data);
+    call.out_stride = result.row_stride;
     bool is_one_run = call.out_stride == columns_;
+    if (byproduct != nullptr) {
+      call.second_out = const_cast<float*>(byproduct->data);
+      call.second_stride = byproduct->row_stride;
+      is_one_run &= call.second_stride == columns_;
+    }
     for (std::size_t k = 0; k < instruction.arity; ++k) {
       call.in[k] = values_[instruction.in[k]];
       is_one_run &= call.in[k].row_stride == call.in[k].step * columns_;
@@ -73,7 +92,7 @@ class Expression::TileRun {
     if (is_one_run) call.columns *= std::exchange(call.rows, 1);
     call.scalar = instruction.scalar;
     instruction.op(call);
-    return {call.out, call.out_stride, 1};
+    return result;
   }
 
   ElementwiseInput<float> load(const Instruction& instruction) const {
@@ -127,8 +146,52 @@ class Expression::TileRun {
   std::array<ElementwiseInput<float>, 2 * most_ops + most_planes> values_;
 };
 
+/// Short or ragged rows are joined into longer ones of whole vectors. That takes operands whose
+/// rows are either contiguous or all the same, like a bias, which is then repeated.
+Index Expression::rows_to_join(Index rows, Index columns, const StridedOperand* planes) const {
+  const Index long_row = 4 * ElementwiseCall<float>::unrolled * kernels_.lanes;
+  if (rows == 1 || (columns >= long_row && columns % kernels_.lanes == 0)) return 1;
+  std::size_t repeated = 0;
+  for (const Instruction& instruction : code_) {
+    if (instruction.plane == unused) continue;
+    const StridedOperand& plane = planes[instruction.plane];
+    if (plane.row_stride == columns * plane.column_stride) continue;
+    if (plane.row_stride != 0 || instruction.dtype != f32) return 1;
+    ++repeated;
+  }
+  if (repeated == 0) return rows;
+  Index count = kernels_.lanes / std::gcd(kernels_.lanes, columns);
+  while (count * columns < long_row) count *= 2;
+  return repeated <= repeats_ && count * columns <= tile_size && 8 * count <= rows ? count : 1;
+}
+
 void Expression::run(Index rows, Index columns, const StridedOperand* planes,
                      std::byte* scratch) const {
+  const Index count = rows_to_join(rows, columns, planes);
+  if (count == 1) return run_tiles(rows, columns, planes, scratch);
+  std::array<StridedOperand, most_planes> joined;
+  float* repeat = reinterpret_cast<float*>(scratch) + registers_ * tile_size;
+  for (const Instruction& instruction : code_) {
+    if (instruction.plane == unused) continue;
+    const StridedOperand& plane = planes[instruction.plane];
+    joined[instruction.plane] = {plane.data, plane.row_stride * count, plane.column_stride};
+    if (plane.row_stride == columns * plane.column_stride) continue;
+    kernels_.load(f32, {plane.data, 0, plane.column_stride}, count, columns, repeat);
+    joined[instruction.plane] = {reinterpret_cast<std::byte*>(repeat), 0, 1};
+    repeat += tile_size;
+  }
+  run_tiles(rows / count, count * columns, joined.data(), scratch);
+  if (rows % count == 0) return;
+  for (const Instruction& instruction : code_) {
+    if (instruction.kind == Instruction::Kind::load || instruction.kind == Instruction::Kind::store)
+      joined[instruction.plane].data +=
+          rows / count * joined[instruction.plane].row_stride * instruction.element_bytes;
+  }
+  run_tiles(1, rows % count * columns, joined.data(), scratch);
+}
+
+void Expression::run_tiles(Index rows, Index columns, const StridedOperand* planes,
+                           std::byte* scratch) const {
   // A transposed operand is read in squares, so that each cache line is used whole.
   const bool has_transposed = std::ranges::any_of(code_, [&](const Instruction& instruction) {
     return instruction.kind == Instruction::Kind::load && rows > 1 &&

@@ -37,7 +37,7 @@ class Expression {
 
   bool uses(std::size_t plane) const;
   std::size_t scratch_bytes() const {
-    return (registers_ * tile_size +
+    return ((registers_ + repeats_) * tile_size +
             uniforms_ * ElementwiseCall<float>::unrolled * kernels_.lanes) *
            sizeof(float);
   }
@@ -51,7 +51,8 @@ class Expression {
 
   /// An instruction's result is referred to by the instruction's index.
   struct Instruction {
-    enum class Kind : std::uint8_t { load, compute, store };
+    /// A `byproduct` is the second result of the instruction after it.
+    enum class Kind : std::uint8_t { load, compute, byproduct, store };
     Kind kind;
     DType dtype = f32;
     /// The plane to load or store. For `compute`, it is an output that may be written directly.
@@ -69,10 +70,17 @@ class Expression {
   class Compiler;
   class TileRun;
 
+  std::int64_t rows_to_join(std::int64_t rows, std::int64_t columns,
+                            const StridedOperand* planes) const;
+  void run_tiles(std::int64_t rows, std::int64_t columns, const StridedOperand* planes,
+                 std::byte* scratch) const;
+
   const ElementwiseKernels<float>& kernels_;
   std::vector<Instruction> code_;
   std::size_t registers_ = 0;
   std::uint8_t uniforms_ = 0;
+  /// The planes that `run` may repeat, each in a tile of its own after the registers.
+  std::size_t repeats_ = 0;
   double nanoseconds_ = 0;
 };
 

@@ -1,5 +1,6 @@
 // Compiles the ops of a step into the instructions of an Expression.
 #include <algorithm>
+#include <map>
 
 #include "backend/cpu/elementwise/expression.hpp"
 #include "base/dtypes.hpp"
@@ -56,6 +57,9 @@ class Expression::Compiler {
     Instruction instruction = transfer(Kind::load, plane);
     instruction.is_uniform =
         plane < step_.operand_count() && step_.operand(plane).layout.sizes.count() == 1;
+    if (!instruction.is_uniform && plane < step_.operand_count() &&
+        step_.operand(plane).layout.sizes.count() < step_.output().layout.sizes.count())
+      ++expression_.repeats_;
     return append(instruction);
   }
 
@@ -80,6 +84,16 @@ class Expression::Compiler {
     return result;
   }
 
+  /// GELU and its derivative at one value come from one instruction, at the place of the first.
+  std::uint16_t call_twins(const Node& node, std::uint16_t input) {
+    const auto [known, is_new] = gelus_.try_emplace(input, code_.size());
+    if (is_new) {
+      append({.kind = Kind::byproduct});
+      call(expression_.kernels_.gelu_and_slope, {input});
+    }
+    return static_cast<std::uint16_t>(known->second + (node.is(op::gelu) ? 0 : 1));
+  }
+
   std::uint16_t compute(const Graph& graph, const Node& node,
                         const std::vector<std::uint16_t>& inputs) {
     const Type& type = graph.type(node.outputs[0]);
@@ -91,7 +105,11 @@ class Expression::Compiler {
     };
     if (node.is(op::cast) && (type.dtype == boolean || is_half(type.dtype)))
       return rounded(inputs[0]);
-    const std::uint16_t result = call(*node.op, inputs);
+    const bool has_twin =
+        &graph != &step_.graph() && std::ranges::any_of(graph.nodes, [&](const Node& other) {
+          return passes::are_twins(node, other);
+        });
+    const std::uint16_t result = has_twin ? call_twins(node, inputs[0]) : call(*node.op, inputs);
     // The result is rounded after every op, as if it had been stored, so that fusing changes no
     // bits.
     return is_half(type.dtype) ? rounded(result) : result;
@@ -111,7 +129,9 @@ class Expression::Compiler {
       late_stores_.push_back(instruction);
       return;
     }
-    if (instruction.dtype == f32 && code_[value].kind == Kind::compute) {
+    // A twin is computed before its turn, when an input that it lies over may yet be read.
+    const bool is_early = lies_over_input && value + std::size_t{1} < code_.size();
+    if (instruction.dtype == f32 && code_[value].kind != Kind::load && !is_early) {
       code_[value].plane = instruction.plane;
     }
     append(instruction);
@@ -152,8 +172,8 @@ class Expression::Compiler {
     for (std::size_t i = 0; i < code_.size(); ++i) {
       for (std::size_t k = 0; k < code_[i].arity && ops_[i].is_builtin(); ++k) {
         const std::uint16_t inner = code_[i].in[k];
-        if (k > 1 || !ops_[inner].is_builtin() || readers[inner] != 1) continue;
-        const Microkernel<float> both = expression_.kernels_.find_pair(ops_[inner], ops_[i], k);
+        if (k > 1 || code_[inner].op == nullptr || readers[inner] != 1) continue;
+        const Microkernel<float> both = expression_.kernels_.find_pair(code_[inner].op, ops_[i], k);
         if (both == nullptr) continue;
         Instruction merged = code_[i];
         merged.op = both;
@@ -188,7 +208,7 @@ class Expression::Compiler {
       if (code_[i].kind == Kind::store || code_[i].is_uniform) continue;
       auto free = std::ranges::find_if(busy_until, [&](std::size_t until) { return until < i; });
       if (free == busy_until.end()) free = busy_until.insert(free, 0);
-      *free = last_use[i];
+      *free = std::max(last_use[i], code_[i].kind == Kind::byproduct ? i + 1 : i);
       code_[i].reg = static_cast<std::uint8_t>(free - busy_until.begin());
     }
     expression_.registers_ = busy_until.size();
@@ -201,6 +221,8 @@ class Expression::Compiler {
   std::vector<Instruction>& code_;
   const StepView& step_;
   std::vector<Instruction> late_stores_;
+  /// The instruction of the GELU of each value that has twins.
+  std::map<std::uint16_t, std::size_t> gelus_;
   /// The op of each instruction that can still be paired.
   std::vector<ir::OpId> ops_;
 };

@@ -26,8 +26,12 @@ class MatmulKernel final : public Kernel {
   MatmulKernel(MatmulProblem product, const StepView& step, const Machine& machine)
       : problem_(std::move(product)),
         gemm_(problem_.gemm),
+        is_paired_(machine.has_bfloat16_products() && problem_.a_layout().dtype == bf16 &&
+                   problem_.b_layout().dtype == bf16),
         b_bytes_(static_cast<std::size_t>(column_tiles() * panel_size()) * sizeof(float)),
-        prefetches_(b_bytes_ > machine.l2_bytes / 2) {
+        prefetches_(b_bytes_ > machine.l1_bytes || problem_.depth > problem_.depth_step),
+        prefetches_epilogue_(step.output().layout.sizes.count() * sizeof(float) >
+                             machine.l2_bytes / 2) {
     nanoseconds = problem_.nanoseconds;
     choose_method(step, machine);
     const std::size_t workers = machine.tasks_for(nanoseconds);
@@ -35,14 +39,15 @@ class MatmulKernel final : public Kernel {
     tasks[method_ == Method::packed ? 1 : 0] =
         workers == 1 ? 1 : std::min<std::size_t>(block_count(), 8 * workers);
     if (method_ == Method::packed) {
-      packing = {problem_.b, true};
+      packing = {problem_.b, !is_paired_};
       workspace_bytes = b_bytes_;
       tasks[0] = machine.tasks_for(static_cast<double>(b_bytes_) / 16, column_tiles());
     }
 
     const Index columns = ceil_div(column_tiles(), column_blocks_) * gemm_.tile_columns;
     const auto bytes = [](Index floats) { return round_up(floats * sizeof(float), alignment); };
-    product_offset_ = bytes(std::max(problem_.depth_step * (most_rows_ + columns), thin_scratch()));
+    product_offset_ =
+        bytes(std::max(steps(problem_.depth_step) * (most_rows_ + columns), thin_scratch()));
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
     product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, padded_columns());
     registers_offset_ =
@@ -55,18 +60,17 @@ class MatmulKernel final : public Kernel {
   void run(const Launch& launch, std::size_t phase, std::size_t task) const override {
     if (method_ == Method::packed && phase == 0) {
       const Area area = with_columns({}, tasks[0], task);
-      gemm_.pack(problem_.b_of(launch, area), problem_.depth, area.columns,
-                 panels(launch, area.column));
+      (is_paired_ ? gemm_.pack_pairs : gemm_.pack)(problem_.b_of(launch, area), problem_.depth,
+                                                   area.columns, panels(launch, area.column));
       return;
     }
     const WorkRange blocks(block_count(), tasks[phase], task);
+    Area area = block_at(blocks.begin);
     for (Index index = blocks.begin; index < blocks.end; ++index) {
-      const Index within = index / column_blocks_;
-      const WorkRange tiles(row_tiles(), row_blocks_, within % row_blocks_);
-      const Index row = tiles.begin * gemm_.tile_rows;
-      const Index rows = std::min(tiles.end * gemm_.tile_rows, problem_.rows()) - row;
-      run_block(launch, with_columns({within / row_blocks_, row, rows, 0, 0}, column_blocks_,
-                                     index % column_blocks_));
+      // A thread takes consecutive tasks, so the block after this one is likely to be its next.
+      const Area next = index + 1 < block_count() ? block_at(index + 1) : Area{};
+      run_block(launch, area, next);
+      area = next;
     }
   }
 
@@ -76,16 +80,22 @@ class MatmulKernel final : public Kernel {
       const Index left = std::min(end - begin, problem_.rows() - row);
       const Index rows =
           std::min(left, round_up(ceil_div(left, ceil_div(left, most_rows_)), gemm_.tile_rows));
-      for (Index block = 0; block < column_blocks_; ++block) {
-        run_block(launch,
-                  with_columns({begin / problem_.rows(), row, rows, 0, 0}, column_blocks_, block));
+      const Area band{begin / problem_.rows(), row, rows, 0, 0};
+      const Area below{band.matrix, row + rows, std::min(rows, problem_.rows() - row - rows), 0, 0};
+      Area area = with_columns(band, column_blocks_, 0);
+      for (Index block = 1; block <= column_blocks_; ++block) {
+        const bool is_last = block == column_blocks_;
+        const Area next = with_columns(is_last ? below : band, column_blocks_, is_last ? 0 : block);
+        run_block(launch, area,
+                  is_last && begin + rows == end && !is_a_transposed() ? Area{} : next);
+        area = next;
       }
       begin += rows;
     }
   }
 
  private:
-  enum class Method : std::uint8_t { blocks, packed, thin, bfloat16 };
+  enum class Method : std::uint8_t { blocks, packed, thin };
 
   Index row_tiles() const { return ceil_div(problem_.rows(), gemm_.tile_rows); }
   Index column_tiles() const { return ceil_div(problem_.columns(), gemm_.tile_columns); }
@@ -99,10 +109,11 @@ class MatmulKernel final : public Kernel {
     return problem_.depth *
            (std::min(thin_rows, problem_.rows()) + std::min(thin_columns, problem_.columns()));
   }
-  Index panel_size() const { return problem_.depth * gemm_.tile_columns; }
+  Index steps(Index depth) const { return is_paired_ ? ceil_div<Index>(depth, 2) : depth; }
+  Index panel_size() const { return steps(problem_.depth) * gemm_.tile_columns; }
   Index block_count() const { return problem_.matrices() * row_blocks_ * column_blocks_; }
   float* panels(const Launch& launch, Index column) const {
-    return reinterpret_cast<float*>(launch.workspace) + column * problem_.depth;
+    return reinterpret_cast<float*>(launch.workspace) + column * steps(problem_.depth);
   }
 
   Area with_columns(Area area, std::size_t parts, std::size_t part) const {
@@ -111,6 +122,16 @@ class MatmulKernel final : public Kernel {
     area.columns = std::min(tiles.end * gemm_.tile_columns, problem_.columns()) - area.column;
     return area;
   }
+
+  Area block_at(Index index) const {
+    const Index within = index / column_blocks_;
+    const WorkRange tiles(row_tiles(), row_blocks_, within % row_blocks_);
+    const Index row = tiles.begin * gemm_.tile_rows;
+    const Index rows = std::min(tiles.end * gemm_.tile_rows, problem_.rows()) - row;
+    return with_columns({within / row_blocks_, row, rows, 0, 0}, column_blocks_,
+                        index % column_blocks_);
+  }
+  bool is_a_transposed() const { return problem_.a_layout().row_stride == 1; }
 
   void choose_method(const StepView& step, const Machine& machine) {
     // A dot product ends with a horizontal sum, which costs about as much as 64 of its elements.
@@ -123,11 +144,10 @@ class MatmulKernel final : public Kernel {
       method_ = Method::thin;
       return;
     }
-    if (machine.has_bfloat16_products() && problem_.a_layout().dtype == bf16 &&
-        problem_.b_layout().dtype == bf16) {
-      method_ = Method::bfloat16;
-      return;
-    }
+    // Twice the depth in pairs fills the same panel.
+    if (is_paired_)
+      problem_.depth_step =
+          round_up<Index>(ceil_div(depth, ceil_div(depth, 2 * problem_.depth_step)), 8);
     constexpr Index enough_rows = 192;
     const Index reads = step.reads(problem_.b);
     const Index rows = problem_.matrices() * problem_.rows() * (reads > 2 ? reads : 1);
@@ -141,13 +161,15 @@ class MatmulKernel final : public Kernel {
   /// further so that the workers finish together.
   void choose_blocks(const Machine& machine, Index workers) {
     const auto budget = static_cast<Index>(machine.l2_bytes / 3 / sizeof(float));
-    const Index side = std::clamp<Index>(budget / problem_.depth_step, 96, 384);
+    const Index side = std::clamp<Index>(budget / steps(problem_.depth_step), 96, 384);
     most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
     const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
     // Each block packs a transposed a for itself, so it needs many columns to amortise that.
-    const bool is_wide = method_ == Method::packed && problem_.a_layout().row_stride == 1;
-    const Index least_columns =
-        ceil_div(column_tiles(), ceil_div(is_wide ? 4 * side : side, gemm_.tile_columns));
+    const bool is_wide = method_ == Method::packed && is_a_transposed();
+    Index widest = is_wide ? 4 * side : side;
+    // A single row streams b from memory, which goes best in long runs.
+    if (problem_.rows() == 1 && method_ == Method::blocks) widest = 4096;
+    const Index least_columns = ceil_div(column_tiles(), ceil_div(widest, gemm_.tile_columns));
     // Fetching and packing an element costs about as much as this many multiplications.
     const double column_cost = method_ == Method::packed ? 2 : 16;
     double best = std::numeric_limits<double>::infinity();
@@ -196,7 +218,16 @@ class MatmulKernel final : public Kernel {
     }
   }
 
-  void run_block(const Launch& launch, const Area& area) const {
+  /// The part of b that a block packs or multiplies first.
+  Region first_of_b(const Launch& launch, const Area& area) const {
+    const Index depth = std::min(problem_.depth, problem_.depth_step);
+    if (method_ == Method::packed) return gemm_.panel_at(panels(launch, area.column), steps(depth));
+    const Index strip = problem_.b_layout().column_stride == 1 ? strip_columns : gemm_.tile_columns;
+    return problem_.b_of(launch, area).region(depth, std::min(strip, area.columns));
+  }
+
+  /// `next` is the area that the thread expects to compute afterwards, if it has any rows.
+  void run_block(const Launch& launch, const Area& area, const Area& next) const {
     GemmBlock<float> block = problem_.block(launch, area);
     block.scratch = reinterpret_cast<float*>(launch.scratch);
     block.prefetches = prefetches_;
@@ -210,21 +241,34 @@ class MatmulKernel final : public Kernel {
       // The panels and the scratch both have room for whole vectors.
       if (problem_.epilogue && area.column + area.columns == problem_.columns())
         block.columns = padded_columns() - area.column;
-      if (area.column + area.columns < problem_.columns())
-        block.next_b = panels(launch, area.column + area.columns);
     }
+    std::array<Region, 8> later;
+    Region* end = later.data();
+    if (prefetches_epilogue_)
+      end = problem_.epilogue_regions(launch, area, std::span(later).first(later.size() - 1));
+    if (prefetches_ && next.rows > 0) {
+      block.next_b = first_of_b(launch, next);
+      if (next.row != area.row || next.matrix != area.matrix ||
+          problem_.depth > problem_.depth_step)
+        *end++ = problem_.block(launch, next)
+                     .a.region(next.rows, std::min(problem_.depth, problem_.depth_step));
+    }
+    block.later = {later.data(), end};
     {
       const FlushSubnormals flush(problem_.flushes);
-      const auto plain = method_ == Method::thin ? gemm_.multiply_thin : gemm_.multiply;
-      (method_ == Method::bfloat16 ? gemm_.multiply_bfloat16 : plain)(block);
+      const auto by_tiles = is_paired_ ? gemm_.multiply_bfloat16 : gemm_.multiply;
+      (method_ == Method::thin ? gemm_.multiply_thin : by_tiles)(block);
     }
     problem_.finish(launch, area, block.c, block.c_stride, launch.scratch + registers_offset_);
   }
 
   MatmulProblem problem_;
   const GemmKernels<float>& gemm_;
+  /// Whether the operands are bfloat16, and are multiplied in pairs.
+  bool is_paired_;
   std::size_t b_bytes_;
   bool prefetches_;
+  bool prefetches_epilogue_;
   Method method_ = Method::blocks;
   Index most_rows_ = 0;
   Index row_blocks_ = 1;

@@ -26,6 +26,11 @@ MatmulProblem::MatmulProblem(const StepView& step, const Machine& machine)
   a_dtype_ = step.operand(a).dtype;
   b_dtype_ = step.operand(b).dtype;
   lay_out(step);
+  for (std::size_t i = 0; i < planes_; ++i) {
+    if (is_read_by_epilogue(i) && grid_.operands[i].column_stride == 1 &&
+        grid_.operands[i].row_stride != 0)
+      streamed_.push_back(i);
+  }
 
   const auto elements = static_cast<double>(matrices() * rows() * round_up(columns(), gemm.lanes));
   nanoseconds = elements * static_cast<double>(depth) * 0.2 / static_cast<double>(gemm.lanes) +
@@ -88,6 +93,19 @@ GemmBlock<float> MatmulProblem::block(const Launch& launch, const Area& area) co
     block.c_stride = grid_.operands[2].row_stride;
   }
   return block;
+}
+
+Region* MatmulProblem::epilogue_regions(const Launch& launch, const Area& area,
+                                        std::span<Region> room) const {
+  std::size_t count = 0;
+  for (const std::size_t i : streamed_) {
+    if (count == room.size()) break;
+    const Grid::Operand& plane = grid_.operands[i];
+    room[count++] = {grid_.address(launch.operands[i], i, area.matrix, area.row, area.column),
+                     area.rows, plane.row_stride * plane.element_bytes,
+                     area.columns * plane.element_bytes};
+  }
+  return room.data() + count;
 }
 
 void MatmulProblem::finish(const Launch& launch, const Area& area, const float* product,

@@ -45,6 +45,9 @@ class MatmulProblem {
   /// The GEMM that computes an area over the whole depth, into the step's result. The caller must
   /// set its scratch.
   GemmBlock<float> block(const Launch& launch, const Area& area) const;
+  /// Writes the memory that the epilogue touches in an area, as far as there is room, and returns
+  /// the end of what it wrote. Operands that are broadcast stay in cache, and are left out.
+  Region* epilogue_regions(const Launch& launch, const Area& area, std::span<Region> room) const;
   /// Runs the epilogue on an area, reading the matmul's result from `product`.
   void finish(const Launch& launch, const Area& area, const float* product, Index stride,
               std::byte* registers) const;
@@ -65,6 +68,8 @@ class MatmulProblem {
 
   std::size_t planes_;
   Grid grid_;
+  /// The planes of the epilogue that are neither broadcast nor strided.
+  std::vector<std::size_t> streamed_;
   Index a_depth_stride_ = 0;
   Index b_depth_stride_ = 0;
   DType a_dtype_ = f32;

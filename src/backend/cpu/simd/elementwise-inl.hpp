@@ -27,9 +27,12 @@ HWY_INLINE void map_tile(const ElementwiseCall<T>& call, const Function& functio
   constexpr Index width = unrolled * lanes;
   const Index columns = call.columns;
   const Index steps[] = {call.in[Inputs].step * width...};
-  for (Index row = 0; row < call.rows; ++row) {
-    const T* in[] = {call.in[Inputs].data + row * call.in[Inputs].row_stride...};
-    T* out = call.out + row * call.out_stride;
+  // What takes each pointer from the end of a row's whole groups to the start of the next row.
+  const Index gaps[] = {call.in[Inputs].row_stride - columns / width * steps[Inputs]...};
+  const Index out_gap = call.out_stride - columns / width * width;
+  const T* in[] = {call.in[Inputs].data...};
+  T* out = call.out;
+  for (Index rows = call.rows;; ((in[Inputs] += gaps[Inputs]), ...), out += out_gap) {
     Index left = columns;
     for (; left >= width; left -= width, out += width) {
       // All loads come before the stores, so that no load waits for a store's address.
@@ -41,6 +44,7 @@ HWY_INLINE void map_tile(const ElementwiseCall<T>& call, const Function& functio
       ((in[Inputs] += steps[Inputs]), ...);
     }
     for (Index at = 0; at < left; at += lanes) store(function(load(in[Inputs] + at)...), out + at);
+    if (--rows == 0) break;
   }
 }
 
@@ -56,6 +60,37 @@ struct Inlined {
 template <class T, auto function, std::size_t Arity>
 void map(const ElementwiseCall<T>& call) {
   map_tile(call, Inlined<function>(), std::make_index_sequence<Arity>());
+}
+
+inline void gelu_and_slope(const ElementwiseCall<float>& call) {
+  constexpr Index lanes = lanes_of<float>;
+  constexpr Index unrolled = ElementwiseCall<float>::unrolled;
+  const Index columns = call.columns;
+  const Index step = call.in[0].step;
+  for (Index row = 0; row < call.rows; ++row) {
+    const float* const in = call.in[0].data + row * call.in[0].row_stride;
+    float* const slopes = call.out + row * call.out_stride;
+    float* const values = call.second_out + row * call.second_stride;
+    const auto compute = [&]<int Vectors>(Index at) HWY_ATTR {
+      math::Vector results[2][Vectors];
+#pragma GCC unroll 4
+      for (Index i = 0; i < Vectors; ++i) {
+        const math::Vector x = load(in + at * step + i * lanes);
+        const math::Vector tail = math::normal_tail(x);
+        results[0][i] = math::gelu_slope_from(x, tail);
+        results[1][i] = math::gelu_from(x, tail);
+      }
+#pragma GCC unroll 4
+      for (Index i = 0; i < Vectors; ++i) {
+        store(results[0][i], slopes + at + i * lanes);
+        store(results[1][i], values + at + i * lanes);
+      }
+    };
+    Index at = 0;
+    for (; at + unrolled * lanes <= columns; at += unrolled * lanes)
+      compute.template operator()<unrolled>(at);
+    for (; at < columns; at += lanes) compute.template operator()<1>(at);
+  }
 }
 
 /// The microkernel for an op that has none of its own.
@@ -121,6 +156,14 @@ struct Arithmetic {
   template <auto inner, auto outer>
   static HWY_INLINE V inner_second(V a, V b, V c) {
     return outer(c, inner(a, b));
+  }
+  template <auto pair, auto outer>
+  static HWY_INLINE V pair_first(V a, V b, V c, V d) {
+    return outer(pair(a, b, c), d);
+  }
+  static HWY_INLINE V relu_of_affine(V a, V b, V c) { return relu(add(multiply(a, b), c)); }
+  static HWY_INLINE V relu_of_scaled(V a, V b, V c, V d) {
+    return relu_of_affine(subtract(a, b), c, d);
   }
   static HWY_INLINE V relu_of_sum(V a, V b) { return relu(add(a, b)); }
   static HWY_INLINE V negated_product(V a, V b) { return negate(multiply(a, b)); }
@@ -204,16 +247,44 @@ Microkernel<T> find_after(ir::OpId outer, std::size_t operand) {
                       : map<T, A::template inner_second<inner, A::subtract>, 3>;
 }
 
-template <class T>
-Microkernel<T> find_pair(ir::OpId inner, ir::OpId outer, std::size_t operand) {
+/// Adds or multiplies after a pair, if `inner` is the microkernel of one of these pairs.
+template <class T, auto... pairs>
+Microkernel<T> find_third(Microkernel<T> inner, ir::OpId outer) {
   using A = Arithmetic<T>;
-  if (inner == op::add && outer == op::relu) return map<T, A::relu_of_sum, 2>;
-  if (inner == op::mul && outer == op::neg) return map<T, A::negated_product, 2>;
-  if (inner == op::less_equal && outer == op::where && operand == 0)
+  Microkernel<T> found = nullptr;
+  const auto try_pair = [&]<auto pair>() {
+    if (inner != map<T, pair, 3>) return;
+    if (outer == op::add) found = map<T, A::template pair_first<pair, A::add>, 4>;
+    if (outer == op::mul) found = map<T, A::template pair_first<pair, A::multiply>, 4>;
+  };
+  (try_pair.template operator()<pairs>(), ...);
+  return found;
+}
+
+template <class T>
+Microkernel<T> find_pair(Microkernel<T> inner, ir::OpId outer, std::size_t operand) {
+  using A = Arithmetic<T>;
+  constexpr auto affine = A::template inner_first<A::multiply, A::add>;
+  constexpr auto scaled = A::template inner_first<A::subtract, A::multiply>;
+  if (outer == op::relu) {
+    if (inner == map<T, A::add, 2>) return map<T, A::relu_of_sum, 2>;
+    if (inner == map<T, affine, 3>) return map<T, A::relu_of_affine, 3>;
+    return inner == map<T, A::template pair_first<scaled, A::add>, 4> ? map<T, A::relu_of_scaled, 4>
+                                                                      : nullptr;
+  }
+  if (inner == map<T, A::multiply, 2>)
+    return outer == op::neg ? map<T, A::negated_product, 2>
+                            : find_after<T, A::multiply>(outer, operand);
+  if (inner == map<T, A::less_equal, 2> && outer == op::where && operand == 0)
     return map<T, A::where_less_equal, 4>;
-  if (inner == op::add) return find_after<T, A::add>(outer, operand);
-  if (inner == op::sub) return find_after<T, A::subtract>(outer, operand);
-  return inner == op::mul ? find_after<T, A::multiply>(outer, operand) : nullptr;
+  if (inner == map<T, A::add, 2>) return find_after<T, A::add>(outer, operand);
+  if (inner == map<T, A::subtract, 2>) return find_after<T, A::subtract>(outer, operand);
+  if (inner == map<T, A::negated_product, 2>)
+    return find_after<T, A::negated_product>(outer, operand);
+  return find_third<T, affine, scaled, A::template inner_first<A::multiply, A::multiply>,
+                    A::template inner_first<A::add, A::multiply>,
+                    A::template inner_first<A::negated_product, A::multiply>,
+                    A::template inner_second<A::multiply, A::subtract>>(inner, outer);
 }
 
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE::elementwise

@@ -66,10 +66,7 @@ Microkernel<float> find_rounding(DType dtype) {
   return dtype == bf16 ? elementwise::map<float, to_bf16, 1> : elementwise::map<float, to_f16, 1>;
 }
 
-HWY_INLINE Vector load_u8(const std::uint8_t* from) {
-  const hn::Rebind<std::uint8_t, Tag> bytes;
-  return hn::ConvertTo(Tag(), hn::PromoteTo(IntTag(), hn::LoadU(bytes, from)));
-}
+HWY_INLINE Vector load_u8(const std::uint8_t* from) { return load_widened(Tag(), from); }
 HWY_INLINE Vector load_bool(const std::uint8_t* from) { return Arithmetic::to_bool(load_u8(from)); }
 HWY_INLINE void store_bool(Vector x, std::uint8_t* to) {
   const hn::Rebind<std::uint8_t, Tag> bytes;
@@ -109,6 +106,7 @@ void store_as(const float* from, Index count, void* elements) {
 HWY_INLINE void load_floats(const float* from, Index stride, Index count, float* to) {
   Index i = 0;
   for (; stride == 0 && i + lanes <= count; i += lanes) store(splat(*from), to + i);
+  for (; stride == 1 && i + lanes <= count; i += lanes) store(load(from + i), to + i);
   for (; i < count; ++i) to[i] = from[i * stride];
 }
 
@@ -175,6 +173,7 @@ constexpr ElementwiseKernels<float> table{lanes,
                                           elementwise::find<float>,
                                           elementwise::find_pair<float>,
                                           find_rounding,
+                                          elementwise::gelu_and_slope,
                                           elementwise::map_scalar<float>,
                                           load_tile,
                                           store_run,

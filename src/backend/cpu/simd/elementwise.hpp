@@ -31,6 +31,9 @@ struct ElementwiseCall {
   std::int64_t out_stride;
   ElementwiseInput<T> in[4];
   double (*scalar)(double, double);
+  /// Where a microkernel with two results writes the second.
+  T* second_out;
+  std::int64_t second_stride;
 };
 
 template <class T>
@@ -48,11 +51,13 @@ struct ElementwiseKernels {
   std::int64_t lanes;
   /// The microkernel of an elementwise op. Null if it has none.
   Microkernel<T> (*find)(ir::OpId op);
-  /// One microkernel for two ops, where `inner` gives operand 0 or 1 of `outer`. It takes the
-  /// operands of `inner`, and then the others of `outer`. Null if the pair has none.
-  Microkernel<T> (*find_pair)(ir::OpId inner, ir::OpId outer, std::size_t operand);
+  /// One microkernel for a microkernel and an op, where `inner` gives operand 0 or 1 of `outer`. It
+  /// takes the operands of `inner`, and then the others of `outer`. Null if the pair has none.
+  Microkernel<T> (*find_pair)(Microkernel<T> inner, ir::OpId outer, std::size_t operand);
   /// The microkernel that rounds each lane to boolean, f16 or bf16.
   Microkernel<T> (*find_rounding)(DType dtype);
+  /// Computes `gelu_slope`, and `gelu` as the second result, with the bits of each alone.
+  Microkernel<T> gelu_and_slope;
   /// Calls `ElementwiseCall::scalar` for each element.
   Microkernel<T> scalar_fallback;
   /// Converts a tile to contiguous rows of T.

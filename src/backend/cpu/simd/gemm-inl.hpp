@@ -3,8 +3,8 @@
 //
 // b is packed into panels, unless it is prepacked, compact or used once. a is read in place, unless
 // it is transposed and large, when each step in depth would touch a new cache line. A 16-bit
-// operand is always packed, since packing is what widens it. Highway includes this once for each
-// target, hence the toggling guard.
+// operand is packed in order to widen it. Whatever comes next is prefetched meanwhile.
+// Highway includes this once for each target, hence the toggling guard.
 #if defined(GRADCUT_SIMD_GEMM_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef GRADCUT_SIMD_GEMM_INL
 #undef GRADCUT_SIMD_GEMM_INL
@@ -16,47 +16,15 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <utility>
 
-#include "backend/cpu/simd/gemm_packing-inl.hpp"
+#include "backend/cpu/simd/gemm_pairs-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE::gemm {
 
 /// Operands that span fewer bytes than this stay in L1 as they are.
 constexpr Index compact_bytes = Index{16} << 10;
-
-/// Prefetches the next panel a little at a time, between the tiles of this one. Sizes are in bytes.
-class Prefetcher {
- public:
-  Prefetcher() = default;
-  Prefetcher(const void* first, Index runs, Index run_stride, Index run_length, Index tiles)
-      : run_(static_cast<const std::byte*>(first)),
-        runs_(runs),
-        stride_(run_stride),
-        length_(run_length),
-        share_(std::min<Index>((runs * (run_length + line - 1) / line + tiles - 1) / tiles, 32)) {}
-
-  HWY_INLINE void advance() {
-    for (Index left = share_; left > 0 && runs_ > 0; --left) {
-      __builtin_prefetch(run_ + at_, 0, 2);
-      at_ += line;
-      if (at_ < length_) continue;
-      at_ = 0;
-      if (--runs_ > 0) run_ += stride_;
-    }
-  }
-
- private:
-  static constexpr Index line = 64;
-  const std::byte* run_ = nullptr;
-  Index runs_ = 0;
-  Index stride_ = 0;
-  Index length_ = 0;
-  Index share_ = 0;
-  Index at_ = 0;
-};
 
 template <class T>
 bool is_compact(Index depth, Index stride) {
@@ -68,84 +36,133 @@ bool is_narrow(const GemmOperand& operand) {
   return operand.dtype != dtype_of<T>();
 }
 
-/// Multiplies all rows of a by one panel of b. Each row advances the pointer into a by `a_step`.
-template <class T, bool Paired = false>
-HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index column, Index columns, Index a_step,
-                               bool is_a_packed, Prefetcher ahead) {
-  for (Index left = rows; left > 0;) {
-    // A tile with few rows is bound by FMA latency, so the last two tiles share the remaining rows.
-    const bool shares = !is_a_packed && left > tile_rows && left < 2 * tile_rows;
-    const Index height = shares ? (left + 1) / 2 : std::min<Index>(tile_rows, left);
-    ahead.advance();
-    if (columns % lanes_of<T> == 0) {
-      tile_of<T, Paired>(height, columns)(tile);
-    } else {
-      multiply_edge<T, Paired>(tile, height, columns, column);
-    }
-    left -= height;
-    if (left == 0) break;
-    tile.a.data += height * a_step;
-    tile.c += height * tile.c_stride;
-  }
-}
-
 template <class T>
-void multiply_run(const GemmBlock<T>& block, Index first, Index depth) {
-  constexpr Index width = tile_columns<T>;
-  const GemmOperand a = block.a.from(0, first);
-  const GemmOperand b = block.b.from(first, 0);
-  const Matrix<T> wide_b = b.as<T>();
-  const Index panels = (block.columns + width - 1) / width;
-  const Index row_tiles = (block.rows + tile_rows - 1) / tile_rows;
-  const bool comes_packed = block.panel_stride != 0;
-  T* const packed_b = block.scratch;
-  T* const packed_a = packed_b + (comes_packed ? 0 : panels * width * depth);
-
-  const bool b_has_rows = b.column_stride == 1 && !comes_packed;
-  const bool b_in_place =
-      b_has_rows && !is_narrow<T>(b) &&
-      (block.rows <= tile_rows || b.row_stride == width || is_compact<T>(depth, b.row_stride));
-  const Index whole_panels = b_has_rows && !b_in_place ? block.columns / width : 0;
-  if (whole_panels > 0) pack(b, depth, whole_panels * width, packed_b);
-  const bool packs_a = is_narrow<T>(a) ||
-                       (a.row_stride == 1 && panels > 4 && !is_compact<T>(depth, a.column_stride));
-  const Matrix<T> wide_a = packs_a ? pack_a(a, block.rows, depth, packed_a) : a.as<T>();
-
-  for (Index panel = 0; panel < panels; ++panel) {
-    const Index column = panel * width;
-    const Index columns = std::min(width, block.columns - column);
-    const Index later_columns = std::min(width, block.columns - column - columns);
-    Tile<T> tile{
-        wide_a,
-        comes_packed ? wide_b.data + panel * block.panel_stride : packed_b + column * depth,
-        width,
-        block.c + column,
-        block.c_stride,
-        depth,
-        first > 0 || block.accumulate};
-    Prefetcher ahead;
-    if (comes_packed) {
-      if (block.prefetches) {
-        const T* const after = first + depth < block.depth ? wide_b.at(depth, 0) : block.next_b;
-        const T* const next = later_columns > 0 ? tile.b + block.panel_stride : after;
-        ahead = {next, next != nullptr, 0, depth * width * Index{sizeof(T)}, row_tiles};
-      }
-    } else if (b_in_place && columns % lanes_of<T> == 0) {
-      tile.b = wide_b.at(0, column);
-      tile.b_stride = b.row_stride;
-    } else if (panel >= whole_panels) {
-      // The panel is packed just before use, into memory that the previous panel has left in L1.
-      tile.b = packed_b;
-      pack(b.from(0, column), depth, columns, packed_b);
-      if (block.prefetches && later_columns > 0 && b.row_stride == 1) {
-        ahead = {b.from(0, column + columns).data, later_columns, b.column_stride * b.bytes_each(),
-                 depth * b.bytes_each(), row_tiles};
-      }
-    }
-    multiply_panel<T>(tile, block.rows, column, columns, packs_a ? depth : a.row_stride,
-                      packs_a && a.row_stride == 1, ahead);
+void multiply_in_place(const GemmBlock<T>& block, Prefetcher& prefetcher) {
+  const Matrix<T> a = block.a.template as<T>();
+  const Matrix<T> b = block.b.template as<T>();
+  for (Index column = 0; column < block.columns; column += tile_columns<T>) {
+    multiply_panel<T>({a, a.row_stride, b.data + column, b.row_stride, block.c + column,
+                       block.c_stride, block.depth, block.accumulate},
+                      block.rows, std::min(tile_columns<T>, block.columns - column), column, false,
+                      &prefetcher);
   }
 }
+
+/// One run of the depth, over all rows and columns of a block. With `Paired`, the operands are
+/// bfloat16, and each step of the microkernel takes two of their elements.
+template <class T, bool Paired>
+class DepthRun {
+ public:
+  DepthRun(const GemmBlock<T>& block, Index first)
+      : block_(block),
+        first_(first),
+        depth_(std::min(block.depth_step, block.depth - first)),
+        b_(block.b.from(comes_packed() ? steps(first) : first, 0)),
+        strip_(b_.column_stride == 1 && !comes_packed() ? std::max(strip_columns, width) : width) {}
+
+  void multiply() const {
+    const GemmOperand a = block_.a.from(0, first_);
+    const bool packs_a = must_pack(a);
+    Tile<T> tile{
+        packs_a ? packed(a) : in_place(a), 0, nullptr, 0, nullptr, block_.c_stride, steps(depth_),
+        first_ > 0 || block_.accumulate};
+    tile.a_step = packs_a ? tile.depth : tile.a.row_stride;
+
+    Prefetcher prefetcher;
+    Region next_a;
+    if (const Index rest = block_.depth - first_ - depth_; rest == 0) {
+      prefetcher.need_later(block_.later);
+    } else if (block_.prefetches) {
+      next_a = a.from(0, depth_).region(block_.rows, std::min(rest, block_.depth_step));
+      prefetcher.need_later({&next_a, 1});
+    }
+    const bool prefetches = block_.prefetches || !block_.later.empty();
+    const bool packs_b = !comes_packed() && !can_b_stay();
+    for (Index begin = 0; begin < block_.columns; begin += strip_) {
+      const Index end = std::min(begin + strip_, block_.columns);
+      // A strip is packed just before use, into memory that the previous one has left in cache.
+      if (packs_b) pack_b(begin, end - begin);
+      if (block_.prefetches) prefetcher.need_next(strip_from(end));
+      for (Index column = begin; column < end; column += width) {
+        const Index columns = std::min(width, end - column);
+        tile.b = block_.scratch;
+        tile.b_stride = width;
+        tile.c = block_.c + column;
+        if (comes_packed()) {
+          tile.b = b_.as<T>().data + column / width * block_.panel_stride;
+        } else if (packs_b) {
+          tile.b += (column - begin) * tile.depth;
+        } else if (columns % lanes_of<T> == 0) {
+          tile.b = b_.as<T>().at(0, column);
+          tile.b_stride = b_.row_stride;
+        } else {
+          pack_b(column, columns);
+        }
+        multiply_panel<T, Paired>(tile, block_.rows, columns, column, packs_a && a.row_stride == 1,
+                                  prefetches ? &prefetcher : nullptr);
+      }
+    }
+  }
+
+ private:
+  static constexpr Index width = tile_columns<T>;
+
+  static Index steps(Index depth) { return Paired ? (depth + 1) / 2 : depth; }
+  bool comes_packed() const { return block_.panel_stride != 0; }
+
+  bool must_pack(const GemmOperand& a) const {
+    if constexpr (Paired) return !lies_in_pairs(a, depth_);
+    return is_narrow<T>(a) || (a.row_stride == 1 && block_.columns > 4 * width &&
+                               !is_compact<T>(depth_, a.column_stride));
+  }
+
+  bool can_b_stay() const {
+    return b_.column_stride == 1 && !is_narrow<T>(b_) &&
+           (block_.rows <= tile_rows || b_.row_stride == width ||
+            is_compact<T>(depth_, b_.row_stride));
+  }
+
+  static Matrix<T> in_place(const GemmOperand& a) {
+    if constexpr (Paired) return as_pairs(a);
+    return a.as<T>();
+  }
+
+  /// The scratch holds a strip of b, and then a.
+  Matrix<T> packed(const GemmOperand& a) const {
+    const Index b_columns =
+        comes_packed() ? 0 : std::min(strip_, (block_.columns + width - 1) / width * width);
+    T* const to = block_.scratch + b_columns * steps(depth_);
+    if constexpr (Paired) return pack_a_in_pairs(a, block_.rows, depth_, to);
+    return pack_a(a, block_.rows, depth_, to);
+  }
+
+  void pack_b(Index column, Index columns) const {
+    if constexpr (Paired) return pack_pairs(b_.from(0, column), depth_, columns, block_.scratch);
+    pack(b_.from(0, column), depth_, columns, block_.scratch);
+  }
+
+  /// The strip of b that begins at a column, or else the first of what follows this run.
+  Region strip_from(Index column) const {
+    Index first = first_;
+    if (column >= block_.columns) {
+      column = 0;
+      first += depth_;
+      if (first == block_.depth) return block_.next_b;
+    }
+    const Index depth = std::min(block_.depth_step, block_.depth - first);
+    if (!comes_packed())
+      return block_.b.from(first, column).region(depth, std::min(strip_, block_.columns - column));
+    return {block_.b.template as<T>().at(steps(first), 0) + column / width * block_.panel_stride, 1,
+            0, steps(depth) * width * Index{sizeof(T)}};
+  }
+
+  const GemmBlock<T>& block_;
+  Index first_;
+  Index depth_;
+  GemmOperand b_;
+  /// The columns of b that are packed, and prefetched, at a time.
+  Index strip_;
+};
 
 /// For each row: out = before + a b, over `Depth` rows of b. `before` may be null, or `out`.
 template <class T, int Depth>
@@ -206,55 +223,20 @@ void multiply(const GemmBlock<T>& block) {
     const Index depth = std::min(block.depth_step, block.depth - first);
     const Index done = streams ? multiply_along_rows(block, first, depth) : 0;
     if (done == 0) {
-      multiply_run(block, first, depth);
+      DepthRun<T, false>(block, first).multiply();
     } else if (done < block.columns) {
       GemmBlock<T> rest = block;
       rest.b = block.b.from(0, done);
       rest.c += done;
       rest.columns -= done;
-      multiply_run(rest, first, depth);
+      DepthRun<T, false>(rest, first).multiply();
     }
   }
 }
 
-/// Pairs up `count` widened bfloat16 values: those from `kept` on move into the low halves of the
-/// first ones, which are zero.
-inline void pair_up(float* floats, Index count, Index kept) {
-  const TagOf<float> d;
-  const hn::RebindToUnsigned<TagOf<float>> words;
-  Index i = 0;
-  for (; kept + i + lanes_of<float> <= count; i += lanes_of<float>) {
-    const auto low = hn::ShiftRight<16>(hn::BitCast(words, load(floats + kept + i)));
-    store(hn::Or(load(floats + i), hn::BitCast(d, low)), floats + i);
-  }
-  for (; kept + i < count; ++i) {
-    floats[i] = std::bit_cast<float>(std::bit_cast<std::uint32_t>(floats[i]) |
-                                     std::bit_cast<std::uint32_t>(floats[kept + i]) >> 16);
-  }
-}
-
-/// Both operands are packed as floats, and then each run's second half is folded into its first.
 inline void multiply_bfloat16(const GemmBlock<float>& block) {
-  constexpr Index width = tile_columns<float>;
-  const Index panels = (block.columns + width - 1) / width;
-  for (Index first = 0; first < block.depth; first += block.depth_step) {
-    const Index depth = std::min(block.depth_step, block.depth - first);
-    const Index pairs = (depth + 1) / 2;
-    float* const packed_a = block.scratch + panels * width * depth;
-    const Matrix<float> a = pack_a(block.a.from(0, first), block.rows, depth, packed_a);
-    const bool has_panels = block.a.row_stride == 1;
-    const Index height = has_panels ? tile_rows : 1;
-    for (Index row = 0; row < block.rows; row += height)
-      pair_up(packed_a + row * depth, depth * height, pairs * height);
-    pack(block.b.from(first, 0), depth, block.columns, block.scratch);
-    for (Index column = 0; column < block.columns; column += width) {
-      float* const panel = block.scratch + column * depth;
-      pair_up(panel, depth * width, pairs * width);
-      multiply_panel<float, true>(
-          {a, panel, width, block.c + column, block.c_stride, pairs, first > 0 || block.accumulate},
-          block.rows, column, std::min(width, block.columns - column), depth, has_panels, {});
-    }
-  }
+  for (Index first = 0; first < block.depth; first += block.depth_step)
+    DepthRun<float, true>(block, first).multiply();
 }
 
 /// Computes a tile of dot products, each with a vector accumulator that is summed at the end. The
@@ -349,9 +331,15 @@ T spin(Index count) {
 }
 
 template <class T>
-constexpr GemmKernels<T> kernels(void (*bfloat16)(const GemmBlock<T>&) = nullptr) {
-  return {lanes_of<T>, tile_rows,        tile_columns<T>, multiply<T>,
-          pack<T>,     multiply_thin<T>, bfloat16,        spin<T>};
+constexpr GemmKernels<T> kernels() {
+  GemmKernels<T> table{
+      lanes_of<T>, tile_rows,        tile_columns<T>, multiply<T>, multiply_in_place<T>,
+      pack<T>,     multiply_thin<T>, nullptr,         nullptr,     spin<T>};
+  if constexpr (std::is_same_v<T, float>) {
+    table.multiply_bfloat16 = multiply_bfloat16;
+    table.pack_pairs = pack_pairs;
+  }
+  return table;
 }
 
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE::gemm

@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace gradcut::backend::cpu::HWY_NAMESPACE {
 namespace {
 
-constexpr GemmKernels<float> table = gemm::kernels<float>(gemm::multiply_bfloat16);
+constexpr GemmKernels<float> table = gemm::kernels<float>();
 
 }  // namespace
 }  // namespace gradcut::backend::cpu::HWY_NAMESPACE

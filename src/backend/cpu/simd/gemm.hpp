@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "backend/cpu/machine.hpp"
+#include "backend/cpu/simd/prefetch.hpp"
 #include "gradcut/dtype.hpp"
 
 namespace gradcut::backend::cpu {
@@ -40,6 +41,12 @@ struct GemmOperand {
     return {static_cast<const std::byte*>(data) + offset, row_stride, column_stride, dtype};
   }
   GemmOperand transposed() const { return {data, column_stride, row_stride, dtype}; }
+  /// The memory of the first rows and columns, or nothing if neither are contiguous.
+  Region region(std::int64_t rows, std::int64_t columns) const {
+    const std::int64_t each = bytes_each();
+    if (column_stride == 1 && columns > 1) return {data, rows, row_stride * each, columns * each};
+    return row_stride == 1 ? Region{data, columns, column_stride * each, rows * each} : Region{};
+  }
   template <class Element>
   Matrix<Element> as() const {
     return {static_cast<const Element*>(data), row_stride, column_stride};
@@ -57,6 +64,9 @@ constexpr std::int64_t thin_columns = 3;
 
 /// A product no deeper than this gains nothing from packing.
 constexpr std::int64_t shallow_depth = 2;
+
+/// A b that is not prepacked is packed this many columns at a time, if its rows are contiguous.
+constexpr std::int64_t strip_columns = 64;
 
 /// c = a b, where a is rows x depth and b is depth x columns.
 template <class T>
@@ -79,18 +89,28 @@ struct GemmBlock {
   /// The distance in elements between the packed panels that `b.data` points into, or 0 if b is not
   /// packed.
   std::int64_t panel_stride = 0;
-  /// Whether each panel of b is prefetched while the one before is multiplied. The last panel
-  /// prefetches `next_b`, the first panel of the next product, if that is given.
+  /// Whether the operands may be beyond L2, so that each part is prefetched while the one before is
+  /// multiplied. `next_b` is the part of b that follows this block's last.
   bool prefetches = false;
-  const T* next_b = nullptr;
+  Region next_b = {};
+  /// What to prefetch during the last run of the depth.
+  std::span<const Region> later = {};
 };
 
 template <class T>
 struct GemmKernels {
+  /// The memory of a packed panel.
+  Region panel_at(const T* first, std::int64_t depth) const {
+    return {first, 1, 0, depth * tile_columns * std::int64_t{sizeof(T)}};
+  }
+
   std::int64_t lanes;
   std::int64_t tile_rows;
   std::int64_t tile_columns;
   void (*multiply)(const GemmBlock<T>& block);
+  /// Computes a small block of operands that are in cache, with nothing packed and the depth in one
+  /// run. Both are stored as T, and the rows of b are whole vectors.
+  void (*multiply_in_place)(const GemmBlock<T>& block, Prefetcher& prefetcher);
   /// Packs b into consecutive panels of depth x tile_columns.
   void (*pack)(const GemmOperand& b, std::int64_t depth, std::int64_t columns, T* panels);
   /// Computes the block as dot products, when the rows of a and the columns of b are contiguous. It
@@ -98,8 +118,10 @@ struct GemmKernels {
   /// It needs scratch only to widen: depth x (thin_rows + thin_columns) at most.
   void (*multiply_thin)(const GemmBlock<T>& block);
   /// Computes the block from two bfloat16 operands, with the instruction that multiplies a pair in
-  /// each lane. b must not be prepacked. The pointer is null unless T is float.
+  /// each lane. The depth step must be even. This and the next are null unless T is float.
   void (*multiply_bfloat16)(const GemmBlock<T>& block);
+  /// Packs b for `multiply_bfloat16`, into panels with a row for each pair of the depth.
+  void (*pack_pairs)(const GemmOperand& b, std::int64_t depth, std::int64_t columns, T* panels);
   /// Runs `count` vector multiply-adds in independent chains, to measure the peak rate, and returns
   /// their result.
   T (*spin)(std::int64_t count);

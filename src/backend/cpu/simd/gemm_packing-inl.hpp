@@ -98,16 +98,25 @@ HWY_INLINE void copy_tile_column(const Stored* from, T* to) {
 /// Packs a transposed a into panels of tile_rows, in the same way as `pack_rows`.
 template <class T, class Stored>
 void pack_columns(const Matrix<Stored>& a, Index rows, Index depth, T* packed) {
+  const hn::CappedTag<T, 8> d;
+  constexpr Index lanes = hn::MaxLanes(d);
   const Index stride = a.column_stride;
   for (Index first = 0; first < depth; first += pack_depth) {
     const Index count = std::min(pack_depth, depth - first);
     for (Index row = 0; row < rows; row += tile_rows) {
       const Stored* from = a.at(row, first);
       T* to = packed + row * depth + first * tile_rows;
-      if (row + tile_rows <= rows && count == pack_depth) {
+      if (lanes >= tile_rows && row + lanes <= rows && count == pack_depth) {
+        // One vector holds a column. What it writes beyond that, the next column overwrites.
 #pragma GCC unroll 8
-        for (Index k = 0; k < pack_depth; ++k)
-          copy_tile_column(from + k * stride, to + k * tile_rows);
+        for (Index k = 0; k < pack_depth - 1; ++k)
+          hn::StoreU(load_widened(d, from + k * stride), d, to + k * tile_rows);
+        copy_tile_column(from + (pack_depth - 1) * stride, to + (pack_depth - 1) * tile_rows);
+        continue;
+      }
+      if (row + tile_rows <= rows) {
+#pragma GCC unroll 4
+        for (Index k = 0; k < count; ++k) copy_tile_column(from + k * stride, to + k * tile_rows);
         continue;
       }
       for (Index k = 0; k < count; ++k, from += stride, to += tile_rows) {

@@ -27,9 +27,11 @@ constexpr int tile_vectors = HWY_ARCH_ARM_A64 || lanes_of<T> * sizeof(T) >= 64 ?
 template <class T>
 constexpr Index tile_columns = tile_vectors<T> * lanes_of<T>;
 
+/// A column of tiles. Each next one lies `a_step` times its height further into a.
 template <class T>
 struct Tile {
   Matrix<T> a;
+  Index a_step;
   const T* b;
   Index b_stride;
   T* c;
@@ -42,6 +44,13 @@ struct Tile {
 template <bool Paired, class V>
 HWY_INLINE V add_product(V a, V b, V sum) {
   if constexpr (!Paired) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+    // Left to itself, GCC moves the sums from register to register, and then runs out of them.
+    if constexpr (std::is_same_v<hn::TFromV<V>, float>) {
+      asm("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+      return sum;
+    }
+#endif
     return hn::MulAdd(a, b, sum);
   } else {
 #if HWY_TARGET == HWY_AVX3
@@ -61,48 +70,102 @@ HWY_INLINE V add_product(V a, V b, V sum) {
   }
 }
 
+/// The sums of one tile, and the pointers to its operands' next elements.
 template <class T, bool Paired, int Rows, int Vectors>
-void multiply_tile(const Tile<T>& tile) {
-  const TagOf<T> d;
-  VectorOf<T> sums[Rows][Vectors];
-#pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) sums[r][v] = hn::Zero(d);
+class TileSums {
+ public:
+  HWY_INLINE explicit TileSums(const Tile<T>& tile)
+      : row_bytes_(tile.a.row_stride * size),
+        a_bytes_(tile.a.column_stride * size),
+        b_bytes_(tile.b_stride * size),
+        upper_(reinterpret_cast<const std::byte*>(tile.a.data)),
+        lower_(upper_ + (Rows > 3 ? 3 * row_bytes_ : 0)),
+        b_(reinterpret_cast<const std::byte*>(tile.b)) {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = splat<T>(0);
   }
-  const T* a = tile.a.data;
-  const T* b = tile.b;
-  const Index row_stride = tile.a.row_stride;
+
+  template <int Steps>
+  HWY_INLINE void add_steps() {
 #pragma GCC unroll 4
-  for (Index left = tile.depth; left > 0; --left, a += tile.a.column_stride, b += tile.b_stride) {
-    VectorOf<T> row[Vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) row[v] = hn::LoadU(d, b + v * lanes_of<T>);
-#pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      const VectorOf<T> factor = hn::Set(d, a[r * row_stride]);
+    for (int step = 0; step < Steps; ++step) {
+      VectorOf<T> row[Vectors];
 #pragma GCC unroll 4
       for (int v = 0; v < Vectors; ++v)
-        sums[r][v] = add_product<Paired>(factor, row[v], sums[r][v]);
-    }
-  }
-  T* const c = tile.c;
-  const Index c_stride = tile.c_stride;
-  const bool accumulate = tile.accumulate;
+        row[v] = load(reinterpret_cast<const T*>(b_) + v * lanes_of<T>);
 #pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
+      for (int r = 0; r < Rows; ++r) {
+        const VectorOf<T> factor =
+            splat<T>(*reinterpret_cast<const T*>((r < 3 ? upper_ : lower_) + r % 3 * row_bytes_));
 #pragma GCC unroll 4
-    for (int v = 0; v < Vectors; ++v) {
-      T* const out = c + r * c_stride + v * lanes_of<T>;
-      hn::StoreU(accumulate ? hn::Add(hn::LoadU(d, out), sums[r][v]) : sums[r][v], d, out);
+        for (int v = 0; v < Vectors; ++v)
+          sums_[r * Vectors + v] = add_product<Paired>(factor, row[v], sums_[r * Vectors + v]);
+      }
+      upper_ += a_bytes_;
+      lower_ += a_bytes_;
+      b_ += b_bytes_;
+      asm(""
+          : "+r"(upper_), "+r"(lower_), "+r"(b_));  // or each unrolled step gets offsets of its own
     }
   }
+
+  HWY_INLINE void write(T* c, Index stride, bool accumulate) {
+    if (accumulate) {
+#pragma GCC unroll 24
+      for (int i = 0; i < Rows * Vectors; ++i)
+        sums_[i] = hn::Add(load(c + i / Vectors * stride + i % Vectors * lanes_of<T>), sums_[i]);
+    }
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i)
+      store(sums_[i], c + i / Vectors * stride + i % Vectors * lanes_of<T>);
+  }
+
+ private:
+  static constexpr Index size = sizeof(T);
+  // Two pointers and one stride in bytes reach six rows with the processor's addressing modes.
+  Index row_bytes_;
+  Index a_bytes_;
+  Index b_bytes_;
+  const std::byte* upper_;
+  const std::byte* lower_;
+  const std::byte* b_;
+  VectorOf<T> sums_[Rows * Vectors];
+};
+
+template <class T, bool Paired, int Rows, int Vectors>
+HWY_NOINLINE void multiply_tiles(const Tile<T>& given, Index count) {
+  Tile<T> tile = given;  // a copy, which the stores cannot alias
+  for (;; tile.a.data += Rows * tile.a_step, tile.c += Rows * tile.c_stride) {
+    TileSums<T, Paired, Rows, Vectors> sums(tile);
+    Index left = tile.depth;
+    for (; left >= 4; left -= 4) sums.template add_steps<4>();
+    for (; left > 0; --left) sums.template add_steps<1>();
+    sums.write(tile.c, tile.c_stride, tile.accumulate);
+    if (--count == 0) break;
+  }
+}
+
+/// Computes one tile of the full width, and prefetches as it goes.
+template <class T, bool Paired, int Rows>
+HWY_NOINLINE void multiply_and_prefetch(const Tile<T>& tile, RegionWalk& walk) {
+  TileSums<T, Paired, Rows, tile_vectors<T>> sums(tile);
+  RegionWalk ahead = walk;
+  Index left = tile.depth;
+  for (; left >= 4; left -= 4) {
+    // A line for every 48 vector multiply-adds is a rate that main memory can keep up.
+#pragma GCC unroll 2
+    for (int i = 0; i < tile_vectors<T> / 2; ++i) ahead.step();
+    sums.template add_steps<4>();
+  }
+  for (; left > 0; --left) sums.template add_steps<1>();
+  walk = ahead;
+  sums.write(tile.c, tile.c_stride, tile.accumulate);
 }
 
 template <class T, bool Paired, int... Shapes>
 constexpr auto tile_table(std::integer_sequence<int, Shapes...> /*shapes*/) {
   return std::array{
-      &multiply_tile<T, Paired, Shapes / tile_vectors<T> + 1, Shapes % tile_vectors<T> + 1>...};
+      &multiply_tiles<T, Paired, Shapes / tile_vectors<T> + 1, Shapes % tile_vectors<T> + 1>...};
 }
 
 template <class T, bool Paired>
@@ -120,7 +183,7 @@ void multiply_edge(Tile<T> tile, Index rows, Index columns, Index columns_before
   T* const c = std::exchange(tile.c, edge);
   const Index c_stride = std::exchange(tile.c_stride, tile_columns<T>);
   const bool accumulate = std::exchange(tile.accumulate, false);
-  tile_of<T, Paired>(rows, columns)(tile);
+  tile_of<T, Paired>(rows, columns)(tile, 1);
   const TagOf<T> d;
   if (columns_before + columns < lanes_of<T>) {
     for (Index r = 0; r < rows; ++r) {
@@ -145,6 +208,48 @@ void multiply_edge(Tile<T> tile, Index rows, Index columns, Index columns_before
     const VectorOf<T> before = hn::LoadU(d, out + columns - lanes_of<T>);
     hn::StoreU(hn::IfThenElse(stays, before, sum_at(columns - lanes_of<T>, before)), d,
                out + columns - lanes_of<T>);
+  }
+}
+
+/// Computes `count` tiles of any size. The usual ones are called directly, since some hosts make a
+/// processor predict only the last target of an indirect call.
+template <class T, bool Paired>
+HWY_INLINE void multiply_any(const Tile<T>& tile, Index count, Index height, Index columns) {
+  if (columns == tile_columns<T> && height == tile_rows) {
+    multiply_tiles<T, Paired, tile_rows, tile_vectors<T>>(tile, count);
+  } else if (columns == tile_columns<T> && height == tile_rows - 1) {
+    multiply_tiles<T, Paired, tile_rows - 1, tile_vectors<T>>(tile, count);
+  } else {
+    tile_of<T, Paired>(height, columns)(tile, count);
+  }
+}
+
+/// Multiplies all rows of a by one panel of b, which has `columns_before` columns to its left in c.
+template <class T, bool Paired = false>
+HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index columns, Index columns_before,
+                               bool is_a_packed, Prefetcher* prefetcher) {
+  for (Index left = rows; left > 0;) {
+    // A tile with few rows is bound by FMA latency, so the last two tiles share the remaining rows.
+    const bool shares = !is_a_packed && left % tile_rows != 0;
+    const Index full = left / tile_rows - (shares ? 1 : 0);
+    const Index height = full > 0 ? tile_rows : (left > tile_rows ? (left + 1) / 2 : left);
+    Index count = 1;
+    RegionWalk* const walk =
+        prefetcher == nullptr || columns < tile_columns<T> ? nullptr : prefetcher->walk();
+    if (walk != nullptr && height == tile_rows) {
+      multiply_and_prefetch<T, Paired, tile_rows>(tile, *walk);
+    } else if (walk != nullptr && height == tile_rows - 1) {
+      multiply_and_prefetch<T, Paired, tile_rows - 1>(tile, *walk);
+    } else if (columns % lanes_of<T> != 0) {
+      multiply_edge<T, Paired>(tile, height, columns, columns_before);
+    } else {
+      count = full > 0 ? full : (left == 2 * height ? 2 : 1);
+      multiply_any<T, Paired>(tile, count, height, columns);
+    }
+    left -= count * height;
+    if (left == 0) break;
+    tile.a.data += count * height * tile.a_step;
+    tile.c += count * height * tile.c_stride;
   }
 }
 

@@ -36,6 +36,15 @@ HWY_INLINE Vector polynomial(Vector x, float c0, Rest... rest) {
   }
 }
 
+/// Adding this to a small number rounds it to a whole n, and leaves the exponent of 2^n in the low
+/// bits.
+constexpr float rounder = 0x1.8p23F + 127;
+
+/// 2^n, from n + `rounder`.
+HWY_INLINE Vector power_of_two(Vector rounded) {
+  return hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), rounded)));
+}
+
 /// exp(r) - 1 for r = x - n ln 2, where n makes |r| at most ln 2 / 2. ln 2 is taken in two parts,
 /// the first short enough to multiply exactly. The polynomials of this file are minimax fits.
 HWY_INLINE Vector reduced_expm1(Vector x, Vector n) {
@@ -75,21 +84,25 @@ HWY_INLINE Vector log(Vector x) {
 /// With e = exp(2|x|) - 1, tanh |x| = e / (e + 2). e comes from the same reduction as in exp, with
 /// the 1 taken off before it can cancel anything.
 HWY_INLINE Vector tanh(Vector x) {
-  const IntTag ints;
   const Vector size = hn::Abs(x);
   const Vector twice = hn::IfThenElse(hn::Gt(size, splat(10)), splat(20), hn::Add(size, size));
-  const Vector shifted =
-      hn::MulAdd(twice, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
-  const Vector n = hn::Sub(shifted, splat(0x1.8p23F + 127));
-  const Vector small = reduced_expm1(twice, n);
-  const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(ints, shifted)));
+  const Vector rounded = hn::MulAdd(twice, splat(std::numbers::log2e_v<float>), splat(rounder));
+  const Vector small = reduced_expm1(twice, hn::Sub(rounded, splat(rounder)));
+  const Vector scale = power_of_two(rounded);
   const Vector e = hn::MulAdd(small, scale, hn::Sub(scale, splat(1)));
   return hn::CopySign(hn::Div(e, hn::Add(e, splat(2))), x);
 }
 
-/// Uses exp(-|x|) for both signs, which keeps the precision for large negative x.
+/// Uses exp(-|x|) for both signs, which keeps the precision for large negative x. Its power of two
+/// is taken 2^64 too large at first, so that the result underflows through the subnormals.
 HWY_INLINE Vector sigmoid(Vector x) {
-  const Vector e = exp(hn::Neg(hn::Abs(x)));
+  const Vector left = hn::Neg(hn::Abs(x));
+  const Vector rounded = hn::MulAdd(left, splat(std::numbers::log2e_v<float>), splat(rounder + 64));
+  const Vector small = reduced_expm1(left, hn::Sub(rounded, splat(rounder + 64)));
+  const Vector scale = power_of_two(rounded);
+  const Vector e =
+      hn::Mul(hn::IfThenZeroElse(hn::Lt(left, splat(-104)), hn::MulAdd(small, scale, scale)),
+              splat(0x1p-64F));
   return hn::Div(hn::IfThenElse(hn::Lt(x, splat(0)), e, splat(1)), hn::Add(e, splat(1)));
 }
 
@@ -108,12 +121,14 @@ HWY_INLINE Vector erf(Vector x) {
   return hn::CopySign(hn::IfThenElse(hn::Lt(size, splat(1)), near, far), x);
 }
 
-/// exp(x) for x <= 0. It gives 0 where the result would be subnormal.
-HWY_INLINE Vector exp_of_negative(Vector x) {
-  const Vector shifted = hn::MulAdd(x, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
-  const Vector small = reduced_expm1(x, hn::Sub(shifted, splat(0x1.8p23F + 127)));
-  const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), shifted)));
-  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)), hn::MulAdd(small, scale, scale));
+/// 2^(x + Shift), which must be a normal number.
+template <int Shift>
+HWY_INLINE Vector exp2_in_range(Vector x) {
+  const Vector rounded = hn::Add(x, splat(rounder + Shift));
+  const Vector fraction = hn::Sub(x, hn::Sub(rounded, splat(rounder + Shift)));
+  return hn::Mul(polynomial(fraction, 1.0F, 0.693147004F, 0.240222424F, 0.0555073358F,
+                            0.00967151672F, 0.0013264739F),
+                 power_of_two(rounded));
 }
 
 // Other element types have no polynomials, and take the C library's function on each lane.
@@ -122,28 +137,42 @@ template <class V>
 HWY_INLINE V exp(V x) {
   return each_lane(exact_exp, x, x);
 }
-template <class V>
-HWY_INLINE V exp_of_negative(V x) {
-  return exp(x);
+
+/// exp(x) for x <= 0, with a relative error that grows with |x|: it is for terms that are added to
+/// exp(0). It gives 0 where the result would be subnormal.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-87)),
+                            exp2_in_range<0>(hn::Mul(x, splat(std::numbers::log2e_v<float>))));
 }
 
-/// The normal CDF, from `bell` = exp(-x^2 / 2). The tail is `bell` times a polynomial in 1 / (1 +
-/// 0.3 |x|), and so keeps its relative precision.
-HWY_INLINE Vector normal_cdf(Vector x, Vector bell) {
-  const Vector u = hn::Div(splat(1), hn::MulAdd(hn::Abs(x), splat(0.3F), splat(1)));
-  const Vector tail = hn::Mul(
-      hn::Mul(bell, u), polynomial(u, 0.119631849F, 0.120749347F, 0.09974996F, 0.129652664F,
-                                   -0.0566389039F, 0.210392088F, -0.159957498F, 0.0364205018F));
-  return hn::IfThenElse(hn::Lt(x, splat(0)), tail, hn::Sub(splat(1), tail));
+/// The standard normal distribution's mass beyond |x|, as 2 to the power of a polynomial. It is
+/// meaningless past 9.
+HWY_INLINE Vector normal_tail(Vector x) {
+  const Vector size = hn::Abs(x);
+  return exp2_in_range<-1>(hn::Mul(
+      size, polynomial(size, -1.15111172F, -0.459154427F, -0.0526535138F, 0.00728464453F,
+                       -0.000302852452F, -0.000118528915F, 2.52971458e-05F, -1.66865061e-06F)));
 }
 
-HWY_INLINE Vector bell(Vector x) { return exp_of_negative(hn::Mul(hn::Mul(x, splat(-0.5F)), x)); }
-HWY_INLINE Vector gelu(Vector x) { return hn::Mul(x, normal_cdf(x, bell(x))); }
-HWY_INLINE Vector gelu_slope(Vector x) {
-  constexpr float density = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
-  const Vector height = bell(x);
-  return hn::MulAdd(hn::Mul(x, splat(density)), height, normal_cdf(x, height));
+/// The value at x of a function that rises from 0 to 1 as the normal distribution does, from its
+/// value at -|x|.
+HWY_INLINE Vector mirrored(Vector x, Vector left) {
+  const Vector bounded = hn::IfThenZeroElse(hn::Gt(hn::Abs(x), splat(9)), left);
+  return hn::IfThenElse(hn::Lt(x, splat(0)), bounded, hn::Sub(splat(1), bounded));
 }
+
+HWY_INLINE Vector gelu_from(Vector x, Vector tail) { return hn::Mul(x, mirrored(x, tail)); }
+
+HWY_INLINE Vector gelu_slope_from(Vector x, Vector tail) {
+  const Vector ratio =
+      polynomial(hn::Abs(x), 1.0F, -0.7978791F, -0.636633337F, -0.109110646F, 0.0195907F,
+                 -0.000543736387F, -0.000718615425F, 0.000173523047F, -1.37597817e-05F);
+  // As in the exact formula, the slope at an infinity is NaN.
+  return hn::Add(mirrored(x, hn::Mul(tail, ratio)), hn::Sub(x, x));
+}
+
+HWY_INLINE Vector gelu(Vector x) { return gelu_from(x, normal_tail(x)); }
+HWY_INLINE Vector gelu_slope(Vector x) { return gelu_slope_from(x, normal_tail(x)); }
 
 /// Highway's sine and cosine lose precision for large arguments, which go to the C library.
 HWY_INLINE Vector repair_large(Vector x, Vector result, double (*exact)(double, double)) {
@@ -200,10 +229,9 @@ HWY_INLINE Vector pow(Vector a, Vector b) { return each_lane(exact_pow, a, b); }
 HWY_INLINE Vector expm1(Vector x) {
   const auto is_near = hn::Lt(hn::Abs(x), splat(16));
   const Vector near = hn::IfThenElseZero(is_near, x);
-  const Vector shifted =
-      hn::MulAdd(near, splat(std::numbers::log2e_v<float>), splat(0x1.8p23F + 127));
-  const Vector small = reduced_expm1(near, hn::Sub(shifted, splat(0x1.8p23F + 127)));
-  const Vector scale = hn::BitCast(Tag(), hn::ShiftLeft<23>(hn::BitCast(IntTag(), shifted)));
+  const Vector rounded = hn::MulAdd(near, splat(std::numbers::log2e_v<float>), splat(rounder));
+  const Vector small = reduced_expm1(near, hn::Sub(rounded, splat(rounder)));
+  const Vector scale = power_of_two(rounded);
   return hn::CopySign(hn::IfThenElse(is_near, hn::MulAdd(small, scale, hn::Sub(scale, splat(1))),
                                      hn::Sub(exp(x), splat(1))),
                       x);

@@ -131,6 +131,12 @@ HWY_INLINE hn::Vec<D> load_widened(D d, const StoredBf16* from) {
 }
 
 template <class D>
+HWY_INLINE hn::Vec<D> load_widened(D d, const std::uint8_t* from) {
+  return hn::ConvertTo(
+      d, hn::PromoteTo(hn::RebindToSigned<D>(), hn::LoadU(hn::Rebind<std::uint8_t, D>(), from)));
+}
+
+template <class D>
 HWY_INLINE hn::Vec<D> load_widened(D d, const hn::TFromD<D>* from) {
   return hn::LoadU(d, from);
 }
