@@ -54,16 +54,18 @@ void upload_constants(Executable& executable) {
     buffer.data = executable.constants.get() + buffer.offset;
 }
 
-/// Moving operands between caches costs more than a very short call can gain, and waking a helper
-/// more than a short one can.
+/// Waking a helper costs more than a brief call can gain. Even one that is awake helps only if most
+/// of the call can be shared, since the other steps then wait for operands from its cache.
 void settle_workers(Executable& executable) {
-  constexpr double least_shared_ns = 12000;
   constexpr double least_waking_ns = 60000;
-  if (!executable.blocks.empty()) return;
   double nanoseconds = 0;
-  for (const plan::Step& step : executable.plan.steps) nanoseconds += step.nanoseconds;
-  if (nanoseconds < least_shared_ns) executable.workers = 1;
-  executable.is_brief = nanoseconds < least_waking_ns;
+  double shared = 0;
+  for (const plan::Step& step : executable.plan.steps) {
+    nanoseconds += step.nanoseconds;
+    if (step.tasks > 1) shared += step.nanoseconds;
+  }
+  executable.is_brief = nanoseconds < least_waking_ns && executable.blocks.empty();
+  if (executable.is_brief && shared < 0.75 * nanoseconds) executable.workers = 1;
 }
 
 Executable::Operand locate(const plan::Plan& plan, const plan::Slot& slot,

@@ -162,7 +162,7 @@ Index Expression::rows_to_join(Index rows, Index columns, const StridedOperand* 
   if (repeated == 0) return rows;
   Index count = kernels_.lanes / std::gcd(kernels_.lanes, columns);
   while (count * columns < long_row) count *= 2;
-  return repeated <= repeats_ && count * columns <= tile_size && 8 * count <= rows ? count : 1;
+  return repeated <= repeats_ && count * columns <= tile_size && 3 * count <= rows ? count : 1;
 }
 
 void Expression::run(Index rows, Index columns, const StridedOperand* planes,

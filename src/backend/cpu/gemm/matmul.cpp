@@ -49,7 +49,7 @@ class MatmulKernel final : public Kernel {
     product_offset_ =
         bytes(std::max(steps(problem_.depth_step) * (most_rows_ + columns), thin_scratch()));
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
-    product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, padded_columns());
+    product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, problem_.columns());
     registers_offset_ =
         product_offset_ + bytes(problem_.epilogue ? most_rows_ * product_stride_ : 0);
     scratch_bytes =
@@ -99,10 +99,6 @@ class MatmulKernel final : public Kernel {
 
   Index row_tiles() const { return ceil_div(problem_.rows(), gemm_.tile_rows); }
   Index column_tiles() const { return ceil_div(problem_.columns(), gemm_.tile_columns); }
-  Index padded_columns() const {
-    return problem_.columns() < gemm_.lanes ? problem_.columns()
-                                            : round_up(problem_.columns(), gemm_.lanes);
-  }
   Index thin_scratch() const {
     const bool widens = problem_.a_layout().dtype != f32 || problem_.b_layout().dtype != f32;
     if (method_ != Method::thin || !widens) return 0;
@@ -238,9 +234,6 @@ class MatmulKernel final : public Kernel {
     if (method_ == Method::packed) {
       block.b = {panels(launch, area.column), gemm_.tile_columns, 1};
       block.panel_stride = panel_size();
-      // The panels and the scratch both have room for whole vectors.
-      if (problem_.epilogue && area.column + area.columns == problem_.columns())
-        block.columns = padded_columns() - area.column;
     }
     std::array<Region, 8> later;
     Region* end = later.data();

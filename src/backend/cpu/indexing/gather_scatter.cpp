@@ -166,7 +166,8 @@ class ElementKernel : public Kernel {
           for (Index k = 0; k < batch; ++k) write(at[k], row + i + k, values[k]);
         }
         for (; i < end; ++i) {
-          const Index at = table + lookup.position(indices, row + i) * inner + i;
+          const bool is_plain = plain != nullptr && plain[row + i] < limit;
+ const Index at = table + (is_plain ? plain[row + i] : lookup.position(indices, row + i)) * inner + i;
           write(at, row + i, read(at, row + i));
         }
       }

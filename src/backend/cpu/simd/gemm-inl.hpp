@@ -43,7 +43,7 @@ void multiply_in_place(const GemmBlock<T>& block, Prefetcher& prefetcher) {
   for (Index column = 0; column < block.columns; column += tile_columns<T>) {
     multiply_panel<T>({a, a.row_stride, b.data + column, b.row_stride, block.c + column,
                        block.c_stride, block.depth, block.accumulate},
-                      block.rows, std::min(tile_columns<T>, block.columns - column), column, false,
+                      block.rows, std::min(tile_columns<T>, block.columns - column), false,
                       &prefetcher);
   }
 }
@@ -98,7 +98,7 @@ class DepthRun {
         } else {
           pack_b(column, columns);
         }
-        multiply_panel<T, Paired>(tile, block_.rows, columns, column, packs_a && a.row_stride == 1,
+        multiply_panel<T, Paired>(tile, block_.rows, columns, packs_a && a.row_stride == 1,
                                   prefetches ? &prefetcher : nullptr);
       }
     }

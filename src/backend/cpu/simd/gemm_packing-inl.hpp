@@ -35,6 +35,14 @@ HWY_INLINE void with_stored_type(const GemmOperand& operand, const Use& use) {
 template <class T, class Stored>
 void pack_panel(const Matrix<Stored>& b, Index depth, Index columns, T* panel) {
   constexpr Index lanes = lanes_of<T>;
+  if constexpr (std::is_same_v<Stored, T>) {
+    if (b.column_stride == 1) {
+      for (Index j = 0; j < columns; j += lanes) {
+        for (Index k = 0; k < depth; ++k) store(load_some(b.at(k, j), columns - j, 0), panel + k * tile_columns<T> + j);
+      }
+      return;
+    }
+  }
   if (columns % lanes != 0) {
     for (Index k = 0; k < depth; ++k)
       hn::Store(splat<T>(0), TagOf<T>(), panel + k * tile_columns<T> + columns / lanes * lanes);

@@ -38,6 +38,8 @@ struct Tile {
   Index c_stride;
   Index depth;
   bool accumulate;
+  /// The lanes of each row's last vector that belong to c.
+  Index last_lanes = lanes_of<T>;
 };
 
 /// With `Paired`, each lane of a and b holds two bfloat16, and both products are added.
@@ -120,6 +122,18 @@ class TileSums {
       store(sums_[i], c + i / Vectors * stride + i % Vectors * lanes_of<T>);
   }
 
+  HWY_INLINE void write_ragged(T* c, Index stride, bool accumulate, Index last_lanes) {
+#pragma GCC unroll 24
+    for (int i = 0; i < Rows * Vectors; ++i) {
+      T* const to = c + i / Vectors * stride + i % Vectors * lanes_of<T>;
+      if (i % Vectors < Vectors - 1) {
+        store(accumulate ? hn::Add(load(to), sums_[i]) : sums_[i], to);
+      } else {
+        store_some(accumulate ? hn::Add(load_some(to, last_lanes, 0), sums_[i]) : sums_[i], last_lanes, to);
+      }
+    }
+  }
+
  private:
   static constexpr Index size = sizeof(T);
   // Two pointers and one stride in bytes reach six rows with the processor's addressing modes.
@@ -140,7 +154,11 @@ HWY_NOINLINE void multiply_tiles(const Tile<T>& given, Index count) {
     Index left = tile.depth;
     for (; left >= 4; left -= 4) sums.template add_steps<4>();
     for (; left > 0; --left) sums.template add_steps<1>();
-    sums.write(tile.c, tile.c_stride, tile.accumulate);
+    if (HWY_LIKELY(tile.last_lanes == lanes_of<T>)) {
+      sums.write(tile.c, tile.c_stride, tile.accumulate);
+    } else {
+      sums.write_ragged(tile.c, tile.c_stride, tile.accumulate, tile.last_lanes);
+    }
     if (--count == 0) break;
   }
 }
@@ -175,42 +193,6 @@ HWY_INLINE auto tile_of(Index rows, Index columns) {
   return tiles[(rows - 1) * tile_vectors<T> + (columns - 1) / lanes_of<T>];
 }
 
-/// Computes an edge tile, whose width is not a whole number of vectors, through a buffer.
-template <class T, bool Paired>
-void multiply_edge(Tile<T> tile, Index rows, Index columns, Index columns_before) {
-  HWY_ALIGN T padded[lanes_of<T> + tile_rows * tile_columns<T>];
-  T* const edge = padded + lanes_of<T>;
-  T* const c = std::exchange(tile.c, edge);
-  const Index c_stride = std::exchange(tile.c_stride, tile_columns<T>);
-  const bool accumulate = std::exchange(tile.accumulate, false);
-  tile_of<T, Paired>(rows, columns)(tile, 1);
-  const TagOf<T> d;
-  if (columns_before + columns < lanes_of<T>) {
-    for (Index r = 0; r < rows; ++r) {
-      for (Index j = 0; j < columns; ++j) {
-        T& out = c[r * c_stride + j];
-        out = accumulate ? out + edge[r * tile_columns<T> + j] : edge[r * tile_columns<T> + j];
-      }
-    }
-    return;
-  }
-  // The last vector of a row overlaps earlier columns, which keep their values.
-  const Index whole = columns / lanes_of<T> * lanes_of<T>;
-  const auto stays = hn::FirstN(d, whole + lanes_of<T> - columns);
-  for (Index r = 0; r < rows; ++r) {
-    T* const out = c + r * c_stride;
-    const auto sum_at = [&](Index at, VectorOf<T> before) HWY_ATTR {
-      const VectorOf<T> product = hn::LoadU(d, edge + r * tile_columns<T> + at);
-      return accumulate ? hn::Add(before, product) : product;
-    };
-    for (Index at = 0; at < whole; at += lanes_of<T>)
-      hn::StoreU(sum_at(at, hn::LoadU(d, out + at)), d, out + at);
-    const VectorOf<T> before = hn::LoadU(d, out + columns - lanes_of<T>);
-    hn::StoreU(hn::IfThenElse(stays, before, sum_at(columns - lanes_of<T>, before)), d,
-               out + columns - lanes_of<T>);
-  }
-}
-
 /// Computes `count` tiles of any size. The usual ones are called directly, since some hosts make a
 /// processor predict only the last target of an indirect call.
 template <class T, bool Paired>
@@ -224,10 +206,11 @@ HWY_INLINE void multiply_any(const Tile<T>& tile, Index count, Index height, Ind
   }
 }
 
-/// Multiplies all rows of a by one panel of b, which has `columns_before` columns to its left in c.
+/// Multiplies all rows of a by one panel of b.
 template <class T, bool Paired = false>
-HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index columns, Index columns_before,
+HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index columns,
                                bool is_a_packed, Prefetcher* prefetcher) {
+  tile.last_lanes = (columns - 1) % lanes_of<T> + 1;
   for (Index left = rows; left > 0;) {
     // A tile with few rows is bound by FMA latency, so the last two tiles share the remaining rows.
     const bool shares = !is_a_packed && left % tile_rows != 0;
@@ -240,8 +223,6 @@ HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index columns, Index co
       multiply_and_prefetch<T, Paired, tile_rows>(tile, *walk);
     } else if (walk != nullptr && height == tile_rows - 1) {
       multiply_and_prefetch<T, Paired, tile_rows - 1>(tile, *walk);
-    } else if (columns % lanes_of<T> != 0) {
-      multiply_edge<T, Paired>(tile, height, columns, columns_before);
     } else {
       count = full > 0 ? full : (left == 2 * height ? 2 : 1);
       multiply_any<T, Paired>(tile, count, height, columns);

@@ -100,12 +100,9 @@ void reduce_columns(const T* first, Index rows, Index stride, Index count, T* to
           totals + at);
     return;
   }
-  for (; done < count; ++done) {
-    VectorOf<T> total = splat<T>(neutral<T, fold>);
-    for (Index row = 0; row < rows; ++row)
-      total = combine<T, fold>(total, splat<T>(first[row * stride + done]));
-    totals[done] = hn::GetLane(combine<T, fold>(splat<T>(totals[done]), total));
-  }
+  VectorOf<T> total = splat<T>(neutral<T, fold>);
+  for (Index row = 0; row < rows; ++row) total = combine<T, fold>(total, load_some(first + row * stride, count, 0));
+  store_some(combine<T, fold>(load_some(totals, count, 0), total), count, totals);
 }
 
 template <class T>
@@ -127,13 +124,14 @@ void squares_across(const T* first, Index rows, Index stride, Index count, const
     for (int i = 0; i < Vectors; ++i)
       store(hn::Add(load(totals + at + i * lanes_of<T>), sums[i]), totals + at + i * lanes_of<T>);
   });
-  for (; done < count; ++done) {
-    T sum = 0;
+  if (const Index rest = count - done; rest > 0) {
+    const VectorOf<T> centre = load_some(centres + done, rest, 0);
+    VectorOf<T> sum = splat<T>(0);
     for (Index row = 0; row < rows; ++row) {
-      const T distance = first[row * stride + done] - centres[done];
-      sum += distance * distance;
+      const VectorOf<T> distance = hn::Sub(load_some(first + row * stride + done, rest, 0), centre);
+      sum = hn::MulAdd(distance, distance, sum);
     }
-    totals[done] += sum;
+    store_some(hn::Add(load_some(totals + done, rest, 0), sum), rest, totals + done);
   }
 }
 

@@ -9,6 +9,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -45,19 +46,32 @@ HWY_INLINE void store(VectorOf<T> value, T* to) {
   hn::StoreU(value, TagOf<T>(), to);
 }
 
+// The masked loads and stores of AVX2 and AVX-512 do not touch the lanes that they leave out.
+#undef GRADCUT_HAS_MASKED_MEMORY
+#define GRADCUT_HAS_MASKED_MEMORY (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+
 /// Loads the first `count` lanes, and fills the others with `padding`.
 template <class T>
 HWY_INLINE VectorOf<T> load_some(const T* from, Index count, std::type_identity_t<T> padding) {
+#if GRADCUT_HAS_MASKED_MEMORY
+  const auto first = hn::FirstN(TagOf<T>(), std::min(count, lanes_of<T>));
+  return hn::IfThenElse(first, hn::MaskedLoad(first, TagOf<T>(), from), splat<T>(padding));
+#else
   HWY_ALIGN T buffer[lanes_of<T>];
   for (Index i = 0; i < lanes_of<T>; ++i) buffer[i] = i < count ? from[i] : padding;
   return load(buffer);
+#endif
 }
 
 template <class T>
 HWY_INLINE void store_some(VectorOf<T> value, Index count, T* to) {
+#if GRADCUT_HAS_MASKED_MEMORY
+  hn::BlendedStore(value, hn::FirstN(TagOf<T>(), std::min(count, lanes_of<T>)), TagOf<T>(), to);
+#else
   HWY_ALIGN T buffer[lanes_of<T>];
   store(value, buffer);
   for (Index i = 0; i < lanes_of<T> && i < count; ++i) to[i] = buffer[i];
+#endif
 }
 
 // Unlike Highway's Max and Min, these two give NaN if either operand is NaN.
