@@ -160,9 +160,11 @@ class MatmulKernel final : public Kernel {
     const Index side = std::clamp<Index>(budget / steps(problem_.depth_step), 96, 384);
     most_rows_ = std::min(row_tiles(), ceil_div(side, gemm_.tile_rows)) * gemm_.tile_rows;
     const Index least_rows = ceil_div(row_tiles(), most_rows_ / gemm_.tile_rows);
-    // Each block packs a transposed a for itself, so it needs many columns to amortise that.
-    const bool is_wide = method_ == Method::packed && is_a_transposed();
-    Index widest = is_wide ? 4 * side : side;
+    // Each block packs a transposed or deep a for itself, so it needs many columns to amortise
+    // that.
+    const bool is_deep = problem_.depth > problem_.depth_step && problem_.columns() >= wide_columns;
+    const bool is_wide = method_ == Method::packed && (is_a_transposed() || is_deep);
+    Index widest = is_wide ? std::max<Index>(4 * side, 1024) : side;
     // A single row streams b from memory, which goes best in long runs.
     if (problem_.rows() == 1 && method_ == Method::blocks) widest = 4096;
     const Index least_columns = ceil_div(column_tiles(), ceil_div(widest, gemm_.tile_columns));

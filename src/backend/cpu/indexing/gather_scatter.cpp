@@ -167,7 +167,8 @@ class ElementKernel : public Kernel {
         }
         for (; i < end; ++i) {
           const bool is_plain = plain != nullptr && plain[row + i] < limit;
- const Index at = table + (is_plain ? plain[row + i] : lookup.position(indices, row + i)) * inner + i;
+          const Index at =
+              table + (is_plain ? plain[row + i] : lookup.position(indices, row + i)) * inner + i;
           write(at, row + i, read(at, row + i));
         }
       }

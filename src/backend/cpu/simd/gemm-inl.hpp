@@ -66,6 +66,8 @@ class DepthRun {
     Tile<T> tile{
         packs_a ? packed(a) : in_place(a), 0, nullptr, 0, nullptr, block_.c_stride, steps(depth_),
         first_ > 0 || block_.accumulate};
+    tile.is_c_far =
+        block_.prefetches && block_.rows * block_.columns * Index{sizeof(T)} > 4 * compact_bytes;
     tile.a_step = packs_a ? tile.depth : tile.a.row_stride;
 
     Prefetcher prefetcher;
@@ -111,6 +113,9 @@ class DepthRun {
   bool comes_packed() const { return block_.panel_stride != 0; }
 
   bool must_pack(const GemmOperand& a) const {
+    if (block_.columns >= wide_columns && block_.rows > tile_rows && a.row_stride >= 2 * depth_ &&
+        comes_packed())
+      return true;
     if constexpr (Paired) return !lies_in_pairs(a, depth_);
     return is_narrow<T>(a) || (a.row_stride == 1 && block_.columns > 4 * width &&
                                !is_compact<T>(depth_, a.column_stride));

@@ -68,6 +68,9 @@ constexpr std::int64_t shallow_depth = 2;
 /// A b that is not prepacked is packed this many columns at a time, if its rows are contiguous.
 constexpr std::int64_t strip_columns = 64;
 
+/// A block this wide copies each run of a, whose long rows may share a few cache sets.
+constexpr std::int64_t wide_columns = 768;
+
 /// c = a b, where a is rows x depth and b is depth x columns.
 template <class T>
 struct GemmBlock {
@@ -82,7 +85,8 @@ struct GemmBlock {
   /// added in order. Nothing else affects the bits of the result.
   std::int64_t depth_step;
   /// Room for depth_step x (rows + columns), each rounded up to whole tiles.
-  /// It may be null if b comes packed and a is stored as T, with contiguous rows.
+  /// It may be null if b comes packed, the block is not wide, and a is stored as T, with contiguous
+  /// rows.
   T* scratch;
   /// Whether the product is added to c, instead of overwriting it.
   bool accumulate = false;

@@ -38,7 +38,8 @@ void pack_panel(const Matrix<Stored>& b, Index depth, Index columns, T* panel) {
   if constexpr (std::is_same_v<Stored, T>) {
     if (b.column_stride == 1) {
       for (Index j = 0; j < columns; j += lanes) {
-        for (Index k = 0; k < depth; ++k) store(load_some(b.at(k, j), columns - j, 0), panel + k * tile_columns<T> + j);
+        for (Index k = 0; k < depth; ++k)
+          store(load_some(b.at(k, j), columns - j, 0), panel + k * tile_columns<T> + j);
       }
       return;
     }

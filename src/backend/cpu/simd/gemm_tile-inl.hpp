@@ -40,6 +40,8 @@ struct Tile {
   bool accumulate;
   /// The lanes of each row's last vector that belong to c.
   Index last_lanes = lanes_of<T>;
+  /// Whether each tile prefetches its own part of c.
+  bool is_c_far = false;
 };
 
 /// With `Paired`, each lane of a and b holds two bfloat16, and both products are added.
@@ -85,6 +87,13 @@ class TileSums {
         b_(reinterpret_cast<const std::byte*>(tile.b)) {
 #pragma GCC unroll 24
     for (int i = 0; i < Rows * Vectors; ++i) sums_[i] = splat<T>(0);
+    if (!tile.is_c_far) return;
+#pragma GCC unroll 6
+    for (int r = 0; r < Rows; ++r) {
+#pragma GCC unroll 4
+      for (Index at = 0; at < Vectors * lanes_of<T>; at += 64 / size)
+        __builtin_prefetch(tile.c + r * tile.c_stride + at);
+    }
   }
 
   template <int Steps>
@@ -129,7 +138,8 @@ class TileSums {
       if (i % Vectors < Vectors - 1) {
         store(accumulate ? hn::Add(load(to), sums_[i]) : sums_[i], to);
       } else {
-        store_some(accumulate ? hn::Add(load_some(to, last_lanes, 0), sums_[i]) : sums_[i], last_lanes, to);
+        store_some(accumulate ? hn::Add(load_some(to, last_lanes, 0), sums_[i]) : sums_[i],
+                   last_lanes, to);
       }
     }
   }
@@ -208,8 +218,8 @@ HWY_INLINE void multiply_any(const Tile<T>& tile, Index count, Index height, Ind
 
 /// Multiplies all rows of a by one panel of b.
 template <class T, bool Paired = false>
-HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index columns,
-                               bool is_a_packed, Prefetcher* prefetcher) {
+HWY_INLINE void multiply_panel(Tile<T> tile, Index rows, Index columns, bool is_a_packed,
+                               Prefetcher* prefetcher) {
   tile.last_lanes = (columns - 1) % lanes_of<T> + 1;
   for (Index left = rows; left > 0;) {
     // A tile with few rows is bound by FMA latency, so the last two tiles share the remaining rows.

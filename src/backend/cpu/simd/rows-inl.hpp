@@ -101,7 +101,8 @@ void reduce_columns(const T* first, Index rows, Index stride, Index count, T* to
     return;
   }
   VectorOf<T> total = splat<T>(neutral<T, fold>);
-  for (Index row = 0; row < rows; ++row) total = combine<T, fold>(total, load_some(first + row * stride, count, 0));
+  for (Index row = 0; row < rows; ++row)
+    total = combine<T, fold>(total, load_some(first + row * stride, count, 0));
   store_some(combine<T, fold>(load_some(totals, count, 0), total), count, totals);
 }
 
