@@ -51,7 +51,11 @@ void measure(const Case& given) {
 
 }  // namespace
 
-int main() {
+int main(int argc, char** /*argv*/) {
+  if (argc > 1) {
+    std::cerr << "Usage: scripts/compare --attention\n";
+    return 2;
+  }
   try {
     fmt::print(
         "| Tokens | Head width | Mask | Forward | Backward | Both |\n|---|---|---|---|---|---|\n");

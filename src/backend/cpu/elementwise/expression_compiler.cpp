@@ -33,6 +33,7 @@ class Expression::Compiler {
     }
     code_.insert(code_.end(), late_stores_.begin(), late_stores_.end());
     if (pairs) pair_ops();
+    write_directly();
     assign_registers();
   }
 
@@ -115,8 +116,14 @@ class Expression::Compiler {
     return is_half(type.dtype) ? rounded(result) : result;
   }
 
-  /// `is_last` says that no later instruction reads an input. It matters if the output aliases one.
-  void store(std::uint16_t value, std::size_t plane, bool is_last = true) {
+  /// Whether an instruction loads an input that an output lies over.
+  bool is_under(const Instruction& instruction, std::size_t output) const {
+    return instruction.kind == Kind::load && instruction.plane < step_.input_count() &&
+           step_.operand(instruction.plane).buffer == step_.operand(output).buffer;
+  }
+
+  /// An output that lies over an input is stored last.
+  void store(std::uint16_t value, std::size_t plane) {
     expression_.nanoseconds_ += 0.1;
     Instruction instruction = transfer(Kind::store, plane);
     instruction.arity = 1;
@@ -125,16 +132,30 @@ class Expression::Compiler {
     for (std::size_t i = 0; i < step_.input_count(); ++i) {
       lies_over_input |= step_.operand(i).buffer == step_.operand(plane).buffer;
     }
-    if (lies_over_input && !is_last) {
-      late_stores_.push_back(instruction);
-      return;
+    (lies_over_input ? late_stores_ : code_).push_back(instruction);
+  }
+
+  std::vector<std::size_t> last_uses() const {
+    std::vector<std::size_t> last_use(code_.size());
+    for (std::size_t i = 0; i < code_.size(); ++i) {
+      for (std::size_t k = 0; k < code_[i].arity; ++k) last_use[code_[i].in[k]] = i;
     }
-    // A twin is computed before its turn, when an input that it lies over may yet be read.
-    const bool is_early = lies_over_input && value + std::size_t{1} < code_.size();
-    if (instruction.dtype == f32 && code_[value].kind != Kind::load && !is_early) {
-      code_[value].plane = instruction.plane;
+    return last_use;
+  }
+
+  /// A float32 result is computed straight into its output, unless a later instruction still reads
+  /// an input that lies there.
+  void write_directly() {
+    const std::vector<std::size_t> last_use = last_uses();
+    for (const Instruction& instruction : code_) {
+      if (instruction.kind != Kind::store || instruction.dtype != f32) continue;
+      const std::size_t value = instruction.in[0];
+      const std::size_t written_at = code_[value].kind == Kind::byproduct ? value + 1 : value;
+      bool is_safe = code_[value].kind != Kind::load;
+      for (std::size_t i = 0; i < code_.size(); ++i)
+        is_safe &= !is_under(code_[i], instruction.plane) || last_use[i] <= written_at;
+      if (is_safe) code_[value].plane = instruction.plane;
     }
-    append(instruction);
   }
 
   void compile_block(const Graph& body) {
@@ -154,7 +175,7 @@ class Expression::Compiler {
       }
       for (std::size_t i = 0; i < body.results.size(); ++i) {
         if (body.results[i].value != output) continue;
-        store(made_by[output], step_.input_count() + i, &node == &body.nodes.back());
+        store(made_by[output], step_.input_count() + i);
       }
     }
   }
@@ -199,10 +220,7 @@ class Expression::Compiler {
   /// A result never shares a register with its operands, since a broadcast operand is read many
   /// times.
   void assign_registers() {
-    std::vector<std::size_t> last_use(code_.size());
-    for (std::size_t i = 0; i < code_.size(); ++i) {
-      for (std::size_t k = 0; k < code_[i].arity; ++k) last_use[code_[i].in[k]] = i;
-    }
+    const std::vector<std::size_t> last_use = last_uses();
     std::vector<std::size_t> busy_until;
     for (std::size_t i = 0; i < code_.size(); ++i) {
       if (code_[i].kind == Kind::store || code_[i].is_uniform) continue;

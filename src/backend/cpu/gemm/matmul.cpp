@@ -51,7 +51,7 @@ class MatmulKernel final : public Kernel {
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
     product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, problem_.columns());
     registers_offset_ =
-        product_offset_ + bytes(problem_.epilogue ? most_rows_ * product_stride_ : 0);
+        product_offset_ + bytes(problem_.has_destination() ? 0 : most_rows_ * product_stride_);
     scratch_bytes =
         registers_offset_ + (problem_.epilogue ? problem_.epilogue->scratch_bytes() : 0);
     divide_rows(step, machine);
@@ -165,8 +165,10 @@ class MatmulKernel final : public Kernel {
     const bool is_deep = problem_.depth > problem_.depth_step && problem_.columns() >= wide_columns;
     const bool is_wide = method_ == Method::packed && (is_a_transposed() || is_deep);
     Index widest = is_wide ? std::max<Index>(4 * side, 1024) : side;
-    // A single row streams b from memory, which goes best in long runs.
-    if (problem_.rows() == 1 && method_ == Method::blocks) widest = 4096;
+    // A single row streams b, and a shallow product streams c, which goes best in long runs.
+    if ((problem_.rows() == 1 || (problem_.depth <= shallow_depth && !problem_.epilogue)) &&
+        method_ == Method::blocks)
+      widest = 4096;
     const Index least_columns = ceil_div(column_tiles(), ceil_div(widest, gemm_.tile_columns));
     // Fetching and packing an element costs about as much as this many multiplications.
     const double column_cost = method_ == Method::packed ? 2 : 16;
@@ -229,7 +231,7 @@ class MatmulKernel final : public Kernel {
     GemmBlock<float> block = problem_.block(launch, area);
     block.scratch = reinterpret_cast<float*>(launch.scratch);
     block.prefetches = prefetches_;
-    if (problem_.epilogue) {
+    if (!problem_.has_destination()) {
       block.c = reinterpret_cast<float*>(launch.scratch + product_offset_);
       block.c_stride = product_stride_;
     }

@@ -11,6 +11,18 @@ bool are_zeros(std::span<const std::int64_t> strides) {
   return std::ranges::all_of(strides, [](std::int64_t stride) { return stride == 0; });
 }
 
+/// The operand that returns a fused product as it is, unless that lies over an input.
+std::optional<std::size_t> output_of_product(const StepView& step, const ir::Graph& body,
+                                             const ir::Node& matmul) {
+  const auto result = std::ranges::find(body.results, matmul.outputs[0], &ir::Result::value);
+  if (result == body.results.end()) return std::nullopt;
+  const std::size_t output = step.input_count() + (result - body.results.begin());
+  for (std::size_t i = 0; i < step.input_count(); ++i) {
+    if (step.operand(i).buffer == step.operand(output).buffer) return std::nullopt;
+  }
+  return output;
+}
+
 }  // namespace
 
 MatmulProblem::MatmulProblem(const StepView& step, const Machine& machine)
@@ -22,6 +34,7 @@ MatmulProblem::MatmulProblem(const StepView& step, const Machine& machine)
     a = body.values[matmul->inputs[0]].source;
     b = body.values[matmul->inputs[1]].source;
     epilogue.emplace(step, machine);
+    destination_ = output_of_product(step, body, *matmul);
   }
   a_dtype_ = step.operand(a).dtype;
   b_dtype_ = step.operand(b).dtype;
@@ -88,9 +101,9 @@ GemmBlock<float> MatmulProblem::block(const Launch& launch, const Area& area) co
   GemmBlock<float> block{a_layout(), b_of(launch, area), nullptr, 0, area.rows, area.columns,
                          depth,      depth_step,         nullptr};
   block.a.data = corner(planes_, a);
-  if (!epilogue) {
-    block.c = reinterpret_cast<float*>(corner(2, 2));
-    block.c_stride = grid_.operands[2].row_stride;
+  if (destination_) {
+    block.c = reinterpret_cast<float*>(corner(*destination_, *destination_));
+    block.c_stride = grid_.operands[*destination_].row_stride;
   }
   return block;
 }

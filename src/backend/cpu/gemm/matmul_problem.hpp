@@ -35,6 +35,7 @@ class MatmulProblem {
     return {nullptr, b_depth_stride_, grid_.operands[planes_ + 1].column_stride, b_dtype_};
   }
   bool has_one_b() const;
+  bool has_destination() const { return destination_.has_value(); }
   bool is_read_by_epilogue(std::size_t operand) const {
     return epilogue && epilogue->uses(operand);
   }
@@ -42,8 +43,8 @@ class MatmulProblem {
   /// The columns of b that an area needs. No other operand is touched, because the others may be
   /// null during a band's setup.
   GemmOperand b_of(const Launch& launch, const Area& area) const;
-  /// The GEMM that computes an area over the whole depth, into the step's result. The caller must
-  /// set its scratch.
+  /// The GEMM that computes an area over the whole depth. The caller must set its scratch, and its
+  /// result unless the product has a destination.
   GemmBlock<float> block(const Launch& launch, const Area& area) const;
   /// Writes the memory that the epilogue touches in an area, as far as there is room, and returns
   /// the end of what it wrote. Operands that are broadcast stay in cache, and are left out.
@@ -67,6 +68,8 @@ class MatmulProblem {
   void lay_out(const StepView& step);
 
   std::size_t planes_;
+  /// The operand that the product itself is written to, if any is.
+  std::optional<std::size_t> destination_ = 2;
   Grid grid_;
   /// The planes of the epilogue that are neither broadcast nor strided.
   std::vector<std::size_t> streamed_;

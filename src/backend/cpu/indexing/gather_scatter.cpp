@@ -8,6 +8,7 @@
 #include "backend/cpu/indexing/strided_copy.hpp"
 #include "backend/cpu/kernels.hpp"
 #include "backend/cpu/partition.hpp"
+#include "backend/cpu/simd/prefetch.hpp"
 #include "backend/cpu/simd/rows.hpp"
 #include "base/arithmetic.hpp"
 #include "gradcut/ops.hpp"
@@ -139,13 +140,11 @@ class ElementKernel : public Kernel {
       const Index first = unit % strips_ * strip;
       const Index end = std::min(first + strip, inner);
       const Index table = unit / strips_ * length * inner;
-      std::intptr_t ahead =
-          reinterpret_cast<std::intptr_t>(launch.operands[0]) + table * bytes + lead_bytes;
+      Index ahead = table * bytes + lead_bytes;
       for (Index row = unit / strips_ * picks_ * inner, last = row + picks_ * inner; row < last;
            row += inner) {
         for (Index line = 0; line < lines_ahead_; ++line, ahead += 64)
-          __builtin_prefetch(
-              reinterpret_cast<const void*>(ahead));  // NOLINT(performance-no-int-to-ptr)
+          prefetch_at(launch.operands[0], ahead);
         Index i = first;
         // A fast path for int32 indices that are in range, such as the many that max-pooling
         // produces. The picks of a row are distinct, so several are read before any is written, and

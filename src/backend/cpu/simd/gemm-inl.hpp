@@ -178,7 +178,13 @@ void add_rows(Matrix<T> a, Matrix<T> b, Index rows, Index columns, const T* befo
     VectorOf<T> factors[Depth];
 #pragma GCC unroll 8
     for (int k = 0; k < Depth; ++k) factors[k] = hn::Set(d, *a.at(row, k));
+#pragma GCC unroll 2
     for (Index j = 0; j < columns; j += lanes_of<T>) {
+      if (Depth == 8 && j * sizeof(T) % 64 == 0) {
+#pragma GCC unroll 8
+        for (int k = 0; k < Depth; ++k)
+          prefetch_at(b.data + j, (k + Depth) * b.row_stride * Index{sizeof(T)});
+      }
       VectorOf<T> sum = before == nullptr ? hn::Zero(d) : hn::LoadU(d, before + j);
 #pragma GCC unroll 8
       for (int k = 0; k < Depth; ++k)
@@ -186,6 +192,26 @@ void add_rows(Matrix<T> a, Matrix<T> b, Index rows, Index columns, const T* befo
       hn::StoreU(sum, d, out + j);
     }
   }
+}
+
+/// out = a b for one row of a, with all sums in registers.
+template <class T, int Vectors>
+void sum_strip(Matrix<T> a, Matrix<T> b, Index depth, T* out) {
+  VectorOf<T> sums[Vectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < Vectors; ++v) sums[v] = splat<T>(0);
+  for (Index k = 0; k < depth; ++k) {
+#pragma GCC unroll 8
+    for (int v = 0; v < Vectors; ++v)
+      sums[v] = hn::MulAdd(splat<T>(*a.at(0, k)), load(b.at(k, 0) + v * lanes_of<T>), sums[v]);
+  }
+#pragma GCC unroll 8
+  for (int v = 0; v < Vectors; ++v) store(sums[v], out + v * lanes_of<T>);
+}
+
+template <class T, int... Vectors>
+constexpr auto strip_table(std::integer_sequence<int, Vectors...> /*counts*/) {
+  return std::array{&sum_strip<T, Vectors + 1>...};
 }
 
 /// With one row or almost no depth, nothing is reused and the product is memory-bound. So b and c
@@ -207,7 +233,10 @@ Index multiply_along_rows(const GemmBlock<T>& block, Index first, Index depth) {
   }
   if (block.rows > 1) return 0;
   T* const sums = adds ? block.scratch : block.c;
-  for (Index k = 0; k < depth;) {
+  static constexpr auto strips = strip_table<T>(std::make_integer_sequence<int, 8>());
+  const bool is_short = columns > 0 && columns <= std::ssize(strips) * lanes_of<T>;
+  if (is_short) strips[columns / lanes_of<T> - 1](from(0).first, from(0).second, depth, sums);
+  for (Index k = 0; !is_short && k < depth;) {
     const auto [a, b] = from(k);
     const bool has_eight = depth - k >= 8;
     (has_eight ? add_rows<T, 8> : add_rows<T, 1>)(a, b, 1, columns, k == 0 ? nullptr : sums, sums,

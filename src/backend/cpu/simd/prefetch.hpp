@@ -8,6 +8,13 @@
 
 namespace gradcut::backend::cpu {
 
+/// Prefetches the line `bytes` past an address. It need not be valid memory.
+[[gnu::always_inline]] inline void prefetch_at(const void* base, std::int64_t bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::intptr_t>(base) + bytes),
+                     0, 2);
+}
+
 /// `runs` runs of `length` bytes that lie `stride` bytes apart. It need not be valid memory.
 struct Region {
   Region() = default;
@@ -46,8 +53,7 @@ class RegionWalk {
   [[gnu::always_inline]] void step() {
     if (left_ == 0) return;
     --left_;
-    __builtin_prefetch(reinterpret_cast<const void*>(at_), 0,
-                       2);  // NOLINT(performance-no-int-to-ptr)
+    prefetch_at(nullptr, at_);
     at_ += line;
     if (at_ != end_) return;
     end_ += stride_;
