@@ -55,17 +55,19 @@ void upload_constants(Executable& executable) {
 }
 
 /// Waking a helper costs more than a brief call can gain. Even one that is awake helps only if most
-/// of the call can be shared, since the other steps then wait for operands from its cache.
+/// of the call can be shared, and if no weights change, which would move between caches every time.
 void settle_workers(Executable& executable) {
   constexpr double least_waking_ns = 60000;
   double nanoseconds = 0;
   double shared = 0;
+  bool writes_state = false;
   for (const plan::Step& step : executable.plan.steps) {
     nanoseconds += step.nanoseconds;
     if (step.tasks > 1) shared += step.nanoseconds;
+    writes_state |= executable.plan.writes_state(step);
   }
   executable.is_brief = nanoseconds < least_waking_ns && executable.blocks.empty();
-  if (executable.is_brief && shared < 0.75 * nanoseconds) executable.workers = 1;
+  if (executable.is_brief && (writes_state || shared < 0.75 * nanoseconds)) executable.workers = 1;
 }
 
 Executable::Operand locate(const plan::Plan& plan, const plan::Slot& slot,
