@@ -67,6 +67,11 @@ OPS = [
         lambda x: functional.adaptive_avg_pool2d(x.permute(0, 3, 1, 2), 1),
         (2, 3, 3, 4),
     ),
+    extra(
+        "untracked_batch_norm",
+        lambda x: aten._native_batch_norm_legit.no_stats(x, None, None, True, 0.1, 1e-5)[0],
+        (6, 3, 4),
+    ),
     extra("strided_window", lambda x: (x * 2).as_strided((2, 3), (1, 3), 1), (3, 4)),
     extra(
         "strided_write",
@@ -246,7 +251,7 @@ def check_op(index, most):
         torch.manual_seed(0)
         samples = list(info.sample_inputs("cpu", dtype, requires_grad=differentiates))
         step = -(-len(samples) * share // most) or 1
-        for number in range((share - 1) % step, len(samples), step):
+        for number in range((share - 1) % min(step, len(samples) or 1), len(samples), step):
             if counts["sample"] >= 3 and not counts["whole"]:
                 break
             try:

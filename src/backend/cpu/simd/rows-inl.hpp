@@ -56,12 +56,28 @@ T reduce_row(const T* run, Index count) {
   return combine_lanes<T, fold>(total);
 }
 
+/// Combines one vector of each of `Rows` rows pairwise, which rounds less than a running sum.
+template <class T, ReduceOp fold, int Rows>
+HWY_INLINE VectorOf<T> combine_rows(const T* first, Index stride) {
+  if constexpr (Rows == 1) {
+    return load(first);
+  } else {
+    return combine<T, fold>(combine_rows<T, fold, Rows / 2>(first, stride),
+                            combine_rows<T, fold, Rows / 2>(first + Rows / 2 * stride, stride));
+  }
+}
+
 template <class T, ReduceOp fold, int Vectors>
 HWY_INLINE void reduce_strip(const T* first, Index rows, Index stride, T* out) {
   VectorOf<T> totals[Vectors];
 #pragma GCC unroll 8
   for (int i = 0; i < Vectors; ++i) totals[i] = splat<T>(neutral<T, fold>);
-  for (Index row = 0; row < rows; ++row, first += stride) {
+  for (; fold == ReduceOp::sum && rows >= 8; rows -= 8, first += 8 * stride) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Vectors; ++i)
+      totals[i] = hn::Add(totals[i], combine_rows<T, fold, 8>(first + i * lanes_of<T>, stride));
+  }
+  for (; rows > 0; --rows, first += stride) {
 #pragma GCC unroll 8
     for (int i = 0; i < Vectors; ++i)
       totals[i] = combine<T, fold>(totals[i], load(first + i * lanes_of<T>));
@@ -100,9 +116,16 @@ void reduce_columns(const T* first, Index rows, Index stride, Index count, T* to
           totals + at);
     return;
   }
+  // A column's bits must not depend on its neighbours, so a narrow one is summed in the same order.
+  HWY_ALIGN T rows_of_lanes[8 * lanes_of<T>];
   VectorOf<T> total = splat<T>(neutral<T, fold>);
-  for (Index row = 0; row < rows; ++row)
-    total = combine<T, fold>(total, load_some(first + row * stride, count, 0));
+  for (; fold == ReduceOp::sum && rows >= 8; rows -= 8) {
+    for (Index row = 0; row < 8; ++row, first += stride)
+      store(load_some(first, count, 0), rows_of_lanes + row * lanes_of<T>);
+    total = hn::Add(total, combine_rows<T, fold, 8>(rows_of_lanes, lanes_of<T>));
+  }
+  for (; rows > 0; --rows, first += stride)
+    total = combine<T, fold>(total, load_some(first, count, 0));
   store_some(combine<T, fold>(load_some(totals, count, 0), total), count, totals);
 }
 
