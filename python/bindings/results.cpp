@@ -73,6 +73,7 @@ void bind_results(nb::module_& module) {
           "items",
           [](const Results& self) {
             std::vector<std::pair<std::string, MaybeTensor>> items;
+            items.reserve(self.size());
             for (std::size_t i = 0; i < self.size(); ++i)
               items.emplace_back(self.names()[i], or_none(self[i]));
             return items;
@@ -91,6 +92,7 @@ void bind_results(nb::module_& module) {
            [](Results* self,
               const std::pair<std::vector<std::string>, std::vector<MaybeTensor>>& state) {
              std::vector<gc::Tensor> tensors;
+             tensors.reserve(state.second.size());
              for (const MaybeTensor& tensor : state.second)
                tensors.push_back(tensor.value_or(gc::Tensor()));
              new (self) Results(gc::detail::make_results(state.first, std::move(tensors)));

@@ -73,12 +73,13 @@ gc::Value subscript(const gc::Value& x, nb::handle key) {
 }
 
 /// Rounds to a number of decimal places, as NumPy does.
-gc::Value rounded(const gc::Value& x, std::optional<int> digits) {
-  if (digits.value_or(0) == 0 || (*digits > 0 && !is_float(x.dtype()))) return gc::round(x);
-  const double factor = std::pow(10.0, std::abs(*digits));
+gc::Value rounded(const gc::Value& x, std::optional<int> given) {
+  const int digits = given.value_or(0);
+  if (digits == 0 || (digits > 0 && !is_float(x.dtype()))) return gc::round(x);
+  const double factor = std::pow(10.0, std::abs(digits));
   const gc::Value wide = gc::cast(x, x.dtype() == gc::f32 ? gc::f32 : gc::f64);
   return gc::cast(
-      *digits > 0 ? gc::round(wide * factor) / factor : gc::round(wide / factor) * factor,
+      digits > 0 ? gc::round(wide * factor) / factor : gc::round(wide / factor) * factor,
       x.dtype());
 }
 

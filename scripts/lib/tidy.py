@@ -22,6 +22,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 INCLUDE = re.compile(r'^[ \t]*#\s*include\s*[<"]([^>"]+)[>"].*', re.MULTILINE)
+GCC_ONLY = re.compile(r" -fsched\S+")
 ROOTS = [Path(name) for name in ["include", "src", "programs", "python", "tests"]]
 ON_MPI = [Path("programs/mpi/module.cpp"), Path("tests/distributed/mpi_test.cpp")]
 
@@ -81,6 +82,7 @@ def find_units(build: Path, database: Path) -> list[Unit]:
             f" -iquote {path}" for path in sorted({s.resolve().parent for s in sources})
         )
         command = entry["command"].removesuffix(entry["file"]) + f"{unit.main_file}{beside}"
+        command = GCC_ONLY.sub("", command)
         entries.append({**entry, "command": command, "file": str(unit.main_file)})
         units.append(unit)
     (database / "compile_commands.json").write_text(json.dumps(entries))

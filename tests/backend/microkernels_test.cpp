@@ -47,7 +47,8 @@ TEST_CASE("so do the kernels of rows, of attention and of elementwise ops") {
 
   std::array<double, 8> sums{};
   const cpu::ElementwiseInput<double> in{row.data(), 0, 1};
-  simd::elementwise::find<double>(gc::op::add)({1, 8, sums.data(), 0, {in, in}, nullptr});
+  simd::elementwise::find<double>(gc::op::add)(
+      {1, 8, sums.data(), 0, {in, in}, nullptr, nullptr, 0});
   CHECK(sums[1] == 2 * tiny);
 
   constexpr auto softmax = simd::scores::kernels<double>;
