@@ -31,8 +31,10 @@ Value seed(const Binary& op) { return op.g; }
 Values product_gradient(const GradientCall& call) {
   const Value& a = call.inputs[0];
   // A square gets one term instead of two, which spares each higher derivative more.
-  if (const ir::Graph& graph = ir::Graph::of(a); graph.id(a) == graph.id(call.inputs[1]))
-    return {call.seeds[0] * (a + a), Value()};
+  if (const ir::Graph& graph = ir::Graph::of(a); graph.id(a) == graph.id(call.inputs[1])) {
+    const Value half = call.seeds[0] * a;
+    return {half + half, Value()};
+  }
   return binary_rule([](const Binary& op) { return op.g * op.b; },
                      [](const Binary& op) { return op.g * op.a; })(call);
 }

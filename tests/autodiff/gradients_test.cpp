@@ -184,3 +184,10 @@ TEST_CASE("an empty batch leaves batch norm's statistics alone, and gives zero g
   CHECK(program.state("mean").item() == 3);
   CHECK(program.state("variance").item() == 4);
 }
+
+TEST_CASE("a square that is masked out gets a gradient of zero, however large its operand") {
+  const gc::Results found = gradients_of({gc::full({1}, 3e38F)}, [](const Values& x) {
+    return gc::where(x[0] < 100, x[0] * x[0], 0);
+  });
+  CHECK(found[0].item() == 0);
+}

@@ -459,3 +459,83 @@ def test_the_entry_point_needs_no_import(tmp_path):
         "assert sys.modules['gradcut.torch'].report().programs == 1"
     )
     subprocess.run([sys.executable, "-c", check], check=True, cwd=tmp_path)
+
+
+def test_a_weight_may_be_given_other_data_before_backward():
+    module, x = nn.Linear(8, 8), torch.randn(2, 8, requires_grad=True)
+    want = module.weight.detach().sum(0).expand(2, 8)
+    y = wrap(module)(x)
+    module.weight.data = torch.zeros(8, 8)
+    reusing_its_memory = [torch.full((8, 8), 1e6) for _ in range(50)]
+    y.sum().backward()
+    close(x.grad, want)
+    del reusing_its_memory
+
+    y = wrap(module)(x)
+    module.weight.untyped_storage().resize_(4096)
+    with pytest.raises(RuntimeError, match="storage resized"):
+        y.sum().backward()
+
+
+def test_a_changed_input_is_noticed_under_saved_tensor_hooks():
+    module, x = Net(lambda m, x: (x + m.w).relu().sum(), w=weight(64)), torch.randn(128, 64)
+    with torch.autograd.graph.save_on_cpu():
+        y = compiled(module)(x)
+    x.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        y.backward()
+
+
+def test_sliced_and_expanded_outputs_have_their_strides():
+    def function(x):
+        return (x * 2)[:, 0], (x + 1).sum(0).expand(5, 4)
+
+    x = torch.randn(3, 4)
+    close(compiled(function)(x), function(x), check_stride=True)
+
+
+def test_inputs_may_overlap_without_sharing_a_storage():
+    memory = torch.zeros(6).numpy()
+    x, y = torch.from_numpy(memory[:4]), torch.from_numpy(memory[2:])
+    assert compiled(lambda x, y: (x.add_(1), y * 1)[1])(x, y).tolist() == [1, 1, 0, 0]
+
+
+def test_a_view_of_a_weight_may_be_written_under_no_grad():
+    def clip(x):
+        with torch.no_grad():
+            x.clamp_(-1, 1)
+        return x * 2
+
+    w = nn.Parameter(torch.tensor([3.0, -3.0, 3.0]))
+    assert compiled(clip)(w[:2]).tolist() == [2, -2]
+    assert w.tolist() == [1, -1, 3]
+
+
+def test_batched_gradients_and_weights_that_thaw_after_forward():
+    x = torch.randn(3)
+    jacobian = torch.autograd.functional.jacobian
+    close(jacobian(compiled(lambda x: x.sin() * 2), x, vectorize=True), (2 * x.cos()).diag())
+
+    module = nn.Linear(3, 1).requires_grad_(False)
+    y = compiled(nn.Sequential(module, nn.Tanh()))(x.requires_grad_())
+    module.requires_grad_(True)
+    torch.autograd.grad(y, x, create_graph=True)[0].sum().backward()
+    assert module.weight.grad is None
+
+
+def test_the_gradient_of_an_inner_output_is_whole_or_refused():
+    def features_and_loss(x, breaks):
+        features = x * 2
+        if breaks:
+            torch._dynamo.graph_break()
+        return features, features.sin().sum()
+
+    x = torch.randn(3, requires_grad=True)
+    features, loss = compiled(features_and_loss)(x, False)
+    features.retain_grad()
+    with pytest.raises(RuntimeError, match="graph_break"):
+        loss.backward()
+    features, loss = compiled(features_and_loss)(x, True)
+    features.retain_grad()
+    loss.backward()
+    close(features.grad, (2 * x).cos())

@@ -170,3 +170,47 @@ def test_what_it_cannot_translate_is_named():
         export(Net(lambda _, x: x.lgamma()), torch.ones(2))
     with pytest.raises(gc.Error, match="branches on the elements"):
         export(Net(lambda _, x: x if x.sum() > 0 else -x), torch.ones(2))
+
+
+def test_the_module_is_left_as_it_was():
+    shared = nn.Linear(3, 3)
+    module = nn.Sequential(shared, nn.Tanh(), shared)
+    trains_alike(export(module, torch.randn(4, 3)), module, torch.randn(5, 3))
+
+    module = Net(lambda m, x: x * m.w + m.cache.setdefault(0, torch.arange(3.0)), w=weight(3))
+    module.cache = {}
+    program = export(module, torch.randn(4, 3))
+    assert not module.cache
+    trains_alike(program, module, torch.randn(5, 3))
+
+
+def test_a_weight_is_found_in_a_list_and_a_view_of_one_is_refused():
+    module = Net(lambda m, x: x * m.w * m.held[0], w=weight(3))
+    module.held = [module.w]
+    trains_alike(export(module, torch.randn(4, 3)), module, torch.randn(5, 3))
+    module.held = [module.w.detach()[:1]]
+    with pytest.raises(gc.Error, match="keeps a view of w"):
+        export(module, torch.randn(4, 3))
+
+
+def test_an_example_with_one_row_gets_its_own_result():
+    module = Net(lambda m, x: (x * m.w).squeeze().softmax(0), w=weight(3))
+    trains_alike(export(module, torch.randn(1, 3)), module, torch.randn(1, 3))
+    with pytest.raises(gc.Error, match="whether dim 0 of input0 is 1"):
+        export(module, torch.randn(1, 3), dynamic={"input0": [0]})
+    assert export(nn.Linear(3, 2), torch.randn(1, 3)).inputs[0].shape == ("batch", 3)
+
+
+@pytest.mark.parametrize(
+    ("start", "write", "message"),
+    [
+        (torch.zeros(3), lambda m, x: setattr(m.state, "data", x.mean(0)), "assigns to"),
+        (None, lambda m, x: setattr(m, "state", x.mean(0)), "creates its buffer state"),
+        (torch.tensor(0), lambda m, x: setattr(m, "state", x.mean()), "dtype of its buffer state"),
+    ],
+)
+def test_a_write_that_the_program_would_lose_is_refused(start, write, message):
+    module = Net(lambda m, x: (write(m, x), x * 2)[1])
+    module.register_buffer("state", start)
+    with pytest.raises(gc.Error, match=message):
+        export(module, torch.randn(4, 3))

@@ -1,4 +1,4 @@
-"""Outputs that share memory with an input, or with each other.
+"""Outputs that share memory with an input or with each other, or that are parts of a larger tensor.
 
 A program returns tensors of their own. So it returns the base of such outputs, and PyTorch takes
 the views again. A later write to one of them is then seen through the others, as in eager mode.
@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from gradcut.torch._graphs import example, extract, inputs_of, name_of, outputs_of, tensors_of
@@ -24,6 +25,17 @@ def _source(node: fx.Node) -> fx.Node | None:
     """The operand whose memory a node's result shares."""
     own = _storages(node)
     return next((x for x in node.all_input_nodes if own & _storages(x)), None)
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    """Whether its elements neither overlap nor have gaps, in some order of its dims."""
+    dims = zip(*(map(optimization_hint, x) for x in (tensor.stride(), tensor.shape)), strict=True)
+    filled = 1
+    for stride, size in sorted(dims):
+        if size > 1 and stride != filled:
+            return False
+        filled *= size
+    return True
 
 
 def changes_layout_in_place(node: fx.Node) -> bool:
@@ -46,7 +58,8 @@ def separate_views(module: fx.GraphModule) -> tuple[fx.GraphModule, fx.GraphModu
     views: set[fx.Node] = set()
     same_as: dict[fx.Node, fx.Node] = {}
     for node in outputs:
-        if all(sharers[storage] == 1 for storage in _storages(node)):
+        is_alone = all(sharers[storage] == 1 for storage in _storages(node))
+        if is_alone and all(map(_is_dense, tensors_of(node))):
             continue
         while (source := _source(node)) is not None:
             # An op that works in place returns its operand, and must not run twice.

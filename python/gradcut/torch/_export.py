@@ -215,8 +215,35 @@ def _declare_sources(
     return values
 
 
+def _refuse_weights_as_constants(subject: Subject, joint: Joint) -> None:
+    names = {
+        x.untyped_storage().data_ptr(): name for name, x in subject.weights.items() if x.numel()
+    }
+    for node in joint.module.graph.find_nodes(op="get_attr"):
+        constant = operator.attrgetter(node.target)(joint.module)
+        if isinstance(constant, torch.Tensor) and (
+            name := names.get(constant.untyped_storage().data_ptr())
+        ):
+            raise UnsupportedError(f"it keeps a view of {name}: take the view in `forward`")
+
+
+def _fits_example(program: gc.Program, subject: Subject) -> bool:
+    """Whether the program gives the module's numbers for the example, in whatever shape."""
+    inputs = (borrowed(x.detach().cpu()) for x in subject.inputs.values())
+    outputs = map(torch.from_dlpack, gc.Function(program).eval(*inputs))
+    for seen, want in zip(outputs, subject.evaluate(), strict=True):
+        ours, theirs = seen.flatten().double(), want.cpu().flatten().double()
+        scale = theirs.nan_to_num(0, 0, 0).abs().max().item() if len(theirs) else 0
+        tolerance = (1e-3 if want.element_size() > 2 else 5e-2) * scale
+        if ours.shape != theirs.shape or not ours.allclose(theirs, 0, tolerance, equal_nan=True):
+            return False
+    return True
+
+
 def _program_of(subject: Subject, traces: Sequence[Traced]) -> gc.Program:
     joints = [traced.joint for traced in traces]
+    for joint in joints:
+        _refuse_weights_as_constants(subject, joint)
     if traces[0].output_names != traces[1].output_names:
         names = " and ".join(f"({', '.join(traced.output_names)})" for traced in traces)
         raise UnsupportedError(f"it returns {names} in training and in eval")
@@ -304,6 +331,13 @@ def _export(subject: Subject, axes: Axes, may_fix: bool, ties: bool = False) -> 
         raise UnsupportedError(f"what it computes depends on the size of dim {axis} of {name}")
     # The batch is the last to be given up.
     given_up = ({(name, axis) for name, axis in branched if axis > 0} or branched) | (fixed & grown)
-    return (
-        _export(subject, axes - given_up, True, ties) if given_up else _program_of(subject, traces)
-    )
+    if given_up:
+        return _export(subject, axes - given_up, True, ties)
+    program = _program_of(subject, traces)
+    # A size of 1 was traced as 2, for which `squeeze()` or a branch may have done something else.
+    if not grown or _fits_example(program, subject):
+        return program
+    if not may_fix:
+        name, axis = min(grown)
+        raise UnsupportedError(f"what it computes depends on whether dim {axis} of {name} is 1")
+    return _export(subject, axes - grown, True, ties)

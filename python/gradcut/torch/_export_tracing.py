@@ -1,5 +1,6 @@
 """Traces a module for export: in each mode, with symbolic sizes, and without changing it."""
 
+import collections
 import contextlib
 import inspect
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from torch.utils import _pytree as pytree
 
 from gradcut import _core as gc
 from gradcut.torch._joint import Joint, trace_joint
+from gradcut.torch._sizes import UnsupportedError
 
 Axes = set[tuple[str, int]]
 
@@ -28,12 +30,19 @@ class _GradientWatch(TorchFunctionMode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
+        #: The traced tensor for each weight's id, for weights that lists and closures hold.
+        self.stand_ins: dict[int, torch.Tensor] = {}
         self._has_hooks = False
         self._detached: list[tuple[torch.Tensor, int]] = []
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
         self._has_hooks |= name == "register_hook"
+        is_data = getattr(func, "__self__", None) is torch._C.TensorBase.data
+        if is_data and name == "__set__":
+            raise UnsupportedError("it assigns to a tensor's `data`: use `data.copy_` instead")
+        if any(id(x) in self.stand_ins for x in pytree.tree_leaves((args, kwargs))):
+            args, kwargs = pytree.tree_map(lambda x: self.stand_ins.get(id(x), x), (args, kwargs))
         originals = {}
 
         def detached(x: torch.Tensor) -> torch.Tensor:
@@ -46,7 +55,6 @@ class _GradientWatch(TorchFunctionMode):  # type: ignore[misc]
         if not torch.is_grad_enabled() and name not in ("__get__", "__set__", "requires_grad_"):
             args, kwargs = pytree.tree_map_only(torch.Tensor, detached, (args, kwargs))
         result = func(*args, **(kwargs or {}))
-        is_data = getattr(func, "__self__", None) is torch._C.TensorBase.data
         if (name == "detach" or (is_data and name == "__get__")) and args[0].requires_grad:
             self._watched(result)
         return originals.get(id(result), result)
@@ -73,14 +81,26 @@ class _GradientWatch(TorchFunctionMode):  # type: ignore[misc]
 @contextlib.contextmanager
 def _left_unchanged(module: torch.nn.Module) -> Iterator[None]:
     """Undoes changes to the modules' attributes, such as their modes and their cached tensors."""
-    tables = [own for part in module.modules() for own in (vars(part), part._buffers)]
-    before = [dict(table) for table in tables]
+    attributes = [vars(part) for part in module.modules()]
+    kinds = dict, list, set, collections.OrderedDict, collections.defaultdict
+    held = [x for own in attributes for x in own.values() if type(x) in kinds]
+    before = [(table, table.copy()) for table in (*attributes, *held)]
     try:
         yield
     finally:
-        for table, entries in zip(tables, before, strict=True):
+        for table, entries in before:
             table.clear()
-            table.update(entries)
+            (table.extend if isinstance(table, list) else table.update)(entries)
+
+
+def _unset_buffers(module: torch.nn.Module) -> set[str]:
+    """The persistent buffers that are None. The others are caches, which any call may fill anew."""
+    return {
+        f"{path}.{name}".lstrip(".")
+        for path, part in module.named_modules()
+        for name, buffer in part._buffers.items()
+        if buffer is None and name not in part._non_persistent_buffers_set
+    }
 
 
 def _length(sized: Any) -> Any:
@@ -128,19 +148,23 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         )
         own = {name: x.clone() if name in subject.buffers else x for name, x in weights.items()}
         watch = _GradientWatch()
+        unset = _unset_buffers(module)
         with _left_unchanged(module), _with_symbolic_len(module), watch:
             for name, parameter in module.named_parameters():
                 for hook in (parameter._backward_hooks or {}).values():
                     own[name] = own[name].view_as(own[name])
                     own[name].register_hook(hook)
+            watch.stand_ins = {id(x): own[name] for name, x in subject.weights.items()}
             # Parts of a module in training mode, such as frozen batch norms, may be in eval mode.
             if not (self._trains and module.training):
                 module.train(self._trains)
             result = torch.func.functional_call(module, own, args, kwargs)
+            if made := unset - _unset_buffers(module):
+                raise UnsupportedError(f"it creates its buffer {min(made)}: call it once first")
         # `own` now has the new tensor of each buffer that the module has assigned to.
         for name in subject.buffers:
-            if own[name].shape != weights[name].shape:
-                raise gc.Error(f"the module changes the shape of its buffer {name}")
+            if own[name].shape != weights[name].shape or own[name].dtype != weights[name].dtype:
+                raise gc.Error(f"the module changes the shape or the dtype of its buffer {name}")
             weights[name].copy_(own[name].detach())
         leaves = pytree.tree_leaves_with_path(result)
         outputs = {path: x for path, x in leaves if isinstance(x, torch.Tensor)}
@@ -168,6 +192,13 @@ class Subject:
         named = dict(zip(names, args, strict=False)) | self.arguments[1]
         leaves = pytree.tree_leaves_with_path(named)
         self.inputs = {_path_name(path): x for path, x in leaves if isinstance(x, torch.Tensor)}
+
+    def evaluate(self) -> list[torch.Tensor]:
+        """The module's outputs for the example in eval mode, with nothing changed."""
+        copies = pytree.tree_map_only(torch.Tensor, torch.clone, (self.weights, *self.arguments))
+        with torch.no_grad(), _left_unchanged(self.module):
+            result = torch.func.functional_call(self.module.eval(), *copies)
+        return [x for x in pytree.tree_leaves(result) if isinstance(x, torch.Tensor)]
 
     def default_axes(self) -> Axes:
         """The batch, and the other dims of sequences. An image keeps its size."""

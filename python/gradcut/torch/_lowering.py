@@ -1,5 +1,6 @@
 """Makes one program of a whole graph of Dynamo's, and calls it with that graph's arguments."""
 
+import itertools
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -78,6 +79,24 @@ def _number_as_tensor(number: Any, is_dim: bool) -> torch.Tensor:
     )
 
 
+def _feeds(joint: Joint) -> dict[int, int]:
+    """For each output with a gradient that other outputs are computed from, a mask of those."""
+    masks: dict[fx.Node, int] = {}
+    places = [i for i in joint.seeds if i >= len(joint.mutated)]
+    for i in places:
+        masks[joint.results[i]] = masks.get(joint.results[i], 0) | 1 << i
+    for node in reversed(joint.module.graph.nodes):
+        if node in masks and node.target is not torch.ops.aten.detach.default:
+            for operand in node.all_input_nodes:
+                masks[operand] = masks.get(operand, 0) | masks[node]
+    return {i: fed for i in places if (fed := masks[joint.results[i]] & ~(1 << i))}
+
+
+def _span(tensor: torch.Tensor) -> range:
+    storage = tensor.untyped_storage()
+    return range(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
+
+
 class Lowered:
     """A graph as one program. No output shares memory with an input or another output."""
 
@@ -124,7 +143,8 @@ class Lowered:
                     gradient = _as_in_memory(translator.result(joint.gradients[i]), order)
                     gc._add_gradient(program, f"input{i}", gradient)
         _report.note_program()
-        return Runner(program, options, (input_orders + [[] for _ in self._numbers], output_orders))
+        orders = input_orders + [[] for _ in self._numbers], output_orders
+        return Runner(program, options, orders, _feeds(joint))
 
     def _declare_inputs(
         self, program: gc.Program, joint: Joint, translator: Translator, orders: list[Order]
@@ -173,17 +193,22 @@ class Lowered:
             results[i] = results[i].item()
         for i, new in zip(self._mutated, results, strict=False):
             target = args[i]
-            (target.detach() if target.requires_grad and target.is_leaf else target).copy_(new)
+            base = target if target._base is None else target._base
+            (target.detach() if base.requires_grad and base.is_leaf else target).copy_(new)
         return results[len(self._mutated) :]
 
     def _writes_to_an_alias(self, args: Sequence[Any]) -> bool:
         if not self._mutated:
             return False
-        places = [args[i].untyped_storage().data_ptr() for i in self._tensors]
-        if len(set(places)) == len(places):
+        spans = {i: _span(args[i]) for i in self._tensors}
+        ordered = sorted((span.start, span.stop) for span in spans.values())
+        if all(first[1] <= second[0] for first, second in itertools.pairwise(ordered)):
             return False
-        written = (args[i].untyped_storage().data_ptr() for i in self._mutated if args[i].numel())
-        return any(places.count(place) > 1 for place in written)
+        return any(
+            i != other and max(spans[i].start, span.start) < min(spans[i].stop, span.stop)
+            for i in self._mutated
+            for other, span in spans.items()
+        )
 
     def _eagerly(self, numbers: list[Any], inputs: Tensors) -> Tensors:
         args = list(numbers)

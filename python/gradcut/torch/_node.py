@@ -3,7 +3,8 @@
 import ctypes
 import functools
 import operator
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,8 +49,11 @@ class Runner:
         program: gc.Program,
         options: Options,
         orders: tuple[list[Order], list[Order]] | None = None,
+        feeds: Mapping[int, int] | None = None,
     ) -> None:
+        """For each output that others are computed from, `feeds` has a mask of those."""
         self._program = program
+        self.feeds = feeds or {}
         inputs = {value.name for value in program.inputs}
         self.takes_seed = [f"{value.name}.seed" in inputs for value in program.outputs]
         self._is_joint = any(self.takes_seed)
@@ -91,6 +95,7 @@ class _Again:
         self._eager = eager
         self._watched = [x if type(x) is torch.nn.Parameter else x.detach() for x in tensors]
         self._versions = [x._version for x in tensors]
+        self._wanted = [x.requires_grad for x in tensors]
         self._with_history = {
             i: x if x.is_leaf else torch.ops.aten._unsafe_view.default(x, x.shape)
             for i, x in enumerate(tensors)
@@ -105,12 +110,40 @@ class _Again:
             )
         # Each input gets a view of its own, so that one that was made from another is not a path.
         inputs = [self._with_history.get(i, x) for i, x in enumerate(self._watched)]
-        inputs = [x.view_as(x) if x.requires_grad else x for x in inputs]
-        pairs = zip(self._eager(inputs), seeds, strict=True)
+        creates_graph = torch.is_grad_enabled()
+        with torch.enable_grad():
+            own = zip(inputs, self._wanted, strict=True)
+            inputs = [x.view_as(x) if is_wanted else x.detach() for x, is_wanted in own]
+            pairs = zip(self._eager(inputs), seeds, strict=True)
         ys, given = zip(*((y, g) for y, g in pairs if g is not None), strict=True)
         xs = [x for x in inputs if x.requires_grad]
-        found = iter(torch.autograd.grad(ys, xs, given, create_graph=True, allow_unused=True))
+        found = iter(
+            torch.autograd.grad(ys, xs, given, create_graph=creates_graph, allow_unused=True)
+        )
         return [next(found) if x.requires_grad else None for x in inputs]
+
+
+class _Forward:
+    """A forward call: its outputs, and its tape, which reads some of the inputs in place."""
+
+    def __init__(self, runner: Runner, tensors: Tensors, key: int | None) -> None:
+        # An alias keeps its memory if the tensor itself is given other data.
+        aliases = [x.detach() for x in tensors]
+        given = list(map(to_dlpack, aliases))
+        self.capsules, self._tape, self.watched = runner.bridge.forward(given, key)
+        self._read = [aliases[i] for i in self.watched]
+        self._state = self._state_of_inputs()
+
+    def _state_of_inputs(self) -> list[tuple[int, int]]:
+        return [(x._version, x.data_ptr()) for x in self._read]
+
+    def tape(self) -> gc.Tape:
+        if self._state != self._state_of_inputs():
+            raise RuntimeError(
+                "an input or a weight that the backward of a compiled graph reads has been "
+                "modified by an inplace operation, or has had its storage resized"
+            )
+        return self._tape
 
 
 def _seed_capsule(seed: torch.Tensor | None) -> object:
@@ -122,29 +155,48 @@ def _seed_capsule(seed: torch.Tensor | None) -> object:
     return to_dlpack(seed)
 
 
-def _recovered_tape(ctx: Any, runner: Runner, saved: Tensors) -> gc.Tape:
-    """The tape of a call whose handle saved-tensor hooks may have copied or recomputed."""
+def _recovered(ctx: Any, runner: Runner, saved: Tensors) -> _Forward:
+    """The call whose handle saved-tensor hooks may have copied or recomputed."""
     handle, *inputs = saved
-    tape: gc.Tape | None = getattr(handle.untyped_storage(), "gradcut_tape", None)
-    return tape or runner.bridge.forward(list(map(to_dlpack, inputs)), ctx.key)[1]
+    call: _Forward | None = getattr(handle.untyped_storage(), "gradcut_call", None)
+    return call or _Forward(runner, inputs, ctx.key)
+
+
+def _is_batched(seed: torch.Tensor | None) -> bool:
+    functorch = torch._C._functorch
+    return seed is not None and (
+        functorch.is_legacy_batchedtensor(seed) or functorch.is_batchedtensor(seed)
+    )
+
+
+def _refuse_inner_gradients(ctx: Any, given: int) -> None:
+    """Autograd sees only the part of an output's gradient that comes from outside the graph."""
+    for place, output, fed in ctx.inner:
+        y = output()
+        if y is not None and fed & given and (y.retains_grad or y._backward_hooks):
+            raise RuntimeError(
+                f"output {place} of a compiled graph has a hook or retains its gradient, but the "
+                "graph also computes another output from it: call torch._dynamo.graph_break() "
+                "where it is made, so that its whole gradient passes through autograd"
+            )
 
 
 class _Node(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, call: tuple[Runner, int | None, _Again | None], *tensors: Any) -> Any:
-        ctx.runner, ctx.key, ctx.again = runner, key, _ = call
-        capsules, tape, watched = runner.bridge.forward(list(map(to_dlpack, tensors)), key)
+    def forward(ctx: Any, given: tuple[Runner, int | None, _Again | None], *tensors: Any) -> Any:
+        ctx.runner, ctx.key, ctx.again = runner, key, _ = given
+        call = _Forward(runner, tensors, key)
         if torch._C._autograd._top_saved_tensors_default_hooks(True) is None:
-            # The tape reads these in place. PyTorch refuses backward if one has been changed.
-            ctx.tape = tape
-            ctx.save_for_backward(*[tensors[i] for i in watched])
+            ctx.call = call
+            ctx.save_for_backward(*[tensors[i] for i in call.watched])
         else:
             # The tape lives as long as the hooks keep its handle, so checkpointing frees it.
             handle = torch.empty(1, device="cpu")
-            handle.untyped_storage().gradcut_tape = tape
-            ctx.tape = None
+            handle.untyped_storage().gradcut_call = call
+            ctx.call = None
             ctx.save_for_backward(handle, *tensors)
-        outputs = tuple(map(_from_capsule, capsules))
+        outputs = tuple(map(_from_capsule, call.capsules))
+        ctx.inner = [(i, weakref.ref(outputs[i]), fed) for i, fed in runner.feeds.items()]
         ctx.set_materialize_grads(False)
         fixed = [y for y, seeded in zip(outputs, runner.takes_seed, strict=False) if not seeded]
         if fixed:
@@ -163,17 +215,19 @@ class _Node(torch.autograd.Function):  # type: ignore[misc]
         given = sum(1 << i for i, seed in enumerate(seeds) if seed is not None)
         if not given:
             return (None,) * len(ctx.needs_input_grad)
-        if torch.is_grad_enabled():
+        _refuse_inner_gradients(ctx, given)
+        if torch.is_grad_enabled() or any(map(_is_batched, seeds)):
             if ctx.again is None:
                 raise RuntimeError(
-                    "create_graph=True is not supported for a wrapped Program or file, nor for a "
-                    "compiled graph that draws random numbers: it cannot be differentiated twice"
+                    "create_graph=True and batched gradients are not supported for a wrapped "
+                    "Program or file, nor for a compiled graph that draws random numbers: it "
+                    "cannot be differentiated twice"
                 )
             return None, *ctx.again.gradients(seeds)
-        tape = ctx.tape or _recovered_tape(ctx, runner, saved)
+        tape = (ctx.call or _recovered(ctx, runner, saved)).tape()
         retains = torch._C._autograd._get_current_graph_task_keep_graph()
         if not retains:
-            ctx.runner = ctx.tape = ctx.again = None
+            ctx.runner = ctx.call = ctx.again = None
         found = runner.bridge.backward(tape, list(map(_seed_capsule, seeds)), retains)
         if given.bit_count() < sum(runner.takes_seed):
             # As in eager mode, a weight that only an unused output depends on gets no gradient.

@@ -120,6 +120,9 @@ template <class T, int Vectors>
 struct Softmax {
   using V = VectorOf<T>;
 
+  // GCC would compile a defaulted constructor for the baseline, where Arm's vectors cannot be made.
+  HWY_INLINE Softmax() {}  // NOLINT(modernize-use-equals-default)
+
   /// Stores the exponentials. With gradients, it also sums their products with those.
   template <bool HasGradients>
   HWY_INLINE void exponentiate(Index keys, Index stride, const T* largest, T* scores,
