@@ -8,6 +8,8 @@ units += {
 units += {
   'backend_cpu': files(
     'cpu/attention/attention.cpp',
+    'cpu/attention/attention_problem.cpp',
+    'cpu/attention/head_run.cpp',
     'cpu/conv/conv.cpp',
     'cpu/conv/conv_problem.cpp',
     'cpu/conv/conv_weights.cpp',

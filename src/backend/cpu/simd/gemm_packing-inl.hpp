@@ -21,6 +21,11 @@ namespace gradcut::backend::cpu::HWY_NAMESPACE::gemm {
 /// Packing reads this many steps of the depth at once.
 constexpr Index pack_depth = 8;
 
+template <class T>
+bool is_narrow(const GemmOperand& operand) {
+  return operand.dtype != dtype_of<T>();
+}
+
 /// Calls `use` with the operand as a Matrix of its stored type.
 template <class T, class Use>
 HWY_INLINE void with_stored_type(const GemmOperand& operand, const Use& use) {
