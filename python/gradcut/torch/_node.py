@@ -130,6 +130,7 @@ class _Forward:
         # An alias keeps its memory if the tensor itself is given other data.
         aliases = [x.detach() for x in tensors]
         given = list(map(to_dlpack, aliases))
+        self._tape: gc.Tape
         self.capsules, self._tape, self.watched = runner.bridge.forward(given, key)
         self._read = [aliases[i] for i in self.watched]
         self._state = self._state_of_inputs()
