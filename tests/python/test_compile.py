@@ -510,6 +510,10 @@ def test_a_view_of_a_weight_may_be_written_under_no_grad():
     assert compiled(clip)(w[:2]).tolist() == [2, -2]
     assert w.tolist() == [1, -1, 3]
 
+    plain = torch.tensor([3.0, -3.0, 3.0])
+    assert compiled(clip)(plain[:2].requires_grad_()).tolist() == [2, -2]
+    assert plain.tolist() == [1, -1, 3]
+
 
 def test_batched_gradients_and_weights_that_thaw_after_forward():
     x = torch.randn(3)

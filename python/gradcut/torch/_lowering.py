@@ -193,8 +193,9 @@ class Lowered:
             results[i] = results[i].item()
         for i, new in zip(self._mutated, results, strict=False):
             target = args[i]
-            base = target if target._base is None else target._base
-            (target.detach() if base.requires_grad and base.is_leaf else target).copy_(new)
+            owners = (x for x in (target, target._base) if x is not None)
+            is_leaf = any(x.requires_grad and x.is_leaf for x in owners)
+            (target.detach() if is_leaf else target).copy_(new)
         return results[len(self._mutated) :]
 
     def _writes_to_an_alias(self, args: Sequence[Any]) -> bool:
