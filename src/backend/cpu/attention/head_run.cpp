@@ -123,22 +123,23 @@ class HeadRun {
   /// foresee them. A short head fetches its results and all that the next head reads, and a long
   /// one does the like for each block.
   void look_ahead(bool is_first, Index step) {
-    if (!problem_.is_short || is_first) {
-      Region* end = ahead_.data();
-      const auto add = [&](std::size_t index, Index heads_ahead, Index row, Index rows) {
-        *end++ = region(index, heads_ahead, row, rows);
-      };
-      const Index next = problem_.is_short ? 0 : std::max<Index>(row_ - step * problem_.block, 0);
-      const Index count = problem_.is_short ? problem_.queries : problem_.block;
-      add(problem_.outputs, 0, problem_.is_short ? 0 : row_, problem_.is_short ? count : rows_);
-      add(0, problem_.is_short ? 1 : 0, next, count);
-      if (problem_.is_gradient) add(3, problem_.is_short ? 1 : 0, next, count);
-      for (std::size_t index = 1; problem_.is_short && index < 3; ++index) {
-        add(index, 1, 0, problem_.keys);
-        if (problem_.is_gradient) add(problem_.outputs + index, 0, 0, problem_.keys);
+    if (problem_.is_short && !is_first) return;
+    Region* end = ahead_.data();
+    if (problem_.is_short) {
+      *end++ = region(problem_.outputs, 0, 0, problem_.queries);
+      *end++ = region(0, 1, 0, problem_.queries);
+      if (problem_.is_gradient) *end++ = region(3, 1, 0, problem_.queries);
+      for (const std::size_t index : {1, 2}) {
+        *end++ = region(index, 1, 0, problem_.keys);
+        if (problem_.is_gradient) *end++ = region(problem_.outputs + index, 0, 0, problem_.keys);
       }
-      prefetcher_.need_later({ahead_.data(), end});
+    } else {
+      const Index next = std::max<Index>(row_ - step * problem_.block, 0);
+      *end++ = region(problem_.outputs, 0, row_, rows_);
+      *end++ = region(0, 0, next, problem_.block);
+      if (problem_.is_gradient) *end++ = region(3, 0, next, problem_.block);
     }
+    prefetcher_.need_later({ahead_.data(), end});
   }
 
   /// The shape of the scores from a key on.

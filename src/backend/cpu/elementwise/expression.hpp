@@ -23,6 +23,9 @@ struct StridedOperand {
   std::int64_t column_stride;
 };
 
+/// Whether an output shares its buffer with one of the step's inputs.
+bool lies_over_input(const StepView& step, std::size_t output);
+
 class Expression {
  public:
   /// The most strided operands (planes): a step's inputs and outputs, and a fused matmul's product.

@@ -19,6 +19,13 @@ const Graph& body_of(const Node& fused) { return Graph::of(*fused.get<attr::Body
 
 }  // namespace
 
+bool lies_over_input(const StepView& step, std::size_t output) {
+  for (std::size_t i = 0; i < step.input_count(); ++i) {
+    if (step.operand(i).buffer == step.operand(output).buffer) return true;
+  }
+  return false;
+}
+
 class Expression::Compiler {
  public:
   Compiler(Expression& expression, const StepView& step, bool pairs)
@@ -128,11 +135,7 @@ class Expression::Compiler {
     Instruction instruction = transfer(Kind::store, plane);
     instruction.arity = 1;
     instruction.in[0] = value;
-    bool lies_over_input = false;
-    for (std::size_t i = 0; i < step_.input_count(); ++i) {
-      lies_over_input |= step_.operand(i).buffer == step_.operand(plane).buffer;
-    }
-    (lies_over_input ? late_stores_ : code_).push_back(instruction);
+    (lies_over_input(step_, plane) ? late_stores_ : code_).push_back(instruction);
   }
 
   std::vector<std::size_t> last_uses() const {

@@ -46,8 +46,10 @@ class MatmulKernel final : public Kernel {
 
     const Index columns = ceil_div(column_tiles(), column_blocks_) * gemm_.tile_columns;
     const auto bytes = [](Index floats) { return round_up(floats * sizeof(float), alignment); };
-    product_offset_ =
-        bytes(std::max(steps(problem_.depth_step) * (most_rows_ + columns), thin_scratch()));
+    // b is packed a strip at a time, and a single row keeps one sum for each column.
+    const Index strip = std::min(columns, std::max(strip_columns, gemm_.tile_columns));
+    product_offset_ = bytes(
+        std::max({steps(problem_.depth_step) * (most_rows_ + strip), columns, thin_scratch()}));
     // One more cache line in each row keeps the rows of a tile out of each other's cache sets.
     product_stride_ = columns % 256 == 0 ? columns + 16 : std::min(columns, problem_.columns());
     registers_offset_ =

@@ -17,9 +17,7 @@ std::optional<std::size_t> output_of_product(const StepView& step, const ir::Gra
   const auto result = std::ranges::find(body.results, matmul.outputs[0], &ir::Result::value);
   if (result == body.results.end()) return std::nullopt;
   const std::size_t output = step.input_count() + (result - body.results.begin());
-  for (std::size_t i = 0; i < step.input_count(); ++i) {
-    if (step.operand(i).buffer == step.operand(output).buffer) return std::nullopt;
-  }
+  if (lies_over_input(step, output)) return std::nullopt;
   return output;
 }
 
